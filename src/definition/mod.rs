@@ -1,0 +1,204 @@
+//! What the user asked for: a stream definition, as plain types. Doc comments here feed the JSON Schema.
+
+mod csv;
+mod parse;
+mod sink;
+mod source;
+mod step;
+mod units;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::csv::{CsvOptions, Mode, Patterns, ShortRows};
+pub use self::parse::{MAX_DEFINITION_BYTES, from_yaml};
+pub use self::sink::{Codec, ConsoleSink, DeltaSink, Sink};
+pub use self::source::{CleanSource, FileCompression, FilesSource, OnChange, OnFileError, OnRepeat, Source};
+pub use self::step::{Aggregate, Check, Dedup, Flatten, Keep, Level, NullKeys, OnError, Rule, Step};
+pub use self::units::{List, Size, Span};
+use crate::error::{Error, Result};
+
+const VERSION: u32 = 1;
+const MAX_NAME_CHARS: usize = 200;
+
+/// A stream: where its records come from, what is done to them, and where they go.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Definition {
+    /// The version of this format. Only 1 exists.
+    pub version: Option<u32>,
+    /// Any printable text. A checkpoint belongs to one name.
+    #[serde(default, alias = "queryName")]
+    pub name: String,
+    pub source: Source,
+    #[serde(default)]
+    pub format: Format,
+    /// Columns in Spark DDL, such as `id long, fare decimal(8,2)`. Inferred when left out.
+    pub schema: Option<String>,
+    /// What to do with a column that the schema lacks. Default: `add` if the schema is inferred, else `ignore`.
+    #[serde(alias = "onNewColumns")]
+    pub on_new_columns: Option<OnNewColumns>,
+    pub watermark: Option<Watermark>,
+    /// Applied in order.
+    #[serde(default)]
+    pub steps: Vec<Step>,
+    #[serde(default, alias = "outputMode")]
+    pub output_mode: OutputMode,
+    pub sinks: Vec<Sink>,
+    /// The table for rejected records. Default: `<checkpoint>/quarantine`.
+    pub quarantine: Option<String>,
+    /// The folder for the stream's progress. Default: `<first delta sink>/_alluvium/<name>`.
+    #[serde(alias = "checkpointLocation", alias = "checkpoint_location")]
+    pub checkpoint: Option<String>,
+    /// A storage profile from the settings, for every bucket that names none of its own.
+    pub storage: Option<String>,
+    #[serde(default)]
+    pub trigger: Trigger,
+}
+
+/// How the source's bytes are read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Csv(CsvOptions),
+}
+
+impl Default for Format {
+    fn default() -> Self {
+        Self::Csv(CsvOptions::default())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnNewColumns {
+    #[serde(alias = "addNewColumns")]
+    Add,
+    Rescue,
+    #[serde(alias = "none")]
+    Ignore,
+    #[serde(alias = "failOnNewColumns")]
+    Fail,
+}
+
+/// Which column is event time, and how late a record may be.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Watermark {
+    #[serde(alias = "eventTime")]
+    pub column: String,
+    #[serde(alias = "delayThreshold")]
+    pub delay: Span,
+    /// Records further ahead of the clock than this are quarantined. Default: 1 day.
+    #[serde(alias = "maxAhead")]
+    pub max_ahead: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OutputMode {
+    #[default]
+    Append,
+    Update,
+    Complete,
+}
+
+/// When batches run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    /// A batch as soon as there is data.
+    #[default]
+    Asap,
+    /// One batch of everything present, then exit.
+    #[serde(alias = "Once")]
+    Once,
+    /// Everything present at the start, within the source's limits, then exit.
+    #[serde(alias = "availableNow", alias = "AvailableNow", alias = "available-now")]
+    AvailableNow,
+    /// On the clock, when there is data.
+    #[serde(alias = "processingTime", alias = "processing_time", alias = "ProcessingTime")]
+    Interval(Span),
+    /// As soon as there is data, and at most one commit per interval.
+    #[serde(alias = "Continuous")]
+    Continuous(Span),
+}
+
+impl Trigger {
+    /// Whether the stream ends by itself.
+    pub fn ends(self) -> bool {
+        matches!(self, Self::Once | Self::AvailableNow)
+    }
+}
+
+impl Definition {
+    pub fn files(&self) -> &FilesSource {
+        let Source::Files(files) = &self.source;
+        files
+    }
+
+    pub fn csv(&self) -> &CsvOptions {
+        let Format::Csv(csv) = &self.format;
+        csv
+    }
+
+    pub fn delta_sinks(&self) -> impl Iterator<Item = &DeltaSink> {
+        self.sinks.iter().filter_map(|sink| match sink {
+            Sink::Delta(delta) => Some(delta),
+            Sink::Console(_) => None,
+        })
+    }
+
+    /// Every folder that the definition names, with the field that names it.
+    pub fn locations_mut(&mut self) -> Vec<(String, &mut String)> {
+        let Source::Files(files) = &mut self.source;
+        let mut locations = vec![("source.files.path".to_owned(), &mut files.path)];
+        locations.extend(files.archive_path.as_mut().map(|path| ("source.files.archive_path".to_owned(), path)));
+        for (position, sink) in self.sinks.iter_mut().enumerate() {
+            if let Sink::Delta(delta) = sink {
+                locations.push((format!("sinks[{position}].delta.path"), &mut delta.path));
+            }
+        }
+        locations.extend(self.quarantine.as_mut().map(|path| ("quarantine".to_owned(), path)));
+        locations.extend(self.checkpoint.as_mut().map(|path| ("checkpoint".to_owned(), path)));
+        locations
+    }
+
+    /// The definition as JSON, without the keys that were left out.
+    pub fn to_json(&self) -> Value {
+        fn drop_nulls(value: &mut Value) {
+            match value {
+                Value::Object(members) => {
+                    members.retain(|_, member| !member.is_null());
+                    members.values_mut().for_each(drop_nulls);
+                }
+                Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+                _ => {}
+            }
+        }
+        let mut value = serde_json::to_value(self).expect("a definition has only string keys");
+        drop_nulls(&mut value);
+        value
+    }
+
+    /// The checks that need neither a schema nor storage.
+    pub fn validate(&self) -> Result<()> {
+        if let Some(version) = self.version.filter(|&version| version != VERSION) {
+            return Err(Error::invalid(format!("this release reads version {VERSION}, not {version}")).at("version"));
+        }
+        if self.name.trim().is_empty() {
+            return Err(Error::invalid("the stream needs a name").at("name"));
+        }
+        if self.name.chars().any(char::is_control) || self.name.chars().count() > MAX_NAME_CHARS {
+            return Err(Error::invalid(format!("a name is at most {MAX_NAME_CHARS} printable characters")).at("name"));
+        }
+        if self.sinks.is_empty() {
+            return Err(Error::invalid("name at least one sink, such as `- console: {}`").at("sinks"));
+        }
+        if matches!(self.trigger, Trigger::Interval(span) | Trigger::Continuous(span) if span.0.as_millis() == 0) {
+            return Err(Error::invalid("an interval is at least 1ms; for no pause use `asap`").at("trigger"));
+        }
+        self.files().validate().map_err(|error| error.at("source.files"))
+    }
+}

@@ -1,0 +1,140 @@
+//! The `source` of a definition.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::units::{Size, Span};
+use crate::error::{Error, Result};
+
+/// Where records come from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Files(FilesSource),
+}
+
+/// A local folder or an S3 prefix.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FilesSource {
+    /// A folder, a file or a glob; local or `s3://`.
+    pub path: String,
+    /// Only files whose name matches, such as `*.csv`. With a `/`, it matches the path below the source.
+    #[serde(alias = "pathGlobFilter")]
+    pub glob: Option<String>,
+    /// Whether subfolders are read. Default: true.
+    #[serde(alias = "recursiveFileLookup")]
+    pub recursive: Option<bool>,
+    #[serde(alias = "maxFilesPerTrigger")]
+    pub max_files_per_trigger: Option<usize>,
+    /// A soft limit: a file is never split between batches. Default: 4 GiB.
+    #[serde(alias = "maxBytesPerTrigger")]
+    pub max_bytes_per_trigger: Option<Size>,
+    #[serde(default, alias = "latestFirst")]
+    pub latest_first: bool,
+    /// How often the source is listed. Default: 5s.
+    #[serde(alias = "pollInterval")]
+    pub poll_interval: Option<Span>,
+    /// How long a file that may be half written must stay unchanged. Default: 5s.
+    pub settle: Option<Span>,
+    #[serde(default, alias = "onChange")]
+    pub on_change: OnChange,
+    #[serde(default, alias = "onRepeat")]
+    pub on_repeat: OnRepeat,
+    #[serde(default, alias = "onFileError")]
+    pub on_file_error: OnFileError,
+    #[serde(default, alias = "cleanSource")]
+    pub clean_source: CleanSource,
+    #[serde(alias = "sourceArchiveDir", alias = "archivePath")]
+    pub archive_path: Option<String>,
+    /// Each file is the whole data set: the newest replaces the table's contents.
+    #[serde(default)]
+    pub snapshot: bool,
+    /// Says that the checkpoint's files now live at this path.
+    #[serde(default)]
+    pub moved: bool,
+    /// Adds the columns `_file`, `_line` and `_ingested_at`.
+    #[serde(default)]
+    pub metadata: bool,
+    /// Default: by each file's extension.
+    pub compression: Option<FileCompression>,
+    /// A storage profile from the settings.
+    pub storage: Option<String>,
+}
+
+/// What happens when a loaded file is rewritten.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnChange {
+    #[default]
+    Reload,
+    Replace,
+    Ignore,
+}
+
+/// What happens when bytes that were loaded arrive under a new name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnRepeat {
+    #[default]
+    Load,
+    Skip,
+}
+
+/// Whether the stream goes on after a file that cannot be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFileError {
+    #[default]
+    Continue,
+    Fail,
+}
+
+/// What is done with a file once every sink has its rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CleanSource {
+    #[default]
+    Off,
+    Delete,
+    Archive,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FileCompression {
+    #[serde(alias = "uncompressed")]
+    None,
+    #[serde(alias = "gz")]
+    Gzip,
+    #[serde(alias = "bz2")]
+    Bzip2,
+    #[serde(alias = "zst")]
+    Zstd,
+    Lz4,
+    Snappy,
+    Deflate,
+    Zip,
+}
+
+impl FilesSource {
+    pub(super) fn validate(&self) -> Result<()> {
+        let refuse = |field: &str, message: &str| Err(Error::invalid(message).at(field));
+        if self.max_files_per_trigger == Some(0) {
+            return refuse("max_files_per_trigger", "must be at least 1");
+        }
+        if self.max_bytes_per_trigger == Some(Size(0)) {
+            return refuse("max_bytes_per_trigger", "must be at least 1");
+        }
+        if self.poll_interval.is_some_and(|span| span.0.as_millis() == 0) {
+            return refuse("poll_interval", "must be at least 1ms");
+        }
+        if self.clean_source == CleanSource::Archive && self.archive_path.is_none() {
+            return refuse("clean_source", "`archive` needs `archive_path`");
+        }
+        if self.on_change == OnChange::Replace && !self.metadata {
+            return refuse("on_change", "`replace` finds a file's rows by `_file`; set `metadata: true`");
+        }
+        Ok(())
+    }
+}

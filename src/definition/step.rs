@@ -1,0 +1,167 @@
+//! The `steps` of a definition.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::units::{List, Scalar, Span};
+
+/// One thing done to every row. Expressions are DataFusion SQL.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// Keeps the rows for which a condition is true.
+    #[serde(alias = "where")]
+    Filter(String),
+    /// Keeps these columns and expressions, in this order.
+    Select(List),
+    /// Adds or replaces columns.
+    Derive(#[schemars(with = "IndexMap<String, Scalar>")] IndexMap<String, String>),
+    /// Replaces nulls with a value.
+    #[serde(alias = "fillna")]
+    Fill(#[schemars(with = "IndexMap<String, Scalar>")] IndexMap<String, String>),
+    Flatten(Flatten),
+    Check(Check),
+    Dedup(Dedup),
+    Aggregate(Aggregate),
+}
+
+impl Step {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Filter(_) => "filter",
+            Self::Select(_) => "select",
+            Self::Derive(_) => "derive",
+            Self::Fill(_) => "fill",
+            Self::Flatten(_) => "flatten",
+            Self::Check(_) => "check",
+            Self::Dedup(_) => "dedup",
+            Self::Aggregate(_) => "aggregate",
+        }
+    }
+}
+
+/// Replaces a struct column with its fields.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Flatten {
+    pub column: String,
+    #[serde(default)]
+    pub prefix: String,
+}
+
+/// Tests rows against rules, and adds `_errors` and `_warnings`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    #[serde(default, alias = "onError")]
+    pub on_error: OnError,
+    /// A file with a greater share of failing rows fails as a whole.
+    #[serde(alias = "maxErrorRate")]
+    pub max_error_rate: Option<f64>,
+    pub rules: Vec<Rule>,
+}
+
+/// What happens to a row that fails a rule of level `error`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnError {
+    #[default]
+    Quarantine,
+    Keep,
+    Drop,
+    Fail,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// The rule's name, such as `not_null`.
+    pub rule: String,
+    #[serde(default, alias = "column")]
+    pub columns: List,
+    #[serde(default)]
+    pub level: Level,
+    /// Replaces `check_<rule>` in the failure's code.
+    pub code: Option<String>,
+    pub values: Option<List>,
+    pub pattern: Option<String>,
+    pub negate: Option<bool>,
+    #[schemars(with = "Option<Scalar>")]
+    pub min: Option<String>,
+    #[schemars(with = "Option<Scalar>")]
+    pub max: Option<String>,
+    /// Spark's date patterns.
+    pub format: Option<List>,
+    pub expr: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    #[default]
+    Error,
+    #[serde(alias = "warn")]
+    Warning,
+}
+
+impl Level {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+        }
+    }
+}
+
+/// Keeps one row per key.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Dedup {
+    pub keys: List,
+    #[serde(default)]
+    pub keep: Keep,
+    /// Forgets a key as the watermark passes it.
+    #[serde(default, alias = "withinWatermark")]
+    pub within_watermark: bool,
+    /// The columns that say which row is latest. Default: the event time.
+    pub by: Option<List>,
+    /// Keeps the latest row per key and event-time window.
+    pub window: Option<Span>,
+    /// A row for which this SQL condition is true deletes its key.
+    #[serde(alias = "deleteWhen")]
+    pub delete_when: Option<String>,
+    #[serde(default, alias = "nullKeys")]
+    pub null_keys: NullKeys,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Keep {
+    #[default]
+    First,
+    Latest,
+}
+
+/// What happens to a row whose keys are all null.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NullKeys {
+    #[default]
+    Quarantine,
+    Match,
+    Keep,
+}
+
+/// Folds rows into groups, by event-time window and columns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Aggregate {
+    pub window: Option<Span>,
+    /// How far apart windows start. Default: their length.
+    pub slide: Option<Span>,
+    #[serde(default, alias = "groupBy")]
+    pub by: List,
+    /// Each result's name and function, such as `n: count(*)`.
+    pub columns: IndexMap<String, String>,
+}

@@ -1,0 +1,143 @@
+//! The one error type, with kinds sorted by what the caller does next.
+
+use std::fmt::Display;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The definition, query or command line is wrong in itself.
+    Invalid,
+    /// The definition is sound, but does not fit what the stream has stored.
+    Conflict,
+    /// A folder or bucket is not there: a typo at the start, an outage later.
+    Missing,
+    /// Trying again may work.
+    Transient,
+    /// A person has to act.
+    Fatal,
+    /// The stream was asked to stop, and gave up its batch.
+    Abandoned,
+}
+
+impl ErrorKind {
+    pub const ALL: [Self; 6] =
+        [Self::Invalid, Self::Conflict, Self::Missing, Self::Transient, Self::Fatal, Self::Abandoned];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::Conflict => "conflict",
+            Self::Missing => "missing",
+            Self::Transient => "transient",
+            Self::Fatal => "fatal",
+            Self::Abandoned => "abandoned",
+        }
+    }
+
+    /// Whether a stream tries again. `has_run` tells a folder that went away from one that never was.
+    pub fn is_retried(self, has_run: bool) -> bool {
+        match self {
+            Self::Transient => true,
+            Self::Missing => has_run,
+            Self::Invalid | Self::Conflict | Self::Fatal | Self::Abandoned => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}{message}", field.as_ref().map(|field| format!("{field}: ")).unwrap_or_default())]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+    /// The part of the definition at fault, such as `steps[1].check`.
+    pub field: Option<String>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), field: None }
+    }
+
+    pub fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub fn conflict(message: impl Display) -> Self {
+        Self::new(ErrorKind::Conflict, message)
+    }
+
+    pub fn missing(message: impl Display) -> Self {
+        Self::new(ErrorKind::Missing, message)
+    }
+
+    pub fn transient(message: impl Display) -> Self {
+        Self::new(ErrorKind::Transient, message)
+    }
+
+    pub fn fatal(message: impl Display) -> Self {
+        Self::new(ErrorKind::Fatal, message)
+    }
+
+    pub fn abandoned() -> Self {
+        Self::new(ErrorKind::Abandoned, "stopped before the batch was committed")
+    }
+
+    /// Places the error under `field`, outside any field that it already names.
+    pub fn at(mut self, field: impl Display) -> Self {
+        self.field = Some(match self.field {
+            Some(inner) => format!("{field}.{inner}"),
+            None => field.to_string(),
+        });
+        self
+    }
+}
+
+macro_rules! fatal_from {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Self::fatal(error)
+            }
+        }
+    )*};
+}
+
+fatal_from!(arrow::error::ArrowError, parquet::errors::ParquetError, serde_json::Error, tokio::task::JoinError);
+
+/// Ends a message about an unknown name: the nearest known one or, if none is near, the choices.
+pub fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Item = S>) -> String {
+    const LISTED: usize = 30;
+    let known: Vec<S> = known.into_iter().collect();
+    let unknown = excerpt(unknown).to_lowercase();
+    let nearest = known
+        .iter()
+        .map(|name| (strsim::jaro_winkler(&unknown, &name.as_ref().to_lowercase()), name.as_ref()))
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    match nearest {
+        None => String::new(),
+        Some((likeness, name)) if likeness > 0.7 || known.len() > LISTED => format!("; did you mean `{name}`?"),
+        Some(_) => format!("; choose from {}", known.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ")),
+    }
+}
+
+/// A user's text made fit for a message: short, and on one line.
+pub fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{}…", printable(&text[..end])),
+        None => printable(text),
+    }
+}
+
+/// Spells out control characters, so that a user's text cannot steer a terminal or forge a log line.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}

@@ -1,0 +1,159 @@
+//! Unpacks a file into the texts that it holds, as streams.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
+
+use super::ReadError;
+use crate::definition::FileCompression;
+use crate::error::{Error, excerpt};
+
+/// A zip's directory is at its end, so it is set aside first: in memory up to here, then in a temporary file.
+const ZIP_IN_MEMORY: usize = 32 << 20;
+const MAX_HADOOP_BLOCK: usize = 64 << 20;
+
+pub fn compression_of(path: &str, declared: Option<FileCompression>) -> FileCompression {
+    declared.unwrap_or_else(|| match extension(path).as_str() {
+        "gz" | "gzip" => FileCompression::Gzip,
+        "bz2" | "bzip2" => FileCompression::Bzip2,
+        "zst" | "zstd" => FileCompression::Zstd,
+        "lz4" => FileCompression::Lz4,
+        "snappy" | "sz" => FileCompression::Snappy,
+        "deflate" | "zz" | "zlib" => FileCompression::Deflate,
+        "zip" => FileCompression::Zip,
+        _ => FileCompression::None,
+    })
+}
+
+fn extension(path: &str) -> String {
+    path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).unwrap_or_default()
+}
+
+/// Calls `read` with each text and, for a zip, its name.
+pub fn unpack(
+    raw: &mut dyn Read,
+    compression: FileCompression,
+    mut read: impl FnMut(&mut dyn Read, Option<&str>) -> Result<(), ReadError>,
+) -> Result<(), ReadError> {
+    match compression {
+        FileCompression::None => return read(raw, None),
+        FileCompression::Zip => return unzip(raw, read),
+        _ => {}
+    }
+    let mut raw = BufReader::with_capacity(128 << 10, raw);
+    let start = raw.fill_buf()?;
+    let mut text: Box<dyn Read> = match compression {
+        FileCompression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(raw)),
+        FileCompression::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(raw)),
+        FileCompression::Zstd => Box::new(zstd::Decoder::with_buffer(raw)?),
+        FileCompression::Lz4 if start.starts_with(b"\x04\x22\x4d\x18") => Box::new(Lz4Frames::new(raw)),
+        FileCompression::Lz4 => Box::new(HadoopBlocks::new(raw, |packed, block| {
+            lz4_flex::block::decompress_into(packed, block).map_err(io::Error::other)
+        })),
+        FileCompression::Snappy if start.starts_with(b"\xff\x06\0\0") => Box::new(snap::read::FrameDecoder::new(raw)),
+        FileCompression::Snappy => {
+            Box::new(HadoopBlocks::new(raw, |packed, block| Ok(snap::raw::Decoder::new().decompress(packed, block)?)))
+        }
+        _ => Box::new(flate2::bufread::ZlibDecoder::new(raw)),
+    };
+    read(&mut text, None)
+}
+
+fn unzip(
+    raw: &mut dyn Read,
+    mut read: impl FnMut(&mut dyn Read, Option<&str>) -> Result<(), ReadError>,
+) -> Result<(), ReadError> {
+    let mut spool = tempfile::spooled_tempfile(ZIP_IN_MEMORY);
+    io::copy(raw, &mut spool)
+        .and_then(|_| spool.rewind())
+        .map_err(|error| Error::transient(format!("cannot set a zip file aside in the temporary folder: {error}")))?;
+    let mut archive = zip::ZipArchive::new(BufReader::new(spool)).map_err(io::Error::other)?;
+    let mut members = Vec::new();
+    for position in 0..archive.len() {
+        let member = archive.by_index_raw(position).map_err(io::Error::other)?;
+        let name = String::from_utf8_lossy(member.name_raw()).into_owned();
+        if !member.is_dir() && !name.split('/').any(|part| part != "." && part.starts_with(['.', '_'])) {
+            members.push((position, name));
+        }
+    }
+    // What lies beside CSV files is a read-me or a licence.
+    let is_csv = |name: &str| matches!(extension(name).as_str(), "csv" | "tsv");
+    let has_csv = members.iter().any(|(_, name)| is_csv(name));
+    for (position, name) in members.iter().filter(|(_, name)| is_csv(name) || !has_csv) {
+        let member = archive.by_index(*position).map_err(|error| ReadError::Unreadable(error.to_string()));
+        member.and_then(|mut member| read(&mut member, Some(name))).map_err(|error| match error {
+            ReadError::Unreadable(cause) => ReadError::Unreadable(format!("{}: {cause}", excerpt(name))),
+            other => other,
+        })?;
+    }
+    Ok(())
+}
+
+/// lz4_flex stops after one frame, and takes an end of input between two blocks for the end of the frame.
+struct Lz4Frames<R: BufRead>(lz4_flex::frame::FrameDecoder<NoEnd<R>>);
+
+impl<R: BufRead> Lz4Frames<R> {
+    fn new(raw: R) -> Self {
+        Self(lz4_flex::frame::FrameDecoder::new(NoEnd(raw)))
+    }
+}
+
+impl<R: BufRead> Read for Lz4Frames<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.0.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            if self.0.get_mut().0.fill_buf()?.is_empty() {
+                return Ok(0);
+            }
+        }
+    }
+}
+
+struct NoEnd<R>(R);
+
+impl<R: Read> Read for NoEnd<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer)? {
+            0 if !buffer.is_empty() => Err(io::Error::other("unexpected end of file")),
+            count => Ok(count),
+        }
+    }
+}
+
+type Inflate = fn(&[u8], &mut [u8]) -> io::Result<usize>;
+
+/// The framing that Hadoop and Spark put around snappy and lz4: a block's length, then its packed pieces.
+struct HadoopBlocks<R> {
+    raw: R,
+    inflate: Inflate,
+    block: Cursor<Vec<u8>>,
+}
+
+impl<R: BufRead> HadoopBlocks<R> {
+    fn new(raw: R, inflate: Inflate) -> Self {
+        Self { raw, inflate, block: Cursor::default() }
+    }
+
+    fn sized_buffer(&mut self) -> io::Result<Vec<u8>> {
+        let mut length = [0; 4];
+        self.raw.read_exact(&mut length)?;
+        let length = Some(u32::from_be_bytes(length) as usize).filter(|&length| length <= MAX_HADOOP_BLOCK);
+        Ok(vec![0; length.ok_or_else(|| io::Error::other("neither framed nor in Hadoop's blocks"))?])
+    }
+}
+
+impl<R: BufRead> Read for HadoopBlocks<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.block.fill_buf()?.is_empty() && !self.raw.fill_buf()?.is_empty() {
+            let (mut block, mut filled) = (self.sized_buffer()?, 0);
+            while filled < block.len() {
+                let mut packed = self.sized_buffer()?;
+                self.raw.read_exact(&mut packed)?;
+                filled += (self.inflate)(&packed, &mut block[filled..])?;
+            }
+            self.block = Cursor::new(block);
+        }
+        self.block.read(buffer)
+    }
+}

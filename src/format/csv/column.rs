@@ -1,0 +1,230 @@
+//! Turns one field of many records into an Arrow array.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BinaryArray, BooleanArray, NullBufferBuilder, PrimitiveArray, StringArray};
+use arrow::buffer::{OffsetBuffer, ScalarBuffer};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type, TimestampMicrosecondType,
+};
+
+use super::fields::Fields;
+use super::options::Options;
+use super::reading::{Misfit, Reading};
+use super::tokenize::Record;
+use crate::record::{InputColumn, Origin};
+use crate::value::number::{self, Notation};
+use crate::value::time::{self, Moment};
+use crate::value::{self, pattern::DatePatterns};
+
+/// Reads text as one column's type.
+pub struct Parser<'a> {
+    data_type: &'a DataType,
+    options: &'a Options,
+    reading: Reading,
+    /// An inferred column takes only values that inference would have taken.
+    is_strict: bool,
+    patterns: Vec<&'a DatePatterns>,
+}
+
+pub type Misfits = Vec<(usize, Misfit)>;
+
+impl<'a> Parser<'a> {
+    pub fn new(input: &'a InputColumn, reading: Reading, options: &'a Options) -> Self {
+        let data_type = &input.column.data_type;
+        let reading = match options.notation {
+            Some(notation) if data_type.is_numeric() => Reading::Proved(notation.decimal == '.'),
+            _ => reading,
+        };
+        let is_strict = !matches!(input.origin, Origin::Declared | Origin::Folder);
+        Self { data_type, options, reading, is_strict, patterns: options.patterns_for(&input.column.name) }
+    }
+
+    /// Values that do not fit are null in the array, and listed in `misfits` by row.
+    pub fn typed<'t>(&self, values: impl ExactSizeIterator<Item = Cow<'t, str>>, misfits: &mut Misfits) -> ArrayRef {
+        match self.data_type {
+            DataType::Int8 => self.primitive::<Int8Type>(values, misfits, |text| self.integer(text)),
+            DataType::Int16 => self.primitive::<Int16Type>(values, misfits, |text| self.integer(text)),
+            DataType::Int32 => self.primitive::<Int32Type>(values, misfits, |text| self.integer(text)),
+            DataType::Int64 => self.primitive::<Int64Type>(values, misfits, |text| self.integer(text)),
+            DataType::Float64 => self.primitive::<Float64Type>(values, misfits, |text| self.double(text)),
+            DataType::Float32 => self.primitive::<Float32Type>(values, misfits, |text| match self.double(text)? {
+                wide if wide.is_finite() && (wide as f32).is_infinite() => Err(Misfit::Invalid),
+                wide => Ok(wide as f32),
+            }),
+            &DataType::Decimal128(precision, scale) => self.primitive::<Decimal128Type>(values, misfits, |text| {
+                self.number(text, |plain| number::decimal(plain, precision, scale))
+            }),
+            DataType::Date32 => {
+                self.primitive::<Date32Type>(values, misfits, |text| self.moment(text)?.date().ok_or(Misfit::Invalid))
+            }
+            DataType::Timestamp(_, zone) => self.primitive::<TimestampMicrosecondType>(values, misfits, |text| {
+                let moment = self.moment(text)?;
+                Ok(if zone.is_some() { moment.micros(self.options.zone.as_ref()) } else { moment.local.and_utc().timestamp_micros() })
+            }),
+            DataType::Boolean => {
+                let parse = |text: &str| value::boolean(text).ok_or(Misfit::Invalid);
+                let values = values.enumerate().map(|(row, text)| self.value(row, &text, misfits, parse));
+                Arc::new(values.collect::<BooleanArray>())
+            }
+            _ => Arc::new(values.map(|text| Some(text).filter(|text| !text.is_empty())).collect::<StringArray>()),
+        }
+    }
+
+    fn primitive<'t, T: ArrowPrimitiveType>(
+        &self,
+        texts: impl ExactSizeIterator<Item = Cow<'t, str>>,
+        misfits: &mut Misfits,
+        parse: impl Fn(&str) -> Result<T::Native, Misfit>,
+    ) -> ArrayRef {
+        let mut nulls = NullBufferBuilder::new(texts.len());
+        let value = |(row, text): (usize, Cow<str>)| {
+            let value = self.value(row, &text, misfits, &parse);
+            nulls.append(value.is_some());
+            value.unwrap_or_default()
+        };
+        let values: ScalarBuffer<T::Native> = texts.enumerate().map(value).collect();
+        Arc::new(PrimitiveArray::<T>::new(values, nulls.finish()).with_data_type(self.data_type.clone()))
+    }
+
+    #[inline]
+    fn value<T>(&self, row: usize, text: &str, misfits: &mut Misfits, parse: impl Fn(&str) -> Result<T, Misfit>) -> Option<T> {
+        let markers = self.options.given.null_values.as_ref();
+        if text.is_empty() || markers.is_some_and(|markers| markers.iter().any(|marker| marker == text)) {
+            return None;
+        }
+        let note = |&misfit: &Misfit| {
+            if markers.is_some() || !value::is_null_marker(text) {
+                misfits.push((row, misfit));
+            }
+        };
+        parse(text).inspect_err(note).ok()
+    }
+
+    #[inline]
+    fn integer<T: TryFrom<i64>>(&self, text: &str) -> Result<T, Misfit> {
+        let value = match lexical_core::parse::<i64>(text.as_bytes()) {
+            Ok(value) if !self.is_strict || number::is_only_a_number(text) => value,
+            _ => self.number(text, number::integer)?,
+        };
+        value.try_into().map_err(|_| Misfit::Invalid)
+    }
+
+    #[inline]
+    fn double(&self, text: &str) -> Result<f64, Misfit> {
+        let parse = |plain: &str| {
+            let value = lexical_core::parse::<f64>(plain.as_bytes()).ok().filter(|value| value.is_finite());
+            value.filter(|_| !self.is_strict || number::fits_double(plain))
+        };
+        if self.reading.choice() == Some(true)
+            && let Some(value) = parse(text).filter(|_| !self.is_strict || number::is_only_a_number(text))
+        {
+            return Ok(value);
+        }
+        self.options.special_float(text).map_or_else(|| self.number(text, parse), Ok)
+    }
+
+    fn number<T: PartialEq>(&self, text: &str, convert: impl Fn(&str) -> Option<T>) -> Result<T, Misfit> {
+        if self.is_strict && !number::is_only_a_number(text) {
+            return Err(Misfit::Invalid);
+        }
+        self.reading.apply(|point| convert(&self.options.notation.unwrap_or(Notation::with_point(point)).plain(text)?))
+    }
+
+    #[inline]
+    fn moment(&self, text: &str) -> Result<Moment, Misfit> {
+        if self.patterns.is_empty() {
+            return time::iso(text).map_or_else(|| self.reading.apply(|day_first| time::spelled(text, day_first)), Ok);
+        }
+        let by_pattern = self.patterns.iter().find_map(|patterns| patterns.parse(text));
+        by_pattern.or_else(|| time::unambiguous(text)).ok_or(Misfit::Invalid)
+    }
+}
+
+/// One text field of many records.
+pub struct TextColumn<'a> {
+    pub fields: Fields<'a>,
+    pub rows: &'a [Record],
+    pub field: usize,
+    pub has_quotes: bool,
+    pub is_padded: bool,
+    pub options: &'a Options,
+}
+
+impl TextColumn<'_> {
+    pub fn array(&self, data_type: &DataType) -> ArrayRef {
+        let given = &self.options.given;
+        let side = |spark: Option<bool>| spark.or(given.trim);
+        let (left, right) = (side(given.ignore_leading_white_space), side(given.ignore_trailing_white_space));
+        let trims = left.unwrap_or(self.is_padded) || right.unwrap_or(self.is_padded);
+        let keeps_empty = given.keep_empty_strings == Some(true);
+        let spans = || self.rows.iter().map(|record| self.fields.span(record, self.field));
+        let mut builder = TextBuilder::new(self.rows.len(), spans().map(|span| span.map_or(0, |span| span.len())).sum());
+        if self.has_quotes || trims || keeps_empty || given.null_values.is_some() {
+            for raw in spans().map(|span| span.map(|span| &self.fields.text[span])) {
+                let quoted = raw.and_then(|raw| self.fields.dialect.unquote(raw));
+                // Spaces inside quotes are meant, unless the user says otherwise.
+                let by_default = self.is_padded && quoted.is_none();
+                let text = quoted.as_deref().or(raw).map(|text| if left.unwrap_or(by_default) { text.trim_start() } else { text });
+                let text = text.map(|text| if right.unwrap_or(by_default) { text.trim_end() } else { text });
+                let is_marker = |text: &str| match &given.null_values {
+                    Some(markers) => markers.iter().any(|marker| marker == text),
+                    None => quoted.is_none() && text == "\\N",
+                };
+                let text = text.filter(|text| (keeps_empty || !text.is_empty()) && !is_marker(text));
+                builder.push(text.map(|text| (text.as_bytes(), text.len())));
+            }
+        } else {
+            let bytes = self.fields.text.as_bytes();
+            for span in spans() {
+                let span = span.filter(|span| !span.is_empty() && bytes[span.clone()] != *b"\\N");
+                builder.push(span.map(|span| (&bytes[span.start..], span.len())));
+            }
+        }
+        let strings = builder.finish();
+        if *data_type == DataType::Binary { Arc::new(BinaryArray::from(strings)) } else { Arc::new(strings) }
+    }
+}
+
+struct TextBuilder {
+    offsets: Vec<i32>,
+    values: Vec<u8>,
+    nulls: NullBufferBuilder,
+}
+
+impl TextBuilder {
+    const STRIDE: usize = 32;
+
+    fn new(rows: usize, bytes: usize) -> Self {
+        let mut offsets = Vec::with_capacity(rows + 1);
+        offsets.push(0);
+        Self { offsets, values: Vec::with_capacity(bytes + Self::STRIDE), nulls: NullBufferBuilder::new(rows) }
+    }
+
+    /// Takes the first `length` bytes of a text, which must end on a character.
+    #[inline(always)]
+    fn push(&mut self, value: Option<(&[u8], usize)>) {
+        if let Some((bytes, length)) = value {
+            let end = self.values.len() + length;
+            // A copy of fixed size is two instructions, where one of any size is a call.
+            match bytes.first_chunk::<{ Self::STRIDE }>() {
+                Some(stride) if length <= Self::STRIDE => self.values.extend_from_slice(stride),
+                _ => self.values.extend_from_slice(&bytes[..length]),
+            }
+            self.values.truncate(end);
+        }
+        self.offsets.push(self.values.len() as i32);
+        self.nulls.append(value.is_some());
+    }
+
+    fn finish(mut self) -> StringArray {
+        // SAFETY: the offsets ascend, and every value is a piece of checked UTF-8, cut at a separator, quote or
+        // line break. Those are whole characters, so no cut falls inside one.
+        unsafe {
+            let offsets = OffsetBuffer::new_unchecked(self.offsets.into());
+            StringArray::new_unchecked(offsets, self.values.into(), self.nulls.finish())
+        }
+    }
+}

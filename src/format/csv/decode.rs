@@ -1,0 +1,135 @@
+//! Turns a chunk into a record batch, and says what was wrong with the records that are not in it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, StringArray, new_null_array};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, SchemaRef};
+
+use super::binding::Supply;
+use super::column::{Misfits, Parser, TextColumn};
+use super::reading::Misfit;
+use super::records::{Class, classify};
+use super::tokenize::Record;
+use super::{ReadError, Reader, Text};
+use crate::definition::{Mode, OnNewColumns};
+use crate::error::{Error, excerpt};
+use crate::record::{InputColumn, Origin};
+use crate::schema::type_name;
+
+pub struct Decoded {
+    pub batch: RecordBatch,
+    /// For each row, its record in the chunk.
+    pub origins: Vec<u32>,
+    /// By record, with the first fault of each.
+    pub malformed: BTreeMap<u32, Malformed>,
+}
+
+pub struct Malformed {
+    pub column: Option<String>,
+    pub cause: String,
+}
+
+impl Reader<'_> {
+    /// `schema` is that of the input's columns, and then `_rescued` if new columns are rescued.
+    pub fn decode(&self, text: &Text, schema: &SchemaRef) -> Result<Decoded, ReadError> {
+        let is_permissive = self.options.given.mode == Some(Mode::Permissive);
+        let (mut rows, mut origins, mut malformed) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for (origin, (record, class)) in (0..).zip(text.index.records.iter().zip(classify(text, self.options))) {
+            if class == Class::Row || (is_permissive && class == Class::WrongWidth) {
+                rows.push(*record);
+                origins.push(origin);
+            } else if class != Class::Nothing {
+                malformed.insert(origin, Malformed { column: None, cause: class.cause(record, &text.part.layout) });
+            }
+        }
+        let (mut columns, mut is_sound) = (Vec::with_capacity(schema.fields().len()), vec![true; rows.len()]);
+        for (position, input) in self.schema.columns.iter().enumerate() {
+            let mut reject = |row: usize, cause: String| {
+                is_sound[row] = false;
+                malformed.entry(origins[row]).or_insert(Malformed { column: Some(input.column.name.clone()), cause });
+            };
+            let mut misfits = Misfits::new();
+            let array = self.column(text, &rows, position, &mut misfits);
+            for (row, misfit) in misfits {
+                let value = excerpt(&value_of(text, text.part.binding.supplies[position], &rows[row]));
+                match misfit {
+                    Misfit::Ambiguous | Misfit::Surprising if self.survey.is_none() => return Err(ReadError::NeedsSurvey),
+                    Misfit::Ambiguous => return Err(ambiguous(input, &value, text.lines([origins[row]])[0])),
+                    _ if is_permissive => {}
+                    _ => reject(row, unfit(input, &value)),
+                }
+            }
+            for row in (0..array.len()).filter(|&row| input.required && array.is_null(row)) {
+                reject(row, format!("column `{}` is declared NOT NULL, and has no value", input.column.name));
+            }
+            columns.push(array);
+        }
+        if self.options.new_columns() == OnNewColumns::Rescue {
+            columns.push(rescued(text, &rows));
+        }
+        let mut batch = RecordBatch::try_new(Arc::clone(schema), columns).map_err(Error::from)?;
+        if is_sound.contains(&false) {
+            origins = origins.iter().zip(&is_sound).filter(|(_, is_sound)| **is_sound).map(|(origin, _)| *origin).collect();
+            batch = filter_record_batch(&batch, &BooleanArray::from(is_sound)).map_err(Error::from)?;
+        }
+        Ok(Decoded { batch, origins, malformed })
+    }
+
+    fn column(&self, text: &Text, rows: &[Record], position: usize, misfits: &mut Misfits) -> ArrayRef {
+        let (input, part, fields) = (&self.schema.columns[position], &text.part, text.fields());
+        let data_type = &input.column.data_type;
+        let parser = || Parser::new(input, part.readings[position], self.options);
+        match part.binding.supplies[position] {
+            Supply::Missing => new_null_array(data_type, rows.len()),
+            Supply::Field(field) if matches!(data_type, DataType::Utf8 | DataType::Binary) => {
+                let (has_quotes, is_padded) = (text.has_quotes, part.layout.padded[field]);
+                TextColumn { fields, rows, field, has_quotes, is_padded, options: self.options }.array(data_type)
+            }
+            Supply::Field(field) => parser().typed(rows.iter().map(|record| fields.bare(record, field)), misfits),
+            folder => parser().typed(rows.iter().map(|record| value_of(text, folder, record)), misfits),
+        }
+    }
+}
+
+fn value_of<'a>(text: &'a Text, supply: Supply, record: &Record) -> Cow<'a, str> {
+    match supply {
+        Supply::Field(field) => text.fields().bare(record, field),
+        Supply::Folder(folder) => text.part.folders[folder].value.as_deref().unwrap_or("").into(),
+        Supply::Missing => "".into(),
+    }
+}
+
+fn rescued(text: &Text, rows: &[Record]) -> ArrayRef {
+    let (fields, part) = (text.fields(), &text.part);
+    let json = |record: &Record| {
+        let values = part.binding.new_fields.iter().map(|&field| (&part.layout.names[field], fields.bare(record, field)));
+        let filled = values.filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.clone(), value.into()));
+        Some(serde_json::Map::from_iter(filled)).filter(|map| !map.is_empty()).map(|map| serde_json::Value::Object(map).to_string())
+    };
+    Arc::new(rows.iter().map(json).collect::<StringArray>())
+}
+
+fn unfit(input: &InputColumn, value: &str) -> String {
+    let advice = match (&input.column.data_type, input.origin) {
+        (DataType::Date32, _) => "; see `date_format`",
+        (DataType::Timestamp(..), _) => "; see `timestamp_format`",
+        (_, Origin::Declared) => "",
+        _ => ", which was inferred from earlier files",
+    };
+    format!("column `{}`: `{value}` does not fit {}{advice}", input.column.name, type_name(&input.column.data_type))
+}
+
+fn ambiguous(input: &InputColumn, value: &str, line: u64) -> ReadError {
+    let advice = match input.column.data_type {
+        DataType::Date32 => "the day or the month may come first; set `date_format`, such as dd/MM/yyyy or MM/dd/yyyy",
+        DataType::Timestamp(..) => {
+            "the day or the month may come first; set `timestamp_format` (`date_format` for dates alone), \
+             such as dd/MM/yyyy HH:mm or MM/dd/yyyy HH:mm"
+        }
+        _ => "its mark may part decimals or thousands; set `decimal_separator`",
+    };
+    ReadError::Unreadable(format!("line {line}, column `{}`: `{value}` has two readings: {advice}", input.column.name))
+}

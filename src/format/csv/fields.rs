@@ -1,0 +1,92 @@
+//! Tokenised text, seen as records and values.
+
+use std::borrow::Cow;
+
+use super::dialect::Dialect;
+use super::tokenize::{Index, Record};
+use crate::value::number::Notation;
+use crate::value::{self, time};
+
+#[derive(Clone, Copy)]
+pub struct Fields<'a> {
+    pub text: &'a str,
+    pub index: &'a Index,
+    pub dialect: &'a Dialect,
+}
+
+impl<'a> Fields<'a> {
+    /// A field as it stands, quotes and all. `None` if the record is too short.
+    #[inline]
+    pub fn raw(&self, record: &Record, field: usize) -> Option<&'a str> {
+        self.span(record, field).map(|span| &self.text[span])
+    }
+
+    #[inline]
+    pub fn span(&self, record: &Record, field: usize) -> Option<std::ops::Range<usize>> {
+        (field < record.fields as usize).then(|| {
+            let at = record.first as usize + field;
+            let start = if field == 0 { record.start } else { self.index.ends[at - 1] + self.dialect.sep.len() as u32 };
+            start as usize..self.index.ends[at] as usize
+        })
+    }
+
+    /// A field without its quotes and padding. Empty if the record is too short.
+    #[inline]
+    pub fn bare(&self, record: &Record, field: usize) -> Cow<'a, str> {
+        let raw = self.raw(record, field).unwrap_or("");
+        match self.dialect.unquote(raw) {
+            None => Cow::Borrowed(value::trim(raw)),
+            Some(Cow::Borrowed(text)) => Cow::Borrowed(value::trim(text)),
+            Some(Cow::Owned(text)) => Cow::Owned(text.trim().to_owned()),
+        }
+    }
+
+    pub fn whole(&self, record: &Record) -> &'a str {
+        &self.text[record.start as usize..record.end as usize]
+    }
+
+    /// The number of fields up to the last one that holds anything.
+    pub fn used(&self, record: &Record) -> usize {
+        (0..record.fields as usize).rfind(|&field| !self.bare(record, field).is_empty()).map_or(0, |last| last + 1)
+    }
+
+    /// An empty line, or one of separators alone. It is no record.
+    #[inline]
+    pub fn is_blank(&self, record: &Record) -> bool {
+        let start = self.text.as_bytes().get(record.start as usize);
+        let has_text = start.is_some_and(u8::is_ascii_alphanumeric) && self.index.ends[record.first as usize] > record.start;
+        !has_text && (0..record.fields as usize).all(|field| self.bare(record, field).is_empty())
+    }
+
+    pub fn kind(&self, record: &Record, field: usize) -> Kind {
+        let text = self.bare(record, field);
+        let is_number = |point| Notation::with_point(point).plain(text.trim_end_matches('%')).is_some();
+        if text.is_empty() || value::is_null_marker(&text) {
+            Kind::Missing
+        } else if text.len() == 4 && text.parse().is_ok_and(|year: u32| (1800..2200).contains(&year)) {
+            Kind::Year
+        } else if is_number(true) || is_number(false) {
+            Kind::Number
+        } else if time::spelled(&text, true).or_else(|| time::spelled(&text, false)).is_some() {
+            Kind::Date
+        } else {
+            Kind::Text
+        }
+    }
+}
+
+/// A first look at a value, to tell names and notes from data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Missing,
+    Text,
+    Year,
+    Number,
+    Date,
+}
+
+impl Kind {
+    pub fn is_data(self) -> bool {
+        matches!(self, Self::Year | Self::Number | Self::Date)
+    }
+}

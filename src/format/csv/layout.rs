@@ -1,0 +1,144 @@
+//! What the top of a file says about all of it. Decided once, so that the records can be read at full speed.
+
+use std::collections::HashSet;
+
+use super::dialect::Dialect;
+use super::fields::Fields;
+use super::header::Head;
+use super::options::Options;
+use super::separator;
+use super::tokenize::{Index, tokenize};
+use crate::record::{InputSchema, Origin};
+use crate::schema::{DistinctNames, MAX_COLUMNS, loose_name, safe_name};
+
+pub const SAMPLE_RECORDS: usize = 200;
+
+#[derive(Debug)]
+pub struct Layout {
+    pub dialect: Dialect,
+    /// The header line as it stands.
+    pub header: Option<String>,
+    /// The header's names, one per field that is read.
+    pub spelled: Vec<String>,
+    /// The same, made distinct and safe for Delta.
+    pub names: Vec<String>,
+    /// A record may go on to this many fields, if the surplus is empty.
+    pub max_fields: usize,
+    /// Per field: its text is padded with spaces throughout.
+    pub padded: Vec<bool>,
+    /// The "header" holds values like those below it.
+    pub header_is_data: bool,
+    /// Lines above the header that were passed over unasked.
+    pub titles: usize,
+    pub data_start: usize,
+}
+
+/// The first records of a text.
+pub fn sample(text: &str, dialect: &Dialect, is_final: bool) -> Index {
+    let mut target = 32 << 10;
+    loop {
+        let mut index = tokenize(text.as_bytes(), dialect, target, is_final);
+        if index.records.len() >= SAMPLE_RECORDS / 4 || index.length < target || target >= text.len() {
+            index.records.truncate(SAMPLE_RECORDS);
+            return index;
+        }
+        target *= 4;
+    }
+}
+
+impl Layout {
+    /// Gives `None` if the text holds no whole record.
+    pub fn find(text: &str, is_final: bool, options: &Options, schema: &InputSchema) -> Result<Option<Self>, String> {
+        let mut dialect = options.dialect.clone();
+        let announced = separator::announced(text, &dialect);
+        let mut start = announced.as_ref().map_or(0, |(_, length)| *length);
+        if let Some(lines) = options.given.skip_rows {
+            let next_line = |at: usize| dialect.line_length(&text.as_bytes()[at..]).map(|length| at + length);
+            let Some(skipped) = (0..lines).try_fold(0, |at, _| next_line(at)) else { return Ok(None) };
+            start = start.max(skipped);
+        }
+        let text = &text[start..];
+        if options.given.sep.is_none() {
+            dialect.sep = announced.map_or_else(|| separator::find(text, &dialect, is_final), |(sep, _)| sep);
+        }
+        let index = sample(text, &dialect, is_final);
+        let fields = Fields { text, index: &index, dialect: &dialect };
+        if index.records.first().is_some_and(|record| record.fields as usize > MAX_COLUMNS) {
+            return Err(too_wide());
+        }
+        let head = Head { fields, records: index.records.iter().filter(|record| !fields.is_blank(record)).collect() };
+        if head.records.is_empty() {
+            return Ok(None);
+        }
+        let mut layout = if options.has_header() { Self::with_header(&head, options, schema)? } else { Self::bare(&head, schema)? };
+        layout.data_start += start;
+        Ok(Some(layout))
+    }
+
+    fn with_header(head: &Head, options: &Options, schema: &InputSchema) -> Result<Self, String> {
+        let expected = || schema.columns.iter().filter(|input| matches!(input.origin, Origin::Declared | Origin::Inferred));
+        let names = expected().flat_map(|input| options.aliases_of(&input.column.name).chain([&input.column.name]));
+        let known: HashSet<String> = names.map(|name| loose_name(name)).filter(|name| !name.is_empty()).collect();
+        let named = head.line_with_names(&known, expected().count());
+        let line = if options.given.skip_rows.is_some() { 0 } else { named.unwrap_or_else(|| head.line_after_titles()) };
+        let record = head.records[line];
+        if record.fault.is_some() {
+            return Err("the header has a stray quote; set `quote` or `escape`, or `skip_rows` if that line is a title".into());
+        }
+        // An unnamed last column that holds nothing is only a trailing separator.
+        let alike = head.records[line..].iter().filter(|other| other.fields == record.fields);
+        let width = alike.map(|other| head.fields.used(other)).max().unwrap_or(0);
+        let spelled = (0..width).map(|field| head.fields.bare(record, field).into_owned()).collect();
+        let mut layout = Self::new(head, line + 1, spelled)?;
+        layout.max_fields = layout.max_fields.max(record.fields as usize);
+        layout.header = Some(head.fields.whole(record).to_owned());
+        layout.header_is_data = named != Some(line) && head.looks_like_data(line);
+        layout.titles = line;
+        let after = &head.fields.text.as_bytes()[record.end as usize..];
+        layout.data_start = record.end as usize + layout.dialect.line_break(after).unwrap_or(0);
+        Ok(layout)
+    }
+
+    fn bare(head: &Head, schema: &InputSchema) -> Result<Self, String> {
+        let declared = schema.columns.iter().filter(|input| input.origin == Origin::Declared).count();
+        Self::new(head, 0, vec![String::new(); if declared > 0 { declared } else { head.usual_width(0) }])
+    }
+
+    fn new(head: &Head, first_record: usize, spelled: Vec<String>) -> Result<Self, String> {
+        if spelled.len() > MAX_COLUMNS {
+            return Err(too_wide());
+        }
+        let (fields, records) = (head.fields, &head.records[first_record..]);
+        let usual = head.usual_width(first_record);
+        let ends_early = records.iter().filter(|record| record.fields as usize == usual && fields.used(record) <= spelled.len());
+        let has_trailing_seps = usual > spelled.len() && ends_early.count() * 2 > records.len();
+        let is_padded = |field: usize| {
+            let values = records.iter().filter_map(|record| fields.raw(record, field)).filter(|raw| !raw.is_empty());
+            let (all, padded) = values.fold((0, 0), |(all, padded), raw| {
+                (all + 1, padded + usize::from(raw.starts_with(' ') || raw.ends_with(' ')))
+            });
+            let name = first_record.checked_sub(1).and_then(|line| fields.raw(head.records[line], field));
+            (padded * 2 > all && padded > 1) || (padded > 0 && name.is_some_and(|name| name != name.trim()))
+        };
+        let mut distinct = DistinctNames::default();
+        let name = |(field, spelled): (usize, &String)| match spelled.as_str() {
+            "" => distinct.claim_like(&format!("_c{field}"), field),
+            spelled => distinct.claim_like(&safe_name(spelled), field),
+        };
+        Ok(Self {
+            dialect: fields.dialect.clone(),
+            header: None,
+            names: spelled.iter().enumerate().map(name).collect(),
+            max_fields: if has_trailing_seps { usual } else { spelled.len() },
+            padded: (0..spelled.len()).map(is_padded).collect(),
+            header_is_data: false,
+            titles: 0,
+            data_start: 0,
+            spelled,
+        })
+    }
+}
+
+fn too_wide() -> String {
+    format!("has over {MAX_COLUMNS} columns, the limit; if its lines end in something unusual, set `line_sep`")
+}

@@ -1,0 +1,284 @@
+//! CSV. One thread opens a file, decides how it is laid out and cuts it into chunks; any thread decodes them.
+
+mod binding;
+mod column;
+mod decode;
+mod dialect;
+mod fields;
+mod header;
+mod infer;
+mod layout;
+mod options;
+mod reading;
+mod records;
+mod separator;
+mod split;
+mod survey;
+mod tokenize;
+
+use std::io::Read;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+pub use self::binding::FolderColumn;
+use self::binding::Binding;
+use self::fields::Fields;
+use self::infer::Findings;
+use self::layout::Layout;
+pub use self::options::Options;
+use self::reading::Reading;
+use self::split::{CHUNK_BYTES, Piece, Splitter};
+pub use self::survey::Survey;
+use self::tokenize::{Index, tokenize};
+use super::ReadError;
+use super::compression::{compression_of, unpack};
+use crate::definition::{FileCompression, OnNewColumns};
+use crate::record::{InputSchema, Resume, Votes};
+
+pub const MAX_RECORD_BYTES: usize = 32 << 20;
+
+/// Reads the files of one attempt at a batch.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub options: &'a Options,
+    pub schema: &'a InputSchema,
+    /// What a pass over the whole batch found, if one was needed.
+    pub survey: Option<&'a Survey>,
+    /// This is that pass.
+    pub is_surveying: bool,
+}
+
+/// A file to read.
+pub struct Input<'a> {
+    /// Its place in the batch.
+    pub file: usize,
+    pub path: &'a str,
+    pub size: u64,
+    pub folders: Vec<FolderColumn>,
+    pub resume: Option<Resume>,
+}
+
+/// One text, which is a file or a member of a zip, and all that was decided about it.
+pub struct Part {
+    pub file: usize,
+    member: usize,
+    pub member_name: Option<String>,
+    pub layout: Layout,
+    folders: Vec<FolderColumn>,
+    binding: Binding,
+    readings: Vec<Reading>,
+}
+
+/// What reading a file gives beside its chunks.
+#[derive(Default)]
+pub struct Outcome {
+    pub resume: Option<Resume>,
+    pub warnings: Vec<String>,
+    pub date_order: Votes,
+}
+
+pub type Emit<'a> = dyn FnMut(Chunk) -> Result<(), ReadError> + 'a;
+
+impl Reader<'_> {
+    pub fn read(&self, raw: &mut dyn Read, input: &Input, emit: &mut Emit) -> Result<Outcome, ReadError> {
+        let compression = compression_of(input.path, self.options.compression);
+        let (mut outcome, mut members) = (Outcome::default(), 0..);
+        unpack(raw, compression, |bytes, name| {
+            let mut decoding = DecodeReaderBytesBuilder::new();
+            let mut text = decoding.encoding(self.options.encoding).bom_override(true).strip_bom(true).utf8_passthru(true).build(bytes);
+            let splitter = Splitter::new(&mut text, input.size);
+            self.read_text(splitter, input, (members.next().unwrap_or(0), name), &mut outcome, emit)
+        })?;
+        if compression != FileCompression::None || self.options.given.skip_footer.is_some_and(|lines| lines > 0) {
+            outcome.resume = None;
+        }
+        Ok(outcome)
+    }
+
+    fn read_text(
+        &self,
+        mut splitter: Splitter,
+        input: &Input,
+        member: (usize, Option<&str>),
+        outcome: &mut Outcome,
+        emit: &mut Emit,
+    ) -> Result<(), ReadError> {
+        let Some(part) = self.open(&mut splitter, input, member, outcome)? else {
+            outcome.resume = Some(Resume { offset: 0, unterminated: false });
+            return Ok(());
+        };
+        let (part, options) = (Arc::new(part), self.options);
+        let dialect = &part.layout.dialect;
+        splitter.skip_to(part.layout.data_start as u64, dialect)?;
+        let mut unterminated = false;
+        if let Some(resume) = input.resume.filter(|resume| resume.offset > splitter.offset) {
+            splitter.skip_to(resume.offset, dialect)?;
+            unterminated = resume.unterminated;
+            if unterminated && dialect.line_break(splitter.buffered()).is_none() {
+                return Err(ReadError::Unreadable(format!(
+                    "line {} grew after it was loaded, so the table holds only its start. Correct that row, and send \
+                     the rest under a new name; write files under a name that ends in .tmp until they are whole",
+                    splitter.line
+                )));
+            }
+        }
+        let reserve = (16 + 4 * options.given.skip_footer.unwrap_or(0)) << 10;
+        let mut number = 0;
+        while let Some(piece) = splitter.next(dialect, reserve)? {
+            unterminated = !dialect.ends_line(&piece.bytes);
+            emit(Chunk { part: Arc::clone(&part), piece, number })?;
+            number += 1;
+        }
+        if number == 0 {
+            // A header alone still brings its columns.
+            let piece = Piece { bytes: Bytes::new(), index: None, first_line: splitter.line, is_last: true };
+            emit(Chunk { part: Arc::clone(&part), piece, number })?;
+        }
+        outcome.resume = Some(Resume { offset: splitter.offset, unterminated });
+        Ok(())
+    }
+
+    /// Gives `None` for a text with nothing in it.
+    fn open(
+        &self,
+        splitter: &mut Splitter,
+        input: &Input,
+        (member, member_name): (usize, Option<&str>),
+        outcome: &mut Outcome,
+    ) -> Result<Option<Part>, ReadError> {
+        splitter.fill(CHUNK_BYTES)?;
+        let layout = loop {
+            let head = head(splitter, self.options)?;
+            match Layout::find(head, splitter.is_drained, self.options, self.schema).map_err(ReadError::Unreadable)? {
+                Some(layout) => break layout,
+                None if splitter.is_drained => return Ok(None),
+                None => splitter.grow(0)?,
+            }
+        };
+        let binding = Binding::new(&layout, &input.folders, self.schema, self.options).map_err(ReadError::Unreadable)?;
+        let adds_fields = self.schema.columns.is_empty() || self.options.new_columns() == OnNewColumns::Add;
+        if !self.is_surveying && (!binding.new_folders.is_empty() || (adds_fields && !binding.new_fields.is_empty())) {
+            return Err(match self.survey {
+                None => ReadError::NeedsSurvey,
+                Some(_) => ReadError::Unreadable("brings more columns than the schema has room for".to_owned()),
+            });
+        }
+        let surveyed = self.survey.and_then(|survey| survey.findings(input.file, member));
+        let findings = match surveyed.filter(|findings| findings.len() == layout.names.len()) {
+            Some(findings) => findings.to_vec(),
+            None => self.sample_findings(&head(splitter, self.options)?[layout.data_start..], &layout, &binding, splitter.is_drained),
+        };
+        let mut earlier = self.schema.date_order;
+        earlier += self.survey.map(Survey::date_order).unwrap_or_default();
+        let (readings, date_order) = survey::readings(&binding, self.schema, &findings, &layout.dialect.sep, earlier);
+        outcome.date_order += date_order;
+        outcome.warnings.extend_from_slice(&binding.warnings);
+        if layout.titles > 0 {
+            outcome.warnings.push(format!("passed over {} line(s) above the header; `skip_rows` sets how many", layout.titles));
+        }
+        let (member_name, folders) = (member_name.map(String::from), input.folders.clone());
+        Ok(Some(Part { file: input.file, member, member_name, layout, folders, binding, readings }))
+    }
+
+    fn sample_findings(&self, text: &str, layout: &Layout, binding: &Binding, is_final: bool) -> Vec<Findings> {
+        let width = layout.names.len();
+        let mut findings = vec![Findings::default(); width];
+        let questions = survey::questions(binding, self.schema, width);
+        if questions.iter().any(Option::is_some) {
+            let mut index = layout::sample(text, &layout.dialect, is_final);
+            index.records.retain(|record| record.fault.is_none() && (width..=layout.max_fields).contains(&(record.fields as usize)));
+            let fields = Fields { text, index: &index, dialect: &layout.dialect };
+            survey::observe(fields, &index.records, &questions, self.options, &mut findings);
+        }
+        findings
+    }
+}
+
+/// The start of a text, up to its last whole character.
+fn head<'a>(splitter: &'a Splitter, options: &Options) -> Result<&'a str, ReadError> {
+    let bytes = splitter.buffered();
+    if memchr::memchr(0, &bytes[..bytes.len().min(8 << 10)]).is_some() && !options.dialect.sep.contains('\0') {
+        return Err(ReadError::Unreadable(
+            "is a binary file, not CSV. If it is UTF-16 text, set `encoding`; if it is compressed, `compression`; \
+             to pass over such files, `glob`"
+                .to_owned(),
+        ));
+    }
+    let whole = match simdutf8::compat::from_utf8(bytes) {
+        Ok(text) => return Ok(text),
+        Err(error) if error.error_len().is_none() && !splitter.is_drained => error.valid_up_to(),
+        Err(_) => bytes.len(),
+    };
+    checked(&bytes[..whole], 1, options)
+}
+
+fn checked<'a>(bytes: &'a [u8], first_line: u64, options: &Options) -> Result<&'a str, ReadError> {
+    let (at, encoding) = match (simdutf8::compat::from_utf8(bytes), options.encoding) {
+        (Err(error), _) => (error.valid_up_to(), "UTF-8"),
+        // The decoder puts this character where it met bytes that its encoding does not have.
+        (Ok(text), Some(encoding)) if let Some(at) = text.find('\u{fffd}') => (at, encoding.name()),
+        (Ok(text), _) => return Ok(text),
+    };
+    let line = first_line + options.dialect.count_lines(&bytes[..at]);
+    Err(ReadError::Unreadable(format!(
+        "line {line} is not valid {encoding}; set `encoding` to what the file was saved in, such as windows-1252"
+    )))
+}
+
+/// Whole records of one text.
+pub struct Chunk {
+    pub part: Arc<Part>,
+    piece: Piece,
+    number: u64,
+}
+
+impl Chunk {
+    pub fn tokenized(self, options: &Options) -> Result<Text, ReadError> {
+        let Piece { bytes, index, first_line, is_last } = self.piece;
+        checked(&bytes, first_line, options)?;
+        let dialect = &self.part.layout.dialect;
+        let index = index.unwrap_or_else(|| tokenize(&bytes, dialect, usize::MAX, true));
+        Ok(Text { has_quotes: dialect.has_quotes(&bytes), part: self.part, bytes, index, first_line, is_last })
+    }
+
+    /// Spreads the sampled chunks evenly, starting with the first.
+    fn is_sampled(&self, ratio: f64) -> bool {
+        (self.number as f64 * ratio).fract() < ratio
+    }
+}
+
+/// A chunk that is known to be UTF-8, with its records found.
+pub struct Text {
+    pub part: Arc<Part>,
+    bytes: Bytes,
+    index: Index,
+    first_line: u64,
+    is_last: bool,
+    has_quotes: bool,
+}
+
+impl Text {
+    fn fields(&self) -> Fields<'_> {
+        // SAFETY: `Chunk::tokenized` makes every `Text`, and has checked these bytes.
+        let text = unsafe { std::str::from_utf8_unchecked(&self.bytes) };
+        Fields { text, index: &self.index, dialect: &self.part.layout.dialect }
+    }
+
+    /// A record as it arrived.
+    pub fn record(&self, origin: u32) -> &str {
+        self.fields().whole(&self.index.records[origin as usize])
+    }
+
+    /// The first line of each of these records, which must ascend.
+    pub fn lines(&self, origins: impl IntoIterator<Item = u32>) -> Vec<u64> {
+        let (mut at, mut line) = (0, self.first_line);
+        let line_of = |origin: u32| {
+            let start = self.index.records[origin as usize].start as usize;
+            line += self.part.layout.dialect.count_lines(&self.bytes[std::mem::replace(&mut at, start)..start]);
+            line
+        };
+        origins.into_iter().map(line_of).collect()
+    }
+}

@@ -1,0 +1,96 @@
+//! Chooses between the two readings of `1,234` and of `03/04/2024`, from evidence alone.
+
+use std::ops::AddAssign;
+
+use crate::record::Votes;
+use crate::value::number::Notation;
+use crate::value::time;
+
+/// `true` is the first reading: a decimal point, or the day first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// By the column's own values.
+    Proved(bool),
+    /// By custom or by other columns, until a value says otherwise.
+    Assumed(bool),
+    Open,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Misfit {
+    Invalid,
+    /// It has two readings, and nothing says which.
+    Ambiguous,
+    /// It fits only the reading that was not assumed.
+    Surprising,
+}
+
+impl Reading {
+    /// The column decides, then the rest of the file, then custom, then `fallback`.
+    pub fn choose(column: Evidence, file: Votes, fallback: Option<bool>) -> Self {
+        match (verdict(column.votes), verdict(file)) {
+            (Some(first), _) => Self::Proved(first),
+            (None, _) if column.votes != Votes::default() => Self::Open,
+            (None, Some(false)) if column.custom_says_first => Self::Open,
+            (None, file) => file.or(column.custom_says_first.then_some(true)).or(fallback).map_or(Self::Open, Self::Assumed),
+        }
+    }
+
+    pub fn choice(self) -> Option<bool> {
+        match self {
+            Self::Proved(first) | Self::Assumed(first) => Some(first),
+            Self::Open => None,
+        }
+    }
+
+    pub fn apply<T: PartialEq>(self, parse: impl Fn(bool) -> Option<T>) -> Result<T, Misfit> {
+        match self {
+            Self::Proved(first) => parse(first).ok_or(Misfit::Invalid),
+            Self::Assumed(first) => parse(first).ok_or_else(|| parse(!first).map_or(Misfit::Invalid, |_| Misfit::Surprising)),
+            Self::Open => match (parse(true), parse(false)) {
+                (Some(first), Some(second)) if first != second => Err(Misfit::Ambiguous),
+                (first, second) => first.or(second).ok_or(Misfit::Invalid),
+            },
+        }
+    }
+}
+
+/// One typo in ten does not overturn a column; more than that is a mix, which decides nothing.
+pub fn verdict(Votes(first, second): Votes) -> Option<bool> {
+    (first.max(second) > 0 && first.max(second) / 10 >= first.min(second)).then_some(first > second)
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Evidence {
+    pub votes: Votes,
+    /// Dates with dots start with the day, and a point is a decimal point unless semicolons part the fields.
+    pub custom_says_first: bool,
+}
+
+impl Evidence {
+    pub fn weigh_number(&mut self, text: &str, sep: &str) {
+        if text.contains(['.', ',']) {
+            let fits = |point| Notation::with_point(point).plain(text).is_some();
+            self.weigh(fits(true), fits(false), text.contains('.') && sep != ";");
+        }
+    }
+
+    pub fn weigh_date(&mut self, text: &str) {
+        if time::iso(text).is_none() {
+            let has_dots = text.trim_start_matches(|character: char| character.is_ascii_digit()).starts_with('.');
+            self.weigh(time::spelled(text, true).is_some(), time::spelled(text, false).is_some(), has_dots);
+        }
+    }
+
+    fn weigh(&mut self, fits_first: bool, fits_second: bool, is_customary: bool) {
+        self.votes += Votes(u64::from(fits_first && !fits_second), u64::from(fits_second && !fits_first));
+        self.custom_says_first |= fits_first && fits_second && is_customary;
+    }
+}
+
+impl AddAssign for Evidence {
+    fn add_assign(&mut self, other: Self) {
+        self.votes += other.votes;
+        self.custom_says_first |= other.custom_says_first;
+    }
+}

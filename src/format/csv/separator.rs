@@ -1,0 +1,66 @@
+//! Finds a file's separator from its first lines.
+
+use std::cmp::Reverse;
+
+use super::dialect::Dialect;
+use super::fields::Fields;
+use super::layout::sample;
+
+/// A comma comes last because it also turns up inside names and numbers.
+const CANDIDATES: [char; 4] = ['\t', ';', '|', ','];
+
+/// The separator that Excel's `sep=;` line names, and that line's length.
+pub fn announced(text: &str, dialect: &Dialect) -> Option<(String, usize)> {
+    let line = text.strip_prefix('"').unwrap_or(text);
+    let mut rest = line.get(..4).filter(|start| start.eq_ignore_ascii_case("sep=")).map(|_| line[4..].chars())?;
+    let sep = rest.next().filter(|sep| !sep.is_alphanumeric() && !"\"\r\n".contains(*sep))?;
+    let after = rest.as_str().trim_start_matches([sep, '"']);
+    let line_break = dialect.line_break(after.as_bytes()).or(after.is_empty().then_some(0))?;
+    Some((sep.to_string(), text.len() - after.len() + line_break))
+}
+
+/// The separator that starts a run of split lines soonest. A title may be split by a stray comma, but then
+/// the header below it is not; a column of `a|b` tags splits every record, but not the header above them.
+pub fn find(text: &str, dialect: &Dialect, is_final: bool) -> String {
+    let head = &text.as_bytes()[..text.len().min(64 << 10)];
+    let present: Vec<char> = CANDIDATES.into_iter().filter(|&sep| memchr::memchr(sep as u8, head).is_some()).collect();
+    if present.iter().all(|&sep| sep == ',') {
+        return ",".to_owned();
+    }
+    let trials: Vec<Trial> = present.into_iter().map(|sep| Trial::new(text, dialect, sep, is_final)).collect();
+    let most = trials.iter().map(|trial| trial.split).max().unwrap_or(0);
+    let serious = trials.iter().filter(|trial| trial.split * 2 > most && trial.is_plausible());
+    serious.min_by_key(|trial| (trial.first_run, Reverse(trial.split))).map_or(',', |trial| trial.sep).to_string()
+}
+
+struct Trial {
+    sep: char,
+    records: usize,
+    /// Records with several fields.
+    split: usize,
+    first_run: usize,
+}
+
+impl Trial {
+    fn new(text: &str, dialect: &Dialect, sep: char, is_final: bool) -> Self {
+        const RUN: usize = 6;
+        let dialect = Dialect { sep: sep.to_string(), ..dialect.clone() };
+        let index = sample(text, &dialect, is_final);
+        let fields = Fields { text, index: &index, dialect: &dialect };
+        let is_filler = |line: &str| line.chars().all(|character| character == ' ' || CANDIDATES.contains(&character));
+        let records = index.records.iter().filter(|record| !is_filler(fields.whole(record)));
+        let (starts, split): (Vec<u32>, Vec<bool>) =
+            records.map(|record| (record.start, record.fields > 1 && record.fault.is_none())).unzip();
+        let starts_run = |&at: &usize| split[at..].iter().take(RUN).all(|&is_split| is_split);
+        Self {
+            sep,
+            records: split.len(),
+            split: split.iter().filter(|&&is_split| is_split).count(),
+            first_run: (0..split.len()).find(starts_run).map_or(usize::MAX, |at| starts[at] as usize),
+        }
+    }
+
+    fn is_plausible(&self) -> bool {
+        self.sep == ',' || (self.split * 3 >= self.records && (self.split > 1 || self.first_run == 0))
+    }
+}

@@ -1,0 +1,172 @@
+//! A pass over a batch's files that only looks: for the types of new columns, and for how numbers and dates are written.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::DataType;
+
+use super::binding::{Binding, Supply};
+use super::fields::Fields;
+use super::infer::{Findings, Observer, Question};
+use super::options::Options;
+use super::reading::{Reading, verdict};
+use super::records::{Class, classify};
+use super::tokenize::Record;
+use super::{Chunk, Part, ReadError};
+use crate::definition::OnNewColumns;
+use crate::record::{InputColumn, InputSchema, Origin, Votes};
+use crate::schema::{Column, DistinctNames, MAX_COLUMNS, safe_name, same_name};
+
+/// Findings per field, by file and by text within the file.
+#[derive(Default)]
+pub struct Survey {
+    parts: BTreeMap<(usize, usize), (Arc<Part>, Vec<Findings>)>,
+    date_order: OnceLock<Votes>,
+}
+
+impl Survey {
+    pub fn observe(&mut self, chunk: Chunk, schema: &InputSchema, options: &Options) -> Result<(), ReadError> {
+        if !chunk.is_sampled(options.given.sampling_ratio.unwrap_or(1.0)) {
+            return Ok(());
+        }
+        let part = Arc::clone(&chunk.part);
+        let text = chunk.tokenized(options)?;
+        let classes = classify(&text, options);
+        let rows = text.index.records.iter().zip(classes).filter(|(_, class)| *class == Class::Row);
+        let rows: Vec<Record> = rows.map(|(record, _)| *record).collect();
+        let blank = || (Arc::clone(&part), vec![Findings::default(); part.layout.names.len()]);
+        let (_, findings) = self.parts.entry((part.file, part.member)).or_insert_with(blank);
+        let mut questions = questions(&part.binding, schema, findings.len());
+        if options.given.infer_schema != Some(false) {
+            part.binding.new_fields.iter().for_each(|&field| questions[field] = Some((Question::Type, &part.layout.names[field])));
+        }
+        observe(text.fields(), &rows, &questions, options, findings);
+        Ok(())
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        for (key, (part, findings)) in other.parts {
+            match self.parts.get_mut(&key) {
+                Some((_, known)) => known.iter_mut().zip(&findings).for_each(|(known, found)| known.merge(found)),
+                None => drop(self.parts.insert(key, (part, findings))),
+            }
+        }
+    }
+
+    pub fn findings(&self, file: usize, member: usize) -> Option<&[Findings]> {
+        self.parts.get(&(file, member)).map(|(_, findings)| findings.as_slice())
+    }
+
+    /// The schema with the columns that the files bring, in file order. A new column that `table` has takes
+    /// its type. Files that are not `wanted`, or that will fail on their header, bring nothing.
+    pub fn extend(
+        &self,
+        known: &InputSchema,
+        options: &Options,
+        table: &[Column],
+        wanted: impl Fn(usize) -> bool,
+    ) -> InputSchema {
+        let mut schema = known.clone();
+        let mut names = DistinctNames::default();
+        schema.columns.iter().for_each(|input| drop(names.claim(&input.column.name)));
+        let mut types: Vec<Findings> = Vec::new();
+        for (part, findings) in self.parts.values().filter(|(part, _)| wanted(part.file)) {
+            let bind = |schema: &InputSchema| Binding::new(&part.layout, &part.folders, schema, options);
+            let Ok(binding) = bind(&schema) else { continue };
+            let origin = if schema.columns.is_empty() { Origin::Inferred } else { Origin::Added };
+            let takes_fields = origin == Origin::Inferred || options.new_columns() == OnNewColumns::Add;
+            let fields = binding.new_fields.iter().filter(|_| takes_fields).map(|&f| (&part.layout.names[f], origin));
+            let folders = binding.new_folders.iter().map(|&folder| (&part.folders[folder].name, Origin::Folder));
+            for (name, origin) in fields.chain(folders).take(MAX_COLUMNS.saturating_sub(schema.columns.len())) {
+                let name = options.column_for_alias(name).map_or_else(|| safe_name(name), |name| safe_name(name));
+                let column = Column::new(names.claim_like(&name, 2), DataType::Utf8);
+                schema.columns.push(InputColumn { column, origin, required: false });
+                types.push(Findings::default());
+            }
+            let Ok(binding) = bind(&schema) else { continue };
+            let numeric = findings.iter().filter(|found| found.may_be_number());
+            let file_votes = total(numeric.map(|found| found.numbers.votes));
+            for (merged, supply) in types.iter_mut().zip(&binding.supplies[known.columns.len()..]) {
+                let found = match *supply {
+                    Supply::Field(field) => findings[field],
+                    Supply::Folder(folder) => folder_findings(part.folders[folder].value.as_deref(), options),
+                    Supply::Missing => continue,
+                };
+                let reading = Reading::choose(found.numbers, file_votes, customary_point(&part.layout.dialect.sep));
+                merged.merge(&found.settled(reading.choice()));
+            }
+        }
+        for (input, found) in schema.columns[known.columns.len()..].iter_mut().zip(&types) {
+            let stored = table.iter().find(|column| same_name(&column.name, &input.column.name));
+            input.column.data_type = stored.map_or_else(|| found.data_type(), |column| column.data_type.clone());
+        }
+        schema
+    }
+
+    /// What all the files prove about the order of dates.
+    pub fn date_order(&self) -> Votes {
+        let findings = self.parts.values().flat_map(|(_, findings)| findings);
+        *self.date_order.get_or_init(|| total(findings.filter(|found| !found.is_text()).map(|found| found.dates.votes)))
+    }
+}
+
+fn folder_findings(value: Option<&str>, options: &Options) -> Findings {
+    let mut findings = Findings::default();
+    findings.observe(value.unwrap_or(""), &Observer { question: Question::Type, options, patterns: vec![], sep: "," });
+    findings
+}
+
+type Questions<'a> = Vec<Option<(Question, &'a String)>>;
+
+/// Per field, what its column's type leaves open, and that column's name.
+pub fn questions<'a>(binding: &Binding, schema: &'a InputSchema, width: usize) -> Questions<'a> {
+    let mut questions = vec![None; width];
+    for (supply, input) in binding.supplies.iter().zip(&schema.columns) {
+        if let Supply::Field(field) = *supply {
+            questions[field] = Question::about(&input.column.data_type).map(|question| (question, &input.column.name));
+        }
+    }
+    questions
+}
+
+pub fn observe(fields: Fields, rows: &[Record], questions: &Questions, options: &Options, findings: &mut [Findings]) {
+    for (field, (asked, found)) in questions.iter().zip(findings).enumerate() {
+        let Some((question, name)) = *asked else { continue };
+        let name = options.column_for_alias(name).unwrap_or(name);
+        let observer = Observer { question, options, patterns: options.patterns_for(name), sep: &fields.dialect.sep };
+        for record in rows {
+            found.observe(&fields.bare(record, field), &observer);
+            if found.is_text() {
+                break;
+            }
+        }
+    }
+}
+
+/// The reading of each of the schema's columns in one file, and what the file proves about its dates.
+pub fn readings(binding: &Binding, schema: &InputSchema, findings: &[Findings], sep: &str, earlier: Votes) -> (Vec<Reading>, Votes) {
+    let evidence = binding.supplies.iter().zip(&schema.columns).map(|(supply, input)| {
+        let found = if let Supply::Field(field) = *supply { findings[field] } else { Findings::default() };
+        match Question::about(&input.column.data_type) {
+            Some(Question::DateOrder) => (true, found.dates),
+            Some(_) => (false, found.numbers),
+            None => (false, Default::default()),
+        }
+    });
+    let votes = |of_dates: bool| total(evidence.clone().filter(|(is_date, _)| *is_date == of_dates).map(|(_, e)| e.votes));
+    let (dates, numbers) = (votes(true), votes(false));
+    let choose = |(is_date, column)| match is_date {
+        true => Reading::choose(column, dates, verdict(earlier)),
+        false => Reading::choose(column, numbers, customary_point(sep)),
+    };
+    (evidence.clone().map(choose).collect(), dates)
+}
+
+/// Where commas part the fields, the decimal mark is a point.
+fn customary_point(sep: &str) -> Option<bool> {
+    sep.contains(',').then_some(true)
+}
+
+fn total(votes: impl Iterator<Item = Votes>) -> Votes {
+    votes.fold(Votes::default(), |sum, votes| Votes(sum.0 + votes.0, sum.1 + votes.1))
+}

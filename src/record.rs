@@ -1,0 +1,318 @@
+//! What a batch did, as the checkpoint stores it. These types are a stored format: see docs/guarantees.md.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::definition::{Codec, OutputMode};
+use crate::schema::Column;
+
+/// Raise this with any change that an older release would misread.
+pub const FORMAT: u32 = 1;
+
+/// Where records went. `rows_read` is the sum of the five counts after it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Counts {
+    pub rows_read: u64,
+    pub rows_written: u64,
+    pub rows_duplicate: u64,
+    pub rows_filtered: u64,
+    pub rows_quarantined: u64,
+    pub rows_aggregated: u64,
+}
+
+impl Counts {
+    pub fn outcomes(&self) -> [(&'static str, u64); 5] {
+        [
+            ("written", self.rows_written),
+            ("duplicate", self.rows_duplicate),
+            ("filtered", self.rows_filtered),
+            ("quarantined", self.rows_quarantined),
+            ("aggregated", self.rows_aggregated),
+        ]
+    }
+
+    pub fn is_balanced(&self) -> bool {
+        self.rows_read == self.outcomes().iter().map(|(_, rows)| rows).sum::<u64>()
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.rows_read += other.rows_read;
+        self.rows_written += other.rows_written;
+        self.rows_duplicate += other.rows_duplicate;
+        self.rows_filtered += other.rows_filtered;
+        self.rows_quarantined += other.rows_quarantined;
+        self.rows_aggregated += other.rows_aggregated;
+    }
+}
+
+/// The work of one batch or of many.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Totals {
+    pub batches: u64,
+    pub files: u64,
+    pub files_failed: u64,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub rows_emitted: u64,
+    /// Failures by code.
+    pub checks: BTreeMap<String, u64>,
+}
+
+impl AddAssign<&Self> for Totals {
+    fn add_assign(&mut self, other: &Self) {
+        self.batches += other.batches;
+        self.files += other.files;
+        self.files_failed += other.files_failed;
+        self.counts += other.counts;
+        self.rows_emitted += other.rows_emitted;
+        for (code, failures) in &other.checks {
+            *self.checks.entry(code.clone()).or_default() += failures;
+        }
+    }
+}
+
+/// One row of the `batches` table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub batch: u64,
+    pub started_at: DateTime<Utc>,
+    pub duration_ms: u64,
+    pub bytes: u64,
+    pub totals: Totals,
+    /// Microseconds since the epoch, after this batch.
+    pub watermark: Option<i64>,
+    pub state_keys: u64,
+}
+
+/// A batch's commit. With the file ledger, the last record is all there is to know about a stream.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    /// Tells our own write from a rival's when the store's answer was lost.
+    pub nonce: String,
+    pub definition: serde_json::Value,
+    pub summary: Summary,
+    pub files: Vec<FileEntry>,
+    pub writes: Vec<TableWrite>,
+    pub position: Position,
+}
+
+/// What each batch hands on to the next.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Position {
+    /// Random, and also stored in each table, so that a table and a checkpoint know each other.
+    pub checkpoint_id: i64,
+    pub name: String,
+    pub source: String,
+    pub glob: Option<String>,
+    /// `None` until a file has loaded. Until then, every edit is free.
+    pub shape: Option<Shape>,
+    pub tables: Vec<TableMark>,
+    pub watermark: Option<i64>,
+    pub state: BTreeMap<String, StateChain>,
+    /// With `snapshot`, the modification time and path of the file that the table shows.
+    pub snapshot: Option<(i64, String)>,
+    pub totals: Totals,
+}
+
+/// The parts of a plan that stored data depends on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shape {
+    pub input: InputSchema,
+    pub output: Vec<Column>,
+    pub output_mode: OutputMode,
+    pub states: Vec<StateShape>,
+}
+
+/// The columns that files are read into.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InputSchema {
+    pub columns: Vec<InputColumn>,
+    /// What the stream's dates have proved, for a file that proves nothing itself.
+    pub date_order: Votes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InputColumn {
+    #[serde(flatten)]
+    pub column: Column,
+    pub origin: Origin,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub required: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Declared,
+    /// In the first file of a stream with no declared schema.
+    Inferred,
+    /// Brought by a later file.
+    Added,
+    /// From a `key=value` folder.
+    Folder,
+}
+
+/// How many values fitted only the first, or only the second, of two readings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Votes(pub u64, pub u64);
+
+impl AddAssign for Votes {
+    fn add_assign(&mut self, other: Self) {
+        self.0 += other.0;
+        self.1 += other.1;
+    }
+}
+
+/// What one step's state means.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StateShape {
+    /// Its keys, windows and functions in words. State belongs to the step with the same signature.
+    pub signature: String,
+    /// A rule's state may come and go with its rule.
+    pub optional: bool,
+    /// The columns of stored rows. New ones join at the end, so older rows stay readable.
+    pub columns: Vec<Column>,
+}
+
+/// The files that rebuild one step's state, oldest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StateChain {
+    pub files: Vec<StateFile>,
+    pub keys: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StateFile {
+    pub path: String,
+    pub entries: u64,
+    pub bytes: u64,
+    pub checksum: u64,
+}
+
+/// A table that the stream writes, and how far.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableMark {
+    pub id: String,
+    pub location: String,
+    pub storage: Option<String>,
+    pub is_quarantine: bool,
+    pub partition_by: Vec<String>,
+    /// The last batch that changed it.
+    pub batch: Option<u64>,
+}
+
+/// What a batch means to do to one table. It names no files to remove, since compaction would outdate them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableWrite {
+    pub table_id: String,
+    /// The batch that the table must hold for this one to land.
+    pub previous: Option<u64>,
+    pub columns: Vec<Column>,
+    pub properties: BTreeMap<String, String>,
+    pub compression: Codec,
+    pub intent: Intent,
+    pub files: Vec<DataFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    Append,
+    Overwrite,
+    /// Delete the rows whose keys are in `keys`, a Parquet file in the checkpoint, then append.
+    Replace { keys: String, window: Option<KeyWindow> },
+}
+
+/// Makes a timestamp key match by its window, not its value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KeyWindow {
+    pub column: String,
+    pub micros: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DataFile {
+    pub path: String,
+    pub size: u64,
+    pub rows: u64,
+    pub partition: BTreeMap<String, Option<String>>,
+    pub stats: String,
+}
+
+/// One version of a source file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileVersion {
+    /// Relative to the source.
+    pub path: String,
+    pub size: u64,
+    /// Nanoseconds since the epoch.
+    pub modified: i64,
+    /// Changes whenever the content may have: an ETag, or the inode and its change time.
+    pub tag: String,
+}
+
+/// One row of the ledger: the last that happened to a file, and the counts of all its loads.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileEntry {
+    #[serde(flatten)]
+    pub version: FileVersion,
+    pub status: FileStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// A hash of the definition that it failed under. Any other definition tries again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_under: Option<u64>,
+    pub batch: u64,
+    pub counts: Counts,
+    /// What was loaded. It outlives a later failure, so that nothing loads twice.
+    pub consumed: Option<Consumed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FileStatus {
+    Loaded,
+    Failed,
+    Skipped,
+}
+
+impl FileStatus {
+    pub const ALL: [Self; 3] = [Self::Loaded, Self::Failed, Self::Skipped];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Loaded => "loaded",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Consumed {
+    pub content: Content,
+    /// Where reading goes on if the file grows. `None` for a file that never counts as grown.
+    pub resume: Option<Resume>,
+}
+
+/// The first `bytes` of a file, by their XXH3-128 hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Content {
+    pub bytes: u64,
+    pub hash: [u64; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resume {
+    /// In bytes of decoded text.
+    pub offset: u64,
+    /// The last record had no line break after it.
+    pub unterminated: bool,
+}

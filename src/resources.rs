@@ -1,0 +1,68 @@
+//! The cores and the memory budget that all streams of a process share. Nothing here ever waits,
+//! so one stream cannot stall another: a busy process gives each batch fewer threads and smaller buffers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+#[derive(Debug)]
+pub struct Resources {
+    cores: usize,
+    busy_cores: AtomicUsize,
+    budget: usize,
+    used: AtomicUsize,
+}
+
+impl Resources {
+    pub fn new(cores: usize, budget: usize) -> Arc<Self> {
+        Arc::new(Self { cores, budget, busy_cores: AtomicUsize::new(0), used: AtomicUsize::new(0) })
+    }
+
+    pub fn budget(&self) -> usize {
+        self.budget
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    /// Takes up to `wanted` idle cores, and one even if none is idle.
+    pub fn take_cores(&self, wanted: usize) -> Cores<'_> {
+        let grant = |busy: usize| wanted.min(self.cores.saturating_sub(busy)).max(1);
+        let busy = self.busy_cores.update(Relaxed, Relaxed, |busy| busy + grant(busy));
+        Cores { resources: self, count: grant(busy) }
+    }
+
+    pub fn reserve(self: &Arc<Self>) -> Reservation {
+        Reservation { resources: Arc::clone(self), bytes: 0 }
+    }
+}
+
+pub struct Cores<'a> {
+    resources: &'a Resources,
+    pub count: usize,
+}
+
+impl Drop for Cores<'_> {
+    fn drop(&mut self) {
+        self.resources.busy_cores.fetch_sub(self.count, Relaxed);
+    }
+}
+
+/// One holder's share of the memory in use.
+pub struct Reservation {
+    pub resources: Arc<Resources>,
+    bytes: usize,
+}
+
+impl Reservation {
+    pub fn set(&mut self, bytes: usize) {
+        self.resources.used.fetch_add(bytes, Relaxed);
+        self.resources.used.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

@@ -1,0 +1,135 @@
+//! Column names and types: what Delta can store, and how names are matched.
+
+mod ddl;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub use self::ddl::{parse_columns, quote_name, type_name};
+use crate::error::{Error, Result, excerpt, suggest};
+
+pub const MAX_COLUMNS: usize = 10_000;
+
+/// A column as the checkpoint stores it, with its type in Spark DDL.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type", serialize_with = "write_type", deserialize_with = "read_type")]
+    pub data_type: DataType,
+}
+
+fn write_type<S: Serializer>(data_type: &DataType, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&type_name(data_type))
+}
+
+fn read_type<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DataType, D::Error> {
+    ddl::parse_type(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, data_type: DataType) -> Self {
+        Self { name: name.into(), data_type }
+    }
+
+    pub fn all_of(schema: &Schema) -> Vec<Self> {
+        schema.fields().iter().map(|field| Self::new(field.name(), field.data_type().clone())).collect()
+    }
+}
+
+pub fn arrow_schema<'a>(columns: impl IntoIterator<Item = &'a Column>) -> SchemaRef {
+    let fields = columns.into_iter().map(|column| Field::new(&column.name, column.data_type.clone(), true));
+    Arc::new(Schema::new(fields.collect::<Fields>()))
+}
+
+/// Delta's `timestamp`. Without the zone it would be `timestamp_ntz`, which older readers refuse.
+pub fn timestamp() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+}
+
+pub fn list_of(item: DataType) -> DataType {
+    DataType::List(Arc::new(Field::new("element", item, true)))
+}
+
+fn map_of(key: DataType, value: DataType) -> DataType {
+    let pair = vec![Field::new("key", key, false), Field::new("value", value, true)];
+    DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(pair.into()), false)), false)
+}
+
+/// The Delta type that holds the values of an Arrow type, if there is one.
+pub fn storable(data_type: &DataType) -> Option<DataType> {
+    use DataType::*;
+    Some(match data_type {
+        Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 => data_type.clone(),
+        UInt8 | UInt16 | UInt32 | UInt64 => Int64,
+        Null | Utf8 | LargeUtf8 | Utf8View => Utf8,
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
+        Date32 | Date64 => Date32,
+        Timestamp(..) => timestamp(),
+        Decimal32(precision, scale) | Decimal64(precision, scale) | Decimal128(precision, scale) if *scale >= 0 => {
+            Decimal128(*precision, *scale)
+        }
+        Dictionary(_, values) => storable(values)?,
+        List(item) | LargeList(item) | FixedSizeList(item, _) => list_of(storable(item.data_type())?),
+        Struct(fields) => {
+            let stored = fields.iter().map(|field| Some(Field::new(field.name(), storable(field.data_type())?, true)));
+            Struct(stored.collect::<Option<Fields>>()?)
+        }
+        Map(entries, _) => match entries.data_type() {
+            Struct(pair) => map_of(storable(pair[0].data_type())?, storable(pair[1].data_type())?),
+            _ => return None,
+        },
+        _ => return None,
+    })
+}
+
+pub fn same_name(a: &str, b: &str) -> bool {
+    a == b || a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+/// A name without its case, spaces and punctuation: `Start Time` is `starttime`.
+pub fn loose_name(name: &str) -> String {
+    name.chars().filter(|character| character.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Replaces the characters that Spark refuses in a Delta column name.
+pub fn safe_name(name: &str) -> String {
+    name.replace(|character: char| character.is_control() || " ,;{}()=".contains(character), "_")
+}
+
+/// Hands out names that differ even when case is ignored, as Delta demands.
+#[derive(Default)]
+pub struct DistinctNames(HashSet<String>);
+
+impl DistinctNames {
+    /// Returns false if the name is taken.
+    pub fn claim(&mut self, name: &str) -> bool {
+        self.0.insert(name.to_lowercase())
+    }
+
+    /// The name itself or, if that is taken, the name with a number from `from` upwards.
+    pub fn claim_like(&mut self, name: &str, from: usize) -> String {
+        let mut candidates = std::iter::once(name.to_owned()).chain((from..).map(|number| format!("{name}_{number}")));
+        candidates.find(|candidate| self.claim(candidate)).expect("the numbers do not end")
+    }
+}
+
+/// Finds a column that the user named, without regard to case.
+pub fn find_column(fields: &Fields, name: &str) -> Result<usize> {
+    let safe = safe_name(name);
+    fields.iter().position(|field| same_name(field.name(), &safe) || same_name(field.name(), name)).ok_or_else(|| {
+        let names = fields.iter().map(|field| field.name());
+        Error::invalid(format!("unknown column `{}`{}", excerpt(name), suggest(name, names)))
+    })
+}
+
+pub fn find_columns(fields: &Fields, names: &[String]) -> Result<Vec<usize>> {
+    let mut seen = HashSet::new();
+    let find = |name: &String| match find_column(fields, name)? {
+        position if seen.insert(position) => Ok(position),
+        _ => Err(Error::invalid(format!("column `{}` is listed twice", excerpt(name)))),
+    };
+    names.iter().map(find).collect()
+}

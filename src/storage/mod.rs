@@ -1,0 +1,209 @@
+//! Object stores, local and S3, behind one folder type whose writes are durable.
+
+mod local;
+mod location;
+mod s3;
+mod upload;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use parking_lot::Mutex;
+use url::Url;
+
+pub use self::location::{Allowlist, Location};
+pub use self::upload::Upload;
+use crate::error::{Error, Result, suggest};
+use crate::settings::StorageProfile;
+
+type BucketKey = (Option<String>, String);
+
+/// Opens folders, sharing one client per profile and bucket.
+#[derive(Default)]
+pub struct Storage {
+    pub profiles: BTreeMap<String, StorageProfile>,
+    buckets: Mutex<HashMap<BucketKey, Arc<dyn ObjectStore>>>,
+}
+
+impl Storage {
+    pub fn new(profiles: BTreeMap<String, StorageProfile>) -> Self {
+        Self { profiles, buckets: Mutex::default() }
+    }
+
+    pub fn folder(&self, location: Location, profile: Option<&str>) -> Result<Folder> {
+        let settings = profile.map(|name| self.profile(name)).transpose()?;
+        let store: Arc<dyn ObjectStore> = match &location {
+            Location::Local(_) => Arc::new(local::DurableDisk::default()),
+            Location::S3 { bucket, .. } => {
+                let key = (profile.map(String::from), bucket.clone());
+                let mut buckets = self.buckets.lock();
+                if !buckets.contains_key(&key) {
+                    buckets.insert(key.clone(), s3::connect(bucket, settings)?);
+                }
+                Arc::clone(&buckets[&key])
+            }
+        };
+        Folder::new(store, location, profile.map(String::from))
+    }
+
+    fn profile(&self, name: &str) -> Result<&StorageProfile> {
+        self.profiles.get(name).ok_or_else(|| {
+            Error::invalid(format!("the settings have no storage profile {name:?}{}", suggest(name, self.profiles.keys())))
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Folder {
+    /// Rooted at the bucket, or at `/`.
+    pub store: Arc<dyn ObjectStore>,
+    pub prefix: Path,
+    pub location: Location,
+    pub profile: Option<String>,
+}
+
+/// How a put-if-absent ended. An error beside these means that it is unknown.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Created {
+    Ours,
+    /// Another writer has the name.
+    Taken,
+}
+
+impl Folder {
+    fn new(store: Arc<dyn ObjectStore>, location: Location, profile: Option<String>) -> Result<Self> {
+        let prefix = match &location {
+            Location::Local(path) => Path::from_absolute_path(path),
+            Location::S3 { key, .. } => Path::parse(key),
+        };
+        Ok(Self { store, prefix: prefix.map_err(Error::invalid)?, location, profile })
+    }
+
+    /// Another folder of the same store.
+    pub fn at(&self, location: Location) -> Result<Self> {
+        Self::new(Arc::clone(&self.store), location, self.profile.clone())
+    }
+
+    pub fn child(&self, relative: &str) -> Result<Self> {
+        self.at(self.location.join(relative))
+    }
+
+    pub fn url(&self) -> Result<Url> {
+        let root = match &self.location {
+            Location::Local(_) => "file:///".to_owned(),
+            Location::S3 { bucket, .. } => format!("s3://{bucket}/"),
+        };
+        let mut url = Url::parse(&root).map_err(Error::invalid)?;
+        url.path_segments_mut().expect("the URL has a root").pop_if_empty().extend(self.prefix.parts()).push("");
+        Ok(url)
+    }
+
+    /// `relative` is taken as it stands, with no escaping.
+    pub fn path(&self, relative: &str) -> Result<Path> {
+        Path::parse(format!("{}/{relative}", self.prefix)).map_err(Error::fatal)
+    }
+
+    pub async fn read(&self, relative: &str) -> Result<Option<Bytes>> {
+        let path = self.path(relative)?;
+        self.optional(async { self.store.get(&path).await?.bytes().await }.await)
+    }
+
+    pub async fn head(&self, relative: &str) -> Result<Option<ObjectMeta>> {
+        self.optional(self.store.head(&self.path(relative)?).await)
+    }
+
+    pub async fn write(&self, relative: &str, bytes: Bytes) -> Result<()> {
+        self.store.put(&self.path(relative)?, bytes.into()).await.map(drop).map_err(|error| self.explain(&error))
+    }
+
+    /// Put-if-absent. `bytes` must be unique to this writer: any failure is settled by reading back, since
+    /// a request that was sent twice finds its own first copy in the way.
+    pub async fn create(&self, relative: &str, bytes: Bytes) -> Result<Created> {
+        let path = self.path(relative)?;
+        let Err(error) = self.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await else {
+            return Ok(Created::Ours);
+        };
+        let refused = matches!(error, object_store::Error::AlreadyExists { .. });
+        match self.read(relative).await? {
+            Some(stored) if stored == bytes => {
+                // The write may have failed at its last sync.
+                self.sync(relative.rsplit_once('/').map_or("", |(folder, _)| folder)).await?;
+                Ok(Created::Ours)
+            }
+            Some(_) => Ok(Created::Taken),
+            // A rival's write is still in flight, or was collected already.
+            None if refused => Ok(Created::Taken),
+            None => Err(self.explain(&error)),
+        }
+    }
+
+    pub async fn delete(&self, relative: &str) -> Result<()> {
+        self.optional(self.store.delete(&self.path(relative)?).await).map(drop)
+    }
+
+    /// The names of the objects directly in a subfolder, sorted.
+    pub async fn names(&self, relative: &str) -> Result<Vec<String>> {
+        let objects: Vec<ObjectMeta> =
+            self.store.list(Some(&self.path(relative)?)).try_collect().await.map_err(|error| self.explain(&error))?;
+        let mut names: Vec<String> = objects.iter().filter_map(|meta| meta.location.filename().map(String::from)).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    pub async fn subfolders(&self, relative: &str) -> Result<Vec<String>> {
+        let listing = self.store.list_with_delimiter(Some(&self.path(relative)?)).await;
+        let folders = listing.map_err(|error| self.explain(&error))?.common_prefixes;
+        Ok(folders.iter().filter_map(|folder| folder.filename().map(String::from)).collect())
+    }
+
+    /// Makes the names in a local subfolder durable: their writer may have died just before it could.
+    pub async fn sync(&self, relative: &str) -> Result<()> {
+        let Location::Local(folder) = self.location.join(relative) else { return Ok(()) };
+        let synced = tokio::task::spawn_blocking(move || local::sync_folder(&folder)).await?;
+        synced.map_err(|error| self.explain(&error))
+    }
+
+    /// Exactly-once rests on put-if-absent, and some S3 look-alikes ignore it.
+    pub async fn require_conditional_writes(&self) -> Result<()> {
+        if matches!(self.location, Location::Local(_)) {
+            return Ok(());
+        }
+        for _ in 0..2 {
+            match self.store.put_opts(&self.path("_alluvium_probe")?, "probe".into(), PutMode::Create.into()).await {
+                Ok(_) => {}
+                Err(object_store::Error::AlreadyExists { .. }) => return Ok(()),
+                Err(error) => return Err(self.explain(&error)),
+            }
+        }
+        Err(Error::fatal(format!(
+            "{}: this store ignores `If-None-Match`, so exactly-once cannot be kept; use one with conditional writes",
+            self.location
+        )))
+    }
+
+    fn optional<T>(&self, result: object_store::Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(error @ object_store::Error::NotFound { .. }) if !error.to_string().contains("NoSuchBucket") => Ok(None),
+            Err(error) => Err(self.explain(&error)),
+        }
+    }
+
+    /// Turns a store's error, however deeply wrapped, into one line with a remedy.
+    pub fn explain(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        match &self.location {
+            Location::Local(_) => local::explain(&self.location, error),
+            Location::S3 { bucket, .. } => s3::explain(&self.location, bucket, error),
+        }
+    }
+}
+
+fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}

@@ -1,0 +1,96 @@
+//! The S3 client, and its errors in plain words.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig};
+
+use super::{Location, causes};
+use crate::error::{Error, Result};
+use crate::settings::StorageProfile;
+
+/// Short, because a stream retries by itself and shows that it does.
+const RETRY: RetryConfig = RetryConfig {
+    backoff: BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(2), base: 2.0 },
+    max_retries: 5,
+    retry_timeout: Duration::from_secs(60),
+};
+
+pub fn connect(bucket: &str, profile: Option<&StorageProfile>) -> Result<Arc<dyn ObjectStore>> {
+    let mut builder = match profile {
+        Some(profile) => from_profile(profile),
+        None => AmazonS3Builder::from_env(),
+    };
+    let endpoint = builder.get_config_value(&Key::S3Endpoint).or_else(|| builder.get_config_value(&Key::Endpoint));
+    if let Some(endpoint) = endpoint {
+        // object_store panics on an endpoint that is no URL.
+        let url = url::Url::parse(&endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| Error::invalid("the S3 endpoint must be a URL such as http://localhost:9000"))?;
+        if url.scheme() == "http" {
+            builder = builder.with_config(Key::Client(ClientConfigKey::AllowHttp), "true");
+        }
+    }
+    let has = |key: Key| builder.get_config_value(&key).is_some();
+    let has_credentials = has(Key::AccessKeyId)
+        || has(Key::WebIdentityTokenFile)
+        || has(Key::ContainerCredentialsRelativeUri)
+        || has(Key::ContainerCredentialsFullUri)
+        || builder.get_config_value(&Key::SkipSignature).as_deref() == Some("true");
+    // object_store would ask the instance metadata service regardless.
+    let no_metadata = std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
+    if no_metadata && !has_credentials {
+        return Err(Error::fatal(format!(
+            "no credentials for s3://{bucket}; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        )));
+    }
+    let store = builder.with_bucket_name(bucket).with_retry(RETRY).build();
+    Ok(Arc::new(store.map_err(|error| Error::fatal(format!("cannot set up s3://{bucket}: {error}")))?))
+}
+
+/// A profile takes nothing from the environment, so the process's keys never go to a profile's endpoint.
+fn from_profile(profile: &StorageProfile) -> AmazonS3Builder {
+    let settings = [
+        (Key::Endpoint, profile.endpoint.as_deref()),
+        (Key::Region, profile.region.as_deref()),
+        (Key::AccessKeyId, profile.access_key_id.as_ref().map(|secret| secret.reveal())),
+        (Key::SecretAccessKey, profile.secret_access_key.as_ref().map(|secret| secret.reveal())),
+        (Key::Token, profile.session_token.as_ref().map(|secret| secret.reveal())),
+    ];
+    settings.into_iter().fold(AmazonS3Builder::new(), |builder, (key, value)| match value {
+        Some(value) => builder.with_config(key, value),
+        None => builder,
+    })
+}
+
+/// Quotes only the code of a reply's body: the rest may echo the key and the session token.
+pub fn explain(location: &Location, bucket: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+    let text = error.to_string();
+    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|(code, _)| code);
+    let status = text.split_once("status code: ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
+    let answer = code.map(String::from).or(status.map(|status| format!("HTTP {status}")));
+    match (answer, status) {
+        (Some(code), _) if code == "NoSuchBucket" => {
+            Error::missing(format!("the bucket s3://{bucket} does not exist; create it, or correct the path"))
+        }
+        (Some(answer), Some(401 | 403)) => Error::fatal(format!(
+            "{location}: access denied ({answer}); check the credentials (AWS_ACCESS_KEY_ID and \
+             AWS_SECRET_ACCESS_KEY, or the storage profile) and their permissions"
+        )),
+        (Some(answer), Some(400)) if answer != "RequestTimeout" => {
+            Error::fatal(format!("{location}: S3 refused the request ({answer}); check AWS_REGION and the credentials"))
+        }
+        (Some(answer), _) => Error::transient(format!("{location}: S3 answered {answer}")),
+        (None, _) if text.contains("/latest/api/token") => Error::transient(format!(
+            "no credentials for {location}; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the machine a role"
+        )),
+        (None, _) if text.contains("redirect") => {
+            Error::fatal(format!("{location}: the bucket is in another region; set AWS_REGION"))
+        }
+        (None, _) if text.contains("Error performing") || text.contains("HTTP error") => {
+            let cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
+            Error::transient(format!("cannot reach {location}: {cause}; check the endpoint (AWS_ENDPOINT_URL)"))
+        }
+        (None, _) => Error::fatal(format!("{location}: {text}")),
+    }
+}

@@ -1,0 +1,65 @@
+//! Streams one object to a store from a worker thread.
+
+use bytes::Bytes;
+use object_store::buffered::BufWriter;
+use tokio::io::AsyncWriteExt;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+use super::Folder;
+use crate::error::Result;
+
+const PART_BYTES: usize = 8 << 20;
+const PARTS_IN_FLIGHT: usize = 2;
+
+/// The object appears only when `finish` ends. Dropped before that, it leaves nothing behind.
+pub struct Upload {
+    writer: Option<BufWriter>,
+    folder: Folder,
+    runtime: Handle,
+    pub length: u64,
+}
+
+impl Upload {
+    pub fn new(folder: &Folder, relative: &str) -> Result<Self> {
+        let writer = BufWriter::with_capacity(folder.store.clone(), folder.path(relative)?, PART_BYTES);
+        let writer = Some(writer.with_max_concurrency(PARTS_IN_FLIGHT));
+        Ok(Self { writer, folder: folder.clone(), runtime: Handle::current(), length: 0 })
+    }
+
+    /// Blocks while the store is behind.
+    pub fn send(&mut self, bytes: impl Into<Bytes>) -> Result<()> {
+        let bytes = bytes.into();
+        self.length += bytes.len() as u64;
+        let writer = self.writer.as_mut().expect("only `finish` and `drop` take the writer");
+        self.runtime.block_on(writer.put(bytes)).map_err(|error| self.folder.explain(&error))
+    }
+
+    /// The bytes that wait in memory for their part to fill.
+    pub fn held(&self) -> usize {
+        self.length as usize % PART_BYTES
+    }
+
+    /// Finishes in the background.
+    pub fn finish(mut self) -> JoinHandle<Result<()>> {
+        let (mut writer, folder) = (self.writer.take().expect("taken once"), self.folder.clone());
+        self.runtime.spawn(async move {
+            writer.shutdown().await.map_err(|error| match error.get_ref() {
+                Some(inner) => folder.explain(inner),
+                None => folder.explain(&error),
+            })
+        })
+    }
+
+    pub fn finish_and_wait(self) -> Result<()> {
+        self.runtime.clone().block_on(self.finish())?
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some(mut writer) = self.writer.take() {
+            self.runtime.spawn(async move { writer.abort().await });
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Text to values, as people spell them. The reader and the rules share these, so they always agree.
+
+pub mod number;
+pub mod pattern;
+pub mod time;
+
+pub fn boolean(text: &str) -> Option<bool> {
+    let is_any = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    if is_any(&["true", "t", "yes", "y", "1", "on"]) {
+        Some(true)
+    } else {
+        is_any(&["false", "f", "no", "n", "0", "off"]).then_some(false)
+    }
+}
+
+/// Whether text stands for a missing value in a column that is not text.
+pub fn is_null_marker(text: &str) -> bool {
+    const MARKERS: [&str; 14] =
+        ["na", "n/a", "n.a.", "#n/a", "<na>", "null", "(null)", "\\n", "none", "nil", "nan", "nat", "?", "–"];
+    let is_run_of = |symbol: u8| text.bytes().all(|byte| byte == symbol);
+    MARKERS.iter().any(|marker| marker.eq_ignore_ascii_case(text)) || b"-*.".iter().any(|&symbol| is_run_of(symbol))
+}
+
+/// `str::trim`, but quick for text that needs none.
+#[inline]
+pub fn trim(text: &str) -> &str {
+    match text.as_bytes() {
+        [first, .., last] if first.is_ascii_graphic() && last.is_ascii_graphic() => text,
+        _ => text.trim(),
+    }
+}

@@ -1,0 +1,150 @@
+//! Spark's date patterns, such as `dd/MM/yyyy HH:mm[:ss]`, run on chrono's parser.
+
+use chrono::NaiveTime;
+use chrono::format::{Item, Parsed, StrftimeItems};
+
+use super::time::Moment;
+use crate::error::{Error, Result, excerpt};
+
+const MAX_OPTIONAL_PARTS: usize = 6;
+
+/// Patterns that are tried in order.
+#[derive(Clone, Debug, Default)]
+pub struct DatePatterns(Vec<Vec<Item<'static>>>);
+
+impl DatePatterns {
+    pub fn compile(patterns: &[String]) -> Result<Self> {
+        let mut compiled = Vec::new();
+        for pattern in patterns {
+            let refuse = |cause: &str| Error::invalid(format!("date pattern `{}`: {cause}", excerpt(pattern)));
+            if pattern.matches('[').count() > MAX_OPTIONAL_PARTS {
+                return Err(refuse("too many optional parts"));
+            }
+            for alternative in alternatives(pattern) {
+                let format = strftime(&alternative).map_err(|cause| refuse(&cause))?;
+                compiled.push(StrftimeItems::new(&format).parse_to_owned().map_err(|_| refuse("not supported"))?);
+            }
+        }
+        Ok(Self(compiled))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn parse(&self, text: &str) -> Option<Moment> {
+        self.0.iter().find_map(|items| parse(text, items))
+    }
+}
+
+fn parse(text: &str, items: &[Item]) -> Option<Moment> {
+    let mut parsed = Parsed::new();
+    chrono::format::parse(&mut parsed, text, items.iter()).ok()?;
+    // chrono takes `19` for the year 19, where `yyyy` wants four digits.
+    if parsed.year().is_some_and(|year| year > 9999 || (year < 1000 && !text.contains(&format!("{year:04}")))) {
+        return None;
+    }
+    if let Some(year) = parsed.year_mod_100().filter(|_| parsed.year().is_none()) {
+        parsed.set_year(2000 + i64::from(year)).ok()?;
+    }
+    if parsed.ordinal().is_none() {
+        parsed.set_month(parsed.month().unwrap_or(1).into()).ok()?;
+        parsed.set_day(parsed.day().unwrap_or(1).into()).ok()?;
+    }
+    let has_time = parsed.hour_mod_12().is_some();
+    parsed.set_minute(parsed.minute().unwrap_or(0).into()).ok()?;
+    let time = if has_time { parsed.to_naive_time().ok()? } else { NaiveTime::MIN };
+    let local = parsed.to_naive_date().ok()?.and_time(time);
+    Some(Moment { local, has_time, offset: parsed.offset(), is_certain: true })
+}
+
+/// Every way to keep or drop the parts in `[brackets]`, the fullest first.
+fn alternatives(pattern: &str) -> Vec<String> {
+    let innermost = pattern.split_once(']').and_then(|(head, after)| Some((head.rsplit_once('[')?, after)));
+    let Some(((before, optional), after)) = innermost else { return vec![pattern.to_owned()] };
+    [format!("{before}{optional}{after}"), format!("{before}{after}")].iter().flat_map(|p| alternatives(p)).collect()
+}
+
+fn strftime(pattern: &str) -> Result<String, String> {
+    if pattern.contains('%') {
+        return Err("use Spark's letters, as in dd/MM/yyyy HH:mm:ss".to_owned());
+    }
+    let (mut format, mut in_literal) = (String::new(), false);
+    let mut characters = pattern.chars().peekable();
+    while let Some(letter) = characters.next() {
+        if letter == '\'' && characters.next_if_eq(&'\'').is_none() {
+            in_literal = !in_literal;
+            continue;
+        }
+        if in_literal || !letter.is_ascii_alphabetic() {
+            format.push(letter);
+            continue;
+        }
+        let run = 1 + std::iter::from_fn(|| characters.next_if_eq(&letter)).count();
+        let field = match (letter, run) {
+            ('y' | 'u', 2) => "%y",
+            ('y' | 'u', _) => "%Y",
+            ('M' | 'L', 1 | 2) => "%m",
+            ('M' | 'L', _) => "%B",
+            ('d', _) => "%d",
+            ('D', 3) => "%j",
+            ('E', _) => "%A",
+            ('H', _) => "%H",
+            ('h', _) => "%I",
+            ('m', _) => "%M",
+            ('s', _) => "%S",
+            ('a', _) => "%p",
+            ('X' | 'x' | 'Z', _) => "%#z",
+            ('S', _) if format.ends_with('.') => {
+                format.pop();
+                "%.f"
+            }
+            ('S', 3) => "%3f",
+            ('S', 6) => "%6f",
+            _ => return Err(format!("`{letter}` is not supported; the year is yyyy, the day dd, and text goes in 'quotes'")),
+        };
+        format.push_str(field);
+    }
+    let has = |field: &str| format.contains(field);
+    if !has("%Y") && !has("%y") {
+        Err("it has no year (yyyy)".to_owned())
+    } else if has("%I") && !has("%p") {
+        Err("`hh` counts to 12 and needs `a` for AM or PM; `HH` counts to 24".to_owned())
+    } else if has("%M") && !has("%H") && !has("%I") {
+        Err("`mm` is minutes; the month is `MM`".to_owned())
+    } else {
+        Ok(format)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(patterns: &[&str], text: &str) -> Option<String> {
+        let patterns: Vec<String> = patterns.iter().map(ToString::to_string).collect();
+        DatePatterns::compile(&patterns).unwrap().parse(text).map(|moment| moment.local.to_string())
+    }
+
+    #[test]
+    fn patterns_are_tried_in_order_and_a_short_year_is_not_the_year_19() {
+        let patterns = ["M/d/yyyy h:mm a", "M/d/yy h:mm a"];
+        assert_eq!(read(&patterns, "1/2/19 3:09 PM").as_deref(), Some("2019-01-02 15:09:00"));
+    }
+
+    #[test]
+    fn optional_parts_literals_and_missing_fields_work() {
+        let pattern = ["yyyy-MM-dd['T'HH:mm[:ss.SSS]]"];
+        assert_eq!(read(&pattern, "2024-01-02T03:04:05.6").as_deref(), Some("2024-01-02 03:04:05.600"));
+        assert_eq!(read(&pattern, "2024-01-02").as_deref(), Some("2024-01-02 00:00:00"));
+        assert_eq!(read(&["MMM yyyy"], "Feb 2024").as_deref(), Some("2024-02-01 00:00:00"));
+        assert_eq!(read(&["yyyyMMdd"], "20240230"), None);
+    }
+
+    #[test]
+    fn the_classic_slips_are_refused() {
+        for (pattern, advice) in [("yyyy-mm-dd", "MM"), ("YYYY-MM-dd", "yyyy"), ("yyyy hh:mm", "HH"), ("%Y", "Spark")] {
+            assert!(DatePatterns::compile(&[pattern.to_owned()]).unwrap_err().message.contains(advice), "{pattern}");
+        }
+    }
+}
