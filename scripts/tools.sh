@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# Installs test tools into one folder and puts them on PATH. Sourced from the top of the checkout.
+
+tools=${ALLUVIUM_TOOLS:-/var/tmp/alluvium-tools}
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-/var/tmp/alluvium-target}
+export PATH=$tools/venv/bin:$tools/minio/bin:$tools/debian/usr/bin:$PATH
+export PYTHONDONTWRITEBYTECODE=1 RUFF_NO_CACHE=true MYPY_CACHE_DIR=$tools/mypy-cache
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+missing() {
+    echo "error: $1 is missing; put it on PATH, or install $2 so that this script can fetch it" >&2
+    exit 1
+}
+
+need_python_packages() {
+    cmp -s requirements-dev.txt "$tools/venv/installed.txt" && return
+    python3 -m venv "$tools/venv"
+    "$tools/venv/bin/pip" install --quiet --disable-pip-version-check -r requirements-dev.txt
+    cp requirements-dev.txt "$tools/venv/installed.txt"
+}
+
+need_minio() {
+    has minio && return
+    has micromamba || missing minio micromamba
+    micromamba create --quiet --yes --prefix "$tools/minio" --channel conda-forge minio-server
+}
+
+# Unpacks the package instead of installing it: that needs no root, and starts no system service.
+need_debian_program() {
+    has "$1" && return
+    has apt-get || missing "$1" apt-get
+    local apt=(apt-get -qq -o "Dir::State::Lists=$tools/apt/lists" -o "Dir::Cache=$tools/apt/cache")
+    mkdir -p "$tools/apt/lists/partial" "$tools/apt/cache"
+    "${apt[@]}" update
+    (cd "$tools/apt" && "${apt[@]}" download "$1")
+    dpkg-deb --extract "$tools/apt/$1"_*.deb "$tools/debian"
+}
