@@ -4,12 +4,14 @@ use std::fmt::Display;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ErrorKind {
     /// The definition, query or command line is wrong in itself.
     Invalid,
     /// The definition is sound, but does not fit what the stream has stored.
     Conflict,
+    /// The definition names a location that its sender may not use.
+    Forbidden,
     /// A folder or bucket is not there: a typo at the start, an outage later.
     Missing,
     /// Trying again may work.
@@ -21,13 +23,14 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    pub const ALL: [Self; 6] =
-        [Self::Invalid, Self::Conflict, Self::Missing, Self::Transient, Self::Fatal, Self::Abandoned];
+    pub const ALL: [Self; 7] =
+        [Self::Invalid, Self::Conflict, Self::Forbidden, Self::Missing, Self::Transient, Self::Fatal, Self::Abandoned];
 
     pub fn label(self) -> &'static str {
         match self {
             Self::Invalid => "invalid",
             Self::Conflict => "conflict",
+            Self::Forbidden => "forbidden",
             Self::Missing => "missing",
             Self::Transient => "transient",
             Self::Fatal => "fatal",
@@ -40,7 +43,7 @@ impl ErrorKind {
         match self {
             Self::Transient => true,
             Self::Missing => has_run,
-            Self::Invalid | Self::Conflict | Self::Fatal | Self::Abandoned => false,
+            Self::Invalid | Self::Conflict | Self::Forbidden | Self::Fatal | Self::Abandoned => false,
         }
     }
 }

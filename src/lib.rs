@@ -1,1 +1,35 @@
+//! Loads CSV from local or S3 folders into Delta Lake, exactly once.
+//!
+//! The product is the `alluvium` command and its HTTP API. This library is that command, and no more.
 
+mod api;
+mod catalog;
+mod checkpoint;
+mod cli;
+mod definition;
+mod error;
+mod format;
+mod operation;
+mod pipeline;
+mod record;
+mod resources;
+mod schema;
+mod settings;
+mod sink;
+mod source;
+mod state;
+mod step;
+mod storage;
+mod supervisor;
+mod table;
+mod telemetry;
+mod value;
+
+pub use cli::main;
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,7 +1,8 @@
 //! What a batch did, as the checkpoint stores it. These types are a stored format: see docs/guarantees.md.
 
 use std::collections::BTreeMap;
-use std::ops::AddAssign;
+use std::fmt;
+use std::ops::{AddAssign, RangeInclusive};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -77,8 +78,17 @@ impl AddAssign<&Self> for Totals {
     }
 }
 
+impl fmt::Display for Totals {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} file(s), {} rows read", self.files, self.counts.rows_read)?;
+        let others = [("emitted", self.rows_emitted), ("file(s) failed", self.files_failed)];
+        let mut parts = self.counts.outcomes().into_iter().chain(others).filter(|(_, count)| *count > 0);
+        parts.try_for_each(|(outcome, count)| write!(formatter, ", {count} {outcome}"))
+    }
+}
+
 /// One row of the `batches` table.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Summary {
     pub batch: u64,
     pub started_at: DateTime<Utc>,
@@ -203,7 +213,6 @@ pub struct TableMark {
     pub location: String,
     pub storage: Option<String>,
     pub is_quarantine: bool,
-    pub partition_by: Vec<String>,
     /// The last batch that changed it.
     pub batch: Option<u64>,
 }
@@ -303,10 +312,16 @@ pub struct Consumed {
 }
 
 /// The first `bytes` of a file, by their XXH3-128 hash.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Content {
     pub bytes: u64,
     pub hash: [u64; 2],
+}
+
+impl Content {
+    pub fn all_of_size(bytes: u64) -> RangeInclusive<Self> {
+        Self { bytes, hash: [0; 2] }..=Self { bytes, hash: [u64::MAX; 2] }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -315,4 +330,22 @@ pub struct Resume {
     pub offset: u64,
     /// The last record had no line break after it.
     pub unterminated: bool,
+}
+
+/// Why a record is in the quarantine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Malformed,
+    Check,
+    Late,
+}
+
+impl Reason {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Malformed => "malformed",
+            Self::Check => "check",
+            Self::Late => "late",
+        }
+    }
 }

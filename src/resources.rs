@@ -4,6 +4,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+/// For threads that plan or evaluate SQL, which recurses.
+pub const STACK_BYTES: usize = 16 << 20;
+
 #[derive(Debug)]
 pub struct Resources {
     cores: usize,

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::csv::{CsvOptions, Mode, Patterns, ShortRows};
-pub use self::parse::{MAX_DEFINITION_BYTES, from_yaml};
+pub use self::parse::{MAX_DEFINITION_BYTES, from_yaml, name_in};
 pub use self::sink::{Codec, ConsoleSink, DeltaSink, Sink};
 pub use self::source::{CleanSource, FileCompression, FilesSource, OnChange, OnFileError, OnRepeat, Source};
 pub use self::step::{Aggregate, Check, Dedup, Flatten, Keep, Level, NullKeys, OnError, Rule, Step};
@@ -180,6 +180,17 @@ impl Definition {
         let mut value = serde_json::to_value(self).expect("a definition has only string keys");
         drop_nulls(&mut value);
         value
+    }
+
+    /// For editors, and for the API's description. Its parts are under `definitions_path`.
+    pub fn json_schema(definitions_path: &'static str) -> Value {
+        let settings = schemars::generate::SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = definitions_path.into());
+        settings.into_generator().into_root_schema_for::<Self>().to_value()
+    }
+
+    /// Differs between definitions that may read a file differently.
+    pub fn fingerprint(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(Self { trigger: Trigger::default(), ..self.clone() }.to_json().to_string().as_bytes())
     }
 
     /// The checks that need neither a schema nor storage.

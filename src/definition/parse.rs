@@ -42,6 +42,15 @@ fn explain(error: &serde_saphyr::Error) -> String {
     format!("unknown {noun} `{}`{line}{}", excerpt(&unknown[2]), suggest(&unknown[2], ours))
 }
 
+/// The name in a definition's file, even if the rest is wrong.
+pub fn name_in(path: &Path) -> Option<String> {
+    #[derive(serde::Deserialize)]
+    struct Named {
+        name: String,
+    }
+    from_yaml::<Named>(&std::fs::read_to_string(path).ok()?).ok().map(|named| named.name).filter(|name| !name.is_empty())
+}
+
 impl Definition {
     /// Reads a definition's file: expands `${VAR}`, and starts relative paths at the file's folder.
     pub fn load(path: &Path) -> Result<Self> {

@@ -27,6 +27,11 @@ pub enum Step {
 }
 
 impl Step {
+    /// Whether it folds rows together.
+    pub fn folds(&self) -> bool {
+        matches!(self, Self::Aggregate(_) | Self::Dedup(Dedup { keep: Keep::Latest, .. }))
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Filter(_) => "filter",

@@ -154,6 +154,11 @@ impl Folder {
         Ok(names)
     }
 
+    pub async fn is_empty(&self, relative: &str) -> Result<bool> {
+        let first = self.store.list(Some(&self.path(relative)?)).try_next().await;
+        Ok(first.map_err(|error| self.explain(&error))?.is_none())
+    }
+
     pub async fn subfolders(&self, relative: &str) -> Result<Vec<String>> {
         let listing = self.store.list_with_delimiter(Some(&self.path(relative)?)).await;
         let folders = listing.map_err(|error| self.explain(&error))?.common_prefixes;

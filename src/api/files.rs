@@ -1,0 +1,103 @@
+//! The routes of a stream's file ledger.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::problem::Problem;
+use super::{Api, Reply};
+use crate::record::{Counts, FileEntry, FileStatus};
+
+const PAGE: usize = 100;
+const MAX_PAGE: usize = 1000;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct FileFilter {
+    #[param(inline)]
+    status: Option<FileStatus>,
+    /// Only paths that start with this.
+    prefix: Option<String>,
+    /// The `next` of the page before.
+    after: Option<String>,
+    /// Default: 100.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct FilePage {
+    /// By path.
+    files: Vec<SourceFile>,
+    /// Null on the last page.
+    next: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SourceFile {
+    path: String,
+    size: u64,
+    modified: DateTime<Utc>,
+    status: FileStatus,
+    error: Option<String>,
+    batch: u64,
+    #[serde(flatten)]
+    counts: Counts,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retry {
+    /// Default: every failed file.
+    paths: Option<Vec<String>>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Retried {
+    /// The files that the stream tries again when it next lists its source.
+    paths: Vec<String>,
+}
+
+/// List the files that a stream has met.
+#[utoipa::path(get, path = "/v1/streams/{name}/files", params(("name" = String, Path), FileFilter), responses((status = 200, description = "A page of files", body = FilePage)))]
+pub async fn list_files(State(api): State<Arc<Api>>, Path(name): Path<String>, Query(filter): Query<FileFilter>) -> Reply<Json<FilePage>> {
+    let limit = filter.limit.unwrap_or(PAGE);
+    if !(1..=MAX_PAGE).contains(&limit) {
+        return Err(Problem::new(StatusCode::BAD_REQUEST, format!("`limit` is from 1 to {MAX_PAGE}")));
+    }
+    let checkpoint = api.supervisor.checkpoint(&*api.slot(&name)?).await?;
+    let mut matching = checkpoint.ledger().entries().filter(|FileEntry { version, status, .. }| {
+        filter.status.is_none_or(|wanted| wanted == *status)
+            && filter.prefix.as_ref().is_none_or(|prefix| version.path.starts_with(prefix))
+            && filter.after.as_ref().is_none_or(|after| version.path > *after)
+    });
+    let shown = |FileEntry { version, status, error, batch, counts, .. }| SourceFile {
+        path: version.path,
+        size: version.size,
+        modified: DateTime::from_timestamp_nanos(version.modified),
+        status,
+        error,
+        batch,
+        counts,
+    };
+    let files: Vec<SourceFile> = matching.by_ref().take(limit).cloned().map(shown).collect();
+    Ok(Json(FilePage { next: matching.next().and(files.last()).map(|last| last.path.clone()), files }))
+}
+
+/// Try failed files again.
+#[utoipa::path(post, path = "/v1/streams/{name}/files/retry", params(("name" = String, Path)), request_body = Option<Retry>, responses((status = 200, description = "The files to be tried", body = Retried)))]
+pub async fn retry_files(State(api): State<Arc<Api>>, Path(name): Path<String>, body: Bytes) -> Reply<Json<Retried>> {
+    let slot = api.slot(&name)?;
+    let retry: Option<Retry> = if body.is_empty() { None } else { super::json_in(&body)? };
+    let (wanted, checkpoint) = (retry.unwrap_or_default().paths, api.supervisor.checkpoint(&slot).await?);
+    let failed = checkpoint.ledger().entries().filter(|entry| entry.status == FileStatus::Failed).map(|entry| &entry.version.path);
+    let paths: Vec<String> = failed.filter(|path| wanted.as_ref().is_none_or(|wanted| wanted.contains(path))).cloned().collect();
+    slot.retry(paths.clone());
+    Ok(Json(Retried { paths }))
+}

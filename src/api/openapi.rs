@@ -1,0 +1,38 @@
+//! The API's description: what the routes declare, and what they all share.
+
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+
+use super::problem::{MEDIA_TYPE, Problem};
+use crate::definition::Definition;
+
+#[derive(OpenApi)]
+#[openapi(info(title = "Alluvium", description = "Starts, stops and queries streams that load CSV into Delta Lake."), components(schemas(Problem)))]
+pub struct Base;
+
+pub fn document(routes: &utoipa::openapi::OpenApi) -> Value {
+    let mut document = json!(routes);
+    let mut definition = Definition::json_schema("/components/schemas/");
+    let parts = definition.as_object_mut().and_then(|root| root.remove("$schema").and(root.remove("components")));
+    let components = &mut document["components"];
+    for (name, schema) in parts.iter().filter_map(|parts| parts["schemas"].as_object()).flatten() {
+        assert!(components["schemas"][name].is_null(), "two types are named {name}");
+        components["schemas"][name] = schema.clone();
+    }
+    components["schemas"]["Definition"] = definition;
+    components["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer", "description": "Needed once the daemon has ALLUVIUM_TOKEN."}});
+    let reference = |name: &str| json!({"schema": {"$ref": format!("#/components/schemas/{name}")}});
+    for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {
+        for operation in operations.as_object_mut().into_iter().flat_map(|operations| operations.values_mut()) {
+            operation["responses"]["4XX"] = json!({"description": "The request is refused", "content": {MEDIA_TYPE: reference("Problem")}});
+            operation["responses"]["503"] = json!({"description": "Try again later", "content": {MEDIA_TYPE: reference("Problem")}});
+            if path.starts_with("/v1") {
+                operation["security"] = json!([{"token": []}, {}]);
+            }
+            if operation["operationId"] == "put_stream" || operation["operationId"] == "check_definition" {
+                operation["requestBody"]["content"] = json!({"application/json": reference("Definition"), "application/yaml": reference("Definition")});
+            }
+        }
+    }
+    document
+}

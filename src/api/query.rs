@@ -1,0 +1,42 @@
+//! The query route.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::{Api, Reply};
+use crate::error::Error;
+use crate::operation::sandbox::{self, Encoding, QueryResult};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct QueryRequest {
+    /// Over the tables `output`, `quarantine`, `files` and `batches`.
+    #[schema(example = "select count(*) as n from output")]
+    sql: String,
+}
+
+/// Run read-only SQL over a stream's tables.
+#[utoipa::path(post, path = "/v1/streams/{name}/query", params(("name" = String, Path)), request_body = QueryRequest, responses((
+    status = 200,
+    description = "The rows, in the form that `Accept` asks for",
+    headers(("Alluvium-Truncated" = bool, description = "Whether rows were left out")),
+    content((QueryResult = "application/json"), (String = "text/csv"), ("application/vnd.apache.arrow.stream")),
+)))]
+pub async fn query_stream(State(api): State<Arc<Api>>, Path(name): Path<String>, headers: HeaderMap, body: Bytes) -> Reply<Response> {
+    let definition = api.slot(&name)?.definition()?;
+    let QueryRequest { sql } = super::json_in(&body)?;
+    let accepted = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let known = accepted.split(',').find_map(|item| Encoding::ALL.into_iter().find(|encoding| item.trim().starts_with(encoding.essence())));
+    let encoding = known.unwrap_or(Encoding::Json);
+    let request = sandbox::Request::new(definition, sql, encoding, &api.settings);
+    let turn = api.heavy_work().await?;
+    let run = move || (sandbox::run(&request), turn).0;
+    let (is_truncated, body) = tokio::task::spawn_blocking(run).await.map_err(Error::from)??;
+    Ok(([("content-type", encoding.media_type()), ("alluvium-truncated", if is_truncated { "true" } else { "false" })], body).into_response())
+}

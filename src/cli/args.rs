@@ -1,0 +1,158 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::definition::Trigger;
+use crate::settings::LogFormat;
+
+/// Loads CSV from local or S3 folders into Delta Lake, exactly once.
+#[derive(Parser)]
+#[command(name = "alluvium", version, after_help = EXIT_STATUS)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// A TOML file of settings
+    #[arg(long, global = true, value_name = "FILE", env = "ALLUVIUM_CONFIG")]
+    pub config: Option<PathBuf>,
+    /// How logs are written [default: text]
+    #[arg(long, global = true, value_name = "FORMAT")]
+    pub log_format: Option<LogFormat>,
+}
+
+const EXIT_STATUS: &str = "Exit status: 0 done, 1 failed, 2 wrong usage or definition, 3 done but a file could not be read.";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Load a folder or file into a Delta table; run again, it loads only what is new
+    Ingest(Ingest),
+    /// Run a stream definition in the foreground
+    Run {
+        #[arg(value_name = "STREAM.yaml")]
+        definition: PathBuf,
+        /// Overrides its trigger: asap, once, available_now, 10s or continuous=1s
+        #[arg(long)]
+        trigger: Option<Trigger>,
+        /// End with this run's counts as one line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Validate a definition and run a sample through it, writing nothing
+    Check {
+        #[arg(value_name = "STREAM.yaml")]
+        definition: PathBuf,
+        /// Give the report as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a definition to start from: dialect, schema and suggested rules
+    Infer(Input),
+    /// Query the tables output, quarantine, files and batches
+    Sql {
+        /// A table's path, or a definition
+        target: String,
+        query: String,
+        #[arg(long, value_enum, default_value_t = OutputFormat::Table)]
+        format: OutputFormat,
+    },
+    /// Run the daemon
+    Serve(Serve),
+    /// Control a daemon's streams
+    Streams {
+        #[command(subcommand)]
+        action: StreamsAction,
+        #[arg(long, global = true, env = "ALLUVIUM_URL", default_value = "http://127.0.0.1:8470", hide_env_values = true)]
+        url: String,
+        /// Print the daemon's answer as it is
+        #[arg(long, global = true)]
+        json: bool,
+    },
+    /// Print the JSON Schema of a definition, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    #[command(name = crate::operation::sandbox::COMMAND, hide = true)]
+    QuerySandbox,
+}
+
+#[derive(Args)]
+pub struct Input {
+    /// A folder, file or glob; local or s3://
+    pub source: String,
+    /// Only files whose name matches, such as '*.csv'
+    #[arg(long)]
+    pub glob: Option<String>,
+    /// A CSV option, such as sep=';' or header=false; may be repeated
+    #[arg(long = "option", value_name = "KEY=VALUE")]
+    pub options: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Ingest {
+    #[command(flatten)]
+    pub input: Input,
+    /// The Delta table's folder; local or s3://
+    pub table: String,
+    /// Keep running, and load files as they arrive
+    #[arg(long)]
+    pub watch: bool,
+    /// Columns in Spark DDL, such as 'id long, fare decimal(8,2)' [default: inferred]
+    #[arg(long, value_name = "DDL")]
+    pub schema: Option<String>,
+    /// Columns to partition a new table by
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    pub partition_by: Vec<String>,
+    /// Keep only the first row with the same values in these columns
+    #[arg(long, value_name = "COLS", value_delimiter = ',')]
+    pub dedup: Vec<String>,
+    /// The stream's name; each source of a table needs its own
+    #[arg(long, default_value = "default")]
+    pub name: String,
+    /// End with this run's counts as one line of JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// [default: 127.0.0.1:8470]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// Where the catalog is kept [default: alluvium-data]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// A folder of definitions to apply at the start
+    #[arg(long, value_name = "DIR")]
+    pub streams: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum StreamsAction {
+    /// List the streams
+    List,
+    /// Create or update streams from their files, and start them
+    Apply {
+        #[arg(required = true, value_name = "STREAM.yaml")]
+        definitions: Vec<PathBuf>,
+        /// Leave a new or stopped stream stopped
+        #[arg(long)]
+        no_start: bool,
+    },
+    /// Show a stream's status
+    Status { name: String },
+    /// Start a stream
+    Start { name: String },
+    /// Stop a stream, after the batch in flight
+    Stop { name: String },
+    /// Forget a stream's definition; its data stays
+    Delete { name: String },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum OutputFormat {
+    Table,
+    Csv,
+    /// JSON Lines
+    Json,
+}

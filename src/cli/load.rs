@@ -1,0 +1,86 @@
+//! `ingest` and `run`: one stream in the foreground.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use indicatif::{ProgressDrawTarget, ProgressStyle};
+use parking_lot::Mutex;
+
+use super::signals::Signals;
+use super::terminal::{BAR, print};
+use crate::definition::{Definition, Level};
+use crate::error::{Error, Result};
+use crate::pipeline::{self, Context, Control, Observer};
+use crate::record::{Record, Totals};
+use crate::settings::Settings;
+
+pub const SOME_FILES_FAILED: u8 = 3;
+
+#[derive(Default)]
+struct Foreground {
+    totals: Mutex<Totals>,
+    /// Bytes of the backlog that earlier batches took.
+    done: Mutex<u64>,
+}
+
+impl Observer for Foreground {
+    fn backlog(&self, files: usize, bytes: u64) {
+        let mut done = self.done.lock();
+        if files == 0 {
+            BAR.finish_and_clear();
+            return;
+        }
+        if BAR.is_finished() {
+            BAR.reset();
+            BAR.unset_length();
+        }
+        *done = BAR.length().unwrap_or(0).saturating_sub(bytes);
+        BAR.set_length(*done + bytes);
+        BAR.set_message(format!("{files} file(s) to go"));
+        BAR.set_position(*done);
+    }
+
+    fn reading(&self, bytes: u64) {
+        BAR.set_position(*self.done.lock() + bytes);
+    }
+
+    fn committed(&self, record: &Record, _: &[(Arc<str>, Level, u64)]) {
+        *self.totals.lock() += &record.summary.totals;
+    }
+}
+
+pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -> Result<ExitCode> {
+    // A console sink's rows would run through the bar.
+    if definition.delta_sinks().count() == definition.sinks.len() {
+        BAR.set_style(ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {msg}").map_err(Error::fatal)?);
+        BAR.set_draw_target(ProgressDrawTarget::stderr());
+    }
+    let (control, observer, mut signals) = (Control::default(), Foreground::default(), Signals::new()?);
+    let (steering, patience) = (control.clone(), settings.shutdown_timeout.0);
+    tokio::spawn(async move {
+        let is_interrupt = signals.next().await;
+        steering.stop.cancel();
+        if !is_interrupt {
+            let _ = tokio::time::timeout(patience.mul_f64(0.8), signals.next()).await;
+        }
+        steering.abandon.cancel();
+        // Dying is safe at any point.
+        let _ = tokio::time::timeout(patience.mul_f64(0.2), signals.next()).await;
+        std::process::exit(1);
+    });
+    let outcome = pipeline::run(definition, &Context::new(settings), &control, &observer).await;
+    BAR.finish_and_clear();
+    let totals = observer.totals.into_inner();
+    if outcome.is_ok() || totals.batches > 0 {
+        print(match totals.batches {
+            _ if as_json => serde_json::to_string(&totals)? + "\n",
+            0 => "Nothing new to load.\n".to_owned(),
+            _ => format!("Loaded {totals}.\n"),
+        })?;
+    }
+    outcome?;
+    if definition.trigger.ends() && control.stop.is_cancelled() {
+        return Err(Error::fatal("interrupted; run it again to load the rest"));
+    }
+    Ok(if totals.files_failed > 0 { SOME_FILES_FAILED.into() } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,78 @@
+//! The commands.
+
+mod args;
+mod client;
+mod flags;
+mod load;
+mod serve;
+mod signals;
+mod sql;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use self::args::{Cli, Command};
+use self::terminal::print;
+use crate::definition::Definition;
+use crate::error::{Error, ErrorKind, Result, printable};
+use crate::operation::{check, infer, sandbox};
+use crate::pipeline::Context;
+use crate::resources::STACK_BYTES;
+use crate::settings::Settings;
+
+/// Runs the `alluvium` command with the arguments of the process.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // These threads only wait and keep books: rows are handled by each batch's own.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build();
+    let outcome = runtime.map_err(Error::fatal).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(cli));
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        if error.kind == ErrorKind::Abandoned {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("error: {}", printable(&error.to_string()));
+        ExitCode::from(if matches!(error.kind, ErrorKind::Invalid | ErrorKind::Conflict) { 2 } else { 1 })
+    })
+}
+
+async fn dispatch(cli: Cli) -> Result<ExitCode> {
+    if matches!(cli.command, Command::QuerySandbox) {
+        return sandbox::serve_one().await.map(|()| ExitCode::SUCCESS);
+    }
+    let settings = Settings::load(cli.config.as_deref())?;
+    let has_times = matches!(cli.command, Command::Serve(_) | Command::Run { .. }) || matches!(&cli.command, Command::Ingest(ingest) if ingest.watch);
+    crate::telemetry::start_logging(cli.log_format.unwrap_or(settings.log_format), has_times, || terminal::Log);
+    match cli.command {
+        Command::Ingest(ingest) => return load::load(&ingest.definition()?, &settings, ingest.json).await,
+        Command::Run { definition, trigger, json } => {
+            let definition = Definition::load(&definition)?;
+            return load::load(&Definition { trigger: trigger.unwrap_or(definition.trigger), ..definition }, &settings, json).await;
+        }
+        Command::Check { definition, json } => {
+            let report = check::check(&Definition::load(&definition)?, &Context::new(&settings)).await?;
+            print(if json { serde_json::to_string(&report)? + "\n" } else { report.to_string() })?;
+            if report.files_failed > 0 {
+                return Ok(load::SOME_FILES_FAILED.into());
+            }
+        }
+        Command::Infer(input) => print(infer::infer(&input.definition()?, &Context::new(&settings)).await?)?,
+        Command::Sql { target, query, format } => sql::sql(&target, &query, format, &settings).await?,
+        Command::Serve(flags) => serve::serve(flags, settings, cli.config.as_deref()).await?,
+        Command::Streams { action, url, json } => client::streams(action, &url, json, &settings).await?,
+        Command::Schema => print(format!("{:#}\n", Definition::json_schema("/$defs")))?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "alluvium", &mut script);
+            print(script)?;
+        }
+        Command::QuerySandbox => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,49 @@
+//! `sql`: a query's results on standard output.
+
+use std::path::Path;
+
+use arrow::compute::concat_batches;
+use futures::TryStreamExt;
+
+use super::args::OutputFormat;
+use super::terminal::print;
+use crate::definition::Definition;
+use crate::error::Result;
+use crate::operation::export::{CsvWriter, write_json_lines};
+use crate::operation::query::{self, Tables};
+use crate::settings::Settings;
+use crate::sink::render;
+use crate::storage::Storage;
+
+/// Aligning a table takes all its rows in memory.
+const MAX_TABLE_ROWS: usize = 10_000;
+
+pub async fn sql(target: &str, sql: &str, format: OutputFormat, settings: &Settings) -> Result<()> {
+    let (storage, path) = (Storage::new(settings.storage.clone()), Path::new(target));
+    let is_definition = path.is_file() || (!path.exists() && path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml"));
+    let tables = if is_definition { Tables::of_stream(&Definition::load(path)?, &storage)? } else { Tables::of_table(target, &storage).await? };
+    let mut results = query::run(&tables, sql, settings.memory_budget.0.max(settings.query_memory.0) as usize).await?;
+    let (schema, mut held, mut count) = (results.schema(), Vec::new(), 0);
+    let mut csv = matches!(format, OutputFormat::Csv).then(|| CsvWriter::new(&schema, false)).transpose()?;
+    while let Some(rows) = results.try_next().await.map_err(query::refusal)? {
+        count += rows.num_rows();
+        match (&mut csv, format) {
+            (Some(csv), _) => print(csv.write(&rows).map(|()| csv.take())?)?,
+            (None, OutputFormat::Json) => {
+                let mut lines = Vec::new();
+                write_json_lines(&rows, &mut lines)?;
+                print(lines)?;
+            }
+            (None, _) => held.push(rows),
+        }
+        if count > MAX_TABLE_ROWS && !held.is_empty() {
+            tracing::warn!("only showing the first {MAX_TABLE_ROWS} rows; `--format csv` and `--format json` give all");
+            break;
+        }
+    }
+    match (&mut csv, format) {
+        (Some(csv), _) => print(csv.take()),
+        (None, OutputFormat::Table) => print(render(&concat_batches(&schema, &held)?.slice(0, count.min(MAX_TABLE_ROWS)), None)? + "\n"),
+        (None, _) => Ok(()),
+    }
+}

@@ -1,0 +1,112 @@
+//! A dry run of a definition, as a report.
+
+use std::fmt;
+
+use arrow::array::RecordBatch;
+use serde::Serialize;
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+use super::export::json_rows;
+use crate::definition::Definition;
+use crate::error::Result;
+use crate::pipeline::{Context, Sample, Stream};
+use crate::record::Counts;
+use crate::schema::{Column, type_name};
+use crate::sink::render;
+
+const SAMPLE: Sample = Sample { files: 20, chunks_per_file: 8, surveyed_chunks_per_file: u64::MAX, rows_kept: 10 };
+
+/// What a sample of the source would become.
+#[derive(Serialize, ToSchema)]
+pub struct CheckReport {
+    /// Empty if the schema is inferred and there is no file yet.
+    pub schema: Vec<NamedType>,
+    pub files: usize,
+    pub files_failed: usize,
+    pub counts: Counts,
+    pub rules: Vec<RuleReport>,
+    pub warnings: Vec<String>,
+    #[schema(value_type = Vec<Object>)]
+    pub rows: Vec<Map<String, Value>>,
+    #[schema(value_type = Vec<Object>)]
+    pub quarantined: Vec<Map<String, Value>>,
+    #[serde(skip)]
+    tables: Option<(RecordBatch, RecordBatch)>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct NamedType {
+    pub name: String,
+    /// In Spark DDL.
+    #[serde(rename = "type")]
+    pub data_type: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct RuleReport {
+    pub code: String,
+    pub level: String,
+    pub failures: u64,
+    /// The first record that failed, with its file and line.
+    pub example: Option<String>,
+}
+
+pub async fn check(definition: &Definition, context: &Context) -> Result<CheckReport> {
+    let run = Stream::open(definition, context).await?.dry_run(SAMPLE).await?;
+    let steps = run.plan.as_ref().map(|plan| &plan.steps);
+    let columns = steps.map(|steps| Column::all_of(&steps.output)).unwrap_or_default();
+    let rules = steps.iter().flat_map(|steps| &steps.codes).map(|rule| {
+        let failed = run.tally.checks.get(rule);
+        RuleReport {
+            code: rule.0.to_string(),
+            level: rule.1.label().to_owned(),
+            failures: failed.map_or(0, |(failures, _)| *failures),
+            example: failed.map(|(_, example)| format!("{}: {}", example.place, example.text)),
+        }
+    });
+    let tables = run.rows.map(|(rows, quarantined)| Ok::<_, crate::error::Error>((rows, quarantined.project(&[1, 2, 3, 4, 5])?))).transpose()?;
+    Ok(CheckReport {
+        schema: columns.into_iter().map(|column| NamedType { data_type: type_name(&column.data_type), name: column.name }).collect(),
+        files: run.files,
+        files_failed: run.files_failed,
+        counts: run.tally.counts(),
+        rules: rules.collect(),
+        warnings: run.warnings,
+        rows: tables.as_ref().map_or(Ok(Vec::new()), |(rows, _)| json_rows(rows))?,
+        quarantined: tables.as_ref().map_or(Ok(Vec::new()), |(_, rows)| json_rows(rows))?,
+        tables,
+    })
+}
+
+impl fmt::Display for CheckReport {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.schema[..] {
+            [] => writeln!(out, "No file shows its columns yet, so the steps are checked only for their form.")?,
+            columns => {
+                writeln!(out, "Schema")?;
+                columns.iter().try_for_each(|column| writeln!(out, "  {} {}", column.name, column.data_type))?;
+            }
+        }
+        write!(out, "\nSample: the start of {} file(s), {} rows read", self.files, self.counts.rows_read)?;
+        self.counts.outcomes().iter().filter(|(_, rows)| *rows > 0).try_for_each(|(outcome, rows)| write!(out, ", {rows} {outcome}"))?;
+        writeln!(out)?;
+        if let Some((rows, quarantined)) = &self.tables {
+            writeln!(out, "{}", render(rows, Some(30)).map_err(|_| fmt::Error)?)?;
+            if quarantined.num_rows() > 0 {
+                writeln!(out, "\nQuarantine\n{}", render(quarantined, Some(120)).map_err(|_| fmt::Error)?)?;
+            }
+        }
+        if !self.rules.is_empty() {
+            writeln!(out, "\nRules")?;
+        }
+        for RuleReport { code, level, failures, example } in &self.rules {
+            let example = example.as_ref().map(|example| format!(", such as {example}")).unwrap_or_default();
+            writeln!(out, "  {code} ({level}): {failures} failed{example}")?;
+        }
+        if !self.warnings.is_empty() {
+            writeln!(out, "\nFiles")?;
+        }
+        self.warnings.iter().try_for_each(|warning| writeln!(out, "  {warning}"))
+    }
+}

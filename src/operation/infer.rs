@@ -1,0 +1,94 @@
+//! A definition to start from, with the rules that a sample of the source suggests.
+
+use std::collections::BTreeSet;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type};
+use serde_json::{Value, json};
+
+use crate::definition::Definition;
+use crate::error::{Error, Result};
+use crate::pipeline::{Context, Sample, Stream};
+use crate::schema::{loose_name, quote_name, type_name};
+
+const SAMPLE: Sample = Sample { files: 100, chunks_per_file: 4, surveyed_chunks_per_file: u64::MAX, rows_kept: 50_000 };
+/// Fewer rows than this prove nothing about the values that a column takes.
+const ROWS_FOR_A_PATTERN: usize = 20;
+const MAX_LISTED_VALUES: usize = 8;
+
+/// `definition` has the source, the format and a console sink.
+pub async fn infer(definition: &Definition, context: &Context) -> Result<String> {
+    let run = Stream::open(definition, context).await?.dry_run(SAMPLE).await?;
+    let source = &definition.files().path;
+    let Some((rows, _)) = run.rows.filter(|_| run.files > run.files_failed) else {
+        let cause = run.warnings.first().cloned().unwrap_or_else(|| format!("{source} has no file with anything in it"));
+        return Err(Error::fatal(format!("nothing to infer from: {cause}")));
+    };
+    run.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let mut csv = definition.to_json()["format"]["csv"].take();
+    let mut sep = json!(run.tally.separator);
+    if csv["sep"].is_string() {
+        sep = csv.as_object_mut().and_then(|options| options.remove("sep")).unwrap_or(sep);
+    }
+    let options: String = csv.as_object().into_iter().flatten().map(|(option, value)| format!("    {option}: {value}\n")).collect();
+    let schema = rows.schema();
+    let columns: Vec<String> = schema.fields().iter().map(|field| format!("{} {}", quote_name(field.name()), type_name(field.data_type()))).collect();
+    let (name, rules) = (&definition.name, rules(&rows)?);
+    let steps = match &rules[..] {
+        [] => String::new(),
+        rules => format!(
+            "steps:\n  # These hold for the sample. As warnings they only mark rows; drop `level` to quarantine them.\n  - check:\n      rules:\n{}",
+            rules.iter().map(|rule| format!("        - {{{rule}, level: warning}}\n")).collect::<String>()
+        ),
+    };
+    Ok(format!(
+        "# Inferred from {files} file(s); the rules from {rows} of their rows. Try it with `alluvium check`.\n\
+         name: {name}\n\
+         source:\n  files:\n    path: {source}\n\
+         format:\n  csv:\n    sep: {sep}  # without it, each file's own is found\n{options}\
+         schema: >-\n  {columns}\n\
+         {steps}\
+         sinks:\n  - delta:\n      path: {table}  # a relative path starts at this file's folder\n\
+         trigger: available_now  # `asap` keeps watching\n",
+        files = run.files - run.files_failed,
+        rows = rows.num_rows(),
+        table = Value::from(format!("{name}_table")),
+        name = Value::from(name.as_str()),
+        source = Value::from(source.as_str()),
+        columns = columns.join(",\n  "),
+    ))
+}
+
+/// Each as the inside of a YAML map.
+fn rules(rows: &RecordBatch) -> Result<Vec<String>> {
+    let schema = rows.schema();
+    let columns = || schema.fields().iter().map(|field| field.name()).zip(rows.columns()).filter(|_| rows.num_rows() > 0);
+    let full: Vec<&String> = columns().filter(|(_, values)| values.null_count() == 0).map(|(name, _)| name).collect();
+    let mut rules = Vec::from_iter((!full.is_empty()).then(|| format!("rule: not_null, columns: {}", json!(full))));
+    for (name, values) in columns().filter(|(_, values)| values.len() - values.null_count() >= ROWS_FOR_A_PATTERN) {
+        rules.extend(suggestion(name, values)?.map(|(rule, options)| format!("rule: {rule}, columns: {}{options}", json!([name]))));
+    }
+    Ok(rules)
+}
+
+fn suggestion(name: &str, values: &ArrayRef) -> Result<Option<(&'static str, String)>> {
+    let text = cast(values, &DataType::Utf8)?;
+    let distinct: BTreeSet<&str> = text.as_string::<i32>().iter().flatten().collect();
+    let (filled, name) = (values.len() - values.null_count(), loose_name(name));
+    if distinct.len() == filled && (name.ends_with("id") || name.ends_with("key")) {
+        return Ok(Some(("duplicates", String::new())));
+    }
+    if values.data_type().is_numeric() {
+        let least = arrow::compute::min(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>()).unwrap_or(-1.0);
+        return Ok((least >= 0.0).then(|| ("range", ", min: 0".to_owned())));
+    }
+    if *values.data_type() != DataType::Utf8 {
+        return Ok(None);
+    }
+    if distinct.iter().all(|value| crate::step::is_postcode(value)) {
+        return Ok(Some(("postcode", String::new())));
+    }
+    let is_a_list = (2..=MAX_LISTED_VALUES).contains(&distinct.len()) && filled >= 10 * distinct.len();
+    Ok(is_a_list.then(|| ("allowed_values", format!(", values: {}", json!(distinct)))))
+}

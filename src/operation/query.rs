@@ -1,0 +1,80 @@
+//! Read-only SQL over one stream's tables.
+
+use std::ops::ControlFlow;
+
+use datafusion::common::config::Dialect;
+use datafusion::error::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+
+pub use super::tables::Tables;
+use crate::error::{Error, Result, suggest};
+use crate::schema::same_name;
+use crate::step::sql_error_cause;
+
+pub const MAX_SQL_BYTES: usize = 16 << 10;
+
+/// Sorts and joins spill to disk past `memory`.
+pub async fn run(tables: &Tables<'_>, sql: &str, memory: usize) -> Result<SendableRecordBatchStream> {
+    if sql.len() > MAX_SQL_BYTES {
+        return Err(Error::invalid("a query is at most 16 KiB"));
+    }
+    let mut config = SessionConfig::new();
+    config.options_mut().execution.time_zone = Some("UTC".to_owned());
+    config.options_mut().execution.parquet.schema_force_view_types = false;
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory, 1.0).build_arc().map_err(Error::fatal)?;
+    let session = SessionContext::new_with_config_rt(config, runtime);
+    let mut statement = session.state().sql_to_statement(sql, &Dialect::Generic).map_err(refusal)?;
+    let read_only = || Error::invalid("only a query can run here: the tables are read-only");
+    let named = session.state().resolve_table_references(&statement).map_err(refusal)?;
+    let query = match &mut statement {
+        Statement::Statement(query) if matches!(**query, ast::Statement::Query(_) | ast::Statement::ExplainTable { .. }) => query,
+        _ => return Err(read_only()),
+    };
+    let mut columns = Vec::new();
+    for table in named {
+        if !session.state().table_functions().contains_key(table.table()) {
+            let provider = tables.provider(table.table(), &session).await?;
+            columns.extend(provider.schema().fields().iter().map(|field| field.name().clone()));
+            session.register_table(table.table(), provider).map_err(refusal)?;
+        }
+    }
+    match_case(query, &columns);
+    let plan = session.state().statement_to_plan(statement).await.map_err(refusal)?;
+    let options = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    options.verify_plan(&plan).map_err(|_| read_only())?;
+    session.execute_logical_plan(plan).await.map_err(refusal)?.execute_stream().await.map_err(refusal)
+}
+
+pub fn refusal(error: DataFusionError) -> Error {
+    match error.find_root() {
+        DataFusionError::SchemaError(cause, _) if let datafusion::common::SchemaError::FieldNotFound { field, valid_fields } = &**cause => {
+            let name = crate::error::excerpt(&field.name);
+            Error::invalid(format!("unknown column `{name}`{}", suggest(&name, valid_fields.iter().map(|field| &field.name))))
+        }
+        DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) | DataFusionError::ParquetError(_) => {
+            Error::transient("cannot read a file of the table; check the storage, and try again")
+        }
+        _ => Error::invalid(sql_error_cause(&error)),
+    }
+}
+
+/// SQL folds a bare name to lower case, and files name their columns as they please.
+fn match_case(query: &mut ast::Statement, columns: &[String]) {
+    let _ = ast::visit_expressions_mut(query, |expr| {
+        let name = match expr {
+            ast::Expr::Identifier(name) => Some(name),
+            ast::Expr::CompoundIdentifier(path) => path.last_mut(),
+            _ => None,
+        };
+        if let Some(name) = name.filter(|name| name.quote_style.is_none() && !columns.contains(&name.value.to_lowercase()))
+            && let Some(column) = columns.iter().find(|column| same_name(column, &name.value))
+        {
+            *name = ast::Ident::with_quote('"', column);
+        }
+        ControlFlow::<()>::Continue(())
+    });
+}

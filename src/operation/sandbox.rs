@@ -1,0 +1,162 @@
+//! Runs a client's query in a process of its own. Within one process, SQL cannot be held to a limit of
+//! memory or time: a single call such as `repeat('x', 2e9)` passes both.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use bytes::Bytes;
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::export::{CsvWriter, json_rows};
+use super::query::{self, Tables};
+use crate::definition::Definition;
+use crate::error::{Error, ErrorKind, Result};
+use crate::settings::{Settings, StorageProfile};
+use crate::storage::Storage;
+
+/// The hidden command that `serve_one` answers.
+pub const COMMAND: &str = "query-sandbox";
+const MAX_RESULT_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Encoding {
+    Json,
+    Csv,
+    Arrow,
+}
+
+impl Encoding {
+    pub const ALL: [Self; 3] = [Self::Json, Self::Csv, Self::Arrow];
+
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Csv => "text/csv; charset=utf-8",
+            Self::Arrow => "application/vnd.apache.arrow.stream",
+        }
+    }
+
+    pub fn essence(self) -> &'static str {
+        self.media_type().split(';').next().unwrap_or_default()
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct QueryResult {
+    columns: Vec<String>,
+    #[schema(value_type = Vec<Object>)]
+    rows: Vec<serde_json::Map<String, serde_json::Value>>,
+    truncated: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    definition: Definition,
+    profiles: BTreeMap<String, StorageProfile>,
+    sql: String,
+    encoding: Encoding,
+    max_rows: usize,
+    memory: usize,
+    timeout: Duration,
+}
+
+/// The first line of the answer: whether the rows after it are truncated, or why there are none.
+type Heading = Result<bool, (ErrorKind, String)>;
+
+impl Request {
+    pub fn new(definition: Definition, sql: String, encoding: Encoding, settings: &Settings) -> Self {
+        let (max_rows, memory, timeout) = (settings.query_max_rows, settings.query_memory.0 as usize, settings.query_timeout.0);
+        Self { definition, profiles: settings.storage.clone(), sql, encoding, max_rows, memory, timeout }
+    }
+}
+
+/// Blocks. Gives whether rows were left out, and the result.
+pub fn run(request: &Request) -> Result<(bool, Bytes)> {
+    let ask = || {
+        // This name still works after an upgrade has replaced the file.
+        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let mut child = Command::new(program).arg(COMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let sent = child.stdin.take().map_or(Ok(()), |mut input| input.write_all(&serde_json::to_vec(request)?));
+        let output = child.wait_with_output()?;
+        sent.map(|()| output)
+    };
+    let output = ask().map_err(|cause: std::io::Error| Error::transient(format!("cannot start the query: {cause}")))?;
+    let (is_whole, mut answer) = (output.status.success(), Bytes::from(output.stdout));
+    let Some(end) = memchr::memchr(b'\n', &answer).filter(|_| is_whole) else { return Err(Error::invalid("the query is too large or too deeply nested to run")) };
+    let heading: Heading = serde_json::from_slice(&answer.split_to(end + 1))?;
+    heading.map(|is_truncated| (is_truncated, answer)).map_err(|(kind, message)| Error::new(kind, message))
+}
+
+/// The other side of `run`.
+pub async fn serve_one() -> Result<()> {
+    let request: Request = serde_json::from_reader(std::io::stdin().lock())?;
+    let (deadline, memory) = (Instant::now() + request.timeout, request.memory);
+    std::thread::spawn(move || {
+        loop {
+            if Instant::now() > deadline {
+                answer(Err(Error::invalid("the query ran out of time; narrow it, or raise `query_timeout`")));
+            }
+            if private_memory() > memory {
+                answer(Err(Error::invalid("the query ran out of memory; narrow it, or raise `query_memory`")));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    });
+    answer(execute(request).await)
+}
+
+fn answer(outcome: Result<(bool, Vec<u8>)>) -> ! {
+    let heading: Heading = outcome.as_ref().map(|(is_truncated, _)| *is_truncated).map_err(|error| (error.kind, error.to_string()));
+    let mut out = std::io::stdout().lock();
+    let written = writeln!(out, "{}", serde_json::json!(heading)).and_then(|()| out.write_all(&outcome.unwrap_or_default().1));
+    std::process::exit(written.and_then(|()| out.flush()).is_err().into())
+}
+
+fn private_memory() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<usize>().ok());
+    kibibytes.unwrap_or(0) << 10
+}
+
+async fn execute(request: Request) -> Result<(bool, Vec<u8>)> {
+    let storage = Storage::new(request.profiles);
+    let mut results = query::run(&Tables::of_stream(&request.definition, &storage)?, &request.sql, request.memory / 2).await?;
+    let (mut batches, mut room, mut is_truncated) = (Vec::new(), request.max_rows, false);
+    while !is_truncated && let Some(batch) = results.try_next().await.map_err(query::refusal)? {
+        is_truncated = batch.num_rows() > room;
+        batches.push(batch.slice(0, batch.num_rows().min(room)));
+        room = room.saturating_sub(batch.num_rows());
+    }
+    let body = encode(request.encoding, &results.schema(), &batches, is_truncated).map_err(|error| Error::invalid(error.message))?;
+    if body.len() > MAX_RESULT_BYTES {
+        return Err(Error::invalid("the result is over 64 MiB; select fewer rows or columns"));
+    }
+    Ok((is_truncated, body))
+}
+
+fn encode(encoding: Encoding, schema: &Schema, batches: &[RecordBatch], truncated: bool) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    match encoding {
+        Encoding::Json => {
+            let rows = batches.iter().map(json_rows).collect::<Result<Vec<_>>>()?.concat();
+            serde_json::to_writer(&mut body, &QueryResult { columns: schema.fields().iter().map(|field| field.name().clone()).collect(), rows, truncated })?;
+        }
+        Encoding::Csv => {
+            let mut writer = CsvWriter::new(schema, true)?;
+            batches.iter().try_for_each(|batch| writer.write(batch))?;
+            body = writer.take();
+        }
+        Encoding::Arrow => {
+            let mut writer = arrow::ipc::writer::StreamWriter::try_new(&mut body, schema)?;
+            batches.iter().try_for_each(|batch| writer.write(batch))?;
+            writer.finish()?;
+        }
+    }
+    Ok(body)
+}

@@ -1,0 +1,176 @@
+//! The four tables that SQL sees of a stream.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::MemTable;
+use datafusion::prelude::SessionContext;
+
+use crate::checkpoint::Checkpoint;
+use crate::definition::Definition;
+use crate::error::{Error, Result, excerpt, suggest};
+use crate::pipeline::{CHECKPOINTS, Places};
+use crate::record::{Counts, FileEntry, Summary};
+use crate::schema;
+use crate::sink::quarantine;
+use crate::storage::{Folder, Location, Storage};
+use crate::table;
+
+const NAMES: [&str; 4] = ["output", "quarantine", "files", "batches"];
+
+pub struct Tables<'a> {
+    storage: &'a Storage,
+    output: Option<Folder>,
+    checkpoints: Vec<Folder>,
+    /// Where the definition says; otherwise each checkpoint is asked.
+    quarantine: Option<Folder>,
+    is_defined: bool,
+}
+
+impl<'a> Tables<'a> {
+    pub fn of_stream(definition: &Definition, storage: &'a Storage) -> Result<Self> {
+        let places = Places::new(definition, storage)?;
+        Ok(Self {
+            output: places.sinks().next().map(|sink| sink.folder.clone()),
+            quarantine: places.tables().last().map(|quarantine| quarantine.folder.clone()),
+            checkpoints: vec![places.checkpoint.clone()],
+            is_defined: true,
+            storage,
+        })
+    }
+
+    /// With every stream whose checkpoint is in the table's folder.
+    pub async fn of_table(path: &str, storage: &'a Storage) -> Result<Self> {
+        let output = storage.folder(Location::parse(path)?, None)?;
+        let names = output.subfolders(CHECKPOINTS).await?;
+        let checkpoints = names.iter().map(|name| output.child(&format!("{CHECKPOINTS}/{name}"))).collect::<Result<Vec<_>>>()?;
+        if checkpoints.is_empty() && output.is_empty("_delta_log").await? {
+            return Err(Error::missing(format!("{} is not a Delta table", output.location)));
+        }
+        Ok(Self { storage, output: Some(output), checkpoints, quarantine: None, is_defined: false })
+    }
+
+    pub async fn provider(&self, name: &str, session: &SessionContext) -> Result<Arc<dyn TableProvider>> {
+        let mut checkpoints = Vec::new();
+        for folder in self.checkpoints.iter().filter(|_| name != "output" && (name != "quarantine" || !self.is_defined)) {
+            checkpoints.push(Checkpoint::open(folder.clone()).await?);
+        }
+        let rows = match name {
+            "output" => return self.output(session).await,
+            "quarantine" => return self.quarantine(&checkpoints, session).await,
+            "files" => files(&checkpoints.iter().flat_map(|checkpoint| named(checkpoint, checkpoint.ledger().entries())).collect::<Vec<_>>())?,
+            "batches" => batches(&checkpoints.iter().flat_map(|checkpoint| named(checkpoint, checkpoint.history())).collect::<Vec<_>>())?,
+            _ => return Err(Error::invalid(format!("unknown table `{}`{}", excerpt(name), suggest(name, NAMES)))),
+        };
+        in_memory(rows)
+    }
+
+    async fn output(&self, session: &SessionContext) -> Result<Arc<dyn TableProvider>> {
+        let folder = self.output.as_ref().ok_or_else(|| Error::invalid("the stream has no Delta sink, and so no `output`"))?;
+        let missing = || Error::missing(format!("{} has no table yet, since no rows have loaded; `files` may say why", folder.location));
+        delta(folder, session).await?.ok_or_else(missing)
+    }
+
+    async fn quarantine(&self, checkpoints: &[Checkpoint], session: &SessionContext) -> Result<Arc<dyn TableProvider>> {
+        let mut folders = Vec::from_iter(self.quarantine.clone());
+        for checkpoint in checkpoints {
+            let named = checkpoint.last().and_then(|record| record.definition["quarantine"].as_str());
+            let folder = named.map_or_else(|| checkpoint.folder.child("quarantine"), |path| self.storage.folder(Location::parse(path)?, None))?;
+            if folders.iter().all(|other| other.location != folder.location) {
+                folders.push(folder);
+            }
+        }
+        let mut all = session.read_table(in_memory(RecordBatch::new_empty(quarantine::schema()))?).map_err(Error::fatal)?;
+        for folder in &folders {
+            if let Some(table) = delta(folder, session).await? {
+                all = session.read_table(table).and_then(|rows| all.union_by_name(rows)).map_err(Error::fatal)?;
+            }
+        }
+        Ok(all.into_view())
+    }
+}
+
+async fn delta(folder: &Folder, session: &SessionContext) -> Result<Option<Arc<dyn TableProvider>>> {
+    let Some(table) = table::load(folder).await? else { return Ok(None) };
+    table.update_datafusion_session(&session.state()).map_err(|error| folder.explain(&error))?;
+    let scan = table.table_provider().with_session(Arc::new(session.state())).build().await;
+    Ok(Some(Arc::new(scan.map_err(|error| folder.explain(&error))?)))
+}
+
+fn in_memory(rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
+    Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]]).map_err(Error::fatal)?))
+}
+
+fn named<'a, T: 'a>(checkpoint: &'a Checkpoint, rows: impl IntoIterator<Item = &'a T>) -> impl Iterator<Item = (&'a str, &'a T)> {
+    let stream = checkpoint.position().map_or("", |position| &position.name);
+    rows.into_iter().map(move |row| (stream, row))
+}
+
+/// Builds a table from rows that each have a stream's name.
+struct Columns<'a, T> {
+    rows: &'a [(&'a str, &'a T)],
+    columns: Vec<(String, ArrayRef, bool)>,
+}
+
+impl<T> Columns<'_, T> {
+    fn with(mut self, name: &str, values: impl arrow::array::Array + 'static) -> Self {
+        self.columns.push((name.to_owned(), Arc::new(values), true));
+        self
+    }
+
+    fn text(self, name: &str, value: impl Fn(&T) -> Option<String>) -> Self {
+        let values: StringArray = self.rows.iter().map(|(_, row)| value(row)).collect();
+        self.with(name, values)
+    }
+
+    fn count(self, name: &str, value: impl Fn(&T) -> u64) -> Self {
+        let values = Int64Array::from_iter_values(self.rows.iter().map(|(_, row)| value(row) as i64));
+        self.with(name, values)
+    }
+
+    fn time(self, name: &str, micros: impl Fn(&T) -> Option<i64>) -> Self {
+        let values: TimestampMicrosecondArray = self.rows.iter().map(|(_, row)| micros(row)).collect();
+        self.with(name, values.with_data_type(schema::timestamp()))
+    }
+
+    fn row_counts(self, counts: impl Fn(&T) -> Counts) -> Self {
+        let outcomes = Counts::default().outcomes().into_iter().enumerate();
+        outcomes.fold(self.count("rows_read", |row| counts(row).rows_read), |columns, (at, (outcome, _))| {
+            columns.count(&format!("rows_{outcome}"), |row| counts(row).outcomes()[at].1)
+        })
+    }
+
+    fn finish(self) -> Result<RecordBatch> {
+        let streams = StringArray::from_iter_values(self.rows.iter().map(|(stream, _)| stream));
+        Ok(RecordBatch::try_from_iter_with_nullable(self.with("stream", streams).columns)?)
+    }
+}
+
+fn files(rows: &[(&str, &FileEntry)]) -> Result<RecordBatch> {
+    Columns { rows, columns: Vec::new() }
+        .text("path", |file| Some(file.version.path.clone()))
+        .count("size", |file| file.version.size)
+        .time("modified", |file| Some(file.version.modified / 1000))
+        .text("status", |file| Some(file.status.label().to_owned()))
+        .text("error", |file| file.error.clone())
+        .count("batch", |file| file.batch)
+        .row_counts(|file| file.counts)
+        .finish()
+}
+
+fn batches(rows: &[(&str, &Summary)]) -> Result<RecordBatch> {
+    Columns { rows, columns: Vec::new() }
+        .count("batch", |summary| summary.batch)
+        .time("started_at", |summary| Some(summary.started_at.timestamp_micros()))
+        .count("duration_ms", |summary| summary.duration_ms)
+        .count("files", |summary| summary.totals.files)
+        .count("files_failed", |summary| summary.totals.files_failed)
+        .count("bytes", |summary| summary.bytes)
+        .row_counts(|summary| summary.totals.counts)
+        .count("rows_emitted", |summary| summary.totals.rows_emitted)
+        .text("checks", |summary| serde_json::to_string(&summary.totals.checks).ok())
+        .time("watermark", |summary| summary.watermark)
+        .count("state_keys", |summary| summary.state_keys)
+        .finish()
+}

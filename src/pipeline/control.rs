@@ -1,0 +1,73 @@
+//! How the owner of a stream steers it, and hears from it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::checkpoint::Checkpoint;
+use crate::definition::Level;
+use crate::error::Error;
+use crate::record::Record;
+use crate::resources::Resources;
+use crate::settings::Settings;
+use crate::storage::{Allowlist, Storage};
+
+/// What the streams of a process share.
+#[derive(Clone)]
+pub struct Context {
+    pub storage: Arc<Storage>,
+    pub resources: Arc<Resources>,
+    /// Set for definitions that came over HTTP.
+    pub allowlist: Option<Arc<Allowlist>>,
+}
+
+impl Context {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            storage: Arc::new(Storage::new(settings.storage.clone())),
+            resources: Resources::new(settings.threads.max(1), settings.memory_budget.0 as usize),
+            allowlist: None,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Control {
+    /// Ends the stream after the batch in flight.
+    pub stop: CancellationToken,
+    /// Gives that batch up, unless it is being committed.
+    pub abandon: CancellationToken,
+    /// Has the source listed now.
+    pub wake: Arc<Notify>,
+    /// Failed files to try again.
+    pub retries: Arc<Mutex<HashSet<String>>>,
+    /// Never gives up on a passing fault, even at the start.
+    pub is_patient: bool,
+}
+
+pub trait Observer: Send + Sync {
+    /// The source has been listed for the first time, or for the first time after a fault.
+    fn running(&self) {}
+
+    fn retrying(&self, _error: &Error) {}
+
+    fn planned(&self, _codes: &[(Arc<str>, Level)]) {}
+
+    fn backlog(&self, _files: usize, _bytes: u64) {}
+
+    /// How far into the batch's bytes reading is. It starts over when a batch is read again.
+    fn reading(&self, _bytes: u64) {}
+
+    /// This process has committed a batch.
+    fn committed(&self, _record: &Record, _checks: &[(Arc<str>, Level, u64)]) {}
+
+    /// Every sink has all that the checkpoint has.
+    fn published(&self, _checkpoint: &Checkpoint, _state_bytes: usize) {}
+}
+
+pub struct Unobserved;
+
+impl Observer for Unobserved {}

@@ -1,0 +1,36 @@
+//! Which edits to a definition leave what the stream has stored true.
+
+use crate::error::{Error, Result};
+use crate::record::{Shape, StateShape};
+use crate::schema::{Column, same_name, type_name};
+
+pub fn allow(stored: &Shape, edited: &Shape) -> Result<()> {
+    if stored.output_mode != edited.output_mode {
+        let mode = format!("{:?}", stored.output_mode).to_lowercase();
+        return Err(refusal(format!("the stream has run in `{mode}` mode")).at("output_mode"));
+    }
+    let inputs = |shape: &Shape| shape.input.columns.iter().map(|input| input.column.clone()).collect::<Vec<_>>();
+    same_types(&inputs(stored), &inputs(edited)).map_err(|error| error.at("schema"))?;
+    let states = |shape: &Shape| {
+        let binding = shape.states.iter().filter(|state| !state.optional).map(|state: &StateShape| state.signature.as_str());
+        Some(binding.collect::<Vec<_>>().join("; then ")).filter(|states| !states.is_empty()).unwrap_or_else(|| "no state".to_owned())
+    };
+    if states(stored) != states(edited) {
+        return Err(refusal(format!("the stream has kept {}, and would now need {}", states(stored), states(edited))).at("steps"));
+    }
+    same_types(&stored.output, &edited.output).map_err(|error| error.at("steps"))
+}
+
+fn same_types(stored: &[Column], edited: &[Column]) -> Result<()> {
+    for column in edited {
+        if let Some(earlier) = stored.iter().find(|earlier| same_name(&earlier.name, &column.name) && earlier.data_type != column.data_type) {
+            let (from, to) = (type_name(&earlier.data_type), type_name(&column.data_type));
+            return Err(refusal(format!("the type of `{}` would change from {from} to {to}", column.name)));
+        }
+    }
+    Ok(())
+}
+
+fn refusal(change: String) -> Error {
+    Error::conflict(format!("{change}. Undo the edit, or rebuild: give the stream a new table and checkpoint, and it loads the source again"))
+}

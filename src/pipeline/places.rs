@@ -1,0 +1,85 @@
+//! The folders that a stream writes.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::definition::{Definition, DeltaSink, Sink};
+use crate::error::{Error, Result};
+use crate::storage::{Folder, Location, Storage};
+use crate::table::{Table, check_properties};
+
+/// In a table's folder. Vacuum spares what starts with `_`.
+pub const CHECKPOINTS: &str = "_alluvium";
+
+pub struct Places {
+    pub checkpoint: Folder,
+    /// One for each sink, `None` for a console; and then the quarantine.
+    pub destinations: Vec<Option<Destination>>,
+    _throwaway: Option<tempfile::TempDir>,
+}
+
+pub struct Destination {
+    pub folder: Folder,
+    pub options: DeltaSink,
+    pub is_quarantine: bool,
+    /// `None` until it is opened, and until it exists.
+    pub table: Option<Table>,
+}
+
+impl Places {
+    pub fn new(definition: &Definition, storage: &Storage) -> Result<Self> {
+        let folder = |path: &str, profile: Option<&String>| {
+            storage.folder(Location::parse(path)?, profile.or(definition.storage.as_ref()).map(String::as_str))
+        };
+        let mut destinations = Vec::new();
+        for (position, sink) in definition.sinks.iter().enumerate() {
+            let destination = |options: &DeltaSink| {
+                check_properties(&options.properties)?;
+                let folder = folder(&options.path, options.storage.as_ref()).map_err(|error| error.at("path"))?;
+                Ok(Destination { folder, options: options.clone(), is_quarantine: false, table: None })
+            };
+            let options = if let Sink::Delta(options) = sink { Some(options) } else { None };
+            destinations.push(options.map(destination).transpose().map_err(|error: Error| error.at(format!("sinks[{position}].delta")))?);
+        }
+        let mut throwaway = None;
+        let checkpoint = match (&definition.checkpoint, destinations.iter().flatten().next()) {
+            (Some(path), _) => folder(path, None).map_err(|error| error.at("checkpoint"))?,
+            (None, Some(first)) => first.folder.child(&format!("{CHECKPOINTS}/{}", folder_name(&definition.name)))?,
+            (None, None) => {
+                let temporary = throwaway.insert(tempfile::Builder::new().prefix("alluvium-").tempdir().map_err(Error::fatal)?);
+                storage.folder(Location::Local(temporary.path().to_owned()), None)?
+            }
+        };
+        let folder = match &definition.quarantine {
+            Some(path) => folder(path, None).map_err(|error| error.at("quarantine"))?,
+            None => checkpoint.child("quarantine")?,
+        };
+        destinations.push(Some(Destination { folder, options: DeltaSink::default(), is_quarantine: true, table: None }));
+        let places = Self { checkpoint, destinations, _throwaway: throwaway };
+        let locations = places.locations();
+        match (1..locations.len()).find(|&at| locations[..at].contains(&locations[at])) {
+            Some(at) => Err(Error::invalid(format!("{} is named twice; each table and the checkpoint need their own folder", locations[at]))),
+            None => Ok(places),
+        }
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &Destination> {
+        self.destinations.iter().flatten()
+    }
+
+    pub fn sinks(&self) -> impl Iterator<Item = &Destination> {
+        self.tables().filter(|destination| !destination.is_quarantine)
+    }
+
+    pub fn locations(&self) -> Vec<&Location> {
+        self.tables().map(|destination| &destination.folder.location).chain([&self.checkpoint.location]).collect()
+    }
+}
+
+fn folder_name(stream: &str) -> String {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "_-".contains(character);
+    if stream.chars().all(is_plain) {
+        return stream.to_owned();
+    }
+    let slug: String = stream.chars().take(40).map(|character| if is_plain(character) { character } else { '-' }).collect();
+    format!("{slug}.{:016x}", xxh3_64(stream.as_bytes()))
+}

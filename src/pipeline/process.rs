@@ -1,0 +1,237 @@
+//! The first step of the protocol: writes a batch's payloads under new names. Nothing is visible yet.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::plan::{self, Plan};
+use super::scan::{Consumer, Fate, Fates, Scan};
+use super::tally::Tally;
+use super::worker::{Work, Worker};
+use super::{Observer, Stream};
+use crate::checkpoint::Ledger;
+use crate::definition::{OnFileError, OutputMode, Sink};
+use crate::error::{Error, Result, printable};
+use crate::format::ReadError;
+use crate::format::csv::{Chunk, Reader, Survey};
+use crate::record::{FileVersion, InputSchema};
+use crate::sink::{Payload, Preview, Writer};
+use crate::state::{Selection, State};
+use crate::step::{Moment, Turnstile};
+use crate::table::{KeyFile, TableWriter};
+
+const CONSOLE_ROWS: usize = 20;
+
+/// The files of one batch, and how to go about them.
+pub struct Job<'a> {
+    pub files: &'a [FileVersion],
+    /// Files that are not to be read.
+    pub settled: Fates,
+    pub moment: Moment,
+    /// Set for a dry run, which takes no notice of what is loaded and writes nothing.
+    pub sample: Option<Sample>,
+    pub abandon: &'a CancellationToken,
+    pub observer: &'a dyn Observer,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub files: usize,
+    pub chunks_per_file: u64,
+    /// The same, for finding types.
+    pub surveyed_chunks_per_file: u64,
+    pub rows_kept: usize,
+}
+
+#[derive(Default)]
+pub struct Processed {
+    pub fates: Fates,
+    /// `None` if no file has shown any columns.
+    pub plan: Option<Arc<Plan>>,
+    pub tally: Tally,
+    /// By destination.
+    pub payloads: Vec<Payload>,
+    /// The keys whose rows this batch replaces.
+    pub keys: KeyFile,
+    pub watermark: Option<i64>,
+}
+
+impl Stream {
+    /// Blocks. Files that fail after giving rows spoil an attempt, so it is repeated without them.
+    pub(super) fn process(&mut self, mut job: Job) -> Result<Processed> {
+        let known = plan::known_input(&self.definition, self.shape())?;
+        let (mut survey, mut needs_survey) = (None, known.columns.is_empty());
+        loop {
+            if needs_survey && survey.is_none() {
+                survey = Some(self.survey(&mut job, &known)?);
+            }
+            let table = self.places.sinks().find_map(|sink| sink.table.as_ref()).map(|table| table.columns()).unwrap_or_default();
+            let wanted = |file| !job.settled.contains_key(&file);
+            let input = survey.as_ref().map_or_else(|| known.clone(), |(survey, _)| survey.extend(&known, &self.options, &table, wanted));
+            if let Some((_, fates)) = survey.as_mut().filter(|_| input.columns.is_empty()) {
+                fates.append(&mut job.settled);
+                return self.unless_a_file_stops_it(&job, Processed { fates: std::mem::take(fates), ..Processed::default() });
+            }
+            let plan = self.plan_for(input, &job)?;
+            let mut states = self.take_states(&plan, &job)?;
+            let attempt = self.attempt(&job, &plan, survey.as_ref().map(|(survey, _)| survey), &mut states);
+            self.states = plan.steps.states.iter().map(|state| state.signature.clone()).zip(states).collect();
+            match attempt? {
+                Attempt::Done(processed) => return self.unless_a_file_stops_it(&job, *processed),
+                Attempt::Spoiled(fates) => job.settled.extend(fates),
+                Attempt::NeedsSurvey => needs_survey = true,
+            }
+        }
+    }
+
+    fn unless_a_file_stops_it(&self, job: &Job, processed: Processed) -> Result<Processed> {
+        let stops = self.source.options.on_file_error == OnFileError::Fail && job.sample.is_none();
+        match processed.fates.iter().find_map(|(&file, fate)| if let Fate::Failed(cause) = fate { Some((file, cause)) } else { None }) {
+            Some((file, cause)) if stops => {
+                Err(Error::fatal(format!("{}: {cause}. `on_file_error: fail` stops the stream", printable(&job.files[file].path))))
+            }
+            _ => Ok(processed),
+        }
+    }
+
+    fn scan<'a>(&'a self, job: &'a Job, ledger: &'a Ledger, reader: Reader<'a>) -> Scan<'a> {
+        let limit = |sample: Sample| if reader.is_surveying { sample.surveyed_chunks_per_file } else { sample.chunks_per_file };
+        Scan {
+            source: &self.source,
+            ledger: if job.sample.is_some() { ledger } else { self.checkpoint.ledger() },
+            files: job.files,
+            settled: &job.settled,
+            reader,
+            max_chunks_per_file: job.sample.map_or(u64::MAX, limit),
+            resources: &self.context.resources,
+            abandon: job.abandon,
+            observer: job.observer,
+        }
+    }
+
+    /// Settles the files that it finds unreadable or unfinished, so that the rest are read as they were surveyed.
+    fn survey(&self, job: &mut Job, known: &InputSchema) -> Result<(Survey, Fates)> {
+        let reader = Reader { options: &self.options, schema: known, survey: None, is_surveying: true };
+        let scanned = self.scan(job, &Ledger::default(), reader).run(|| Ok(Surveyor { reader, survey: Survey::default() }))?;
+        let mut survey = Survey::default();
+        scanned.outputs.into_iter().for_each(|part| survey.merge(part));
+        let unread = scanned.fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Read { .. }));
+        job.settled.extend(unread.map(|(file, fate)| (*file, fate.clone())));
+        Ok((survey, scanned.fates))
+    }
+
+    fn plan_for(&mut self, input: InputSchema, job: &Job) -> Result<Arc<Plan>> {
+        let plan = match self.plan.take().filter(|plan| plan.input == input && !plan.steps.reads_clock) {
+            Some(plan) => plan,
+            None => Arc::new(Plan::new(&self.definition, &self.options, input, &self.places, self.shape())?),
+        };
+        job.observer.planned(&plan.steps.codes);
+        Ok(Arc::clone(self.plan.insert(plan)))
+    }
+
+    /// By slot, without the changes of any earlier attempt.
+    fn take_states(&mut self, plan: &Plan, job: &Job) -> Result<Vec<State>> {
+        let is_fresh = job.sample.is_some() || self.source.options.snapshot;
+        let mut states = Vec::new();
+        for shape in &plan.steps.states {
+            let held = self.states.iter().position(|(signature, _)| *signature == shape.signature && !is_fresh);
+            let stored = self.checkpoint.position().and_then(|position| position.state.get(&shape.signature)).filter(|_| !is_fresh);
+            let mut state = match (held, stored) {
+                (Some(at), _) => self.states.swap_remove(at).1,
+                (None, Some(chain)) => State::load(&self.places.checkpoint, chain, job.moment.watermark, &self.context.resources)?,
+                (None, None) => State::new(&self.context.resources),
+            };
+            state.discard_changes();
+            states.push(state);
+        }
+        Ok(states)
+    }
+
+    fn attempt(&self, job: &Job, plan: &Arc<Plan>, survey: Option<&Survey>, states: &mut [State]) -> Result<Attempt> {
+        let reader = Reader { options: &self.options, schema: &plan.input, survey, is_surveying: false };
+        let turnstiles: Vec<Turnstile> = states.iter_mut().map(Turnstile::new).collect();
+        let mut scanned = self.scan(job, &Ledger::default(), reader).run(|| self.worker(job, plan, reader, &turnstiles))?;
+        drop(turnstiles);
+        if scanned.needs_survey {
+            return Ok(Attempt::NeedsSurvey);
+        }
+        let mut processed = Processed { plan: Some(Arc::clone(plan)), ..Processed::default() };
+        scanned.outputs.drain(..).for_each(|work| processed.add(work));
+        let mut spoiled: Fates = scanned.spoiled.iter().map(|file| (*file, scanned.fates[file].clone())).collect();
+        if spoiled.is_empty() {
+            spoiled.extend(processed.tally.over_error_rate().map(|(file, cause)| (file, Fate::Failed(cause))));
+        }
+        if !spoiled.is_empty() {
+            return Ok(Attempt::Spoiled(spoiled));
+        }
+        processed.fates = scanned.fates;
+        let delay = self.definition.watermark.as_ref().filter(|_| !self.source.options.snapshot).map(|watermark| watermark.delay.micros());
+        processed.watermark = job.moment.watermark.max(processed.tally.latest_event.zip(delay).map(|(latest, delay)| latest - delay));
+        if let Some(folding) = &plan.steps.folding {
+            let selection = match self.definition.output_mode {
+                _ if job.sample.is_some() || self.source.options.snapshot => Selection::All,
+                OutputMode::Append => Selection::ClosedBy(processed.watermark),
+                OutputMode::Update => Selection::Changed,
+                OutputMode::Complete if processed.tally.counts().rows_read > 0 => Selection::All,
+                OutputMode::Complete => Selection::Changed,
+            };
+            let mut worker = self.worker(job, plan, reader, &[])?;
+            folding.emit(&states[folding.slot], selection, |results, keys| {
+                if job.abandon.is_cancelled() {
+                    return Err(Error::abandoned());
+                }
+                if matches!(selection, Selection::Changed) && keys.num_columns() > 0 {
+                    processed.keys.add(&keys)?;
+                }
+                worker.take_results(folding, results)
+            })?;
+            processed.add(worker.finish()?);
+        }
+        Ok(Attempt::Done(Box::new(processed)))
+    }
+
+    fn worker<'a, 'state>(&self, job: &Job<'a>, plan: &'a Plan, reader: Reader<'a>, turnstiles: &'a [Turnstile<'state>]) -> Result<Worker<'a, 'state>> {
+        let (batch, mut writers) = (self.checkpoint.next_batch(), Vec::new());
+        for (position, (destination, outlet)) in self.places.destinations.iter().zip(&plan.outlets).enumerate() {
+            writers.push(match (job.sample, destination.as_ref().zip(outlet.layout.as_ref()), self.definition.sinks.get(position)) {
+                (Some(sample), ..) => Writer::Preview(Preview::new(sample.rows_kept)),
+                (None, Some((to, layout)), _) => Writer::Table(Box::new(TableWriter::new(&to.folder, layout, to.options.compression, batch)?)),
+                (None, None, Some(Sink::Console(console))) => Writer::Preview(Preview::new(console.rows.unwrap_or(CONSOLE_ROWS))),
+                (None, None, _) => unreachable!("only a console has no table"),
+            });
+        }
+        let (tally, reservation) = (Tally::default(), self.context.resources.reserve());
+        Ok(Worker { plan, reader, files: job.files, batch, moment: job.moment, turnstiles, writers, tally, reservation })
+    }
+}
+
+enum Attempt {
+    Done(Box<Processed>),
+    Spoiled(Fates),
+    NeedsSurvey,
+}
+
+impl Processed {
+    fn add(&mut self, (tally, payloads): Work) {
+        self.tally.merge(tally);
+        self.payloads.resize_with(payloads.len(), Payload::default);
+        self.payloads.iter_mut().zip(payloads).for_each(|(all, payload)| all.merge(payload));
+    }
+}
+
+struct Surveyor<'a> {
+    reader: Reader<'a>,
+    survey: Survey,
+}
+
+impl Consumer for Surveyor<'_> {
+    type Output = Survey;
+
+    fn take(&mut self, _: u64, chunk: Chunk) -> Result<(), ReadError> {
+        self.survey.observe(chunk, self.reader.schema, self.reader.options)
+    }
+
+    fn finish(self) -> Result<Survey> {
+        Ok(self.survey)
+    }
+}

@@ -1,0 +1,122 @@
+//! Opens a stream, and makes sure that its definition, checkpoint and tables belong together. It writes nothing.
+
+use std::sync::Arc;
+
+use super::places::{CHECKPOINTS, Destination, Places};
+use super::plan::{self, Plan};
+use super::{Context, Stream};
+use crate::checkpoint::Checkpoint;
+use crate::definition::Definition;
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::csv::Options;
+use crate::record::{Position, Record};
+use crate::source::files::FileSource;
+use crate::table::Table;
+
+impl Stream {
+    pub async fn open(definition: &Definition, context: &Context) -> Result<Self> {
+        plan::precheck(definition)?;
+        plan::known_input(definition, None)?;
+        let options = Options::new(definition)?;
+        let places = Places::new(definition, &context.storage)?;
+        let source = FileSource::new(definition, &context.storage, &places.locations(), context.allowlist.clone()).await;
+        let source = source.map_err(|error| if error.kind == ErrorKind::Invalid { error.at("source.files") } else { error })?;
+        let checkpoint = Checkpoint::open(places.checkpoint.clone()).await?;
+        let (definition, context) = (definition.clone(), context.clone());
+        let mut stream = Self { first_batch: checkpoint.next_batch(), definition, context, options, source, places, checkpoint, plan: None, states: Vec::new(), touched: Vec::new() };
+        // Another process may commit and publish between our looks at the checkpoint and at the tables.
+        while let Err(error) = stream.match_tables().await {
+            if error.kind != ErrorKind::Conflict || !stream.checkpoint.is_outdated().await? {
+                return Err(error);
+            }
+            stream.checkpoint = Checkpoint::open(stream.places.checkpoint.clone()).await?;
+        }
+        match stream.checkpoint.position().filter(|position| position.totals.files > 0) {
+            Some(position) => stream.match_source(position)?,
+            None => stream.refuse_second_load().await?,
+        }
+        let input = plan::known_input(&stream.definition, stream.shape())?;
+        if !input.columns.is_empty() {
+            stream.plan = Some(Arc::new(Plan::new(&stream.definition, &stream.options, input, &stream.places, stream.shape())?));
+        }
+        Ok(stream)
+    }
+
+    async fn match_tables(&mut self) -> Result<()> {
+        let (name, last) = (&self.definition.name, self.checkpoint.last());
+        if let Some(stored) = last.map(|record| &record.position.name).filter(|stored| *stored != name) {
+            let checkpoint = &self.places.checkpoint.location;
+            return Err(Error::conflict(format!("the checkpoint {checkpoint} belongs to the stream {stored:?}; keep that name, or use another checkpoint")).at("name"));
+        }
+        for destination in self.places.destinations.iter_mut().flatten() {
+            destination.table = Table::open(&destination.folder, name).await?;
+            if let Some(table) = &destination.table {
+                table.require_fed_by(last.map(|record| record.position.checkpoint_id), &self.places.checkpoint)?;
+            }
+            last.map_or(Ok(()), |record| match_table(destination, record, &self.checkpoint))?;
+        }
+        let mut fed = last.iter().flat_map(|record| &record.position.tables).filter(|mark| !mark.is_quarantine).peekable();
+        let is_sink = |id: &str| self.places.sinks().any(|sink| sink.table.as_ref().is_some_and(|table| table.id() == id));
+        if let Some(first) = fed.peek().copied().filter(|_| self.places.sinks().next().is_some())
+            && !fed.any(|mark| is_sink(&mark.id))
+        {
+            return Err(Error::conflict(format!(
+                "the checkpoint {} has loaded files into {}, and another table would lack them; keep that sink, or \
+                 give the new table a new checkpoint",
+                self.places.checkpoint.location, first.location
+            )));
+        }
+        Ok(())
+    }
+
+    fn match_source(&self, position: &Position) -> Result<()> {
+        let source = self.source.folder.location.to_string();
+        if position.source == source || self.source.options.moved {
+            return Ok(());
+        }
+        Err(Error::conflict(format!(
+            "the stream {:?} reads {}, not {source}. If its files have moved there, set `moved: true` in the source; \
+             to load another folder into the table, give the stream another name (`--name`)",
+            position.name, position.source
+        )))
+    }
+
+    async fn refuse_second_load(&self) -> Result<()> {
+        for sink in self.places.sinks().filter(|sink| sink.table.is_some()) {
+            for name in sink.folder.subfolders(CHECKPOINTS).await? {
+                let other = Checkpoint::open(sink.folder.child(&format!("{CHECKPOINTS}/{name}"))?).await?;
+                let reads_the_same = |position: &&Position| {
+                    let overlaps = position.glob.is_none() || self.source.selection.is_none() || position.glob == self.source.selection;
+                    position.totals.files > 0 && position.source == self.source.folder.location.to_string() && overlaps
+                };
+                if let Some(position) = other.position().filter(reads_the_same).filter(|_| other.folder.location != self.places.checkpoint.location) {
+                    return Err(Error::conflict(format!(
+                        "the stream {:?} already loads {} into {}, and a new name would load everything twice; keep \
+                         that name, or use another table",
+                        position.name, position.source, sink.folder.location
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn match_table(destination: &Destination, last: &Record, checkpoint: &Checkpoint) -> Result<()> {
+    let (table, location, checkpoint) = (destination.table.as_ref(), destination.folder.location.to_string(), &checkpoint.folder.location);
+    let marks = &last.position.tables;
+    let held = table.and_then(Table::batch);
+    match marks.iter().find(|mark| table.is_some_and(|table| table.id() == mark.id)) {
+        // Deleting the quarantine is how people empty it.
+        None if !destination.is_quarantine && marks.iter().any(|mark| mark.location == location) => Err(Error::conflict(format!(
+            "the table {location} was deleted or replaced, but its checkpoint {checkpoint} says that files are \
+             loaded, so it would lack them. Restore the table, or delete the checkpoint too to load everything again"
+        ))),
+        Some(mark) if last.writes.iter().any(|write| write.table_id == mark.id && write.previous == held) => Ok(()),
+        mark if mark.and_then(|mark| mark.batch) == held => Ok(()),
+        _ => Err(Error::conflict(format!(
+            "the table {location} and the checkpoint {checkpoint} disagree on the last batch; restore both from \
+             the same backup, or delete both to load everything again"
+        ))),
+    }
+}

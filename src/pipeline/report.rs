@@ -1,0 +1,66 @@
+//! What a batch tells people: its log lines, and the console sinks.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use super::Stream;
+use super::process::Processed;
+use super::scan::{Fate, Fates};
+use crate::definition::{OnChange, Sink};
+use crate::error::{Result, printable};
+use crate::record::{FileVersion, Summary};
+use crate::sink::render;
+use crate::telemetry::best_effort;
+
+const CONSOLE_WIDTH: usize = 20;
+
+impl Stream {
+    pub(super) fn report(&self, files: &[FileVersion], processed: &Processed, summary: &Summary) {
+        for warning in self.warnings(files, &processed.fates) {
+            tracing::warn!("{warning}");
+        }
+        let (totals, batch) = (&summary.totals, summary.batch);
+        if let Some(first) = &processed.tally.first_reject {
+            tracing::warn!("{} record(s) quarantined; the first is {}: {}", totals.counts.rows_quarantined, first.place, printable(&first.text));
+        }
+        let checks: String = totals.checks.iter().map(|(code, failures)| format!("; {code}: {failures}")).collect();
+        tracing::info!("batch {batch}: {totals} in {} ms{checks}", summary.duration_ms);
+        best_effort("print the batch", self.print(processed, batch));
+    }
+
+    /// One that many files share is given once.
+    pub(super) fn warnings(&self, files: &[FileVersion], fates: &Fates) -> Vec<String> {
+        let mut paths: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        for (&file, fate) in fates {
+            let warnings = match fate {
+                Fate::Failed(cause) => vec![format!("failed: {cause}")],
+                Fate::Skipped { reason, .. } => vec![format!("skipped: {reason}")],
+                Fate::Read { is_rewritten, outcome, .. } => {
+                    let reloads = *is_rewritten && self.source.options.on_change == OnChange::Reload;
+                    let reloaded = reloads.then(|| "was rewritten, and loads again beside its earlier rows; see `on_change`".to_owned());
+                    outcome.warnings.iter().cloned().chain(reloaded).collect()
+                }
+                Fate::Touched | Fate::Deferred => continue,
+            };
+            warnings.into_iter().for_each(|warning| paths.entry(warning).or_default().push(&files[file].path));
+        }
+        let line = |(warning, paths): (String, Vec<&str>)| match paths.len() {
+            ..=3 => format!("{}: {warning}", paths.join(", ")),
+            count => format!("{} and {} more: {warning}", paths[0], count - 1),
+        };
+        paths.into_iter().map(|warned| printable(&line(warned))).collect()
+    }
+
+    fn print(&self, processed: &Processed, batch: u64) -> Result<()> {
+        let Some(plan) = &processed.plan else { return Ok(()) };
+        for (sink, payload) in self.definition.sinks.iter().zip(&processed.payloads) {
+            let Sink::Console(console) = sink else { continue };
+            let rows = payload.preview.first_rows(&plan.steps.output)?;
+            let table = render(&rows, (console.truncate != Some(false)).then_some(CONSOLE_WIDTH))?;
+            let cut = if payload.preview.rows > rows.num_rows() { format!("only showing the first {} of {} rows\n", rows.num_rows(), payload.preview.rows) } else { String::new() };
+            // A closed pipe must not stop a load.
+            let _ = write!(std::io::stdout().lock(), "Batch: {batch}\n{table}\n{cut}");
+        }
+        Ok(())
+    }
+}

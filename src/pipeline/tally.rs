@@ -1,0 +1,69 @@
+//! The counts of one attempt at a batch.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::definition::Level;
+use crate::record::Counts;
+use crate::step::ErrorRate;
+
+#[derive(Default)]
+pub struct Tally {
+    /// By place in the batch.
+    pub files: BTreeMap<usize, Counts>,
+    /// By file and step.
+    pub rates: BTreeMap<(usize, usize), ErrorRate>,
+    pub checks: BTreeMap<(Arc<str>, Level), (u64, Example)>,
+    pub first_reject: Option<Example>,
+    pub latest_event: Option<i64>,
+    pub emitted: u64,
+    /// The separator of the first chunk.
+    pub separator: Option<String>,
+}
+
+/// The earliest of its kind, whichever worker met it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Example {
+    pub chunk: u64,
+    /// Such as `a.csv, line 7`.
+    pub place: String,
+    pub text: String,
+}
+
+impl Tally {
+    pub fn add_rate(&mut self, file: usize, rate: ErrorRate) {
+        let sum = self.rates.entry((file, rate.step)).or_insert(ErrorRate { failed: 0, seen: 0, ..rate });
+        sum.failed += rate.failed;
+        sum.seen += rate.seen;
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        for (file, counts) in other.files {
+            *self.files.entry(file).or_default() += counts;
+        }
+        other.rates.into_iter().for_each(|((file, _), rate)| self.add_rate(file, rate));
+        for (code, (count, example)) in other.checks {
+            let (sum, first) = self.checks.entry(code).or_insert((0, example.clone()));
+            *sum += count;
+            *first = example.min(first.clone());
+        }
+        self.first_reject = self.first_reject.take().into_iter().chain(other.first_reject).min();
+        self.latest_event = self.latest_event.max(other.latest_event);
+        self.emitted += other.emitted;
+        self.separator = self.separator.take().or(other.separator);
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut sum = Counts::default();
+        self.files.values().for_each(|counts| sum += *counts);
+        sum
+    }
+
+    /// The files that fail as a whole, and why.
+    pub fn over_error_rate(&self) -> impl Iterator<Item = (usize, String)> {
+        let over = self.rates.iter().filter(|(_, rate)| rate.failed as f64 / rate.seen as f64 > rate.limit);
+        over.map(|(&(file, step), ErrorRate { failed, seen, limit, .. })| {
+            (file, format!("{failed} of {seen} rows fail the rules of steps[{step}], over `max_error_rate: {limit}`"))
+        })
+    }
+}

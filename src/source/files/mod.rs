@@ -1,0 +1,176 @@
+//! The `files` source: a local folder or an S3 prefix.
+
+mod clean;
+mod delivery;
+mod local;
+mod pinned;
+mod scope;
+mod watch;
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::TryStreamExt;
+use object_store::ObjectMeta;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub use self::delivery::{Delivery, Verdict};
+pub use self::pinned::Pinned;
+use self::scope::Scope;
+pub use self::scope::{folder_columns, split_pattern};
+use crate::definition::{CleanSource, Definition, FileCompression, FilesSource};
+use crate::error::{Error, Result, printable};
+use crate::format::ReadError;
+use crate::record::FileVersion;
+use crate::storage::{Allowlist, Folder, Location, Storage};
+
+const DEFAULT_SETTLE: Duration = Duration::from_secs(5);
+const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct FileSource {
+    pub folder: Folder,
+    pub options: FilesSource,
+    /// What narrows the folder down: a pattern, a file's name, a glob.
+    pub selection: Option<String>,
+    scope: Scope,
+    archive: Option<Folder>,
+    compression: Option<FileCompression>,
+    must_be_whole: bool,
+    /// Links may not lead outside it.
+    allowlist: Option<Arc<Allowlist>>,
+    /// When each unfinished file was first seen as it is now.
+    watched: Mutex<HashMap<String, (String, Instant)>>,
+    warned: Mutex<HashSet<String>>,
+}
+
+impl FileSource {
+    /// `own` are the folders that the stream writes.
+    pub async fn new(definition: &Definition, storage: &Storage, own: &[&Location], allowlist: Option<Arc<Allowlist>>) -> Result<Self> {
+        let options = definition.files();
+        let profile = options.storage.as_deref().or(definition.storage.as_deref());
+        let (location, pattern) = split_pattern(&options.path).map_err(|error| error.at("path"))?;
+        let mut scope = Scope::new(options, pattern.as_deref())?;
+        let mut folder = storage.folder(location, profile)?;
+        if let Some((parent, name)) = folder.location.split_last().filter(|_| pattern.is_none()) {
+            let parent = folder.at(parent)?;
+            let is_file = match &folder.location {
+                Location::Local(path) => path.is_file(),
+                // Keys that may list the prefix alone are refused the rest.
+                Location::S3 { .. } => parent.head(&name).await.is_ok_and(|object| object.is_some_and(|object| object.size > 0)),
+            };
+            if is_file {
+                (folder, scope.only) = (parent, Some(name));
+            }
+        }
+        let archive = options.archive_path.as_deref().map(|path| storage.folder(Location::parse(path)?, profile));
+        let archive = archive.transpose().map_err(|error| error.at("archive_path"))?;
+        for location in own.iter().copied().chain(archive.as_ref().map(|archive| &archive.location)) {
+            match folder.location.path_to(location) {
+                Some(inner) if inner.as_os_str().is_empty() && scope.only.is_none() => {
+                    return Err(Error::invalid("the stream also writes to this folder; give the source its own").at("path"));
+                }
+                inner => scope.excluded.extend(inner),
+            }
+        }
+        scope.excluded.extend(allowlist.iter().flat_map(|list| &list.denied).filter_map(|denied| folder.location.path_to(denied)));
+        let narrowing: Vec<&str> = [&scope.only, &pattern, &options.glob].into_iter().filter_map(Option::as_deref).collect();
+        Ok(Self {
+            selection: Some(narrowing.join(" and ")).filter(|text| !text.is_empty()),
+            archive: archive.filter(|_| options.clean_source == CleanSource::Archive),
+            compression: definition.csv().compression.or(options.compression),
+            must_be_whole: options.snapshot || definition.csv().skip_footer.is_some_and(|lines| lines > 0),
+            options: options.clone(),
+            watched: Mutex::default(),
+            warned: Mutex::default(),
+            folder,
+            scope,
+            allowlist,
+        })
+    }
+
+    /// In no order.
+    pub async fn list(&self) -> Result<Vec<FileVersion>> {
+        let Location::Local(root) = self.folder.location.clone() else { return self.list_objects().await };
+        let scope = self.scope.clone();
+        let (files, warnings) = tokio::task::spawn_blocking(move || local::list(&root, &scope)).await??;
+        warnings.into_iter().for_each(|warning| self.warn_once(warning));
+        Ok(files)
+    }
+
+    async fn list_objects(&self) -> Result<Vec<FileVersion>> {
+        let version = |path: String, object: ObjectMeta| FileVersion {
+            path,
+            size: object.size,
+            // Whole seconds, because a listing and a HEAD request differ below that.
+            modified: object.last_modified.timestamp().saturating_mul(1_000_000_000),
+            tag: object.e_tag.unwrap_or_default(),
+        };
+        if let Some(name) = &self.scope.only {
+            return Ok(Vec::from_iter(self.folder.head(name).await?.map(|object| version(name.clone(), object))));
+        }
+        let (mut objects, mut files) = (self.folder.store.list(Some(&self.folder.prefix)), Vec::new());
+        while let Some(object) = objects.try_next().await.map_err(|error| self.folder.explain(&error))? {
+            let path = object.location.as_ref()[self.folder.prefix.as_ref().len()..].trim_start_matches('/');
+            // An empty object is how a console makes a folder.
+            if object.size > 0 && self.scope.takes(Path::new(path)) {
+                files.push(version(path.to_owned(), object.clone()));
+            }
+        }
+        Ok(files)
+    }
+
+    pub fn open(&self, version: &FileVersion) -> Result<Pinned, ReadError> {
+        if let (Some(allowlist), Location::Local(root)) = (&self.allowlist, &self.folder.location) {
+            let target = root.join(&version.path).canonicalize().map_err(|_| ReadError::Changed)?;
+            if !allowlist.permits(&Location::Local(target)) {
+                return Err(ReadError::Unreadable("lies outside `allowed_locations`".to_owned()));
+            }
+        }
+        Pinned::open(&self.folder, version)
+    }
+
+    /// How many files are worth opening before their turn.
+    pub fn files_ahead(&self) -> usize {
+        if matches!(self.folder.location, Location::Local(_)) { 1 } else { 12 }
+    }
+
+    /// Wakes `wake` on changes, for as long as the result is held.
+    pub fn watch(&self, wake: Arc<Notify>) -> Option<impl Send + use<>> {
+        let Location::Local(root) = &self.folder.location else { return None };
+        let watcher = watch::watch(root, &self.scope, wake);
+        watcher.inspect_err(|error| tracing::warn!("cannot watch {} ({error}); polling only", root.display())).ok()
+    }
+
+    pub fn settle(&self) -> Duration {
+        self.options.settle.map_or(DEFAULT_SETTLE, |span| span.0)
+    }
+
+    pub fn poll_interval(&self) -> Duration {
+        self.options.poll_interval.map_or(DEFAULT_POLL_INTERVAL, |span| span.0)
+    }
+
+    /// How long this version has been known, by our own clock.
+    pub fn watched_for(&self, version: &FileVersion) -> Duration {
+        let mut watched = self.watched.lock();
+        let seen = watched.entry(version.path.clone()).or_insert_with(|| (String::new(), Instant::now()));
+        if seen.0 != version.tag {
+            *seen = (version.tag.clone(), Instant::now());
+        }
+        seen.1.elapsed()
+    }
+
+    pub fn stop_watching(&self, path: &str) {
+        self.watched.lock().remove(path);
+    }
+
+    pub fn warn_once(&self, warning: String) {
+        let mut warned = self.warned.lock();
+        if !warned.contains(&warning) {
+            tracing::warn!("{}", printable(&warning));
+            warned.insert(warning);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Which files below a source's folder are input.
+
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobMatcher};
+use percent_encoding::percent_decode_str;
+
+use crate::definition::FilesSource;
+use crate::error::{Error, Result, excerpt};
+use crate::format::csv::FolderColumn;
+use crate::storage::Location;
+
+const UNFINISHED: [&str; 7] = [".tmp", ".part", ".crdownload", "._copying_", ".partial", ".filepart", "~"];
+const DESKTOP_FILES: [&str; 5] = ["thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "lost+found"];
+
+#[derive(Clone, Default)]
+pub struct Scope {
+    /// The source is this one file.
+    pub only: Option<String>,
+    /// From the source's path. It matches a file, or a folder above one.
+    pattern: Option<GlobMatcher>,
+    glob: Option<GlobMatcher>,
+    pub max_depth: usize,
+    /// The stream's own folders, where they lie in the source.
+    pub excluded: Vec<PathBuf>,
+}
+
+/// The folder that a source's path starts with, and the pattern after it.
+pub fn split_pattern(path: &str) -> Result<(Location, Option<String>)> {
+    let is_literal = |part: &str| Path::new(part).exists();
+    let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+    let mut start = 0;
+    let found = ends.find(|&end| {
+        let is_pattern = path[start..end].contains(['*', '?', '[', '{']) && !is_literal(&path[..end]);
+        start = if is_pattern { start } else { end + 1 };
+        is_pattern
+    });
+    match found {
+        None => Ok((Location::parse(path)?, None)),
+        Some(_) => Ok((Location::parse(if start == 0 { "." } else { &path[..start] })?, Some(path[start..].trim_end_matches('/').to_owned()))),
+    }
+}
+
+impl Scope {
+    pub fn new(source: &FilesSource, pattern: Option<&str>) -> Result<Self> {
+        let levels = |glob: Option<&str>| glob.map_or(1, |glob| if glob.contains("**") { usize::MAX } else { glob.split('/').count() });
+        Ok(Self {
+            pattern: pattern.map(matcher).transpose().map_err(|error| error.at("path"))?,
+            glob: source.glob.as_deref().map(matcher).transpose().map_err(|error| error.at("glob"))?,
+            max_depth: if source.recursive == Some(false) { levels(pattern) } else { usize::MAX },
+            ..Self::default()
+        })
+    }
+
+    /// Whether a file or folder is passed over, with all below it.
+    pub fn passes_over(&self, relative: &Path) -> bool {
+        let name = relative.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        name.starts_with(['.', '_'])
+            || name.starts_with("~$")
+            || name == "icon\r"
+            || name.ends_with(":zone.identifier")
+            || name.ends_with("_$folder$")
+            || UNFINISHED.iter().any(|end| name.ends_with(end))
+            || DESKTOP_FILES.contains(&name.as_str())
+            || self.excluded.iter().any(|excluded| excluded == relative)
+    }
+
+    /// For a file that is not passed over.
+    pub fn matches(&self, relative: &Path) -> bool {
+        let in_glob = |glob: &GlobMatcher| {
+            if glob.glob().glob().contains('/') { glob.is_match(relative) } else { glob.is_match(relative.file_name().unwrap_or_default()) }
+        };
+        self.pattern.as_ref().is_none_or(|pattern| with_parents(relative).any(|path| pattern.is_match(path)))
+            && self.glob.as_ref().is_none_or(in_glob)
+    }
+
+    pub fn takes(&self, relative: &Path) -> bool {
+        with_parents(relative).count() <= self.max_depth && !with_parents(relative).any(|path| self.passes_over(path)) && self.matches(relative)
+    }
+}
+
+fn with_parents(relative: &Path) -> impl Iterator<Item = &Path> {
+    relative.ancestors().filter(|path| !path.as_os_str().is_empty())
+}
+
+/// `*.csv` takes `DATA.CSV` too.
+fn matcher(glob: &str) -> Result<GlobMatcher> {
+    let built = GlobBuilder::new(glob).literal_separator(true).case_insensitive(true).build();
+    let glob = built.map_err(|error| Error::invalid(format!("`{}` is not a valid glob: {}", excerpt(glob), error.kind())))?;
+    Ok(glob.compile_matcher())
+}
+
+pub fn folder_columns(path: &str) -> Vec<FolderColumn> {
+    let decoded = |text: &str| percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), String::from);
+    let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders);
+    let pairs = folders.split('/').filter_map(|folder| folder.split_once('=')).filter(|(name, _)| !name.is_empty());
+    let column = |(name, value): (&str, &str)| FolderColumn {
+        name: decoded(name),
+        value: Some(decoded(value)).filter(|value| value != "__HIVE_DEFAULT_PARTITION__"),
+    };
+    pairs.map(column).collect()
+}

@@ -1,0 +1,158 @@
+//! A map that is in memory while the budget allows, and past it in a temporary store on disk.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use fjall::config::{CompressionPolicy, PinningPolicy};
+use fjall::{Database, Keyspace, KeyspaceCreateOptions};
+
+use super::entry::{self, Key, Value, heap_size};
+use crate::error::{Error, Result};
+use crate::resources::{Reservation, Resources};
+
+/// More than a chunk of rows brings.
+const KEYS_PER_CHECK: usize = 1 << 14;
+
+pub struct Layer {
+    memory: hashbrown::HashMap<Key, Value>,
+    heap: usize,
+    /// Older than what is in memory.
+    disk: Option<Disk>,
+    reservation: Reservation,
+}
+
+struct Disk {
+    keyspace: Keyspace,
+    _database: Database,
+    _folder: tempfile::TempDir,
+}
+
+impl Layer {
+    pub fn new(resources: &Arc<Resources>) -> Self {
+        Self { memory: hashbrown::HashMap::new(), heap: 0, disk: None, reservation: resources.reserve() }
+    }
+
+    /// Leaves this one empty.
+    pub fn take(&mut self) -> Self {
+        let empty = Self::new(&self.reservation.resources);
+        std::mem::replace(self, empty)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.memory.is_empty() && self.disk.is_none()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.memory.allocation_size() + self.heap
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key) -> Result<Option<Cow<'_, Value>>> {
+        if let Some(value) = self.memory.get(&key) {
+            return Ok(Some(Cow::Borrowed(value)));
+        }
+        let Some(disk) = &self.disk else { return Ok(None) };
+        let stored = disk.keyspace.get(key.to_bytes()).map_err(failed)?;
+        stored.map(|bytes| entry::decode(&mut &bytes[..]).map(Cow::Owned).ok_or_else(damaged)).transpose()
+    }
+
+    /// Takes the value out of memory, to change it and put it back.
+    pub fn lift(&mut self, key: Key) -> Result<Option<Value>> {
+        match self.memory.remove(&key) {
+            Some(value) => {
+                self.heap -= heap_size(&value);
+                Ok(Some(value))
+            }
+            None => Ok(self.get(key)?.map(Cow::into_owned)),
+        }
+    }
+
+    #[inline]
+    pub fn put(&mut self, key: Key, value: Value) {
+        self.heap += heap_size(&value);
+        if let Some(old) = self.memory.insert(key, value) {
+            self.heap -= heap_size(&old);
+        }
+    }
+
+    pub fn remove(&mut self, key: Key) -> Result<()> {
+        if let Some(old) = self.memory.remove(&key) {
+            self.heap -= heap_size(&old);
+        }
+        self.disk.as_ref().map_or(Ok(()), |disk| disk.keyspace.remove(key.to_bytes()).map_err(failed))
+    }
+
+    pub fn for_each(&self, mut visit: impl FnMut(Key, &Value) -> Result<()>) -> Result<()> {
+        self.memory.iter().try_for_each(|(key, value)| visit(*key, value))?;
+        for stored in self.disk.iter().flat_map(|disk| disk.keyspace.iter()) {
+            let (key, value) = stored.into_inner().map_err(failed)?;
+            let (key, value) = Key::decode(&mut &key[..]).zip(entry::decode(&mut &value[..])).ok_or_else(damaged)?;
+            if !self.memory.contains_key(&key) {
+                visit(key, &value)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `put`, for a long run of keys.
+    pub fn put_within_budget(&mut self, key: Key, value: Value) -> Result<()> {
+        self.put(key, value);
+        if self.memory.len().is_multiple_of(KEYS_PER_CHECK / 2) { self.keep_within_budget() } else { Ok(()) }
+    }
+
+    /// Moves to disk once the process holds over 60% of its budget, unless this is too small to matter.
+    pub fn keep_within_budget(&mut self) -> Result<()> {
+        self.reservation.set(self.bytes());
+        let will_grow = self.memory.len() + KEYS_PER_CHECK > self.memory.capacity();
+        let growth = if will_grow { 2 * self.memory.allocation_size() } else { 0 };
+        let resources = &self.reservation.resources;
+        if resources.used() + growth > resources.budget() / 10 * 6 && self.bytes() > resources.budget() / 32 {
+            self.spill()?;
+            self.reservation.set(0);
+        }
+        Ok(())
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        let disk = match &self.disk {
+            Some(disk) => disk,
+            None => self.disk.insert(Disk::new()?),
+        };
+        let mut sorted: Vec<(Key, Value)> = std::mem::take(&mut self.memory).into_iter().collect();
+        sorted.sort_unstable_by_key(|(key, _)| *key);
+        self.heap = 0;
+        let (mut run, mut encoded) = (disk.keyspace.start_ingestion().map_err(failed)?, Vec::new());
+        for (key, value) in sorted {
+            encoded.clear();
+            entry::encode(&value, &mut encoded);
+            run.write(key.to_bytes(), encoded.as_slice()).map_err(failed)?;
+        }
+        run.finish().map_err(failed)
+    }
+}
+
+impl Disk {
+    fn new() -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("alluvium-state-").tempdir().map_err(failed)?;
+        let builder = Database::builder(folder.path()).cache_size(16 << 20).worker_threads(1);
+        let database = builder.manual_journal_persist(true).open().map_err(failed)?;
+        // Most lookups are of new keys, which the filters answer alone. Fingerprints do not compress.
+        let options = || {
+            KeyspaceCreateOptions::default()
+                .filter_block_pinning_policy(PinningPolicy::all(true))
+                .filter_block_partitioning_policy(fjall::config::PartitioningPolicy::all(false))
+                .data_block_compression_policy(CompressionPolicy::disabled())
+                .max_memtable_size(16 << 20)
+        };
+        Ok(Self { keyspace: database.keyspace("state", options).map_err(failed)?, _database: database, _folder: folder })
+    }
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    let folder = std::env::temp_dir();
+    Error::transient(format!("cannot keep state in {}: {cause}; make room there, or set TMPDIR", folder.display()))
+}
+
+fn damaged() -> Error {
+    failed("the working copy is damaged")
+}

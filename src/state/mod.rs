@@ -1,0 +1,147 @@
+//! Keyed state. A batch's changes lie over the committed state until the batch commits or is discarded.
+
+mod cell;
+mod chain;
+mod entry;
+mod layer;
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use self::cell::Cell;
+pub use self::entry::{Entry, Key, NEVER};
+use self::entry::{Value, expiry};
+use self::layer::Layer;
+use crate::error::Result;
+use crate::resources::Resources;
+
+pub struct State {
+    committed: Layer,
+    committed_keys: u64,
+    /// The committed keys that will close, soonest first.
+    expiries: BTreeSet<(i64, Key)>,
+    changes: Layer,
+    new_keys: u64,
+    new_expiries: Vec<(i64, Key)>,
+}
+
+/// Which entries a batch hands on.
+#[derive(Clone, Copy)]
+pub enum Selection {
+    ClosedBy(Option<i64>),
+    Changed,
+    All,
+}
+
+impl State {
+    pub fn new(resources: &Arc<Resources>) -> Self {
+        Self {
+            committed: Layer::new(resources),
+            committed_keys: 0,
+            expiries: BTreeSet::new(),
+            changes: Layer::new(resources),
+            new_keys: 0,
+            new_expiries: Vec::new(),
+        }
+    }
+
+    /// In memory.
+    pub fn bytes(&self) -> usize {
+        self.committed.bytes() + self.changes.bytes() + self.expiries.len() * 2 * size_of::<(i64, Key)>()
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key) -> Result<Option<Cow<'_, Value>>> {
+        match self.changes.get(key)? {
+            None => self.committed.get(key),
+            changed => Ok(changed),
+        }
+    }
+
+    /// Returns false if the key is known.
+    #[inline]
+    pub fn claim(&mut self, key: Key, expires: i64) -> Result<bool> {
+        if self.get(key)?.is_some() {
+            return Ok(false);
+        }
+        self.count_new(key, expires);
+        self.changes.put(key, (expires != NEVER).then(|| Box::new(Entry { expires, cells: Vec::new() })));
+        Ok(true)
+    }
+
+    /// A new key starts with no cells.
+    pub fn update(&mut self, key: Key, expires: i64, change: impl FnOnce(&mut Vec<Cell>)) -> Result<()> {
+        let known = match self.changes.lift(key)? {
+            None => self.committed.get(key)?.map(Cow::into_owned),
+            changed => changed,
+        };
+        let mut entry = known.flatten().unwrap_or_else(|| {
+            self.count_new(key, expires);
+            Box::new(Entry { expires, cells: Vec::new() })
+        });
+        change(&mut entry.cells);
+        self.changes.put(key, Some(entry));
+        Ok(())
+    }
+
+    fn count_new(&mut self, key: Key, expires: i64) {
+        self.new_keys += 1;
+        if expires != NEVER {
+            self.new_expiries.push((expires, key));
+        }
+    }
+
+    pub fn keep_within_budget(&mut self) -> Result<()> {
+        self.committed.keep_within_budget()?;
+        self.changes.keep_within_budget()
+    }
+
+    pub fn select(&self, selection: Selection, mut visit: impl FnMut(&Entry) -> Result<()>) -> Result<()> {
+        let mut visit = |_, value: &Value| value.as_deref().map_or(Ok(()), &mut visit);
+        match selection {
+            Selection::Changed => self.changes.for_each(visit),
+            Selection::All => self.for_each(visit),
+            Selection::ClosedBy(watermark) => {
+                self.closed_by(watermark).try_for_each(|key| self.get(key)?.map_or(Ok(()), |value| visit(key, &value)))
+            }
+        }
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(Key, &Value) -> Result<()>) -> Result<()> {
+        self.changes.for_each(&mut visit)?;
+        self.committed.for_each(|key, value| if self.changes.get(key)?.is_some() { Ok(()) } else { visit(key, value) })
+    }
+
+    fn closed_by(&self, watermark: Option<i64>) -> impl Iterator<Item = Key> {
+        let is_closed = move |(expires, _): &&(i64, Key)| Some(*expires) <= watermark;
+        self.expiries.iter().take_while(is_closed).chain(self.new_expiries.iter().filter(is_closed)).map(|(_, key)| *key)
+    }
+
+    pub fn discard_changes(&mut self) {
+        self.changes.take();
+        (self.new_keys, self.new_expiries) = (0, Vec::new());
+    }
+
+    /// Takes in a committed batch's changes, and forgets what its watermark closes.
+    pub fn commit(&mut self, watermark: Option<i64>) -> Result<()> {
+        let changes = self.changes.take();
+        if self.committed.is_empty() {
+            self.committed = changes;
+        } else {
+            changes.for_each(|key, value| self.committed.put_within_budget(key, value.clone()))?;
+        }
+        self.committed_keys += std::mem::take(&mut self.new_keys);
+        self.expiries.extend(std::mem::take(&mut self.new_expiries));
+        while let Some(&(_, key)) = self.expiries.first().filter(|(expires, _)| Some(*expires) <= watermark) {
+            self.expiries.pop_first();
+            self.committed.remove(key)?;
+            self.committed_keys -= 1;
+        }
+        self.keep_within_budget()
+    }
+}
+
+fn is_open(value: &Value, watermark: Option<i64>) -> bool {
+    Some(expiry(value)) > watermark
+}

@@ -1,0 +1,221 @@
+//! SQL expressions, planned once against a schema.
+
+use std::ops::ControlFlow;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, config::Dialect};
+use datafusion::error::DataFusionError;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::planner::TypePlanner;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{self as logical, ColumnarValue, ExprSchemable, Operator, Volatility, create_udf};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::BinaryExpr;
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
+
+use crate::error::{Error, Result, excerpt, printable, suggest};
+use crate::schema::{self, find_column, storable, type_name};
+
+const MAX_BYTES: usize = 16 << 10;
+const MAX_DEPTH: usize = 100;
+
+static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
+    let mut config = SessionConfig::new();
+    config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+    config.options_mut().execution.time_zone = Some("UTC".to_owned());
+    let builder = SessionStateBuilder::new().with_config(config).with_default_features();
+    builder.with_type_planner(Arc::new(DeltaTimestamps)).build()
+});
+
+/// SQL's `timestamp` would be in nanoseconds, which end in 2262.
+#[derive(Debug)]
+struct DeltaTimestamps;
+
+impl TypePlanner for DeltaTimestamps {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> datafusion::error::Result<Option<FieldRef>> {
+        Ok(matches!(sql_type, ast::DataType::Timestamp(..)).then(|| Arc::new(Field::new("", schema::timestamp(), true))))
+    }
+}
+
+#[derive(Clone)]
+pub struct Expression {
+    physical: Arc<dyn PhysicalExpr>,
+    pub text: String,
+    /// One that Delta can store.
+    pub data_type: DataType,
+    /// Its alias, or the column or field that it is.
+    pub name: Option<String>,
+    /// The column that it is, if it is nothing more.
+    pub column: Option<usize>,
+    /// The time of planning is built into it.
+    pub reads_clock: bool,
+}
+
+pub fn parse(text: &str) -> Result<ast::ExprWithAlias> {
+    if text.len() > MAX_BYTES {
+        return Err(Error::invalid("an expression is at most 16 KiB"));
+    }
+    SESSION.sql_to_expr_with_alias(text, &Dialect::Generic).map_err(|error| refusal(text, &error))
+}
+
+impl Expression {
+    pub fn new(text: &str, schema: &SchemaRef) -> Result<Self> {
+        let mut parsed = parse(text)?;
+        if let ControlFlow::Break(error) = parsed.expr.visit(&mut Resolver { schema, depth: 0 }) {
+            return Err(error);
+        }
+        let (column, own_name) = match &parsed.expr {
+            ast::Expr::Identifier(name) => (schema.index_of(&name.value).ok(), Some(name.value.clone())),
+            ast::Expr::CompoundIdentifier(path) => (None, path.last().map(|name| name.value.clone())),
+            _ => (None, None),
+        };
+        let name = parsed.alias.take().map(|alias| alias.value).or(own_name);
+        let (physical, reads_clock) = plan(parsed, schema).map_err(|error| refusal(text, &error))?;
+        let given = physical.data_type(schema).map_err(|error| refusal(text, &error))?;
+        let data_type = match column {
+            Some(_) => given,
+            None => storable(&given).ok_or_else(|| {
+                Error::invalid(format!("`{}` gives {given}, which a table cannot hold; cast it", excerpt(text)))
+            })?,
+        };
+        Ok(Self { physical, text: text.to_owned(), data_type, name, column, reads_clock })
+    }
+
+    pub fn condition(text: &str, schema: &SchemaRef) -> Result<Self> {
+        let expression = Self::new(text, schema)?;
+        if expression.data_type != DataType::Boolean {
+            let found = type_name(&expression.data_type);
+            return Err(Error::invalid(format!("`{}` gives a {found}, not true or false", excerpt(text))));
+        }
+        Ok(expression)
+    }
+
+    /// An error says why some row has no value.
+    pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef, String> {
+        let evaluate = || {
+            let values = self.physical.evaluate(batch)?.into_array(batch.num_rows())?;
+            Ok(cast_with_options(&values, &self.data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
+        };
+        // Some functions panic on extreme values, and one row must never wedge a stream.
+        match std::panic::catch_unwind(std::panic::AssertUnwindSafe(evaluate)) {
+            Ok(result) => result.map_err(|error: DataFusionError| format!("`{}`: {}", excerpt(&self.text), cause(&error))),
+            Err(_) => Err(format!("`{}`: a value is out of range", excerpt(&self.text))),
+        }
+    }
+}
+
+fn plan(parsed: ast::ExprWithAlias, schema: &SchemaRef) -> datafusion::error::Result<(Arc<dyn PhysicalExpr>, bool)> {
+    let schema = Arc::new(DFSchema::try_from(Arc::clone(schema))?);
+    let expr = SESSION.create_logical_expr_from_sql_expr(parsed, &schema)?;
+    if expr.exists(|part| Ok(matches!(part, logical::Expr::AggregateFunction(_) | logical::Expr::WindowFunction(_))))? {
+        return Err(DataFusionError::Plan("it looks at more than one row; use an `aggregate` step".to_owned()));
+    }
+    let is_clock = |part: &logical::Expr| {
+        matches!(part, logical::Expr::ScalarFunction(call) if call.args.is_empty() && call.func.signature().volatility == Volatility::Stable)
+    };
+    let reads_clock = expr.exists(|part| Ok(is_clock(part)))?;
+    let context = SimplifyContext::builder().with_schema(Arc::clone(&schema)).with_config_options(Arc::clone(SESSION.config_options()));
+    let simplifier = ExprSimplifier::new(context.with_current_time().build());
+    let expr = simplifier.coerce(expr, &schema)?.transform_up(|part| guard_divisor(part, &schema)).data()?;
+    let physical = SESSION.create_physical_expr(simplifier.simplify(expr)?, &schema)?;
+    let checked = physical.transform_up(|part| {
+        Ok(match part.downcast_ref::<BinaryExpr>() {
+            Some(binary) => {
+                let plain = BinaryExpr::new(Arc::clone(binary.left()), *binary.op(), Arc::clone(binary.right()));
+                Transformed::yes(Arc::new(plain.with_fail_on_overflow(true)) as Arc<dyn PhysicalExpr>)
+            }
+            None => Transformed::no(part),
+        })
+    });
+    Ok((checked.data()?, reads_clock))
+}
+
+/// A float divided by zero would pass as infinity.
+fn guard_divisor(expr: logical::Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<logical::Expr>> {
+    match expr {
+        logical::Expr::BinaryExpr(mut binary)
+            if matches!(binary.op, Operator::Divide | Operator::Modulo) && binary.right.get_type(schema)?.is_floating() =>
+        {
+            let check = |arguments: &[ColumnarValue]| {
+                let values = ColumnarValue::values_to_arrays(arguments)?;
+                if values[0].as_primitive::<Float64Type>().iter().any(|value| value == Some(0.0)) {
+                    return Err(arrow::error::ArrowError::DivideByZero.into());
+                }
+                Ok(arguments[0].clone())
+            };
+            let nonzero = create_udf("nonzero", vec![DataType::Float64], DataType::Float64, Volatility::Immutable, Arc::new(check));
+            *binary.left = binary.left.cast_to(&DataType::Float64, schema)?;
+            *binary.right = nonzero.call(vec![binary.right.cast_to(&DataType::Float64, schema)?]);
+            Ok(Transformed::yes(logical::Expr::BinaryExpr(binary)))
+        }
+        other => Ok(Transformed::no(other)),
+    }
+}
+
+/// Gives each name the schema's spelling, and refuses those that it lacks.
+struct Resolver<'a> {
+    schema: &'a SchemaRef,
+    depth: usize,
+}
+
+impl Resolver<'_> {
+    fn resolve(&self, path: &mut [ast::Ident]) -> Result<()> {
+        let mut fields = self.schema.fields().clone();
+        for name in path {
+            let field = Arc::clone(&fields[find_column(&fields, &name.value)?]);
+            *name = ast::Ident::with_quote('"', field.name());
+            fields = if let DataType::Struct(inner) = field.data_type() { inner.clone() } else { Default::default() };
+        }
+        Ok(())
+    }
+}
+
+impl VisitorMut for Resolver<'_> {
+    type Break = Error;
+
+    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
+        self.depth += 1;
+        let resolved = match expr {
+            _ if self.depth > MAX_DEPTH => Err(Error::invalid(format!("an expression nests at most {MAX_DEPTH} deep"))),
+            ast::Expr::Identifier(name) => self.resolve(std::slice::from_mut(name)),
+            ast::Expr::CompoundIdentifier(path) => self.resolve(path),
+            ast::Expr::Function(call) => known_function(&call.name.to_string().to_lowercase()),
+            _ => Ok(()),
+        };
+        resolved.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+
+    fn post_visit_expr(&mut self, _: &mut ast::Expr) -> ControlFlow<Error> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}
+
+fn known_function(name: &str) -> Result<()> {
+    let scalars = SESSION.scalar_functions();
+    if scalars.contains_key(name) || SESSION.aggregate_functions().contains_key(name) {
+        return Ok(());
+    }
+    let mut names: Vec<_> = scalars.keys().collect();
+    names.sort();
+    Err(Error::invalid(format!("unknown function `{}`{}", excerpt(name), suggest(name, names))))
+}
+
+fn refusal(text: &str, error: &DataFusionError) -> Error {
+    Error::invalid(format!("`{}`: {}", excerpt(text), cause(error)))
+}
+
+/// The first line of the innermost message, without the library's prefixes.
+pub fn cause(error: &DataFusionError) -> String {
+    let message = match error.find_root() {
+        DataFusionError::SQL(inner, _) => inner.to_string(),
+        root => root.message().into_owned(),
+    };
+    printable(&message.lines().next().unwrap_or_default().chars().take(300).collect::<String>())
+}

@@ -1,0 +1,148 @@
+//! The functions of `aggregate`. Each keeps two cells per group, in a form that no library upgrade can change.
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArguments};
+
+use crate::error::{Error, Result, excerpt, suggest};
+use crate::schema::type_name;
+use crate::state::Cell;
+use crate::step::Expression;
+use crate::step::expression::parse;
+
+pub const CELLS: usize = 2;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Min,
+    Max,
+    Sum,
+    Count,
+    Avg,
+    First,
+    Last,
+    MaxBy,
+    MinBy,
+}
+
+const KINDS: [(&str, Kind); 9] = [
+    ("min", Kind::Min),
+    ("max", Kind::Max),
+    ("sum", Kind::Sum),
+    ("count", Kind::Count),
+    ("avg", Kind::Avg),
+    ("first", Kind::First),
+    ("last", Kind::Last),
+    ("max_by", Kind::MaxBy),
+    ("min_by", Kind::MinBy),
+];
+
+pub struct Function {
+    kind: Kind,
+    pub arguments: Vec<Expression>,
+    pub data_type: DataType,
+    /// The same for every spelling of it.
+    pub described: String,
+}
+
+impl Function {
+    pub fn new(text: &str, schema: &SchemaRef) -> Result<Self> {
+        let (name, mut arguments) = call(text)?;
+        let known = KINDS.iter().find(|(known, _)| *known == name);
+        let unknown = || Error::invalid(format!("unknown function `{}`{}", excerpt(&name), suggest(&name, KINDS.map(|(name, _)| name))));
+        let &(_, kind) = known.ok_or_else(unknown)?;
+        let wanted = if matches!(kind, Kind::MaxBy | Kind::MinBy) { 2 } else { 1 };
+        if arguments.len() != wanted {
+            return Err(Error::invalid(format!("`{name}` takes {wanted} argument(s)")));
+        }
+        if kind == Kind::Count && arguments[0] == "*" {
+            arguments[0] = "1".to_owned();
+        }
+        let mut arguments = arguments.iter().map(|text| Expression::new(text, schema)).collect::<Result<Vec<_>>>()?;
+        let given = arguments[0].data_type.clone();
+        let data_type = match (kind, &given) {
+            (Kind::Sum | Kind::Avg, given) if !given.is_numeric() => {
+                return Err(Error::invalid(format!("`{name}` needs a number, not a {}", type_name(given))));
+            }
+            (Kind::Count, _) => DataType::Int64,
+            (Kind::Sum, &DataType::Decimal128(precision, scale)) => DataType::Decimal128((precision + 10).min(38), scale),
+            (Kind::Sum, given) if given.is_integer() => DataType::Int64,
+            (Kind::Sum | Kind::Avg, _) => DataType::Float64,
+            _ => given.clone(),
+        };
+        let texts: Vec<String> = arguments.iter().map(|argument| argument.text.to_lowercase()).collect();
+        let described = format!("{name}({}) {}", texts.join(", "), type_name(&data_type));
+        if kind == Kind::Avg {
+            arguments[0].data_type = DataType::Float64;
+        }
+        Ok(Self { kind, arguments, data_type, described })
+    }
+
+    pub fn can_overflow(&self) -> bool {
+        self.kind == Kind::Sum && self.data_type != DataType::Float64
+    }
+
+    pub fn would_overflow(&self, cells: &[Cell], values: &[ArrayRef], row: usize) -> bool {
+        let limit = match self.data_type {
+            DataType::Decimal128(precision, _) => 10i128.pow(precision.into()) - 1,
+            _ => i64::MAX.into(),
+        };
+        let sum = || cells[0].exact().unwrap_or(0).checked_add(Cell::of(&values[0], row).exact().unwrap_or(0));
+        self.can_overflow() && !sum().is_some_and(|sum| (-limit..=limit).contains(&sum))
+    }
+
+    pub fn add(&self, cells: &mut [Cell], values: &[ArrayRef], row: usize) {
+        let [result, other] = cells else { return };
+        // The last argument is the value or, where there are two, what orders the values.
+        if values[values.len() - 1].is_null(row) {
+            return;
+        }
+        let (value, is_first) = (|| Cell::of(&values[0], row), *result == Cell::Null);
+        let count = |cell: &mut Cell| *cell = Cell::Integer(cell.exact().unwrap_or(0) as i64 + 1);
+        match self.kind {
+            Kind::Count => count(result),
+            Kind::Last => *result = value(),
+            Kind::First | Kind::Min | Kind::Max if is_first => *result = value(),
+            Kind::First => {}
+            Kind::Min => *result = value().min(std::mem::replace(result, Cell::Null)),
+            Kind::Max => *result = value().max(std::mem::replace(result, Cell::Null)),
+            Kind::Sum if self.can_overflow() => {
+                *result = Cell::from_decimal(result.exact().unwrap_or(0) + value().exact().unwrap_or(0));
+            }
+            Kind::Sum | Kind::Avg => {
+                *result = Cell::from_float(result.float().unwrap_or(0.0) + value().float().unwrap_or(0.0));
+                count(other);
+            }
+            Kind::MaxBy | Kind::MinBy => {
+                let order = Cell::of(&values[1], row);
+                if *other == Cell::Null || if self.kind == Kind::MaxBy { order >= *other } else { order <= *other } {
+                    (*result, *other) = (value(), order);
+                }
+            }
+        }
+    }
+
+    pub fn result(&self, cells: &[Cell]) -> Cell {
+        match (self.kind, cells[0].float().zip(cells[1].exact())) {
+            (Kind::Avg, Some((sum, count))) => Cell::from_float(sum / count as f64),
+            (Kind::Count, _) if cells[0] == Cell::Null => Cell::Integer(0),
+            _ => cells[0].clone(),
+        }
+    }
+}
+
+/// The name and arguments of a plain call.
+fn call(text: &str) -> Result<(String, Vec<String>)> {
+    let parsed = parse(text)?;
+    if let Expr::Function(function) = &parsed.expr
+        && let FunctionArguments::List(list) = &function.args
+    {
+        let arguments: Vec<String> = list.args.iter().map(ToString::to_string).collect();
+        // Anything more, such as DISTINCT or FILTER, would print too.
+        if parsed.to_string() == format!("{}({})", function.name, arguments.join(", ")) {
+            return Ok((function.name.to_string().to_lowercase(), arguments));
+        }
+    }
+    let advice = "write one plain call, such as `max(value)`, and `derive` the rest in a later step";
+    Err(Error::invalid(format!("`{}`: {advice}", excerpt(text))))
+}

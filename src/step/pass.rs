@@ -1,0 +1,206 @@
+//! One chunk's way through the steps, and the account of every row that does not come out.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
+use parking_lot::{Condvar, Mutex};
+
+use super::Expression;
+use crate::definition::Level;
+use crate::error::Result;
+use crate::record::{Counts, Reason};
+use crate::state::State;
+
+pub struct Rows {
+    pub batch: RecordBatch,
+    /// For each row, the record that it came from. They ascend.
+    pub origins: Vec<u32>,
+}
+
+impl Rows {
+    pub fn count(&self) -> usize {
+        self.origins.len()
+    }
+
+    /// Adds the number of rows that go to `gone`.
+    pub fn retain(self, kept: &BooleanBuffer, gone: &mut u64) -> Result<Self> {
+        if kept.count_set_bits() == self.count() {
+            return Ok(self);
+        }
+        let origins: Vec<u32> = kept.set_indices().map(|row| self.origins[row]).collect();
+        *gone += (self.count() - origins.len()) as u64;
+        Ok(Self { batch: filter_record_batch(&self.batch, &BooleanArray::new(kept.clone(), None))?, origins })
+    }
+}
+
+/// Null is not true.
+pub fn is_true(values: &ArrayRef) -> BooleanBuffer {
+    let values = arrow::array::AsArray::as_boolean(values);
+    arrow::array::Array::nulls(values).map_or_else(|| values.values().clone(), |valid| values.values() & valid.inner())
+}
+
+/// A record for the quarantine.
+pub struct Reject {
+    pub origin: u32,
+    pub reason: Reason,
+    pub column: Option<String>,
+    pub detail: String,
+}
+
+impl Reject {
+    pub fn new(reason: Reason, column: Option<&str>, detail: String) -> Self {
+        Self { origin: 0, reason, column: column.map(String::from), detail }
+    }
+}
+
+/// How often one code was given, and first to which record.
+pub struct Failures {
+    pub code: Arc<str>,
+    pub level: Level,
+    pub count: u64,
+    pub origin: u32,
+}
+
+/// What a check with `max_error_rate` saw.
+#[derive(Clone, Copy)]
+pub struct ErrorRate {
+    pub step: usize,
+    pub limit: f64,
+    pub failed: u64,
+    pub seen: u64,
+}
+
+#[derive(Default)]
+pub struct Account {
+    pub counts: Counts,
+    pub rejects: Vec<Reject>,
+    pub failures: Vec<Failures>,
+    pub rates: Vec<ErrorRate>,
+    pub latest_event: Option<i64>,
+    /// The record, and the codes, for which `on_error: fail` stops the stream.
+    pub halt: Option<(u32, String)>,
+}
+
+/// What is the same for all chunks of a batch.
+#[derive(Clone, Copy, Default)]
+pub struct Moment {
+    pub watermark: Option<i64>,
+    /// Microseconds since the epoch.
+    pub now: i64,
+    pub seed: u64,
+}
+
+/// Lets chunks at one step's state in the order of the input, whichever thread has them.
+pub struct Turnstile<'a> {
+    queue: Mutex<Queue>,
+    moved: Condvar,
+    state: Mutex<&'a mut State>,
+}
+
+#[derive(Default)]
+struct Queue {
+    next: u64,
+    /// Later chunks that will not come.
+    gone: BTreeSet<u64>,
+}
+
+impl<'a> Turnstile<'a> {
+    pub fn new(state: &'a mut State) -> Self {
+        Self { queue: Mutex::default(), moved: Condvar::new(), state: Mutex::new(state) }
+    }
+
+    fn leave(&self, chunk: u64) {
+        let queue = &mut *self.queue.lock();
+        if chunk >= queue.next {
+            queue.gone.insert(chunk);
+        }
+        while queue.gone.remove(&queue.next) {
+            queue.next += 1;
+        }
+        self.moved.notify_all();
+    }
+}
+
+/// Every chunk needs one, even if it fails at once: later chunks wait until it is dropped.
+pub struct Pass<'a, 'state> {
+    pub moment: Moment,
+    pub account: Account,
+    chunk: u64,
+    turnstiles: &'a [Turnstile<'state>],
+}
+
+impl<'a, 'state> Pass<'a, 'state> {
+    pub fn new(moment: Moment, chunk: u64, turnstiles: &'a [Turnstile<'state>]) -> Self {
+        Self { moment, account: Account::default(), chunk, turnstiles }
+    }
+
+    pub fn finish(mut self) -> Account {
+        std::mem::take(&mut self.account)
+    }
+
+    pub(super) fn with_state<T>(&self, slot: usize, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let turnstile = &self.turnstiles[slot];
+        turnstile.moved.wait_while(&mut turnstile.queue.lock(), |queue| queue.next < self.chunk);
+        let mut state = turnstile.state.lock();
+        let result = work(&mut state)?;
+        state.keep_within_budget()?;
+        drop(state);
+        turnstile.leave(self.chunk);
+        Ok(result)
+    }
+
+    /// Quarantines the rows that are set in `rejected`.
+    pub fn reject(&mut self, rows: Rows, rejected: &BooleanBuffer, mut why: impl FnMut(usize) -> Reject) -> Result<Rows> {
+        self.account.rejects.extend(rejected.set_indices().map(|row| Reject { origin: rows.origins[row], ..why(row) }));
+        rows.retain(&!rejected, &mut self.account.counts.rows_quarantined)
+    }
+
+    /// The values of the expressions, for the rows that have them all. The others are quarantined.
+    pub fn evaluate<'e>(&mut self, mut rows: Rows, expressions: impl IntoIterator<Item = &'e Expression>) -> Result<(Rows, Vec<ArrayRef>)> {
+        let mut columns: Vec<ArrayRef> = Vec::new();
+        for expression in expressions {
+            let values = loop {
+                if rows.count() == 0 {
+                    break arrow::array::new_empty_array(&expression.data_type);
+                }
+                let cause = match expression.evaluate(&rows.batch) {
+                    Ok(values) => break values,
+                    Err(cause) => cause,
+                };
+                let mut causes = vec![None; rows.count()];
+                blame(expression, &rows.batch, &mut causes);
+                if causes.iter().all(Option::is_none) {
+                    causes.fill(Some(cause));
+                }
+                let failed = BooleanBuffer::collect_bool(causes.len(), |row| causes[row].is_some());
+                let kept = BooleanArray::new(!&failed, None);
+                columns = columns.iter().map(|column| arrow::compute::filter(column, &kept)).collect::<Result<_, _>>()?;
+                rows = self.reject(rows, &failed, |row| Reject::new(Reason::Malformed, None, causes[row].take().unwrap_or_default()))?;
+            };
+            columns.push(values);
+        }
+        Ok((rows, columns))
+    }
+}
+
+/// Finds the rows on which an expression fails, by halving.
+fn blame(expression: &Expression, batch: &RecordBatch, causes: &mut [Option<String>]) {
+    match (expression.evaluate(batch), causes) {
+        (Ok(_), _) => {}
+        (Err(cause), [only]) => *only = Some(cause),
+        (Err(_), causes) => {
+            let (first, second) = causes.split_at_mut(causes.len() / 2);
+            blame(expression, &batch.slice(0, first.len()), first);
+            blame(expression, &batch.slice(first.len(), second.len()), second);
+        }
+    }
+}
+
+impl Drop for Pass<'_, '_> {
+    fn drop(&mut self) {
+        self.turnstiles.iter().for_each(|turnstile| turnstile.leave(self.chunk));
+    }
+}

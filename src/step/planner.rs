@@ -1,0 +1,287 @@
+//! Turns a definition's steps into stages, following each column through them.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+
+use super::check::{self, Check};
+use super::dedup::{KeepFirst, Keys, describe};
+use super::event_time::{EventTime, Windows};
+use super::expression::parse;
+use super::fold::{Aggregation, Fold, KeepLatest};
+use super::transform::{Filter, Projection};
+use super::{Expression, Folding, Stage, Steps};
+use crate::definition::{Aggregate, Dedup, Definition, Keep, OutputMode, Span, Step};
+use crate::error::{Error, Result};
+use crate::record::{KeyWindow, StateShape};
+use crate::schema::{Column, find_column, find_columns};
+
+/// What can be refused before the columns are known.
+pub fn precheck(definition: &Definition) -> Result<()> {
+    let mut folds = false;
+    for (position, step) in definition.steps.iter().enumerate() {
+        let checked = match step {
+            Step::Filter(text) => parse(text).map(drop),
+            Step::Derive(columns) => columns.values().try_for_each(|text| parse(text).map(drop)),
+            Step::Check(rules) => check::precheck(rules),
+            Step::Dedup(dedup) => precheck_dedup(dedup, definition),
+            Step::Aggregate(aggregate) if aggregate.window.is_none() && aggregate.slide.is_some() => Err(Error::invalid("`slide` needs `window`")),
+            Step::Aggregate(aggregate) => precheck_fold(aggregate.window, definition),
+            Step::Select(_) | Step::Fill(_) | Step::Flatten(_) => Ok(()),
+        };
+        checked.map_err(|error| error.at(place(position, step)))?;
+        folds |= step.folds();
+    }
+    if definition.output_mode == OutputMode::Complete && !folds {
+        return Err(Error::invalid("`complete` needs an `aggregate` or `keep: latest` step; use `append`").at("output_mode"));
+    }
+    Ok(())
+}
+
+fn precheck_dedup(dedup: &Dedup, definition: &Definition) -> Result<()> {
+    let for_latest = [("by", dedup.by.is_some()), ("window", dedup.window.is_some()), ("delete_when", dedup.delete_when.is_some())];
+    match (dedup.keep, for_latest.iter().find(|(_, is_given)| *is_given)) {
+        (Keep::First, Some((option, _))) => Err(Error::invalid(format!("`{option}` needs `keep: latest`"))),
+        (Keep::First, None) if dedup.within_watermark => needs_watermark(definition, "`within_watermark` needs"),
+        (Keep::First, None) => Ok(()),
+        (Keep::Latest, _) if dedup.within_watermark => Err(Error::invalid("`keep: latest` forgets by `window`, not `within_watermark`")),
+        (Keep::Latest, _) if dedup.by.as_ref().is_none_or(|by| by.is_empty()) => {
+            needs_watermark(definition, "`keep: latest` needs `by`, or")?;
+            precheck_fold(dedup.window, definition)
+        }
+        (Keep::Latest, _) => precheck_fold(dedup.window, definition),
+    }
+}
+
+fn precheck_fold(window: Option<Span>, definition: &Definition) -> Result<()> {
+    match window {
+        Some(_) => needs_watermark(definition, "`window` needs"),
+        None if definition.output_mode == OutputMode::Append && !definition.files().snapshot => Err(Error::invalid(
+            "without `window` a result is never final, so `append` cannot serve it; set `output_mode` to `update` or `complete`",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn needs_watermark(definition: &Definition, what: &str) -> Result<()> {
+    let missing = || Error::invalid(format!("{what} a `watermark`, such as {{column: event_time, delay: 10m}}"));
+    definition.watermark.as_ref().map(drop).ok_or_else(missing)
+}
+
+fn place(position: usize, step: &Step) -> String {
+    format!("steps[{position}].{}", step.name())
+}
+
+/// A stage, the schema it takes, and the input column that each of its columns is, if any.
+struct Link {
+    stage: Box<dyn Stage>,
+    input: SchemaRef,
+    sources: Vec<Option<usize>>,
+}
+
+struct Planner<'a> {
+    definition: &'a Definition,
+    stored: &'a [StateShape],
+    /// Those since the start, or since the fold.
+    links: Vec<Link>,
+    has_event_time: bool,
+    steps: Steps,
+}
+
+impl Steps {
+    /// `stored` is the state that earlier batches left.
+    pub fn plan(definition: &Definition, input: SchemaRef, stored: &[StateShape]) -> Result<Self> {
+        let steps = Self { stages: vec![], folding: None, output: input, states: vec![], codes: vec![], reads_clock: false, sources: vec![] };
+        let mut planner = Planner { definition, stored, links: Vec::new(), has_event_time: false, steps };
+        for (position, step) in definition.steps.iter().enumerate() {
+            planner.add(position, step).map_err(|error| match &error.field {
+                Some(field) if field.starts_with("watermark") => error,
+                _ => error.at(place(position, step)),
+            })?;
+        }
+        planner.finish()
+    }
+}
+
+impl Planner<'_> {
+    fn add(&mut self, position: usize, step: &Step) -> Result<()> {
+        let schema = self.schema();
+        match step {
+            Step::Filter(text) => {
+                let condition = Expression::condition(text, &schema)?;
+                self.note([&condition]);
+                self.push(Filter(condition), schema, Some);
+            }
+            Step::Select(items) => self.project(Projection::select(items, &schema)?),
+            Step::Derive(columns) => {
+                for (name, text) in columns {
+                    self.project(Projection::derive(name, text, &self.schema())?);
+                }
+            }
+            Step::Fill(values) => self.project(Projection::fill(values, &schema)?),
+            Step::Flatten(flatten) => self.project(Projection::flatten(flatten, &schema)?),
+            Step::Check(rules) => {
+                let mut new_slot = |keys: &Keys| self.slot(format!("duplicates ({})", keys.described), true);
+                let check = Check::new(rules, position, &schema, &mut new_slot)?;
+                self.note(check.expressions());
+                self.steps.codes.extend(check.codes());
+                let (output, marks) = (Arc::clone(&check.schema), check.marks);
+                self.push(check, output, |column| Some(column).filter(|column| !marks.contains(column)));
+            }
+            Step::Dedup(dedup) => {
+                let keys = Keys::new(&dedup.keys, dedup.null_keys, &schema).map_err(|error| error.at("keys"))?;
+                if dedup.keep == Keep::First { self.keep_first(dedup, keys) } else { self.keep_latest(dedup, keys) }?;
+            }
+            Step::Aggregate(aggregate) => self.aggregate(aggregate)?,
+        }
+        Ok(())
+    }
+
+    fn keep_first(&mut self, dedup: &Dedup, keys: Keys) -> Result<()> {
+        let event_time = dedup.within_watermark.then(|| self.event_time()).transpose()?;
+        let forgets = event_time.as_ref().map(|time| format!(" within the watermark of {}", time.name.to_lowercase()));
+        let slot = self.slot(format!("first per ({}){}", keys.described, forgets.unwrap_or_default()), false)?;
+        self.push(KeepFirst { keys, event_time, rejects_late: self.closes(), slot }, self.schema(), Some);
+        Ok(())
+    }
+
+    fn keep_latest(&mut self, dedup: &Dedup, keys: Keys) -> Result<()> {
+        let schema = self.schema();
+        let by = match dedup.by.as_ref().filter(|by| !by.is_empty()) {
+            Some(names) => find_columns(schema.fields(), names).map_err(|error| error.at("by"))?,
+            None => vec![self.event_time()?.column],
+        };
+        let (windows, in_windows) = self.windows(dedup.window, None)?;
+        let slot = self.slot(format!("latest by ({}) per ({}){in_windows}", describe(&by, &schema), keys.described), false)?;
+        let cells = KeepLatest::place_columns(&schema, &mut self.steps.states[slot].columns)?;
+        let delete_when = dedup.delete_when.as_ref().map(|text| Expression::condition(text, &schema));
+        let delete_when = delete_when.transpose().map_err(|error| error.at("delete_when"))?;
+        self.note(&delete_when);
+        let mut key_columns = keys.columns.clone();
+        // An event time that is a key itself already tells the windows apart.
+        let by_window = windows.as_ref().filter(|(time, _)| !keys.columns.contains(&time.column));
+        key_columns.extend(by_window.map(|(time, _)| time.column));
+        let window = by_window.map(|(_, windows)| KeyWindow { column: String::new(), micros: windows.length });
+        let latest = KeepLatest { keys, by, windows, closes: self.closes(), delete_when, schema: Arc::clone(&schema), cells, slot };
+        self.fold(latest, slot, schema, key_columns, window)
+    }
+
+    fn aggregate(&mut self, aggregate: &Aggregate) -> Result<()> {
+        let (windows, in_windows) = self.windows(aggregate.window, aggregate.slide)?;
+        let has_windows = windows.is_some();
+        let mut aggregation = Aggregation::new(aggregate, windows, self.closes(), &self.schema())?;
+        aggregation.slot = self.slot(format!("{}{in_windows}", aggregation.described), false)?;
+        self.note(aggregation.functions.iter().flat_map(|function| &function.arguments));
+        // A window's end follows from its start.
+        let keys = (0..aggregation.key_count()).filter(|&column| !(has_windows && column == 1)).collect();
+        let (slot, schema) = (aggregation.slot, Arc::clone(&aggregation.schema));
+        self.fold(aggregation, slot, schema, keys, None)
+    }
+
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.steps.output)
+    }
+
+    fn closes(&self) -> bool {
+        self.definition.output_mode != OutputMode::Complete && !self.definition.files().snapshot
+    }
+
+    fn note<'e>(&mut self, expressions: impl IntoIterator<Item = &'e Expression>) {
+        self.steps.reads_clock |= expressions.into_iter().any(|expression| expression.reads_clock);
+    }
+
+    fn project(&mut self, projection: Projection) {
+        self.note(&projection.computed);
+        let (output, sources) = (Arc::clone(&projection.schema), projection.sources.clone());
+        self.push(projection, output, |column| sources[column]);
+    }
+
+    fn push(&mut self, stage: impl Stage + 'static, output: SchemaRef, source: impl Fn(usize) -> Option<usize>) {
+        let sources = (0..output.fields().len()).map(source).collect();
+        self.links.push(Link { stage: Box::new(stage), input: std::mem::replace(&mut self.steps.output, output), sources });
+    }
+
+    fn slot(&mut self, described: String, optional: bool) -> Result<usize> {
+        if self.steps.folding.is_some() {
+            return Err(Error::invalid("nothing that keeps state can follow `aggregate` or `keep: latest`; put it before"));
+        }
+        let mut signatures = std::iter::once(described.clone()).chain((2..).map(|number| format!("{described} #{number}")));
+        let signature = signatures.find(|signature| self.steps.states.iter().all(|state| state.signature != *signature)).unwrap_or_default();
+        let stored = self.stored.iter().find(|state| state.signature == signature);
+        let columns: Vec<Column> = stored.map(|state| state.columns.clone()).unwrap_or_default();
+        self.steps.states.push(StateShape { signature, optional, columns });
+        Ok(self.steps.states.len() - 1)
+    }
+
+    /// Also in words, for a signature.
+    fn windows(&mut self, length: Option<Span>, slide: Option<Span>) -> Result<(Option<(EventTime, Windows)>, String)> {
+        let Some(length) = length else { return Ok((None, String::new())) };
+        let (time, [long, apart]) = (self.event_time()?, [length, slide.unwrap_or(length)].map(String::from));
+        let described = format!(" in windows of {long} every {apart} on {}", time.name.to_lowercase());
+        Ok((Some((time, Windows::new(length, slide)?)), described))
+    }
+
+    /// The event time in the rows as they now are. The first call places the stage that watches it.
+    fn event_time(&mut self) -> Result<EventTime> {
+        let watermark = self.definition.watermark.as_ref().ok_or_else(|| Error::invalid("needs a `watermark`"))?;
+        let time = EventTime::new(watermark, &self.schema()).map_err(|error| error.at("watermark.column"))?;
+        self.watch(time.clone(), self.links.len());
+        Ok(time)
+    }
+
+    /// Goes as far before `link` as the column has the same values, so that no step hides a record's time.
+    fn watch(&mut self, mut time: EventTime, mut link: usize) {
+        if std::mem::replace(&mut self.has_event_time, true) {
+            return;
+        }
+        while let Some(source) = link.checked_sub(1).and_then(|earlier| self.links[earlier].sources[time.column]) {
+            (time.column, link) = (source, link - 1);
+        }
+        let input = self.links.get(link).map_or_else(|| self.schema(), |link| Arc::clone(&link.input));
+        let sources = (0..input.fields().len()).map(Some).collect();
+        self.links.insert(link, Link { stage: Box::new(time), input, sources });
+    }
+
+    /// A watermark that no step uses still advances, on the last rows that have its column.
+    fn watch_unused_watermark(&mut self) -> Result<()> {
+        let Some(watermark) = self.definition.watermark.as_ref().filter(|_| !self.has_event_time) else { return Ok(()) };
+        let schemas: Vec<SchemaRef> = self.links.iter().map(|link| Arc::clone(&link.input)).chain([self.schema()]).collect();
+        let link = schemas.iter().rposition(|schema| find_column(schema.fields(), &watermark.column).is_ok()).unwrap_or(0);
+        self.watch(EventTime::new(watermark, &schemas[link]).map_err(|error| error.at("watermark.column"))?, link);
+        Ok(())
+    }
+
+    fn fold(&mut self, fold: impl Fold + 'static, slot: usize, output: SchemaRef, keys: Vec<usize>, window: Option<KeyWindow>) -> Result<()> {
+        self.watch_unused_watermark()?;
+        self.steps.stages = self.links.drain(..).map(|link| link.stage).collect();
+        let key_names = keys.iter().map(|&key| output.field(key).name().clone()).collect();
+        self.steps.folding = Some(Folding { fold: Box::new(fold), slot, keys, key_names, window, after: Vec::new() });
+        self.steps.output = output;
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Steps> {
+        self.watch_unused_watermark()?;
+        let source_of = |column| self.links.iter().rev().try_fold(column, |column, link| link.sources[column]);
+        self.steps.sources = (0..self.steps.output.fields().len()).map(source_of).collect();
+        let stages = self.links.into_iter().map(|link| link.stage).collect();
+        let Steps { folding: Some(folding), output, sources, .. } = &mut self.steps else {
+            return Ok(Steps { stages, ..self.steps });
+        };
+        folding.after = stages;
+        for (key, name) in folding.keys.iter().zip(&mut folding.key_names) {
+            match sources.iter().position(|source| *source == Some(*key)) {
+                Some(column) => name.clone_from(output.field(column).name()),
+                None if self.definition.output_mode == OutputMode::Update && self.definition.delta_sinks().next().is_some() => {
+                    let message = format!("`update` finds a table's rows by `{name}`, which a later step drops or changes; keep it as it is, or use `complete`");
+                    return Err(Error::invalid(message).at("output_mode"));
+                }
+                None => {}
+            }
+        }
+        if let Some((window, name)) = folding.window.as_mut().zip(folding.key_names.last()) {
+            window.column.clone_from(name);
+        }
+        Ok(self.steps)
+    }
+}

@@ -1,0 +1,163 @@
+//! The daemon's streams and their lifecycle. Changes to one stream take turns; those to different streams do not.
+
+mod boot;
+mod slot;
+mod status;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+use tokio_util::sync::CancellationToken;
+
+pub use self::slot::Slot;
+pub use self::status::{Progress, Status};
+use crate::catalog::{Catalog, Stored};
+use crate::checkpoint::Checkpoint;
+use crate::definition::Definition;
+use crate::error::{Error, ErrorKind, Result};
+use crate::pipeline::{Context, Observer, Places, Sample, Stream};
+use crate::source::files::split_pattern;
+use crate::storage::{Allowlist, Location};
+use crate::telemetry::Metrics;
+
+/// Enough to find the columns of a schema that is inferred.
+const GLANCE: Sample = Sample { files: 20, chunks_per_file: 1, surveyed_chunks_per_file: 1, rows_kept: 0 };
+/// Storage that takes longer than this is left for the stream to report.
+const VALIDATION_TIME: Duration = Duration::from_secs(10);
+
+pub struct Supervisor {
+    catalog: Catalog,
+    pub context: Context,
+    allowlist: Arc<Allowlist>,
+    pub metrics: Arc<Metrics>,
+    /// How long a batch in flight gets when its stream is stopped.
+    patience: Duration,
+    pub shutdown: CancellationToken,
+    slots: Mutex<BTreeMap<String, Arc<Slot>>>,
+    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Supervisor {
+    pub fn slots(&self) -> Vec<Arc<Slot>> {
+        self.slots.lock().values().cloned().collect()
+    }
+
+    pub fn slot(&self, name: &str) -> Option<Arc<Slot>> {
+        self.slots.lock().get(name).cloned()
+    }
+
+    fn slot_or_new(&self, name: &str) -> Arc<Slot> {
+        Arc::clone(self.slots.lock().entry(name.to_owned()).or_insert_with(|| Slot::new(name, &self.metrics)))
+    }
+
+    async fn turn(&self, name: &str) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = self.turns.lock();
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(name.to_owned(), Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+
+    /// The context for a definition that came over HTTP, if it names only what it may.
+    pub fn confine(&self, definition: &Definition) -> Result<Context> {
+        for (field, path) in definition.clone().locations_mut() {
+            let location = if field == "source.files.path" { split_pattern(path).map(|(folder, _)| folder) } else { Location::parse(path) };
+            if !self.allowlist.permits(&location.map_err(|error| error.at(&field))?) {
+                return Err(Error::new(ErrorKind::Forbidden, "lies outside the daemon's `allowed_locations`").at(field));
+            }
+        }
+        Ok(Context { allowlist: Some(Arc::clone(&self.allowlist)), ..self.context.clone() })
+    }
+
+    /// Creates or updates a stream, and says whether it is new. A refusal changes nothing.
+    pub async fn apply(&self, definition: Definition, start: bool) -> Result<(bool, Status)> {
+        let context = self.confine(&definition)?;
+        let _turn = self.turn(&definition.name).await;
+        let known = self.slot(&definition.name);
+        let earlier = known.as_ref().and_then(|slot| slot.stored());
+        let stored = Stored { is_wanted: start || earlier.as_ref().is_some_and(|earlier| earlier.is_wanted), is_trusted: false, definition };
+        if let Some(slot) = known.as_ref().filter(|slot| earlier.as_ref() == Some(&stored) && slot.state().is_active()) {
+            return Ok((false, slot.status()));
+        }
+        let effective = known.as_ref().map_or_else(|| Ok(stored.definition.clone()), |slot| slot.effective(stored.definition.clone()))?;
+        validate(&effective, &context).await?;
+        self.catalog.save(&stored).await?;
+        let slot = self.slot_or_new(&stored.definition.name);
+        slot.stop(self.patience).await;
+        slot.store(stored);
+        self.launch(&slot).await;
+        Ok((known.is_none(), slot.status()))
+    }
+
+    /// Starts or stops a stream. Gives `None` if there is none of that name.
+    pub async fn want(&self, name: &str, is_wanted: bool) -> Result<Option<Status>> {
+        let _turn = self.turn(name).await;
+        let Some(slot) = self.slot(name) else { return Ok(None) };
+        let Some(stored) = slot.stored().map(|stored| Stored { is_wanted, ..stored }) else { return Ok(Some(slot.status())) };
+        self.catalog.save(&stored).await?;
+        slot.store(stored);
+        if !is_wanted {
+            slot.stop(self.patience).await;
+        } else if !slot.state().is_active() {
+            self.launch(&slot).await;
+        }
+        Ok(Some(slot.status()))
+    }
+
+    /// Forgets the definition and keeps the data. Returns false if there is no such stream.
+    pub async fn delete(&self, name: &str) -> Result<bool> {
+        let _turn = self.turn(name).await;
+        let Some(slot) = self.slot(name) else { return Ok(false) };
+        self.catalog.delete(name).await?;
+        slot.stop(self.patience).await;
+        self.slots.lock().remove(name);
+        slot.metrics.remove();
+        Ok(true)
+    }
+
+    pub async fn checkpoint(&self, slot: &Slot) -> Result<Checkpoint> {
+        Checkpoint::open(Places::new(&slot.definition()?, &self.context.storage)?.checkpoint).await
+    }
+
+    /// Runs a stream that is wanted; of one that is not, it reads how far it got.
+    async fn launch(&self, slot: &Arc<Slot>) {
+        let Some(stored) = slot.stored().filter(|_| !self.shutdown.is_cancelled()) else { return };
+        if !stored.is_wanted {
+            if let Ok(Ok(checkpoint)) = tokio::time::timeout(VALIDATION_TIME, self.checkpoint(slot)).await {
+                slot.published(&checkpoint, 0);
+            }
+            return;
+        }
+        // The settings may have changed since it was accepted.
+        let context = if stored.is_trusted { Ok(self.context.clone()) } else { self.confine(&stored.definition) };
+        match context.and_then(|context| Ok((slot.definition()?, context))) {
+            Ok((definition, context)) => slot.start(definition, context),
+            Err(error) => slot.fail(&error),
+        }
+    }
+
+    /// Stops every stream, and leaves each one wanted as it was.
+    pub async fn drain(&self) {
+        self.shutdown.cancel();
+        let slots = self.slots();
+        futures::future::join_all(slots.iter().map(|slot| slot.stop(self.patience))).await;
+    }
+}
+
+/// Refuses what is wrong in itself or with what is stored. Trouble with storage shows in the stream's status.
+async fn validate(definition: &Definition, context: &Context) -> Result<()> {
+    let look = async {
+        let stream = Stream::open(definition, context).await?;
+        if stream.is_planned() { Ok(()) } else { stream.dry_run(GLANCE).await.map(drop) }
+    };
+    match tokio::time::timeout(VALIDATION_TIME, look).await {
+        Ok(Err(error)) if matches!(error.kind, ErrorKind::Invalid | ErrorKind::Conflict) => Err(error),
+        _ => Ok(()),
+    }
+}

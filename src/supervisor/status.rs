@@ -1,0 +1,123 @@
+//! What the daemon says of a stream.
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::record::{Summary, Totals};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StreamState {
+    Starting,
+    Running,
+    Retrying,
+    Stopping,
+    #[default]
+    Stopped,
+    Finished,
+    Failed,
+}
+
+impl StreamState {
+    pub const LABELS: [&str; 7] = ["starting", "running", "retrying", "stopping", "stopped", "finished", "failed"];
+
+    pub fn label(self) -> &'static str {
+        Self::LABELS[self as usize]
+    }
+
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Starting | Self::Running | Self::Retrying)
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Status {
+    pub name: String,
+    pub state: StreamState,
+    /// Why it is retrying or has failed.
+    pub error: Option<String>,
+    /// Over the stream's life.
+    pub totals: Totals,
+    pub last_progress: Option<Progress>,
+    /// Null if its file cannot be read.
+    #[schema(value_type = Option<Object>)]
+    pub definition: Option<serde_json::Value>,
+}
+
+/// One batch, under the names of Spark's `StreamingQueryProgress`.
+#[derive(Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    id: String,
+    name: String,
+    timestamp: DateTime<Utc>,
+    pub batch_id: u64,
+    batch_duration: u64,
+    num_input_rows: u64,
+    input_rows_per_second: f64,
+    processed_rows_per_second: f64,
+    duration_ms: Durations,
+    event_time: EventTime,
+    state_operators: Vec<StateOperator>,
+    sources: Vec<SourceProgress>,
+    sink: SinkProgress,
+    /// The batch's own counts, which Spark has no names for.
+    totals: Totals,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Durations {
+    trigger_execution: u64,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+struct EventTime {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    watermark: Option<DateTime<Utc>>,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct StateOperator {
+    num_rows_total: u64,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct SourceProgress {
+    description: String,
+    num_input_rows: u64,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct SinkProgress {
+    description: String,
+    num_output_rows: u64,
+}
+
+impl Progress {
+    pub fn new(summary: &Summary, previous: Option<&Summary>, position: &crate::record::Position) -> Self {
+        let (totals, rows) = (&summary.totals, summary.totals.counts.rows_read);
+        let rate = |milliseconds: i64| rows as f64 * 1e3 / milliseconds.max(1) as f64;
+        let sink = position.tables.iter().find(|mark| !mark.is_quarantine).map_or("console", |mark| &mark.location);
+        Self {
+            id: position.checkpoint_id.to_string(),
+            name: position.name.clone(),
+            timestamp: summary.started_at,
+            batch_id: summary.batch,
+            batch_duration: summary.duration_ms,
+            num_input_rows: rows,
+            input_rows_per_second: previous.map_or(0.0, |previous| rate((summary.started_at - previous.started_at).num_milliseconds())),
+            processed_rows_per_second: rate(summary.duration_ms as i64),
+            duration_ms: Durations { trigger_execution: summary.duration_ms },
+            event_time: EventTime { watermark: summary.watermark.and_then(DateTime::from_timestamp_micros) },
+            state_operators: Vec::from_iter((!position.state.is_empty()).then_some(StateOperator { num_rows_total: summary.state_keys })),
+            sources: vec![SourceProgress { description: position.source.clone(), num_input_rows: rows }],
+            sink: SinkProgress { description: sink.to_owned(), num_output_rows: totals.counts.rows_written + totals.rows_emitted },
+            totals: totals.clone(),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! How a stream's rows fit a table: its names, types, partitioning and NOT NULL columns.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use deltalake::kernel::{Metadata, StructType};
+
+use super::Table;
+use crate::error::{Error, Result, excerpt};
+use crate::schema::{Column, arrow_schema, find_columns, same_name, storable, type_name};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Layout {
+    /// The stream's columns in the stream's order, under the table's names and types.
+    pub columns: Vec<Column>,
+    pub partition_by: Vec<String>,
+    /// The positions of columns that the table declares NOT NULL.
+    pub required: Vec<usize>,
+}
+
+impl Layout {
+    /// `table` is `None` while there is none yet.
+    pub fn new(rows: &Schema, partition_by: &[String], table: Option<&Table>) -> Result<Self> {
+        let mut layout = Self { columns: Column::all_of(rows), partition_by: Vec::new(), required: Vec::new() };
+        let mut partitions = find_columns(rows.fields(), partition_by).map_err(|error| error.at("partition_by"))?;
+        if let Some(table) = table {
+            partitions = layout.adopt(table, &partitions)?;
+        }
+        for column in partitions.iter().map(|&position| &layout.columns[position]) {
+            if column.data_type.is_nested() || column.data_type == DataType::Binary {
+                let message = format!("cannot partition by `{}`, a {}", column.name, type_name(&column.data_type));
+                return Err(Error::invalid(message).at("partition_by"));
+            }
+            layout.partition_by.push(column.name.clone());
+        }
+        if partitions.len() == layout.columns.len() {
+            return Err(Error::invalid("cannot partition by every column; leave one out").at("partition_by"));
+        }
+        Ok(layout)
+    }
+
+    /// Returns the positions of the table's partition columns.
+    fn adopt(&mut self, table: &Table, wanted: &[usize]) -> Result<Vec<usize>> {
+        let refuse = |message: String| Err(Error::conflict(format!("the table {} {message}", table.folder.location)));
+        let stored = table.columns();
+        for (position, column) in self.columns.iter_mut().enumerate() {
+            let Some(at) = stored.iter().position(|other| same_name(&other.name, &column.name)) else {
+                if matches!(column.data_type, DataType::Timestamp(_, None)) && !table.has_local_timestamps {
+                    return refuse(format!("cannot take the timestamp_ntz column `{}`; use timestamp", column.name));
+                }
+                continue;
+            };
+            if !widens(&column.data_type, &stored[at].data_type) {
+                let (theirs, ours) = (type_name(&stored[at].data_type), type_name(&column.data_type));
+                return refuse(format!(
+                    "has `{}` as {theirs}, and the stream gives {ours}; declare or cast it as {theirs}, or rebuild \
+                     into a new table",
+                    column.name
+                ));
+            }
+            *column = stored[at].clone();
+            if !table.schema.field(at).is_nullable() {
+                self.required.push(position);
+            }
+        }
+        let position_of = |name: &String| self.columns.iter().position(|column| same_name(&column.name, name));
+        let partition_by = table.metadata.partition_columns();
+        let required = table.schema.fields().iter().filter(|field| !field.is_nullable()).map(|field| field.name());
+        if let Some(name) = required.chain(partition_by.iter()).find(|name| position_of(name).is_none()) {
+            return refuse(format!("needs the column `{name}`, which the stream lacks; add it with `derive`"));
+        }
+        let partitions: Vec<usize> = partition_by.iter().filter_map(position_of).collect();
+        if !wanted.is_empty() && wanted != partitions {
+            let theirs = if partition_by.is_empty() { "nothing".to_owned() } else { partition_by.join(", ") };
+            return refuse(format!("is partitioned by {theirs}; to change `partition_by`, rebuild into a new table"));
+        }
+        Ok(partitions)
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        arrow_schema(&self.columns)
+    }
+}
+
+/// Whether every value of one type is a value of the other.
+fn widens(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    match (from, to) {
+        (Int8, Int16 | Int32 | Int64 | Float64) | (Int16, Int32 | Int64 | Float64) => true,
+        (Int32, Int64 | Float64) | (Float32, Float64) => true,
+        (Decimal128(p, s), Decimal128(wider_p, wider_s)) => wider_s >= s && *wider_p as i8 - wider_s >= *p as i8 - s,
+        _ => from == to,
+    }
+}
+
+pub(super) fn columns_of(schema: &Schema) -> Vec<Column> {
+    let ours = |data_type: &DataType| match data_type {
+        DataType::Timestamp(_, None) => data_type.clone(),
+        _ => storable(data_type).unwrap_or_else(|| data_type.clone()),
+    };
+    schema.fields().iter().map(|field| Column::new(field.name(), ours(field.data_type()))).collect()
+}
+
+/// The columns of `schema`, taken from `batch` by name. One that it lacks is null.
+pub(super) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let exact = CastOptions { safe: false, ..CastOptions::default() };
+    let given = batch.schema_ref().fields();
+    let columns = schema.fields().iter().enumerate().map(|(at, field)| {
+        let is_it = |&position: &usize| given.get(position).is_some_and(|other| same_name(other.name(), field.name()));
+        match std::iter::once(at).chain(0..given.len()).find(is_it) {
+            Some(position) => cast_with_options(batch.column(position), field.data_type(), &exact),
+            None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+        }
+    });
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<Vec<ArrayRef>, _>>()?)?)
+}
+
+/// A writer must uphold these, and we do not.
+pub(super) fn refuse_unenforced(schema: &StructType, metadata: &Metadata) -> Result<(), String> {
+    const COLUMN_FEATURES: [(&str, &str); 3] = [
+        ("delta.invariants", "has an invariant"),
+        ("delta.generationExpression", "is generated"),
+        ("delta.identity.start", "is an identity column"),
+    ];
+    for field in schema.fields() {
+        if let Some((_, feature)) = COLUMN_FEATURES.iter().find(|(key, _)| field.metadata().contains_key(*key)) {
+            return Err(format!("its column `{}` {feature}, which Alluvium does not support", field.name()));
+        }
+    }
+    let unenforced = metadata.configuration().iter().find_map(|(key, value)| unenforced_property(key, value));
+    unenforced.map_or(Ok(()), Err)
+}
+
+fn unenforced_property(key: &str, value: &str) -> Option<String> {
+    if let Some(name) = key.strip_prefix("delta.constraints.") {
+        return Some(format!("Alluvium does not enforce the CHECK constraint `{}`; a `sql` rule can", excerpt(name)));
+    }
+    (key == "delta.columnMapping.mode" && value != "none").then(|| "Alluvium does not write column mapping".to_owned())
+}
+
+pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<()> {
+    for (key, value) in properties {
+        if let Some(cause) = unenforced_property(key, value) {
+            return Err(Error::invalid(cause).at("properties"));
+        }
+        if key == "delta.checkpointInterval" && !value.parse::<u32>().is_ok_and(|commits| commits > 0) {
+            return Err(Error::invalid("`delta.checkpointInterval` is a whole number above 0").at("properties"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! Partition values as the Delta protocol spells them, and the folders that they name.
+
+use arrow::array::{Array, ArrayRef, StringArray};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::DataType;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::error::Result;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+/// Below every file system's limit. Readers take the value from the log, not from the folder.
+const MAX_FOLDER_BYTES: usize = 200;
+const SPELLING: FormatOptions = FormatOptions::new()
+    .with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.6fZ"))
+    .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.6f"));
+
+/// Delta reads an empty value as null, so it is one.
+pub fn value(array: &dyn Array, row: usize) -> Result<Option<String>> {
+    let text = ArrayFormatter::try_new(array, &SPELLING)?.value(row).try_to_string()?;
+    Ok(match text.as_str() {
+        "" => None,
+        "inf" | "-inf" if array.data_type().is_floating() => Some(text.replace("inf", "Infinity")),
+        _ => Some(text),
+    })
+}
+
+pub fn folder(name: &str, value: Option<&str>) -> String {
+    let escaped = |text| utf8_percent_encode(text, ESCAPED);
+    let mut folder = format!("{}={}", escaped(name), escaped(value.unwrap_or("__HIVE_DEFAULT_PARTITION__")));
+    if folder.len() > MAX_FOLDER_BYTES {
+        let cut = folder[..MAX_FOLDER_BYTES].find('%').unwrap_or(MAX_FOLDER_BYTES);
+        folder.truncate(cut);
+    }
+    folder
+}
+
+pub fn column(value: Option<&str>, data_type: &DataType, rows: usize) -> Result<ArrayRef> {
+    let text = StringArray::from(vec![value.filter(|value| !value.is_empty()); rows]);
+    Ok(cast_with_options(&text, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
+}

@@ -1,0 +1,192 @@
+//! Deletes rows by key, rewriting only the files that hold one.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimestampMicrosecondType};
+use arrow::row::{RowConverter, Rows, SortField};
+use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
+use datafusion::logical_expr::Accumulator;
+use datafusion::scalar::ScalarValue;
+use deltalake::kernel::{Action, LogicalFileView};
+use futures::TryStreamExt;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::async_reader::ParquetObjectReader;
+use parquet::arrow::{ArrowWriter, ParquetRecordBatchStreamBuilder, ProjectionMask};
+use tokio::task::block_in_place;
+
+use super::layout::conform;
+use super::publish::add_action;
+use super::{Layout, Publication, Table, TableWriter, partition};
+use crate::error::{Error, Result};
+use crate::record::KeyWindow;
+use crate::schema::{arrow_schema, same_name};
+use crate::storage::{Folder, Upload};
+
+/// Collects the keys that a batch replaces, for the checkpoint.
+#[derive(Default)]
+pub struct KeyFile(Option<ArrowWriter<Vec<u8>>>);
+
+impl KeyFile {
+    pub fn add(&mut self, keys: &RecordBatch) -> Result<()> {
+        if self.0.is_none() && keys.num_rows() > 0 {
+            self.0 = Some(ArrowWriter::try_new(Vec::new(), keys.schema(), None)?);
+        }
+        Ok(self.0.as_mut().map_or(Ok(()), |writer| writer.write(keys))?)
+    }
+
+    /// Returns false, and stores nothing, if there are no keys.
+    pub fn store(self, folder: &Folder, name: &str) -> Result<bool> {
+        let Some(writer) = self.0 else { return Ok(false) };
+        let mut upload = Upload::new(folder, name)?;
+        upload.send(writer.into_inner()?)?;
+        upload.finish_and_wait().map(|()| true)
+    }
+}
+
+struct KeySet<'a> {
+    schema: SchemaRef,
+    window: Option<&'a KeyWindow>,
+    converter: RowConverter,
+    keys: HashSet<Box<[u8]>, foldhash::fast::RandomState>,
+    /// The least and greatest value of each column that has no null.
+    bounds: Vec<(String, ScalarValue, ScalarValue)>,
+}
+
+impl Table {
+    pub(super) async fn delete_keys(&self, publication: &Publication<'_>, name: &str, window: Option<&KeyWindow>) -> Result<Vec<Action>> {
+        let stored = publication.checkpoint.read(name).await?;
+        let stored = stored.ok_or_else(|| Error::transient(format!("{}/{name} is gone", publication.checkpoint.location)))?;
+        let layout = Layout { columns: self.columns(), partition_by: self.metadata.partition_columns().to_vec(), required: vec![] };
+        let keys = block_in_place(|| KeySet::read(stored, &layout, window))?;
+        let (schema, snapshot) = (layout.schema(), self.snapshot().await?);
+        let mut survivors = TableWriter::new(&self.folder, &layout, publication.write.compression, publication.batch)?;
+        let mut actions = Vec::new();
+        let files: Vec<LogicalFileView> = snapshot.log_data().into_iter().filter(|file| keys.may_be_in(file)).collect();
+        for file in files {
+            let mut is_touched = false;
+            self.scan(&file, &keys.schema, |rows| {
+                is_touched |= keys.spared(&rows)?.false_count() > 0;
+                Ok(!is_touched)
+            })
+            .await?;
+            if !is_touched {
+                continue;
+            }
+            if file.deletion_vector_descriptor().is_some() {
+                let location = &self.folder.location;
+                return Err(Error::conflict(format!("{location} has deletion vectors; purge them (REORG TABLE) to go on")));
+            }
+            self.scan(&file, &schema, |rows| survivors.write(&filter_record_batch(&rows, &keys.spared(&rows)?)?).map(|()| true)).await?;
+            actions.push(Action::Remove(file.remove_action(true)));
+        }
+        actions.extend(block_in_place(|| survivors.finish())?.keep().iter().map(add_action));
+        Ok(actions)
+    }
+
+    /// Shows these columns of a file to `visit`, until it returns false.
+    async fn scan(&self, file: &LogicalFileView, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<bool>) -> Result<()> {
+        let explain = |error: parquet::errors::ParquetError| self.folder.explain(&error);
+        let reader = ParquetObjectReader::new(Arc::clone(&self.folder.store), self.folder.path(&file.path())?);
+        let builder = ParquetRecordBatchStreamBuilder::new(reader.with_file_size(file.size() as u64)).await.map_err(explain)?;
+        let wanted = |name: &str| schema.fields().iter().find(|field| same_name(field.name(), name));
+        let stored = builder.schema().fields().iter().enumerate();
+        let mask = ProjectionMask::roots(builder.parquet_schema(), stored.filter_map(|(at, field)| wanted(field.name()).map(|_| at)));
+        let mut batches = builder.with_projection(mask).with_batch_size(8192).build()?;
+        let partition = file.partition_values_map();
+        while let Some(batch) = batches.try_next().await.map_err(explain)? {
+            let (mut fields, mut columns) = (batch.schema().fields().to_vec(), batch.columns().to_vec());
+            for (field, value) in partition.iter().filter_map(|(name, value)| Some((wanted(name)?, value))) {
+                fields.push(Arc::clone(field));
+                columns.push(partition::column(value.as_deref(), field.data_type(), batch.num_rows())?);
+            }
+            let options = arrow::array::RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            let rows = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;
+            if !block_in_place(|| visit(conform(&rows, schema)?))? {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> KeySet<'a> {
+    fn read(parquet: bytes::Bytes, table: &Layout, window: Option<&'a KeyWindow>) -> Result<Self> {
+        let reader = ParquetRecordBatchReaderBuilder::try_new(parquet)?;
+        let given = Arc::clone(reader.schema());
+        let column_like = |field: &Arc<Field>| table.columns.iter().find(|column| same_name(&column.name, field.name()));
+        let known: Option<Vec<_>> = given.fields().iter().map(column_like).collect();
+        // No row has a key whose column is not in the table yet.
+        let (schema, batches) = match known {
+            Some(columns) => (arrow_schema(columns), reader.build()?.collect::<Result<Vec<_>, _>>()?),
+            None => (given, Vec::new()),
+        };
+        let converter = RowConverter::new(schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect())?;
+        let batches = batches.iter().map(|batch| conform(batch, &schema)).collect::<Result<Vec<_>>>()?;
+        let mut set = Self { schema, window, converter, keys: HashSet::default(), bounds: Vec::new() };
+        for batch in &batches {
+            let rows = set.encode(batch)?;
+            set.keys.extend(rows.iter().map(|row| row.as_ref().into()));
+        }
+        for (position, field) in set.schema.fields().iter().enumerate() {
+            let arrays: Vec<ArrayRef> = batches.iter().map(|batch| Arc::clone(batch.column(position))).collect();
+            set.bounds.extend(bounds(field, &arrays, window).map(|(least, greatest)| (field.name().clone(), least, greatest)));
+        }
+        Ok(set)
+    }
+
+    fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
+        let mut columns = conform(batch, &self.schema)?.columns().to_vec();
+        for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
+            if let Some(window) = self.window.filter(|window| same_name(&window.column, field.name())) {
+                let times = column.as_primitive::<TimestampMicrosecondType>();
+                let starts = times.unary::<_, TimestampMicrosecondType>(|time| time - time.rem_euclid(window.micros));
+                *column = Arc::new(starts.with_data_type(field.data_type().clone()));
+            }
+        }
+        Ok(self.converter.convert_columns(&columns)?)
+    }
+
+    fn spared(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+        Ok(self.encode(batch)?.iter().map(|row| Some(!self.keys.contains(row.as_ref()))).collect())
+    }
+
+    /// False only if the file's statistics or partition rule every key out.
+    fn may_be_in(&self, file: &LogicalFileView) -> bool {
+        let stats: serde_json::Value = file.stats().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        let partition = file.partition_values_map();
+        let overlaps = |(name, least, greatest): &(String, ScalarValue, ScalarValue)| {
+            let limit = |side: &str| {
+                let text = match &stats[side][name] {
+                    serde_json::Value::String(text) => text.clone(),
+                    serde_json::Value::Number(number) => number.to_string(),
+                    _ => partition.get(name)?.clone()?,
+                };
+                ScalarValue::try_from_string(text, &least.data_type()).ok()
+            };
+            !limit("minValues").is_some_and(|min| min > *greatest) && !limit("maxValues").is_some_and(|max| max < *least)
+        };
+        !self.keys.is_empty() && self.bounds.iter().all(overlaps)
+    }
+}
+
+fn bounds(field: &Field, arrays: &[ArrayRef], window: Option<&KeyWindow>) -> Option<(ScalarValue, ScalarValue)> {
+    let data_type = field.data_type();
+    let has_exact_stats = data_type.is_integer() || data_type.is_temporal() || *data_type == DataType::Utf8;
+    if !has_exact_stats || arrays.iter().any(|array| array.null_count() > 0) {
+        return None;
+    }
+    let (mut min, mut max) = (MinAccumulator::try_new(data_type).ok()?, MaxAccumulator::try_new(data_type).ok()?);
+    for array in arrays.chunks(1) {
+        min.update_batch(array).and(max.update_batch(array)).ok()?;
+    }
+    // Other writers cut timestamps down to milliseconds.
+    let slack = 1000 + window.map_or(0, |window| window.micros);
+    let widened = |value, by: i64| match value {
+        ScalarValue::TimestampMicrosecond(time, zone) => ScalarValue::TimestampMicrosecond(time.map(|time| time.saturating_add(by)), zone),
+        other => other,
+    };
+    Some((widened(min.evaluate().ok()?, -slack), widened(max.evaluate().ok()?, slack)))
+}

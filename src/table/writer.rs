@@ -1,0 +1,267 @@
+//! Sorts one thread's rows into partitions and files, in bounded memory however many partitions there are.
+//! A busy partition has a file open. The rows of the others are parked together until there are enough.
+
+use std::collections::VecDeque;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, interleave_record_batch, take_record_batch};
+use arrow::datatypes::SchemaRef;
+use arrow::row::{RowConverter, SortField};
+use parquet::file::properties::WriterProperties;
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+use super::file::{self, OpenFile};
+use super::layout::conform;
+use super::{Layout, partition};
+use crate::definition::Codec;
+use crate::error::Result;
+use crate::record::DataFile;
+use crate::schema::find_columns;
+use crate::storage::Folder;
+
+const ROWS_PER_WRITE: usize = 2048;
+const BYTES_PER_WRITE: usize = 1 << 20;
+const ROWS_TO_OPEN_A_FILE: usize = 512;
+const MAX_OPEN_FILES: usize = 12;
+const MAX_CLOSING_FILES: usize = 16;
+const MAX_ENCODING_BYTES: usize = 48 << 20;
+const MAX_PARKED_BYTES: usize = 64 << 20;
+const FILE_BYTES: u64 = 256 << 20;
+
+pub struct TableWriter {
+    schema: SchemaRef,
+    partition_columns: Vec<usize>,
+    data_columns: Vec<usize>,
+    codec: Codec,
+    properties: Option<WriterProperties>,
+    batch: u64,
+    /// Small batches, until they are worth a write together.
+    waiting: Vec<RecordBatch>,
+    waiting_rows: usize,
+    waiting_bytes: usize,
+    keys: RowConverter,
+    by_key: hashbrown::HashMap<Box<[u8]>, usize>,
+    partitions: Vec<Partition>,
+    open: Vec<(usize, OpenFile)>,
+    parked: Vec<RecordBatch>,
+    parked_bytes: usize,
+    written: Written,
+}
+
+struct Partition {
+    values: Vec<(String, Option<String>)>,
+    /// Its rows in the batch at hand.
+    rows: Vec<u32>,
+    /// By batch and row.
+    parked: Vec<(usize, usize)>,
+}
+
+/// Files that no record names yet. Unless kept, they are deleted.
+pub struct Written {
+    folder: Folder,
+    files: Vec<DataFile>,
+    closing: VecDeque<JoinHandle<Result<()>>>,
+}
+
+impl TableWriter {
+    pub fn new(folder: &Folder, layout: &Layout, codec: Codec, batch: u64) -> Result<Self> {
+        let schema = layout.schema();
+        let partition_columns = find_columns(schema.fields(), &layout.partition_by)?;
+        let key_types = partition_columns.iter().map(|&at| SortField::new(schema.field(at).data_type().clone()));
+        Ok(Self {
+            keys: RowConverter::new(key_types.collect())?,
+            data_columns: (0..schema.fields().len()).filter(|at| !partition_columns.contains(at)).collect(),
+            partition_columns,
+            schema,
+            codec,
+            properties: None,
+            batch,
+            waiting: Vec::new(),
+            waiting_rows: 0,
+            waiting_bytes: 0,
+            by_key: hashbrown::HashMap::new(),
+            partitions: Vec::new(),
+            open: Vec::new(),
+            parked: Vec::new(),
+            parked_bytes: 0,
+            written: Written { folder: folder.clone(), files: Vec::new(), closing: VecDeque::new() },
+        })
+    }
+
+    pub fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        if rows.num_rows() > 0 {
+            self.waiting.push(conform(rows, &self.schema)?);
+            self.waiting_rows += rows.num_rows();
+            self.waiting_bytes += rows.get_array_memory_size();
+        }
+        if self.waiting_rows >= ROWS_PER_WRITE || self.waiting_bytes >= BYTES_PER_WRITE { self.route() } else { Ok(()) }
+    }
+
+    pub fn held(&self) -> usize {
+        self.parked_bytes + self.open.iter().map(|(_, file)| file.held()).sum::<usize>()
+    }
+
+    /// Returns once every file is durable.
+    pub fn finish(mut self) -> Result<Written> {
+        self.route()?;
+        self.write_parked()?;
+        while let Some((_, file)) = self.open.pop() {
+            self.written.close(file)?;
+        }
+        self.written.wait_for_all_but(0)?;
+        Ok(self.written)
+    }
+
+    fn route(&mut self) -> Result<()> {
+        (self.waiting_rows, self.waiting_bytes) = (0, 0);
+        let rows = match std::mem::take(&mut self.waiting).as_slice() {
+            [] => return Ok(()),
+            [only] => only.clone(),
+            several => concat_batches(&self.schema, several)?,
+        };
+        let data = rows.project(&self.data_columns)?;
+        self.properties.get_or_insert_with(|| file::properties(self.codec, &data));
+        let mut to_park = Vec::new();
+        for partition in self.sort_into_partitions(&rows)? {
+            let own = std::mem::take(&mut self.partitions[partition].rows);
+            let is_busy = own.len() + self.partitions[partition].parked.len() >= ROWS_TO_OPEN_A_FILE;
+            let mut slot = self.open.iter().position(|(owner, _)| *owner == partition);
+            if slot.is_none() && is_busy && self.open.len() < MAX_OPEN_FILES {
+                let file = self.start_file(partition, data.schema())?;
+                slot = Some(self.open.len());
+                self.open.push((partition, file));
+            }
+            match slot {
+                Some(slot) if own.len() == data.num_rows() => self.open[slot].1.write(&data)?,
+                Some(slot) => self.open[slot].1.write(&take_record_batch(&data, &UInt32Array::from(own))?)?,
+                None => {
+                    let places = (to_park.len()..to_park.len() + own.len()).map(|row| (self.parked.len(), row));
+                    self.partitions[partition].parked.extend(places);
+                    to_park.extend(own);
+                }
+            }
+        }
+        if !to_park.is_empty() {
+            let parked = take_record_batch(&data, &UInt32Array::from(to_park))?;
+            self.parked_bytes += parked.get_array_memory_size() + parked.num_rows() * size_of::<(usize, usize)>();
+            self.parked.push(parked);
+        }
+        self.keep_within_limits()
+    }
+
+    /// Returns the partitions that got rows.
+    fn sort_into_partitions(&mut self, rows: &RecordBatch) -> Result<Vec<usize>> {
+        let unpartitioned = || Partition { values: Vec::new(), rows: Vec::new(), parked: Vec::new() };
+        if self.partition_columns.is_empty() {
+            self.partitions.resize_with(1, unpartitioned);
+            self.partitions[0].rows = (0..rows.num_rows() as u32).collect();
+            return Ok(vec![0]);
+        }
+        let columns: Vec<ArrayRef> = self.partition_columns.iter().map(|&at| rows.column(at).clone()).collect();
+        let mut present = Vec::new();
+        for (row, key) in self.keys.convert_columns(&columns)?.iter().enumerate() {
+            let partition = match self.by_key.get(key.as_ref()) {
+                Some(&partition) => partition,
+                None => {
+                    let value = |&at: &usize| Ok((self.schema.field(at).name().clone(), partition::value(rows.column(at), row)?));
+                    let values = self.partition_columns.iter().map(value).collect::<Result<_>>()?;
+                    self.by_key.insert(key.as_ref().into(), self.partitions.len());
+                    self.partitions.push(Partition { values, ..unpartitioned() });
+                    self.partitions.len() - 1
+                }
+            };
+            if self.partitions[partition].rows.is_empty() {
+                present.push(partition);
+            }
+            self.partitions[partition].rows.push(row as u32);
+        }
+        Ok(present)
+    }
+
+    /// Opens a file, and moves the partition's parked rows into it.
+    fn start_file(&mut self, partition: usize, schema: SchemaRef) -> Result<OpenFile> {
+        let Partition { values, parked, .. } = &mut self.partitions[partition];
+        let folders: String = values.iter().map(|(name, value)| partition::folder(name, value.as_deref()) + "/").collect();
+        let path = format!("{folders}part-{:05}-{}.parquet", self.batch, uuid::Uuid::new_v4());
+        let entry = DataFile { path, size: 0, rows: 0, partition: values.iter().cloned().collect(), stats: String::new() };
+        let mut file = OpenFile::new(&self.written.folder, entry, schema, self.properties.clone().unwrap_or_default())?;
+        for places in std::mem::take(parked).chunks(8192) {
+            // Interleaving costs time in the number of batches given, so it gets only those it needs.
+            let (mut batches, mut last) = (Vec::new(), usize::MAX);
+            let renumber = |&(batch, row): &(usize, usize)| {
+                if std::mem::replace(&mut last, batch) != batch {
+                    batches.push(&self.parked[batch]);
+                }
+                (batches.len() - 1, row)
+            };
+            let places: Vec<_> = places.iter().map(renumber).collect();
+            file.write(&interleave_record_batch(&batches, &places)?)?;
+        }
+        Ok(file)
+    }
+
+    fn write_parked(&mut self) -> Result<()> {
+        for partition in 0..self.partitions.len() {
+            if !self.partitions[partition].parked.is_empty() {
+                let file = self.start_file(partition, self.parked[0].schema())?;
+                self.written.close(file)?;
+            }
+        }
+        (self.parked, self.parked_bytes) = (Vec::new(), 0);
+        Ok(())
+    }
+
+    fn keep_within_limits(&mut self) -> Result<()> {
+        if self.parked_bytes > MAX_PARKED_BYTES {
+            self.write_parked()?;
+        }
+        if self.held() - self.parked_bytes > MAX_ENCODING_BYTES
+            && let Some((_, largest)) = self.open.iter_mut().max_by_key(|(_, file)| file.held())
+        {
+            largest.end_row_group()?;
+        }
+        while let Some(full) = self.open.iter().position(|(_, file)| file.length() >= FILE_BYTES) {
+            self.written.close(self.open.swap_remove(full).1)?;
+        }
+        Ok(())
+    }
+}
+
+impl Written {
+    fn close(&mut self, file: OpenFile) -> Result<()> {
+        let (entry, closing) = file.close()?;
+        self.files.push(entry);
+        self.closing.push_back(closing);
+        self.wait_for_all_but(MAX_CLOSING_FILES)
+    }
+
+    fn wait_for_all_but(&mut self, count: usize) -> Result<()> {
+        while let Some(closing) = (self.closing.len() > count).then(|| self.closing.pop_front()).flatten() {
+            Handle::current().block_on(closing)??;
+        }
+        Ok(())
+    }
+
+    pub fn keep(mut self) -> Vec<DataFile> {
+        std::mem::take(&mut self.files)
+    }
+}
+
+impl Drop for Written {
+    fn drop(&mut self) {
+        if self.files.is_empty() {
+            return;
+        }
+        let discard = async {
+            futures::future::join_all(self.closing.drain(..)).await;
+            for file in &self.files {
+                // No reader sees a file that stays, and vacuum removes it.
+                if self.folder.delete(&file.path).await.is_err() {
+                    break;
+                }
+            }
+        };
+        tokio::task::block_in_place(|| Handle::current().block_on(discard));
+    }
+}

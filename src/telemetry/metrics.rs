@@ -1,0 +1,173 @@
+//! The Prometheus metrics. Every label comes from a definition or a fixed list, never from data.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use prometheus::core::Collector;
+use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+
+use crate::definition::Level;
+use crate::error::{Error, ErrorKind, Result};
+use crate::record::{Counts, FileStatus, Record};
+
+const SECONDS: [f64; 14] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 3600.0];
+
+pub struct Metrics {
+    registry: Registry,
+    rows_read: IntCounterVec,
+    rows: IntCounterVec,
+    bytes_read: IntCounterVec,
+    files: IntCounterVec,
+    check_failures: IntCounterVec,
+    errors: IntCounterVec,
+    batch_duration: HistogramVec,
+    ingest_latency: HistogramVec,
+    state: IntGaugeVec,
+    pub failed_files: GaugeVec,
+    pub backlog_files: GaugeVec,
+    pub backlog_bytes: GaugeVec,
+    pub backlog_records: GaugeVec,
+    pub watermark: GaugeVec,
+    pub last_commit: GaugeVec,
+    pub state_keys: GaugeVec,
+    pub state_bytes: GaugeVec,
+    http_requests: IntCounterVec,
+    http_duration: HistogramVec,
+}
+
+impl Metrics {
+    pub fn new() -> Arc<Self> {
+        fn registered<C: Collector + Clone + 'static>(registry: &Registry, collector: prometheus::Result<C>) -> C {
+            let collector = collector.expect("the names are valid");
+            registry.register(Box::new(collector.clone())).expect("the names are distinct");
+            collector
+        }
+        let registry = Registry::new();
+        let options = |name: &str, help: &str| Opts::new(name, help).namespace("alluvium");
+        let counter = |name, help, labels: &[&str]| registered(&registry, IntCounterVec::new(options(name, help), labels));
+        let gauge = |name, help| registered(&registry, GaugeVec::new(options(name, help), &["stream"]));
+        let histogram = |name, help, labels: &[&str]| {
+            registered(&registry, HistogramVec::new(HistogramOpts::from(options(name, help)).buckets(SECONDS.to_vec()), labels))
+        };
+        let build = registered(&registry, IntGaugeVec::new(options("build_info", "The running release."), &["version"]));
+        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self())).expect("the names are distinct");
+        Arc::new(Self {
+            rows_read: counter("rows_read_total", "Records read.", &["stream"]),
+            rows: counter("rows_total", "Records by where they ended.", &["stream", "outcome"]),
+            bytes_read: counter("bytes_read_total", "Size of the files read.", &["stream"]),
+            files: counter("files_total", "Files by what became of them.", &["stream", "outcome"]),
+            check_failures: counter("check_failures_total", "Failures of rules.", &["stream", "code", "level"]),
+            errors: counter("errors_total", "Faults that stopped or paused a stream.", &["stream", "kind"]),
+            batch_duration: histogram("batch_duration_seconds", "Time from a batch's start to its commit.", &["stream"]),
+            ingest_latency: histogram("ingest_latency_seconds", "Time from a file's last change to its commit.", &["stream"]),
+            state: registered(&registry, IntGaugeVec::new(options("stream_state", "1 for the state that the stream is in."), &["stream", "state"])),
+            failed_files: gauge("failed_files", "Files whose last attempt failed."),
+            backlog_files: gauge("backlog_files", "Files that wait to be loaded."),
+            backlog_bytes: gauge("backlog_bytes", "Size of the files that wait."),
+            backlog_records: gauge("backlog_records", "Records that wait, estimated from the last batch."),
+            watermark: gauge("watermark_timestamp_seconds", "The watermark, or 0."),
+            last_commit: gauge("last_commit_timestamp_seconds", "When the last batch was committed, or 0."),
+            state_keys: gauge("state_keys", "Keys in the stream's state."),
+            state_bytes: gauge("state_bytes", "Memory that the stream's state takes."),
+            http_requests: counter("http_requests_total", "Requests answered.", &["method", "route", "status"]),
+            http_duration: histogram("http_request_duration_seconds", "Time to answer a request.", &["route"]),
+            registry,
+        })
+    }
+
+    pub fn render(&self) -> Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).map_err(Error::fatal)
+    }
+
+    pub fn answered(&self, method: &str, route: &str, status: &str, seconds: f64) {
+        self.http_requests.with_label_values(&[method, route, status]).inc();
+        self.http_duration.with_label_values(&[route]).observe(seconds);
+    }
+
+    fn gauges(&self) -> [&GaugeVec; 8] {
+        let Self { failed_files, backlog_files, backlog_bytes, backlog_records, watermark, last_commit, state_keys, state_bytes, .. } = self;
+        [failed_files, backlog_files, backlog_bytes, backlog_records, watermark, last_commit, state_keys, state_bytes]
+    }
+
+    /// Each counter's series but those of rules, by the label beside `stream`.
+    fn counters(&self) -> impl Iterator<Item = (&IntCounterVec, Option<&'static str>)> {
+        let rows = Counts::default().outcomes().map(|(outcome, _)| (&self.rows, Some(outcome)));
+        let files = FileStatus::ALL.map(|status| (&self.files, Some(status.label())));
+        let errors = ErrorKind::ALL.into_iter().filter(|kind| *kind != ErrorKind::Abandoned).map(|kind| (&self.errors, Some(kind.label())));
+        [(&self.rows_read, None), (&self.bytes_read, None)].into_iter().chain(rows).chain(files).chain(errors)
+    }
+}
+
+/// One stream's series. They exist from `new` to `remove`.
+pub struct StreamMetrics {
+    pub all: Arc<Metrics>,
+    stream: String,
+    states: &'static [&'static str],
+    codes: Mutex<BTreeSet<(Arc<str>, Level)>>,
+}
+
+impl StreamMetrics {
+    pub fn new(all: &Arc<Metrics>, stream: &str, states: &'static [&'static str]) -> Self {
+        for (counter, label) in all.counters() {
+            counter.with_label_values(&Vec::from_iter([stream].into_iter().chain(label)));
+        }
+        for histogram in [&all.batch_duration, &all.ingest_latency] {
+            histogram.with_label_values(&[stream]);
+        }
+        all.gauges().iter().for_each(|gauge| gauge.with_label_values(&[stream]).set(0.0));
+        Self { all: Arc::clone(all), stream: stream.to_owned(), states, codes: Mutex::default() }
+    }
+
+    pub fn remove(&self) {
+        let (all, stream) = (&self.all, self.stream.as_str());
+        // A series that is not there needs no removing.
+        all.counters().for_each(|(counter, label)| drop(counter.remove_label_values(&Vec::from_iter([stream].into_iter().chain(label)))));
+        [&all.batch_duration, &all.ingest_latency].iter().for_each(|histogram| drop(histogram.remove_label_values(&[stream])));
+        all.gauges().iter().for_each(|gauge| drop(gauge.remove_label_values(&[stream])));
+        self.states.iter().for_each(|state| drop(all.state.remove_label_values(&[stream, state])));
+        self.set_codes(&[]);
+    }
+
+    pub fn set(&self, gauge: &GaugeVec, value: f64) {
+        gauge.with_label_values(&[&self.stream]).set(value);
+    }
+
+    pub fn set_state(&self, current: &str) {
+        self.states.iter().for_each(|&state| self.all.state.with_label_values(&[&self.stream, state]).set((state == current).into()));
+    }
+
+    pub fn set_codes(&self, codes: &[(Arc<str>, Level)]) {
+        let (mut known, codes) = (self.codes.lock(), BTreeSet::from_iter(codes.iter().cloned()));
+        for (code, level) in known.difference(&codes) {
+            drop(self.all.check_failures.remove_label_values(&[&self.stream, &**code, level.label()]));
+        }
+        codes.iter().for_each(|(code, level)| self.count_failures(code, *level, 0));
+        *known = codes;
+    }
+
+    pub fn count_failures(&self, code: &str, level: Level, failures: u64) {
+        self.all.check_failures.with_label_values(&[&self.stream, code, level.label()]).inc_by(failures);
+    }
+
+    pub fn count_error(&self, kind: ErrorKind) {
+        self.all.errors.with_label_values(&[&self.stream, kind.label()]).inc();
+    }
+
+    pub fn count_batch(&self, record: &Record) {
+        let (all, stream, summary) = (&self.all, self.stream.as_str(), &record.summary);
+        all.rows_read.with_label_values(&[stream]).inc_by(summary.totals.counts.rows_read);
+        summary.totals.counts.outcomes().iter().for_each(|&(outcome, rows)| all.rows.with_label_values(&[stream, outcome]).inc_by(rows));
+        all.bytes_read.with_label_values(&[stream]).inc_by(summary.bytes);
+        all.batch_duration.with_label_values(&[stream]).observe(summary.duration_ms as f64 / 1e3);
+        let now = chrono::Utc::now().timestamp_micros() as f64 / 1e6;
+        for file in record.files.iter().filter(|file| file.batch == summary.batch) {
+            all.files.with_label_values(&[stream, file.status.label()]).inc();
+            if file.status == FileStatus::Loaded {
+                all.ingest_latency.with_label_values(&[stream]).observe((now - file.version.modified as f64 / 1e9).max(0.0));
+            }
+        }
+    }
+}

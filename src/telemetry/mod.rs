@@ -1,0 +1,33 @@
+//! Logs and metrics.
+
+mod metrics;
+
+use std::io::IsTerminal;
+
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::MakeWriter;
+
+pub use self::metrics::{Metrics, StreamMetrics};
+use crate::error::Result;
+use crate::settings::LogFormat;
+
+/// Libraries stay silent unless `ALLUVIUM_LOG` names them: their lines may quote a store's replies.
+pub fn start_logging(format: LogFormat, has_times: bool, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+    let filter = match std::env::var("ALLUVIUM_LOG") {
+        Ok(level) if !level.contains('=') => EnvFilter::new(format!("alluvium={level}")),
+        given => EnvFilter::new(given.as_deref().unwrap_or("alluvium=info")),
+    };
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer).with_target(false).log_internal_errors(false);
+    match format {
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+        LogFormat::Text if has_times => logs.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).without_time().init(),
+    }
+}
+
+/// For housekeeping, whose failure never fails a batch.
+pub fn best_effort(task: &str, outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::warn!("cannot {task}: {error}");
+    }
+}
