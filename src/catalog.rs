@@ -26,13 +26,20 @@ pub struct Stored {
 impl Catalog {
     pub async fn open(settings: &Settings) -> Result<Self> {
         let folder = &settings.data_dir;
-        let unusable = |cause: &dyn std::fmt::Display| Error::fatal(format!("cannot use the data folder {}: {cause}", folder.display()));
-        let lock = std::fs::create_dir_all(folder).and_then(|()| File::create(folder.join("lock"))).map_err(|cause| unusable(&cause))?;
+        let unusable = |cause: &dyn std::fmt::Display| {
+            Error::fatal(format!("cannot use the data folder {}: {cause}", folder.display()))
+        };
+        let lock = std::fs::create_dir_all(folder)
+            .and_then(|()| File::create(folder.join("lock")))
+            .map_err(|cause| unusable(&cause))?;
         lock.try_lock().map_err(|_| unusable(&"another daemon has it"))?;
         let url = match &settings.database_url {
             Some(url) if url.reveal().starts_with("sqlite:") => url.reveal().to_owned(),
             Some(_) => return Err(Error::invalid("this release takes only a `sqlite:` URL").at("database_url")),
-            None => format!("sqlite:{}?mode=rwc", utf8_percent_encode(&folder.join("catalog.db").to_string_lossy(), NON_ALPHANUMERIC)),
+            None => format!(
+                "sqlite:{}?mode=rwc",
+                utf8_percent_encode(&folder.join("catalog.db").to_string_lossy(), NON_ALPHANUMERIC)
+            ),
         };
         sqlx::any::install_default_drivers();
         let unopened = |cause: &dyn std::fmt::Display| Error::fatal(format!("cannot open the catalog: {cause}"));
@@ -46,8 +53,16 @@ impl Catalog {
         let query = sqlx::query_as("SELECT name, definition, wanted, origin FROM streams");
         let rows: Vec<(String, String, String, String)> = query.fetch_all(&self.pool).await.map_err(unavailable)?;
         let stream = |(name, json, wanted, origin): (String, String, String, String)| {
-            let definition = serde_json::from_str(&json).map_err(|cause| Error::fatal(format!("the stored definition cannot be read: {cause}")));
-            (name, definition.map(|definition| Stored { definition, is_wanted: wanted == "running", is_trusted: origin == "file" }))
+            let definition = serde_json::from_str(&json)
+                .map_err(|cause| Error::fatal(format!("the stored definition cannot be read: {cause}")));
+            (
+                name,
+                definition.map(|definition| Stored {
+                    definition,
+                    is_wanted: wanted == "running",
+                    is_trusted: origin == "file",
+                }),
+            )
         };
         Ok(rows.into_iter().map(stream).collect())
     }
@@ -58,12 +73,21 @@ impl Catalog {
              DO UPDATE SET definition = excluded.definition, wanted = excluded.wanted, origin = excluded.origin",
         );
         let query = query.bind(&stream.definition.name).bind(stream.definition.to_json().to_string());
-        let query = query.bind(if stream.is_wanted { "running" } else { "stopped" }).bind(if stream.is_trusted { "file" } else { "http" });
+        let query = query.bind(if stream.is_wanted { "running" } else { "stopped" }).bind(if stream.is_trusted {
+            "file"
+        } else {
+            "http"
+        });
         query.execute(&self.pool).await.map(drop).map_err(unavailable)
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
-        sqlx::query("DELETE FROM streams WHERE name = $1").bind(name).execute(&self.pool).await.map(drop).map_err(unavailable)
+        sqlx::query("DELETE FROM streams WHERE name = $1")
+            .bind(name)
+            .execute(&self.pool)
+            .await
+            .map(drop)
+            .map_err(unavailable)
     }
 }
 

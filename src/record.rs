@@ -236,7 +236,10 @@ pub enum Intent {
     Append,
     Overwrite,
     /// Delete the rows whose keys are in `keys`, a Parquet file in the checkpoint, then append.
-    Replace { keys: String, window: Option<KeyWindow> },
+    Replace {
+        keys: String,
+        window: Option<KeyWindow>,
+    },
 }
 
 /// Makes a timestamp key match by its window, not its value.

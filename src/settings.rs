@@ -71,7 +71,8 @@ impl Settings {
         for key in FROM_ENVIRONMENT.split_whitespace() {
             layers = layers.set_override_option(key, variable(key).filter(|value| !value.is_empty()))?;
         }
-        let list = |text: String| text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect();
+        let list =
+            |text: String| text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect();
         let locations: Option<Vec<String>> = variable("allowed_locations").map(list);
         layers.set_override_option("allowed_locations", locations)?.build()?.try_deserialize()
     }

@@ -66,7 +66,11 @@ pub struct Retried {
 
 /// List the files that a stream has met.
 #[utoipa::path(get, path = "/v1/streams/{name}/files", params(("name" = String, Path), FileFilter), responses((status = 200, description = "A page of files", body = FilePage)))]
-pub async fn list_files(State(api): State<Arc<Api>>, Path(name): Path<String>, Query(filter): Query<FileFilter>) -> Reply<Json<FilePage>> {
+pub async fn list_files(
+    State(api): State<Arc<Api>>,
+    Path(name): Path<String>,
+    Query(filter): Query<FileFilter>,
+) -> Reply<Json<FilePage>> {
     let limit = filter.limit.unwrap_or(PAGE);
     if !(1..=MAX_PAGE).contains(&limit) {
         return Err(Problem::new(StatusCode::BAD_REQUEST, format!("`limit` is from 1 to {MAX_PAGE}")));
@@ -96,8 +100,13 @@ pub async fn retry_files(State(api): State<Arc<Api>>, Path(name): Path<String>, 
     let slot = api.slot(&name)?;
     let retry: Option<Retry> = if body.is_empty() { None } else { super::json_in(&body)? };
     let (wanted, checkpoint) = (retry.unwrap_or_default().paths, api.supervisor.checkpoint(&slot).await?);
-    let failed = checkpoint.ledger().entries().filter(|entry| entry.status == FileStatus::Failed).map(|entry| &entry.version.path);
-    let paths: Vec<String> = failed.filter(|path| wanted.as_ref().is_none_or(|wanted| wanted.contains(path))).cloned().collect();
+    let failed = checkpoint
+        .ledger()
+        .entries()
+        .filter(|entry| entry.status == FileStatus::Failed)
+        .map(|entry| &entry.version.path);
+    let paths: Vec<String> =
+        failed.filter(|path| wanted.as_ref().is_none_or(|wanted| wanted.contains(path))).cloned().collect();
     slot.retry(paths.clone());
     Ok(Json(Retried { paths }))
 }

@@ -15,28 +15,45 @@ use super::problem::Problem;
 use crate::settings::Secret;
 
 pub async fn guard(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
+    match refusal(&api, &request) {
+        Some(refusal) => refusal,
+        None => next.run(request).await,
+    }
+}
+
+fn refusal(api: &Api, request: &Request) -> Option<Response> {
     let header = |name: HeaderName| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let Some(token) = &api.settings.token else {
         // Without these, any web page could drive a daemon on its visitor's machine.
         let host = header(header::HOST).or(request.uri().authority().map(Authority::as_str));
-        let is_own_origin = header(header::ORIGIN).is_none_or(|origin| host.is_some() && origin.strip_prefix("http://") == host);
-        if host.is_none_or(is_loopback) && is_own_origin {
-            return next.run(request).await;
-        }
-        return Problem::new(StatusCode::FORBIDDEN, "a foreign Host or Origin needs the daemon to have ALLUVIUM_TOKEN").into_response();
+        let is_own_origin =
+            header(header::ORIGIN).is_none_or(|origin| host.is_some() && origin.strip_prefix("http://") == host);
+        let foreign = || {
+            Problem::new(StatusCode::FORBIDDEN, "a foreign Host or Origin needs the daemon to have ALLUVIUM_TOKEN")
+                .into_response()
+        };
+        return (!(host.is_none_or(is_loopback) && is_own_origin)).then(foreign);
     };
-    let given = header(header::AUTHORIZATION).and_then(|value| value.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let holds = |secret: &Secret| given.is_some_and(|(_, given)| given.trim().as_bytes().ct_eq(secret.reveal().trim().as_bytes()).into());
-    let is_query = request.extensions().get::<MatchedPath>().is_some_and(|route| route.as_str() == "/v1/streams/{name}/query");
+    let given = header(header::AUTHORIZATION)
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let holds = |secret: &Secret| {
+        given.is_some_and(|(_, given)| given.trim().as_bytes().ct_eq(secret.reveal().trim().as_bytes()).into())
+    };
+    let is_query =
+        request.extensions().get::<MatchedPath>().is_some_and(|route| route.as_str() == "/v1/streams/{name}/query");
     let only_looks = matches!(*request.method(), Method::GET | Method::HEAD) || is_query;
     match (holds(token), api.settings.read_token.as_ref().is_some_and(holds)) {
-        _ if !request.uri().path().starts_with("/v1") => next.run(request).await,
-        (true, _) => next.run(request).await,
-        (_, true) if only_looks => next.run(request).await,
-        (_, true) => Problem::new(StatusCode::FORBIDDEN, "the read token may only look and query").into_response(),
+        _ if !request.uri().path().starts_with("/v1") => None,
+        (true, _) => None,
+        (_, true) if only_looks => None,
+        (_, true) => {
+            Some(Problem::new(StatusCode::FORBIDDEN, "the read token may only look and query").into_response())
+        }
         _ => {
-            let problem = Problem::new(StatusCode::UNAUTHORIZED, "send the daemon's token as `Authorization: Bearer <token>`");
-            ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response()
+            let problem =
+                Problem::new(StatusCode::UNAUTHORIZED, "send the daemon's token as `Authorization: Bearer <token>`");
+            Some(([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response())
         }
     }
 }

@@ -58,7 +58,12 @@ pub fn router(supervisor: Arc<Supervisor>, settings: Settings) -> Router {
         .routes(routes!(readyz))
         .routes(routes!(description))
         .split_for_parts();
-    let api = Arc::new(Api { supervisor, settings, heavy: Arc::new(Semaphore::new(HEAVY_REQUESTS_AT_ONCE)), description: openapi::document(&routes) });
+    let api = Arc::new(Api {
+        supervisor,
+        settings,
+        heavy: Arc::new(Semaphore::new(HEAVY_REQUESTS_AT_ONCE)),
+        description: openapi::document(&routes),
+    });
     let layers = ServiceBuilder::new()
         .layer(middleware::from_fn_with_state(Arc::clone(&api), measure))
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
@@ -76,12 +81,15 @@ impl Api {
     /// A turn at a query or a dry run.
     async fn heavy_work(&self) -> Reply<OwnedSemaphorePermit> {
         let turn = tokio::time::timeout(self.settings.query_timeout.0, Arc::clone(&self.heavy).acquire_owned()).await;
-        turn.ok().and_then(Result::ok).ok_or_else(|| Problem::new(StatusCode::TOO_MANY_REQUESTS, "other queries are running; try again"))
+        turn.ok()
+            .and_then(Result::ok)
+            .ok_or_else(|| Problem::new(StatusCode::TOO_MANY_REQUESTS, "other queries are running; try again"))
     }
 }
 
 fn json_in<T: serde::de::DeserializeOwned>(body: &[u8]) -> Reply<T> {
-    let json: serde_json::Value = serde_json::from_slice(body).map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {cause}")))?;
+    let json: serde_json::Value = serde_json::from_slice(body)
+        .map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {cause}")))?;
     if json.is_array() {
         return Err(Error::invalid("the body must be an object").into());
     }
@@ -93,7 +101,8 @@ fn json_in<T: serde::de::DeserializeOwned>(body: &[u8]) -> Reply<T> {
 
 async fn measure(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().map_or("none", MatchedPath::as_str).to_owned();
-    let method = ["GET", "PUT", "POST", "DELETE", "HEAD"].into_iter().find(|known| request.method() == known).unwrap_or("other");
+    let method =
+        ["GET", "PUT", "POST", "DELETE", "HEAD"].into_iter().find(|known| request.method() == known).unwrap_or("other");
     let started = Instant::now();
     let response = next.run(request).await;
     api.supervisor.metrics.answered(method, &route, response.status().as_str(), started.elapsed().as_secs_f64());
@@ -115,7 +124,11 @@ async fn livez() -> &'static str {
 /// Ask whether the daemon takes requests. A failed stream makes no difference.
 #[utoipa::path(get, path = "/readyz", responses((status = 200, description = "It does", body = String, content_type = "text/plain")))]
 async fn readyz(State(api): State<Arc<Api>>) -> Reply<&'static str> {
-    if api.supervisor.shutdown.is_cancelled() { Err(Error::transient("the daemon is shutting down").into()) } else { Ok("ok\n") }
+    if api.supervisor.shutdown.is_cancelled() {
+        Err(Error::transient("the daemon is shutting down").into())
+    } else {
+        Ok("ok\n")
+    }
 }
 
 /// Get this description.

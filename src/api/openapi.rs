@@ -7,7 +7,10 @@ use super::problem::{MEDIA_TYPE, Problem};
 use crate::definition::Definition;
 
 #[derive(OpenApi)]
-#[openapi(info(title = "Alluvium", description = "Starts, stops and queries streams that load CSV into Delta Lake."), components(schemas(Problem)))]
+#[openapi(
+    info(title = "Alluvium", description = "Starts, stops and queries streams that load CSV into Delta Lake."),
+    components(schemas(Problem))
+)]
 pub struct Base;
 
 pub fn document(routes: &utoipa::openapi::OpenApi) -> Value {
@@ -24,13 +27,16 @@ pub fn document(routes: &utoipa::openapi::OpenApi) -> Value {
     let reference = |name: &str| json!({"schema": {"$ref": format!("#/components/schemas/{name}")}});
     for (path, operations) in document["paths"].as_object_mut().into_iter().flatten() {
         for operation in operations.as_object_mut().into_iter().flat_map(|operations| operations.values_mut()) {
-            operation["responses"]["4XX"] = json!({"description": "The request is refused", "content": {MEDIA_TYPE: reference("Problem")}});
-            operation["responses"]["503"] = json!({"description": "Try again later", "content": {MEDIA_TYPE: reference("Problem")}});
+            operation["responses"]["4XX"] =
+                json!({"description": "The request is refused", "content": {MEDIA_TYPE: reference("Problem")}});
+            operation["responses"]["503"] =
+                json!({"description": "Try again later", "content": {MEDIA_TYPE: reference("Problem")}});
             if path.starts_with("/v1") {
                 operation["security"] = json!([{"token": []}, {}]);
             }
             if operation["operationId"] == "put_stream" || operation["operationId"] == "check_definition" {
-                operation["requestBody"]["content"] = json!({"application/json": reference("Definition"), "application/yaml": reference("Definition")});
+                operation["requestBody"]["content"] =
+                    json!({"application/json": reference("Definition"), "application/yaml": reference("Definition")});
             }
         }
     }

@@ -28,15 +28,26 @@ pub struct QueryRequest {
     headers(("Alluvium-Truncated" = bool, description = "Whether rows were left out")),
     content((QueryResult = "application/json"), (String = "text/csv"), ("application/vnd.apache.arrow.stream")),
 )))]
-pub async fn query_stream(State(api): State<Arc<Api>>, Path(name): Path<String>, headers: HeaderMap, body: Bytes) -> Reply<Response> {
+pub async fn query_stream(
+    State(api): State<Arc<Api>>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Reply<Response> {
     let definition = api.slot(&name)?.definition()?;
     let QueryRequest { sql } = super::json_in(&body)?;
     let accepted = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let known = accepted.split(',').find_map(|item| Encoding::ALL.into_iter().find(|encoding| item.trim().starts_with(encoding.essence())));
+    let known = accepted
+        .split(',')
+        .find_map(|item| Encoding::ALL.into_iter().find(|encoding| item.trim().starts_with(encoding.essence())));
     let encoding = known.unwrap_or(Encoding::Json);
     let request = sandbox::Request::new(definition, sql, encoding, &api.settings);
     let turn = api.heavy_work().await?;
     let run = move || (sandbox::run(&request), turn).0;
     let (is_truncated, body) = tokio::task::spawn_blocking(run).await.map_err(Error::from)??;
-    Ok(([("content-type", encoding.media_type()), ("alluvium-truncated", if is_truncated { "true" } else { "false" })], body).into_response())
+    Ok((
+        [("content-type", encoding.media_type()), ("alluvium-truncated", if is_truncated { "true" } else { "false" })],
+        body,
+    )
+        .into_response())
 }

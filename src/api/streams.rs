@@ -56,7 +56,8 @@ pub async fn put_stream(
     if definition.name != name {
         return Err(Error::invalid("differs from the name in the URL").at("name").into());
     }
-    let (is_new, status) = to_the_end(async move { api.supervisor.apply(definition, options.start != Some(false)).await }).await?;
+    let (is_new, status) =
+        to_the_end(async move { api.supervisor.apply(definition, options.start != Some(false)).await }).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(status)))
 }
 
@@ -70,7 +71,10 @@ pub async fn get_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -
 #[utoipa::path(delete, path = "/v1/streams/{name}", params(("name" = String, Path)), responses((status = 204, description = "Deleted")))]
 pub async fn delete_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply<StatusCode> {
     let missing = Problem::no_stream(&name);
-    to_the_end(async move { api.supervisor.delete(&name).await }).await?.then_some(StatusCode::NO_CONTENT).ok_or(missing)
+    to_the_end(async move { api.supervisor.delete(&name).await })
+        .await?
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or(missing)
 }
 
 /// Start a stream, unless it is running.
@@ -93,7 +97,11 @@ pub async fn get_progress(State(api): State<Arc<Api>>, Path(name): Path<String>)
 
 /// Validate a definition and run a sample through it. Nothing is written.
 #[utoipa::path(post, path = "/v1/check", request_body = Object, responses((status = 200, description = "What the sample would become", body = CheckReport)))]
-pub async fn check_definition(State(api): State<Arc<Api>>, headers: HeaderMap, body: Bytes) -> Reply<Json<CheckReport>> {
+pub async fn check_definition(
+    State(api): State<Arc<Api>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Reply<Json<CheckReport>> {
     let definition = definition_in(&headers, body, "check".to_owned()).await?;
     let context = api.supervisor.confine(&definition)?;
     let _turn = api.heavy_work().await?;
@@ -112,9 +120,14 @@ async fn to_the_end<T: Send + 'static>(change: impl Future<Output = Result<T>> +
 
 /// `${VAR}` is not expanded: the daemon's environment is not the sender's to read.
 async fn definition_in(headers: &HeaderMap, body: Bytes, default_name: String) -> Reply<Definition> {
-    let is_json = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).is_some_and(|value| value.contains("json"));
+    let is_json = headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok())
+        .is_some_and(|value| value.contains("json"));
     let read = move || {
-        let malformed = |cause: &dyn std::fmt::Display| Problem::new(StatusCode::BAD_REQUEST, format!("the body cannot be read: {cause}"));
+        let malformed = |cause: &dyn std::fmt::Display| {
+            Problem::new(StatusCode::BAD_REQUEST, format!("the body cannot be read: {cause}"))
+        };
         let mut text = String::from_utf8(body.to_vec()).map_err(|cause| malformed(&cause))?;
         if is_json {
             // YAML reads JSON too, but for escaped surrogate pairs.

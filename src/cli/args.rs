@@ -21,7 +21,8 @@ pub struct Cli {
     pub log_format: Option<LogFormat>,
 }
 
-const EXIT_STATUS: &str = "Exit status: 0 done, 1 failed, 2 wrong usage or definition, 3 done but a file could not be read.";
+const EXIT_STATUS: &str =
+    "Exit status: 0 done, 1 failed, 2 wrong usage or definition, 3 done but a file could not be read.";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -62,7 +63,13 @@ pub enum Command {
     Streams {
         #[command(subcommand)]
         action: StreamsAction,
-        #[arg(long, global = true, env = "ALLUVIUM_URL", default_value = "http://127.0.0.1:8470", hide_env_values = true)]
+        #[arg(
+            long,
+            global = true,
+            env = "ALLUVIUM_URL",
+            default_value = "http://127.0.0.1:8470",
+            hide_env_values = true
+        )]
         url: String,
         /// Print the daemon's answer as it is
         #[arg(long, global = true)]

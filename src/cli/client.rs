@@ -22,7 +22,8 @@ struct Client<'a> {
 pub async fn streams(action: StreamsAction, url: &str, as_json: bool, settings: &Settings) -> Result<()> {
     let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let base = base.ok_or_else(|| Error::invalid("--url must be a URL such as http://127.0.0.1:8470"))?;
-    let http = reqwest::Client::builder().connect_timeout(std::time::Duration::from_secs(10)).build().map_err(Error::fatal)?;
+    let http =
+        reqwest::Client::builder().connect_timeout(std::time::Duration::from_secs(10)).build().map_err(Error::fatal)?;
     let client = Client { http, base, token: settings.token.as_ref().or(settings.read_token.as_ref()) };
     let show = |answer: Value| match answer["streams"].as_array() {
         _ if as_json => print(format!("{answer}\n")),
@@ -36,7 +37,11 @@ pub async fn streams(action: StreamsAction, url: &str, as_json: bool, settings: 
         StreamsAction::Stop { name } => show(client.ask(Method::POST, &[&name, "stop"], None).await?),
         StreamsAction::Delete { name } => {
             client.ask(Method::DELETE, &[&name], None).await?;
-            if as_json { Ok(()) } else { print(format!("Deleted {}. Its tables and checkpoint stay.\n", printable(&name))) }
+            if as_json {
+                Ok(())
+            } else {
+                print(format!("Deleted {}. Its tables and checkpoint stay.\n", printable(&name)))
+            }
         }
         StreamsAction::Apply { definitions, no_start } => {
             for definition in definitions.iter().map(|path| Definition::load(path)).collect::<Result<Vec<_>>>()? {
@@ -73,18 +78,36 @@ impl Client<'_> {
             _ => ErrorKind::Fatal,
         };
         let advice = if status == StatusCode::UNAUTHORIZED { "; set ALLUVIUM_TOKEN" } else { "" };
-        Err(Error::new(kind, answer["detail"].as_str().map_or_else(|| format!("{daemon} answered {status}, and not as Alluvium does"), printable) + advice))
+        Err(Error::new(
+            kind,
+            answer["detail"]
+                .as_str()
+                .map_or_else(|| format!("{daemon} answered {status}, and not as Alluvium does"), printable)
+                + advice,
+        ))
     }
 }
 
 fn table(statuses: &[Value]) -> Result<String> {
-    let fields = ["/name", "/state", "/totals/files", "/totals/files_failed", "/totals/rows_read", "/totals/rows_written", "/totals/rows_quarantined", "/error"];
+    let fields = [
+        "/name",
+        "/state",
+        "/totals/files",
+        "/totals/files_failed",
+        "/totals/rows_read",
+        "/totals/rows_written",
+        "/totals/rows_quarantined",
+        "/error",
+    ];
     let columns = fields.map(|pointer| {
         let text = |status: &Value| match status.pointer(pointer) {
             None | Some(Value::Null) => String::new(),
             Some(value) => value.as_str().map_or_else(|| value.to_string(), String::from),
         };
-        (pointer.rsplit('/').next().unwrap_or(pointer), Arc::new(StringArray::from_iter_values(statuses.iter().map(text))) as ArrayRef)
+        (
+            pointer.rsplit('/').next().unwrap_or(pointer),
+            Arc::new(StringArray::from_iter_values(statuses.iter().map(text))) as ArrayRef,
+        )
     });
     Ok(render(&RecordBatch::try_from_iter(columns)?, None)? + "\n")
 }

@@ -3,14 +3,19 @@
 use serde_json::Value;
 
 use super::args::{Ingest, Input};
-use crate::definition::{ConsoleSink, CsvOptions, Dedup, Definition, DeltaSink, FilesSource, Format, List, Sink, Source, Step, Trigger, from_yaml};
+use crate::definition::{
+    ConsoleSink, CsvOptions, Dedup, Definition, DeltaSink, FilesSource, Format, List, Sink, Source, Step, Trigger,
+    from_yaml,
+};
 use crate::error::{Error, Result, excerpt};
 
 impl Ingest {
     pub fn definition(&self) -> Result<Definition> {
         let list = |names: &[String]| List(names.iter().map(|name| name.trim().to_owned()).collect());
-        let sink = DeltaSink { path: self.table.clone(), partition_by: list(&self.partition_by), ..DeltaSink::default() };
-        let dedup = (!self.dedup.is_empty()).then(|| Step::Dedup(Dedup { keys: list(&self.dedup), ..Dedup::default() }));
+        let sink =
+            DeltaSink { path: self.table.clone(), partition_by: list(&self.partition_by), ..DeltaSink::default() };
+        let dedup =
+            (!self.dedup.is_empty()).then(|| Step::Dedup(Dedup { keys: list(&self.dedup), ..Dedup::default() }));
         Ok(Definition {
             name: self.name.clone(),
             schema: self.schema.clone(),
@@ -24,11 +29,19 @@ impl Ingest {
 
 impl Input {
     pub fn definition(&self) -> Result<Definition> {
-        let folder = self.source.rsplit('/').map(|part| part.split('.').next().unwrap_or_default()).find(|part| part.starts_with(char::is_alphanumeric));
+        let folder = self
+            .source
+            .rsplit('/')
+            .map(|part| part.split('.').next().unwrap_or_default())
+            .find(|part| part.starts_with(char::is_alphanumeric));
         let mut definition = Definition {
             version: None,
             name: folder.unwrap_or("stream").chars().take(60).collect(),
-            source: Source::Files(FilesSource { path: self.source.clone(), glob: self.glob.clone(), ..FilesSource::default() }),
+            source: Source::Files(FilesSource {
+                path: self.source.clone(),
+                glob: self.glob.clone(),
+                ..FilesSource::default()
+            }),
             format: Format::Csv(self.csv_options().map_err(|error| Error::invalid(format!("--option {error}")))?),
             schema: None,
             on_new_columns: None,
@@ -49,8 +62,11 @@ impl Input {
     fn csv_options(&self) -> Result<CsvOptions> {
         let mut yaml = String::new();
         for option in &self.options {
-            let (key, value) = option.split_once('=').ok_or_else(|| Error::invalid(format!("`{}` is not KEY=VALUE", excerpt(option))))?;
-            let mut readings = [Value::from(value).to_string(), value.to_owned()].map(|value| format!("{}: {value}\n", Value::from(key.trim())));
+            let (key, value) = option
+                .split_once('=')
+                .ok_or_else(|| Error::invalid(format!("`{}` is not KEY=VALUE", excerpt(option))))?;
+            let mut readings = [Value::from(value).to_string(), value.to_owned()]
+                .map(|value| format!("{}: {value}\n", Value::from(key.trim())));
             if value.len() > 1 && value.starts_with(['[', '{']) {
                 readings.reverse();
             }

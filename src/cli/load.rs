@@ -52,7 +52,10 @@ impl Observer for Foreground {
 pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -> Result<ExitCode> {
     // A console sink's rows would run through the bar.
     if definition.delta_sinks().count() == definition.sinks.len() {
-        BAR.set_style(ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {msg}").map_err(Error::fatal)?);
+        BAR.set_style(
+            ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {msg}")
+                .map_err(Error::fatal)?,
+        );
         BAR.set_draw_target(ProgressDrawTarget::stderr());
     }
     let (control, observer, mut signals) = (Control::default(), Foreground::default(), Signals::new()?);

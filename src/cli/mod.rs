@@ -27,7 +27,11 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     // These threads only wait and keep books: rows are handled by each batch's own.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build();
     let outcome = runtime.map_err(Error::fatal).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli));
         runtime.shutdown_background();
@@ -47,13 +51,19 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
         return sandbox::serve_one().await.map(|()| ExitCode::SUCCESS);
     }
     let settings = Settings::load(cli.config.as_deref())?;
-    let has_times = matches!(cli.command, Command::Serve(_) | Command::Run { .. }) || matches!(&cli.command, Command::Ingest(ingest) if ingest.watch);
+    let has_times = matches!(cli.command, Command::Serve(_) | Command::Run { .. })
+        || matches!(&cli.command, Command::Ingest(ingest) if ingest.watch);
     crate::telemetry::start_logging(cli.log_format.unwrap_or(settings.log_format), has_times, || terminal::Log);
     match cli.command {
         Command::Ingest(ingest) => return load::load(&ingest.definition()?, &settings, ingest.json).await,
         Command::Run { definition, trigger, json } => {
             let definition = Definition::load(&definition)?;
-            return load::load(&Definition { trigger: trigger.unwrap_or(definition.trigger), ..definition }, &settings, json).await;
+            return load::load(
+                &Definition { trigger: trigger.unwrap_or(definition.trigger), ..definition },
+                &settings,
+                json,
+            )
+            .await;
         }
         Command::Check { definition, json } => {
             let report = check::check(&Definition::load(&definition)?, &Context::new(&settings)).await?;

@@ -47,10 +47,14 @@ async fn listen(settings: &Settings) -> Result<TcpListener> {
         return Err(Error::invalid("ALLUVIUM_READ_TOKEN needs ALLUVIUM_TOKEN; without it, everyone may do everything"));
     }
     let address = &settings.listen;
-    let found = lookup_host(address).await.map_err(|cause| Error::invalid(format!("cannot listen on {address}: {cause}; write it like 127.0.0.1:8470")))?;
+    let found = lookup_host(address).await.map_err(|cause| {
+        Error::invalid(format!("cannot listen on {address}: {cause}; write it like 127.0.0.1:8470"))
+    })?;
     let found: Vec<_> = found.collect();
     if settings.token.is_none() && !found.iter().all(|address| address.ip().is_loopback()) {
-        return Err(Error::invalid(format!("without a token the daemon listens on loopback only; set ALLUVIUM_TOKEN to listen on {address}")));
+        return Err(Error::invalid(format!(
+            "without a token the daemon listens on loopback only; set ALLUVIUM_TOKEN to listen on {address}"
+        )));
     }
     TcpListener::bind(&found[..]).await.map_err(|cause| Error::fatal(format!("cannot listen on {address}: {cause}")))
 }

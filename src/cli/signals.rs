@@ -11,7 +11,10 @@ pub struct Signals {
 
 impl Signals {
     pub fn new() -> Result<Self> {
-        Ok(Self { interrupt: signal(SignalKind::interrupt()).map_err(Error::fatal)?, terminate: signal(SignalKind::terminate()).map_err(Error::fatal)? })
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt()).map_err(Error::fatal)?,
+            terminate: signal(SignalKind::terminate()).map_err(Error::fatal)?,
+        })
     }
 
     /// True for Ctrl-C.

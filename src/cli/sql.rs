@@ -20,8 +20,13 @@ const MAX_TABLE_ROWS: usize = 10_000;
 
 pub async fn sql(target: &str, sql: &str, format: OutputFormat, settings: &Settings) -> Result<()> {
     let (storage, path) = (Storage::new(settings.storage.clone()), Path::new(target));
-    let is_definition = path.is_file() || (!path.exists() && path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml"));
-    let tables = if is_definition { Tables::of_stream(&Definition::load(path)?, &storage)? } else { Tables::of_table(target, &storage).await? };
+    let is_definition = path.is_file()
+        || (!path.exists() && path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml"));
+    let tables = if is_definition {
+        Tables::of_stream(&Definition::load(path)?, &storage)?
+    } else {
+        Tables::of_table(target, &storage).await?
+    };
     let mut results = query::run(&tables, sql, settings.memory_budget.0.max(settings.query_memory.0) as usize).await?;
     let (schema, mut held, mut count) = (results.schema(), Vec::new(), 0);
     let mut csv = matches!(format, OutputFormat::Csv).then(|| CsvWriter::new(&schema, false)).transpose()?;
@@ -43,7 +48,9 @@ pub async fn sql(target: &str, sql: &str, format: OutputFormat, settings: &Setti
     }
     match (&mut csv, format) {
         (Some(csv), _) => print(csv.take()),
-        (None, OutputFormat::Table) => print(render(&concat_batches(&schema, &held)?.slice(0, count.min(MAX_TABLE_ROWS)), None)? + "\n"),
+        (None, OutputFormat::Table) => {
+            print(render(&concat_batches(&schema, &held)?.slice(0, count.min(MAX_TABLE_ROWS)), None)? + "\n")
+        }
         (None, _) => Ok(()),
     }
 }

@@ -184,13 +184,16 @@ impl Definition {
 
     /// For editors, and for the API's description. Its parts are under `definitions_path`.
     pub fn json_schema(definitions_path: &'static str) -> Value {
-        let settings = schemars::generate::SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = definitions_path.into());
+        let settings = schemars::generate::SchemaSettings::draft2020_12()
+            .with(|settings| settings.definitions_path = definitions_path.into());
         settings.into_generator().into_root_schema_for::<Self>().to_value()
     }
 
     /// Differs between definitions that may read a file differently.
     pub fn fingerprint(&self) -> u64 {
-        xxhash_rust::xxh3::xxh3_64(Self { trigger: Trigger::default(), ..self.clone() }.to_json().to_string().as_bytes())
+        xxhash_rust::xxh3::xxh3_64(
+            Self { trigger: Trigger::default(), ..self.clone() }.to_json().to_string().as_bytes(),
+        )
     }
 
     /// The checks that need neither a schema nor storage.

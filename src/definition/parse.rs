@@ -48,7 +48,10 @@ pub fn name_in(path: &Path) -> Option<String> {
     struct Named {
         name: String,
     }
-    from_yaml::<Named>(&std::fs::read_to_string(path).ok()?).ok().map(|named| named.name).filter(|name| !name.is_empty())
+    from_yaml::<Named>(&std::fs::read_to_string(path).ok()?)
+        .ok()
+        .map(|named| named.name)
+        .filter(|name| !name.is_empty())
 }
 
 impl Definition {
@@ -86,7 +89,9 @@ impl Definition {
         let text = VARIABLE.replace_all(text, |variable: &regex::Captures| {
             let value = lookup(&variable[1]).or_else(|| Some(variable.get(2)?.as_str().to_owned()));
             match value {
-                Some(word) if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || " ._".contains(c)) => word,
+                Some(word) if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || " ._".contains(c)) => {
+                    word
+                }
                 value => {
                     let stand_in = format!("$({})", &variable[1]);
                     deferred.push((stand_in.clone(), variable[1].to_owned(), value));

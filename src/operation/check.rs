@@ -65,9 +65,15 @@ pub async fn check(definition: &Definition, context: &Context) -> Result<CheckRe
             example: failed.map(|(_, example)| format!("{}: {}", example.place, example.text)),
         }
     });
-    let tables = run.rows.map(|(rows, quarantined)| Ok::<_, crate::error::Error>((rows, quarantined.project(&[1, 2, 3, 4, 5])?))).transpose()?;
+    let tables = run
+        .rows
+        .map(|(rows, quarantined)| Ok::<_, crate::error::Error>((rows, quarantined.project(&[1, 2, 3, 4, 5])?)))
+        .transpose()?;
     Ok(CheckReport {
-        schema: columns.into_iter().map(|column| NamedType { data_type: type_name(&column.data_type), name: column.name }).collect(),
+        schema: columns
+            .into_iter()
+            .map(|column| NamedType { data_type: type_name(&column.data_type), name: column.name })
+            .collect(),
         files: run.files,
         files_failed: run.files_failed,
         counts: run.tally.counts(),
@@ -89,7 +95,11 @@ impl fmt::Display for CheckReport {
             }
         }
         write!(out, "\nSample: the start of {} file(s), {} rows read", self.files, self.counts.rows_read)?;
-        self.counts.outcomes().iter().filter(|(_, rows)| *rows > 0).try_for_each(|(outcome, rows)| write!(out, ", {rows} {outcome}"))?;
+        self.counts
+            .outcomes()
+            .iter()
+            .filter(|(_, rows)| *rows > 0)
+            .try_for_each(|(outcome, rows)| write!(out, ", {rows} {outcome}"))?;
         writeln!(out)?;
         if let Some((rows, quarantined)) = &self.tables {
             writeln!(out, "{}", render(rows, Some(30)).map_err(|_| fmt::Error)?)?;

@@ -9,7 +9,8 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use crate::error::{Error, Result};
 
 pub fn write_json_lines(rows: &RecordBatch, out: impl Write) -> Result<()> {
-    let mut writer = arrow::json::WriterBuilder::new().with_explicit_nulls(true).build::<_, arrow::json::writer::LineDelimited>(out);
+    let mut writer =
+        arrow::json::WriterBuilder::new().with_explicit_nulls(true).build::<_, arrow::json::writer::LineDelimited>(out);
     Ok(writer.write(rows)?)
 }
 
@@ -29,10 +30,16 @@ impl CsvWriter {
 
     pub fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         let options = FormatOptions::new();
-        let columns = rows.columns().iter().map(|column| ArrayFormatter::try_new(column, &options)).collect::<Result<Vec<_>, _>>()?;
+        let columns = rows
+            .columns()
+            .iter()
+            .map(|column| ArrayFormatter::try_new(column, &options))
+            .collect::<Result<Vec<_>, _>>()?;
         for row in 0..rows.num_rows() {
             let fields = columns.iter().zip(rows.columns()).map(|(values, column)| match column.data_type() {
-                kind if kind.is_numeric() || kind.is_temporal() || *kind == DataType::Boolean => values.value(row).to_string(),
+                kind if kind.is_numeric() || kind.is_temporal() || *kind == DataType::Boolean => {
+                    values.value(row).to_string()
+                }
                 _ => self.text(values.value(row).to_string()),
             });
             self.out.write_record(fields.collect::<Vec<_>>()).map_err(Error::fatal)?;
@@ -42,11 +49,14 @@ impl CsvWriter {
 
     /// What was written since the last call.
     pub fn take(&mut self) -> Vec<u8> {
-        std::mem::replace(&mut self.out, csv::Writer::from_writer(Vec::new())).into_inner().expect("memory takes every write")
+        std::mem::replace(&mut self.out, csv::Writer::from_writer(Vec::new()))
+            .into_inner()
+            .expect("memory takes every write")
     }
 
     fn text(&self, text: String) -> String {
-        let is_formula = text.starts_with(['\t', '\r', '\n']) || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        let is_formula = text.starts_with(['\t', '\r', '\n'])
+            || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
         if self.for_spreadsheets && is_formula { format!("'{text}") } else { text }
     }
 }

@@ -22,7 +22,8 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
     let run = Stream::open(definition, context).await?.dry_run(SAMPLE).await?;
     let source = &definition.files().path;
     let Some((rows, _)) = run.rows.filter(|_| run.files > run.files_failed) else {
-        let cause = run.warnings.first().cloned().unwrap_or_else(|| format!("{source} has no file with anything in it"));
+        let cause =
+            run.warnings.first().cloned().unwrap_or_else(|| format!("{source} has no file with anything in it"));
         return Err(Error::fatal(format!("nothing to infer from: {cause}")));
     };
     run.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -31,9 +32,14 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
     if csv["sep"].is_string() {
         sep = csv.as_object_mut().and_then(|options| options.remove("sep")).unwrap_or(sep);
     }
-    let options: String = csv.as_object().into_iter().flatten().map(|(option, value)| format!("    {option}: {value}\n")).collect();
+    let options: String =
+        csv.as_object().into_iter().flatten().map(|(option, value)| format!("    {option}: {value}\n")).collect();
     let schema = rows.schema();
-    let columns: Vec<String> = schema.fields().iter().map(|field| format!("{} {}", quote_name(field.name()), type_name(field.data_type()))).collect();
+    let columns: Vec<String> = schema
+        .fields()
+        .iter()
+        .map(|field| format!("{} {}", quote_name(field.name()), type_name(field.data_type())))
+        .collect();
     let (name, rules) = (&definition.name, rules(&rows)?);
     let steps = match &rules[..] {
         [] => String::new(),
@@ -63,11 +69,15 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
 /// Each as the inside of a YAML map.
 fn rules(rows: &RecordBatch) -> Result<Vec<String>> {
     let schema = rows.schema();
-    let columns = || schema.fields().iter().map(|field| field.name()).zip(rows.columns()).filter(|_| rows.num_rows() > 0);
+    let columns =
+        || schema.fields().iter().map(|field| field.name()).zip(rows.columns()).filter(|_| rows.num_rows() > 0);
     let full: Vec<&String> = columns().filter(|(_, values)| values.null_count() == 0).map(|(name, _)| name).collect();
     let mut rules = Vec::from_iter((!full.is_empty()).then(|| format!("rule: not_null, columns: {}", json!(full))));
     for (name, values) in columns().filter(|(_, values)| values.len() - values.null_count() >= ROWS_FOR_A_PATTERN) {
-        rules.extend(suggestion(name, values)?.map(|(rule, options)| format!("rule: {rule}, columns: {}{options}", json!([name]))));
+        rules.extend(
+            suggestion(name, values)?
+                .map(|(rule, options)| format!("rule: {rule}, columns: {}{options}", json!([name]))),
+        );
     }
     Ok(rules)
 }
@@ -80,7 +90,8 @@ fn suggestion(name: &str, values: &ArrayRef) -> Result<Option<(&'static str, Str
         return Ok(Some(("duplicates", String::new())));
     }
     if values.data_type().is_numeric() {
-        let least = arrow::compute::min(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>()).unwrap_or(-1.0);
+        let least =
+            arrow::compute::min(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>()).unwrap_or(-1.0);
         return Ok((least >= 0.0).then(|| ("range", ", min: 0".to_owned())));
     }
     if *values.data_type() != DataType::Utf8 {

@@ -31,7 +31,11 @@ pub async fn run(tables: &Tables<'_>, sql: &str, memory: usize) -> Result<Sendab
     let read_only = || Error::invalid("only a query can run here: the tables are read-only");
     let named = session.state().resolve_table_references(&statement).map_err(refusal)?;
     let query = match &mut statement {
-        Statement::Statement(query) if matches!(**query, ast::Statement::Query(_) | ast::Statement::ExplainTable { .. }) => query,
+        Statement::Statement(query)
+            if matches!(**query, ast::Statement::Query(_) | ast::Statement::ExplainTable { .. }) =>
+        {
+            query
+        }
         _ => return Err(read_only()),
     };
     let mut columns = Vec::new();
@@ -51,9 +55,14 @@ pub async fn run(tables: &Tables<'_>, sql: &str, memory: usize) -> Result<Sendab
 
 pub fn refusal(error: DataFusionError) -> Error {
     match error.find_root() {
-        DataFusionError::SchemaError(cause, _) if let datafusion::common::SchemaError::FieldNotFound { field, valid_fields } = &**cause => {
+        DataFusionError::SchemaError(cause, _)
+            if let datafusion::common::SchemaError::FieldNotFound { field, valid_fields } = &**cause =>
+        {
             let name = crate::error::excerpt(&field.name);
-            Error::invalid(format!("unknown column `{name}`{}", suggest(&name, valid_fields.iter().map(|field| &field.name))))
+            Error::invalid(format!(
+                "unknown column `{name}`{}",
+                suggest(&name, valid_fields.iter().map(|field| &field.name))
+            ))
         }
         DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) | DataFusionError::ParquetError(_) => {
             Error::transient("cannot read a file of the table; check the storage, and try again")
@@ -70,7 +79,8 @@ fn match_case(query: &mut ast::Statement, columns: &[String]) {
             ast::Expr::CompoundIdentifier(path) => path.last_mut(),
             _ => None,
         };
-        if let Some(name) = name.filter(|name| name.quote_style.is_none() && !columns.contains(&name.value.to_lowercase()))
+        if let Some(name) =
+            name.filter(|name| name.quote_style.is_none() && !columns.contains(&name.value.to_lowercase()))
             && let Some(column) = columns.iter().find(|column| same_name(column, &name.value))
         {
             *name = ast::Ident::with_quote('"', column);

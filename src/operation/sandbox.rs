@@ -71,7 +71,8 @@ type Heading = Result<bool, (ErrorKind, String)>;
 
 impl Request {
     pub fn new(definition: Definition, sql: String, encoding: Encoding, settings: &Settings) -> Self {
-        let (max_rows, memory, timeout) = (settings.query_max_rows, settings.query_memory.0 as usize, settings.query_timeout.0);
+        let (max_rows, memory, timeout) =
+            (settings.query_max_rows, settings.query_memory.0 as usize, settings.query_timeout.0);
         Self { definition, profiles: settings.storage.clone(), sql, encoding, max_rows, memory, timeout }
     }
 }
@@ -81,14 +82,21 @@ pub fn run(request: &Request) -> Result<(bool, Bytes)> {
     let ask = || {
         // This name still works after an upgrade has replaced the file.
         let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let mut child = Command::new(program).arg(COMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut child = Command::new(program)
+            .arg(COMMAND)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
         let sent = child.stdin.take().map_or(Ok(()), |mut input| input.write_all(&serde_json::to_vec(request)?));
         let output = child.wait_with_output()?;
         sent.map(|()| output)
     };
     let output = ask().map_err(|cause: std::io::Error| Error::transient(format!("cannot start the query: {cause}")))?;
     let (is_whole, mut answer) = (output.status.success(), Bytes::from(output.stdout));
-    let Some(end) = memchr::memchr(b'\n', &answer).filter(|_| is_whole) else { return Err(Error::invalid("the query is too large or too deeply nested to run")) };
+    let Some(end) = memchr::memchr(b'\n', &answer).filter(|_| is_whole) else {
+        return Err(Error::invalid("the query is too large or too deeply nested to run"));
+    };
     let heading: Heading = serde_json::from_slice(&answer.split_to(end + 1))?;
     heading.map(|is_truncated| (is_truncated, answer)).map_err(|(kind, message)| Error::new(kind, message))
 }
@@ -112,28 +120,34 @@ pub async fn serve_one() -> Result<()> {
 }
 
 fn answer(outcome: Result<(bool, Vec<u8>)>) -> ! {
-    let heading: Heading = outcome.as_ref().map(|(is_truncated, _)| *is_truncated).map_err(|error| (error.kind, error.to_string()));
+    let heading: Heading =
+        outcome.as_ref().map(|(is_truncated, _)| *is_truncated).map_err(|error| (error.kind, error.to_string()));
     let mut out = std::io::stdout().lock();
-    let written = writeln!(out, "{}", serde_json::json!(heading)).and_then(|()| out.write_all(&outcome.unwrap_or_default().1));
+    let written =
+        writeln!(out, "{}", serde_json::json!(heading)).and_then(|()| out.write_all(&outcome.unwrap_or_default().1));
     std::process::exit(written.and_then(|()| out.flush()).is_err().into())
 }
 
 fn private_memory() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<usize>().ok());
+    let kibibytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<usize>().ok());
     kibibytes.unwrap_or(0) << 10
 }
 
 async fn execute(request: Request) -> Result<(bool, Vec<u8>)> {
     let storage = Storage::new(request.profiles);
-    let mut results = query::run(&Tables::of_stream(&request.definition, &storage)?, &request.sql, request.memory / 2).await?;
+    let mut results =
+        query::run(&Tables::of_stream(&request.definition, &storage)?, &request.sql, request.memory / 2).await?;
     let (mut batches, mut room, mut is_truncated) = (Vec::new(), request.max_rows, false);
     while !is_truncated && let Some(batch) = results.try_next().await.map_err(query::refusal)? {
         is_truncated = batch.num_rows() > room;
         batches.push(batch.slice(0, batch.num_rows().min(room)));
         room = room.saturating_sub(batch.num_rows());
     }
-    let body = encode(request.encoding, &results.schema(), &batches, is_truncated).map_err(|error| Error::invalid(error.message))?;
+    let body = encode(request.encoding, &results.schema(), &batches, is_truncated)
+        .map_err(|error| Error::invalid(error.message))?;
     if body.len() > MAX_RESULT_BYTES {
         return Err(Error::invalid("the result is over 64 MiB; select fewer rows or columns"));
     }
@@ -145,7 +159,14 @@ fn encode(encoding: Encoding, schema: &Schema, batches: &[RecordBatch], truncate
     match encoding {
         Encoding::Json => {
             let rows = batches.iter().map(json_rows).collect::<Result<Vec<_>>>()?.concat();
-            serde_json::to_writer(&mut body, &QueryResult { columns: schema.fields().iter().map(|field| field.name().clone()).collect(), rows, truncated })?;
+            serde_json::to_writer(
+                &mut body,
+                &QueryResult {
+                    columns: schema.fields().iter().map(|field| field.name().clone()).collect(),
+                    rows,
+                    truncated,
+                },
+            )?;
         }
         Encoding::Csv => {
             let mut writer = CsvWriter::new(schema, true)?;

@@ -44,7 +44,8 @@ impl<'a> Tables<'a> {
     pub async fn of_table(path: &str, storage: &'a Storage) -> Result<Self> {
         let output = storage.folder(Location::parse(path)?, None)?;
         let names = output.subfolders(CHECKPOINTS).await?;
-        let checkpoints = names.iter().map(|name| output.child(&format!("{CHECKPOINTS}/{name}"))).collect::<Result<Vec<_>>>()?;
+        let checkpoints =
+            names.iter().map(|name| output.child(&format!("{CHECKPOINTS}/{name}"))).collect::<Result<Vec<_>>>()?;
         if checkpoints.is_empty() && output.is_empty("_delta_log").await? {
             return Err(Error::missing(format!("{} is not a Delta table", output.location)));
         }
@@ -53,22 +54,36 @@ impl<'a> Tables<'a> {
 
     pub async fn provider(&self, name: &str, session: &SessionContext) -> Result<Arc<dyn TableProvider>> {
         let mut checkpoints = Vec::new();
-        for folder in self.checkpoints.iter().filter(|_| name != "output" && (name != "quarantine" || !self.is_defined)) {
+        for folder in self.checkpoints.iter().filter(|_| name != "output" && (name != "quarantine" || !self.is_defined))
+        {
             checkpoints.push(Checkpoint::open(folder.clone()).await?);
         }
         let rows = match name {
             "output" => return self.output(session).await,
             "quarantine" => return self.quarantine(&checkpoints, session).await,
-            "files" => files(&checkpoints.iter().flat_map(|checkpoint| named(checkpoint, checkpoint.ledger().entries())).collect::<Vec<_>>())?,
-            "batches" => batches(&checkpoints.iter().flat_map(|checkpoint| named(checkpoint, checkpoint.history())).collect::<Vec<_>>())?,
+            "files" => files(
+                &checkpoints
+                    .iter()
+                    .flat_map(|checkpoint| named(checkpoint, checkpoint.ledger().entries()))
+                    .collect::<Vec<_>>(),
+            )?,
+            "batches" => batches(
+                &checkpoints.iter().flat_map(|checkpoint| named(checkpoint, checkpoint.history())).collect::<Vec<_>>(),
+            )?,
             _ => return Err(Error::invalid(format!("unknown table `{}`{}", excerpt(name), suggest(name, NAMES)))),
         };
         in_memory(rows)
     }
 
     async fn output(&self, session: &SessionContext) -> Result<Arc<dyn TableProvider>> {
-        let folder = self.output.as_ref().ok_or_else(|| Error::invalid("the stream has no Delta sink, and so no `output`"))?;
-        let missing = || Error::missing(format!("{} has no table yet, since no rows have loaded; `files` may say why", folder.location));
+        let folder =
+            self.output.as_ref().ok_or_else(|| Error::invalid("the stream has no Delta sink, and so no `output`"))?;
+        let missing = || {
+            Error::missing(format!(
+                "{} has no table yet, since no rows have loaded; `files` may say why",
+                folder.location
+            ))
+        };
         delta(folder, session).await?.ok_or_else(missing)
     }
 
@@ -76,12 +91,16 @@ impl<'a> Tables<'a> {
         let mut folders = Vec::from_iter(self.quarantine.clone());
         for checkpoint in checkpoints {
             let named = checkpoint.last().and_then(|record| record.definition["quarantine"].as_str());
-            let folder = named.map_or_else(|| checkpoint.folder.child("quarantine"), |path| self.storage.folder(Location::parse(path)?, None))?;
+            let folder = named.map_or_else(
+                || checkpoint.folder.child("quarantine"),
+                |path| self.storage.folder(Location::parse(path)?, None),
+            )?;
             if folders.iter().all(|other| other.location != folder.location) {
                 folders.push(folder);
             }
         }
-        let mut all = session.read_table(in_memory(RecordBatch::new_empty(quarantine::schema()))?).map_err(Error::fatal)?;
+        let mut all =
+            session.read_table(in_memory(RecordBatch::new_empty(quarantine::schema()))?).map_err(Error::fatal)?;
         for folder in &folders {
             if let Some(table) = delta(folder, session).await? {
                 all = session.read_table(table).and_then(|rows| all.union_by_name(rows)).map_err(Error::fatal)?;
@@ -102,7 +121,10 @@ fn in_memory(rows: RecordBatch) -> Result<Arc<dyn TableProvider>> {
     Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]]).map_err(Error::fatal)?))
 }
 
-fn named<'a, T: 'a>(checkpoint: &'a Checkpoint, rows: impl IntoIterator<Item = &'a T>) -> impl Iterator<Item = (&'a str, &'a T)> {
+fn named<'a, T: 'a>(
+    checkpoint: &'a Checkpoint,
+    rows: impl IntoIterator<Item = &'a T>,
+) -> impl Iterator<Item = (&'a str, &'a T)> {
     let stream = checkpoint.position().map_or("", |position| &position.name);
     rows.into_iter().map(move |row| (stream, row))
 }

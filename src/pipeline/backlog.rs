@@ -23,7 +23,11 @@ impl Stream {
             Some(entry) if entry.failed_under != Some(fingerprint) || retries.contains(&file.path) => true,
             Some(entry) => {
                 if entry.batch < self.first_batch {
-                    self.source.warn_once(format!("{} failed earlier, and is unchanged: {}", file.path, entry.error.as_deref().unwrap_or_default()));
+                    self.source.warn_once(format!(
+                        "{} failed earlier, and is unchanged: {}",
+                        file.path,
+                        entry.error.as_deref().unwrap_or_default()
+                    ));
                 }
                 false
             }
@@ -46,9 +50,10 @@ impl Stream {
             return self.next_snapshot(backlog);
         }
         let mut room = options.max_bytes_per_trigger.map_or(DEFAULT_BYTES_PER_BATCH, |size| size.0);
-        let fitting = backlog.iter().take(options.max_files_per_trigger.unwrap_or(usize::MAX)).take_while(|file| {
-            room.checked_sub(file.size).map(|left| room = left).is_some()
-        });
+        let fitting = backlog
+            .iter()
+            .take(options.max_files_per_trigger.unwrap_or(usize::MAX))
+            .take_while(|file| room.checked_sub(file.size).map(|left| room = left).is_some());
         let count = if self.definition.trigger == Trigger::Once { backlog.len() } else { fitting.count().max(1) };
         (backlog.drain(..count.min(backlog.len())).collect(), Fates::new())
     }
@@ -56,12 +61,19 @@ impl Stream {
     /// The newest file alone, or else all those that are older than what the table shows.
     fn next_snapshot(&self, backlog: &mut Backlog) -> (Vec<FileVersion>, Fates) {
         let shown = self.checkpoint.position().and_then(|position| position.snapshot.as_ref());
-        let is_older = |file: &FileVersion| shown.is_some_and(|(modified, path)| *path != file.path && (file.modified, &file.path) < (*modified, path));
+        let is_older = |file: &FileVersion| {
+            shown.is_some_and(|(modified, path)| *path != file.path && (file.modified, &file.path) < (*modified, path))
+        };
         if let Some(newest) = backlog.iter().position(|file| !is_older(file)) {
             return (Vec::from_iter(backlog.remove(newest)), Fates::new());
         }
         let fate = |file: &FileVersion| match self.checkpoint.ledger().get(&file.path) {
-            Some(entry) if entry.status == FileStatus::Loaded && (entry.version.size, entry.version.modified) == (file.size, file.modified) => Fate::Touched,
+            Some(entry)
+                if entry.status == FileStatus::Loaded
+                    && (entry.version.size, entry.version.modified) == (file.size, file.modified) =>
+            {
+                Fate::Touched
+            }
             _ => Fate::Skipped { reason: "is older than the snapshot that the table shows".to_owned(), consumed: None },
         };
         let fates = backlog.iter().map(fate).enumerate().collect();

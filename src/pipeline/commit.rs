@@ -12,7 +12,9 @@ use super::process::Processed;
 use super::scan::Fate;
 use crate::definition::OutputMode;
 use crate::error::{Error, Result};
-use crate::record::{FORMAT, FileEntry, FileStatus, FileVersion, Intent, Position, Record, Summary, TableMark, TableWrite, Totals};
+use crate::record::{
+    FORMAT, FileEntry, FileStatus, FileVersion, Intent, Position, Record, Summary, TableMark, TableWrite, Totals,
+};
 use crate::table::{Table, Written};
 
 impl Stream {
@@ -38,17 +40,25 @@ impl Stream {
                 }
             }
             Fate::Skipped { reason, consumed } => {
-                (entry.status, entry.error, entry.consumed) = (FileStatus::Skipped, Some(reason.clone()), consumed.or(entry.consumed));
+                (entry.status, entry.error, entry.consumed) =
+                    (FileStatus::Skipped, Some(reason.clone()), consumed.or(entry.consumed));
             }
             Fate::Failed(cause) => {
-                (entry.status, entry.error, entry.failed_under) = (FileStatus::Failed, Some(cause.clone()), Some(self.definition.fingerprint()));
+                (entry.status, entry.error, entry.failed_under) =
+                    (FileStatus::Failed, Some(cause.clone()), Some(self.definition.fingerprint()));
             }
         }
         Some(entry)
     }
 
     /// Stores the batch's state changes and makes its tables, if they are new. From here on its files are kept.
-    pub(super) async fn record(&mut self, files: &[FileVersion], processed: &mut Processed, checkpoint_id: i64, started_at: DateTime<Utc>) -> Result<Record> {
+    pub(super) async fn record(
+        &mut self,
+        files: &[FileVersion],
+        processed: &mut Processed,
+        checkpoint_id: i64,
+        started_at: DateTime<Utc>,
+    ) -> Result<Record> {
         let (batch, totals) = (self.checkpoint.next_batch(), totals(processed)?);
         let mut position = Position {
             checkpoint_id,
@@ -59,7 +69,8 @@ impl Stream {
         };
         position.totals += &totals;
         // Types inferred from no values at all would bind the stream to text.
-        let has_shape = position.shape.is_some() || totals.counts.rows_read > 0 || (self.options.is_declared && totals.files > 0);
+        let has_shape =
+            position.shape.is_some() || totals.counts.rows_read > 0 || (self.options.is_declared && totals.files > 0);
         let mut writes = Vec::new();
         if let Some(plan) = processed.plan.clone().filter(|_| has_shape) {
             let mut shape = plan.shape(self.definition.output_mode);
@@ -86,30 +97,55 @@ impl Stream {
             state_keys: position.state.values().map(|chain| chain.keys).sum(),
         };
         let files = self.touched.iter().cloned().chain(entries).collect();
-        Ok(Record { format: FORMAT, nonce: uuid::Uuid::new_v4().to_string(), definition: self.definition.to_json(), summary, files, writes, position })
+        Ok(Record {
+            format: FORMAT,
+            nonce: uuid::Uuid::new_v4().to_string(),
+            definition: self.definition.to_json(),
+            summary,
+            files,
+            writes,
+            position,
+        })
     }
 
     fn stage_states(&self, position: &mut Position) -> Result<()> {
         let mut earlier = std::mem::take(&mut position.state);
         for (signature, state) in self.states.iter().filter(|_| !self.source.options.snapshot) {
             let chain = earlier.remove(signature).unwrap_or_default();
-            position.state.insert(signature.clone(), state.stage(&self.places.checkpoint, &chain, self.checkpoint.next_batch(), position.watermark)?);
+            position.state.insert(
+                signature.clone(),
+                state.stage(&self.places.checkpoint, &chain, self.checkpoint.next_batch(), position.watermark)?,
+            );
         }
         Ok(())
     }
 
-    fn intent(&self, files: &[FileVersion], processed: &mut Processed, plan: &Plan, position: &mut Position) -> Result<Intent> {
+    fn intent(
+        &self,
+        files: &[FileVersion],
+        processed: &mut Processed,
+        plan: &Plan,
+        position: &mut Position,
+    ) -> Result<Intent> {
         let counts = processed.tally.counts();
-        let read = || processed.fates.iter().filter_map(|(file, fate)| if let Fate::Read { is_rewritten, .. } = fate { Some((&files[*file], *is_rewritten)) } else { None });
+        let read = || {
+            processed.fates.iter().filter_map(|(file, fate)| {
+                if let Fate::Read { is_rewritten, .. } = fate { Some((&files[*file], *is_rewritten)) } else { None }
+            })
+        };
         if self.source.options.snapshot {
-            let Some((newest, _)) = read().next().filter(|_| counts.rows_read > counts.rows_quarantined) else { return Ok(Intent::Append) };
+            let Some((newest, _)) = read().next().filter(|_| counts.rows_read > counts.rows_quarantined) else {
+                return Ok(Intent::Append);
+            };
             position.snapshot = Some((newest.modified, newest.path.clone()));
             return Ok(Intent::Overwrite);
         }
         let folding = plan.steps.folding.as_ref();
         let overwrites = match self.definition.output_mode {
             OutputMode::Append => false,
-            OutputMode::Update => folding.is_some_and(|folding| folding.key_names.is_empty()) && processed.tally.emitted > 0,
+            OutputMode::Update => {
+                folding.is_some_and(|folding| folding.key_names.is_empty()) && processed.tally.emitted > 0
+            }
             OutputMode::Complete => counts.rows_read > 0,
         };
         if overwrites {
@@ -117,18 +153,32 @@ impl Stream {
         }
         let mut keys = std::mem::take(&mut processed.keys);
         if let Some(column) = &plan.file_column {
-            let rewritten = StringArray::from_iter_values(read().filter(|(_, is_rewritten)| *is_rewritten).map(|(file, _)| &file.path));
+            let rewritten = StringArray::from_iter_values(
+                read().filter(|(_, is_rewritten)| *is_rewritten).map(|(file, _)| &file.path),
+            );
             keys.add(&RecordBatch::try_from_iter([(column, Arc::new(rewritten) as ArrayRef)])?)?;
         }
         let name = format!("staged/{:020}-{}.parquet", self.checkpoint.next_batch(), uuid::Uuid::new_v4());
         let has_keys = self.places.sinks().next().is_some() && keys.store(&self.places.checkpoint, &name)?;
-        Ok(if has_keys { Intent::Replace { keys: name, window: folding.and_then(|folding| folding.window.clone()) } } else { Intent::Append })
+        Ok(if has_keys {
+            Intent::Replace { keys: name, window: folding.and_then(|folding| folding.window.clone()) }
+        } else {
+            Intent::Append
+        })
     }
 
-    async fn writes(&mut self, plan: &Plan, processed: &mut Processed, intent: &Intent, position: &mut Position) -> Result<Vec<TableWrite>> {
+    async fn writes(
+        &mut self,
+        plan: &Plan,
+        processed: &mut Processed,
+        intent: &Intent,
+        position: &mut Position,
+    ) -> Result<Vec<TableWrite>> {
         self.create_tables(plan).await?;
         let mut writes = Vec::new();
-        for ((destination, outlet), payload) in self.places.destinations.iter().zip(&plan.outlets).zip(&mut processed.payloads) {
+        for ((destination, outlet), payload) in
+            self.places.destinations.iter().zip(&plan.outlets).zip(&mut processed.payloads)
+        {
             let Some((to, layout)) = destination.as_ref().zip(outlet.layout.as_ref()) else { continue };
             let Some(table) = &to.table else { continue };
             let known = position.tables.iter().position(|mark| mark.id == table.id());
@@ -142,7 +192,9 @@ impl Stream {
                 intent: if to.is_quarantine { Intent::Append } else { intent.clone() },
                 files: payload.files.drain(..).flat_map(Written::keep).collect(),
             };
-            let is_needed = !write.files.is_empty() || write.intent != Intent::Append || (!to.is_quarantine && table.lacks_any_of(&write)?);
+            let is_needed = !write.files.is_empty()
+                || write.intent != Intent::Append
+                || (!to.is_quarantine && table.lacks_any_of(&write)?);
             position.tables.push(TableMark {
                 id: write.table_id.clone(),
                 location: to.folder.location.to_string(),
@@ -159,7 +211,9 @@ impl Stream {
         for (position, outlet) in plan.outlets.iter().enumerate() {
             let destination = self.places.destinations[position].as_mut().filter(|to| to.table.is_none());
             let Some((to, layout)) = destination.zip(outlet.layout.as_ref()) else { continue };
-            let table = to.table.insert(Table::create(&to.folder, &self.definition.name, layout, &to.options.properties).await?);
+            let table = to
+                .table
+                .insert(Table::create(&to.folder, &self.definition.name, layout, &to.options.properties).await?);
             table.folder.require_conditional_writes().await?;
             if plan.outlet(&self.definition, &self.places, position)?.layout.as_ref() != Some(layout) {
                 return Err(Error::transient("another writer made the table first, with other columns"));

@@ -34,10 +34,19 @@ impl Stream {
         // A sample cannot wait, and is not held to what it reads.
         self.source.options.settle = Some(crate::definition::Span(std::time::Duration::ZERO));
         let moment = Moment { watermark: None, now: chrono::Utc::now().timestamp_micros(), seed: fastrand::u64(..) };
-        let job = Job { files: &files, settled: Fates::new(), moment, sample: Some(sample), abandon: &Default::default(), observer: &Unobserved };
+        let job = Job {
+            files: &files,
+            settled: Fates::new(),
+            moment,
+            sample: Some(sample),
+            abandon: &Default::default(),
+            observer: &Unobserved,
+        };
         let processed = block_in_place(|| self.process(job))?;
         let rows = match (&processed.plan, &processed.payloads[..]) {
-            (Some(plan), [first, .., last]) => Some((first.preview.first_rows(&plan.steps.output)?, last.preview.first_rows(&quarantine::schema())?)),
+            (Some(plan), [first, .., last]) => {
+                Some((first.preview.first_rows(&plan.steps.output)?, last.preview.first_rows(&quarantine::schema())?))
+            }
             _ => None,
         };
         Ok(DryRun {

@@ -12,18 +12,25 @@ pub fn allow(stored: &Shape, edited: &Shape) -> Result<()> {
     let inputs = |shape: &Shape| shape.input.columns.iter().map(|input| input.column.clone()).collect::<Vec<_>>();
     same_types(&inputs(stored), &inputs(edited)).map_err(|error| error.at("schema"))?;
     let states = |shape: &Shape| {
-        let binding = shape.states.iter().filter(|state| !state.optional).map(|state: &StateShape| state.signature.as_str());
-        Some(binding.collect::<Vec<_>>().join("; then ")).filter(|states| !states.is_empty()).unwrap_or_else(|| "no state".to_owned())
+        let binding =
+            shape.states.iter().filter(|state| !state.optional).map(|state: &StateShape| state.signature.as_str());
+        Some(binding.collect::<Vec<_>>().join("; then "))
+            .filter(|states| !states.is_empty())
+            .unwrap_or_else(|| "no state".to_owned())
     };
     if states(stored) != states(edited) {
-        return Err(refusal(format!("the stream has kept {}, and would now need {}", states(stored), states(edited))).at("steps"));
+        return Err(refusal(format!("the stream has kept {}, and would now need {}", states(stored), states(edited)))
+            .at("steps"));
     }
     same_types(&stored.output, &edited.output).map_err(|error| error.at("steps"))
 }
 
 fn same_types(stored: &[Column], edited: &[Column]) -> Result<()> {
     for column in edited {
-        if let Some(earlier) = stored.iter().find(|earlier| same_name(&earlier.name, &column.name) && earlier.data_type != column.data_type) {
+        if let Some(earlier) = stored
+            .iter()
+            .find(|earlier| same_name(&earlier.name, &column.name) && earlier.data_type != column.data_type)
+        {
             let (from, to) = (type_name(&earlier.data_type), type_name(&column.data_type));
             return Err(refusal(format!("the type of `{}` would change from {from} to {to}", column.name)));
         }
@@ -32,5 +39,7 @@ fn same_types(stored: &[Column], edited: &[Column]) -> Result<()> {
 }
 
 fn refusal(change: String) -> Error {
-    Error::conflict(format!("{change}. Undo the edit, or rebuild: give the stream a new table and checkpoint, and it loads the source again"))
+    Error::conflict(format!(
+        "{change}. Undo the edit, or rebuild: give the stream a new table and checkpoint, and it loads the source again"
+    ))
 }

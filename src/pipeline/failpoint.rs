@@ -15,7 +15,9 @@ pub fn crash_if_asked(step: Step, batch: u64) {
         Step::PublishedFirst => "published_first",
         Step::Published => "published",
     };
-    if cfg!(debug_assertions) && std::env::var("ALLUVIUM_CRASH_AT").is_ok_and(|at| at == name || at == format!("{name}:{batch}")) {
+    if cfg!(debug_assertions)
+        && std::env::var("ALLUVIUM_CRASH_AT").is_ok_and(|at| at == name || at == format!("{name}:{batch}"))
+    {
         // SAFETY: it takes no pointers, and does not return.
         unsafe { libc::raise(libc::SIGKILL) };
     }

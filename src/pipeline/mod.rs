@@ -24,7 +24,6 @@ use tokio::task::block_in_place;
 
 use self::backlog::Backlog;
 pub use self::control::{Context, Control, Observer};
-pub use self::dry_run::DryRun;
 use self::failpoint::{Step, crash_if_asked};
 pub use self::places::{CHECKPOINTS, Places};
 use self::plan::Plan;
@@ -81,11 +80,22 @@ impl Stream {
     }
 
     /// Runs the next batch of the backlog. Files that cannot be read yet go to `deferred`.
-    async fn load(&mut self, backlog: &mut Backlog, deferred: &mut Vec<FileVersion>, control: &Control, observer: &dyn Observer) -> Result<Outcome> {
-        let (batch, started_at, (files, settled)) = (self.checkpoint.next_batch(), Utc::now(), self.next_files(backlog));
+    async fn load(
+        &mut self,
+        backlog: &mut Backlog,
+        deferred: &mut Vec<FileVersion>,
+        control: &Control,
+        observer: &dyn Observer,
+    ) -> Result<Outcome> {
+        let (batch, started_at, (files, settled)) =
+            (self.checkpoint.next_batch(), Utc::now(), self.next_files(backlog));
         let position = self.checkpoint.position();
         let checkpoint_id = position.map_or_else(|| fastrand::i64(1..), |position| position.checkpoint_id);
-        let moment = Moment { watermark: position.and_then(|position| position.watermark), now: started_at.timestamp_micros(), seed: checkpoint_id as u64 };
+        let moment = Moment {
+            watermark: position.and_then(|position| position.watermark),
+            now: started_at.timestamp_micros(),
+            seed: checkpoint_id as u64,
+        };
 
         let job = Job { files: &files, settled, moment, sample: None, abandon: &control.abandon, observer };
         let mut processed = block_in_place(|| self.process(job))?;
@@ -107,7 +117,12 @@ impl Stream {
         crash_if_asked(Step::Committed, batch);
         self.touched.clear();
         control.retries.lock().retain(|path| !processed.fates.keys().any(|&file| files[file].path == *path));
-        let checks: Vec<_> = processed.tally.checks.iter().map(|((code, level), (count, _))| (Arc::clone(code), *level, *count)).collect();
+        let checks: Vec<_> = processed
+            .tally
+            .checks
+            .iter()
+            .map(|((code, level), (count, _))| (Arc::clone(code), *level, *count))
+            .collect();
         self.checkpoint.last().inspect(|record| observer.committed(record, &checks));
 
         self.publish(false).await?;
@@ -130,7 +145,8 @@ impl Stream {
                 return false;
             }
             self.source.stop_watching(&version.path);
-            let had_failed = self.checkpoint.ledger().get(&version.path).is_some_and(|entry| entry.status == FileStatus::Failed);
+            let had_failed =
+                self.checkpoint.ledger().get(&version.path).is_some_and(|entry| entry.status == FileStatus::Failed);
             let is_only_touched = matches!(fate, Fate::Touched) && !had_failed;
             if let Some(entry) = self.entry(version, fate, Default::default()).filter(|_| is_only_touched) {
                 self.checkpoint.ledger_mut().enter(entry.clone());

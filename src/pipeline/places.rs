@@ -38,14 +38,20 @@ impl Places {
                 Ok(Destination { folder, options: options.clone(), is_quarantine: false, table: None })
             };
             let options = if let Sink::Delta(options) = sink { Some(options) } else { None };
-            destinations.push(options.map(destination).transpose().map_err(|error: Error| error.at(format!("sinks[{position}].delta")))?);
+            destinations.push(
+                options
+                    .map(destination)
+                    .transpose()
+                    .map_err(|error: Error| error.at(format!("sinks[{position}].delta")))?,
+            );
         }
         let mut throwaway = None;
         let checkpoint = match (&definition.checkpoint, destinations.iter().flatten().next()) {
             (Some(path), _) => folder(path, None).map_err(|error| error.at("checkpoint"))?,
             (None, Some(first)) => first.folder.child(&format!("{CHECKPOINTS}/{}", folder_name(&definition.name)))?,
             (None, None) => {
-                let temporary = throwaway.insert(tempfile::Builder::new().prefix("alluvium-").tempdir().map_err(Error::fatal)?);
+                let temporary =
+                    throwaway.insert(tempfile::Builder::new().prefix("alluvium-").tempdir().map_err(Error::fatal)?);
                 storage.folder(Location::Local(temporary.path().to_owned()), None)?
             }
         };
@@ -53,11 +59,19 @@ impl Places {
             Some(path) => folder(path, None).map_err(|error| error.at("quarantine"))?,
             None => checkpoint.child("quarantine")?,
         };
-        destinations.push(Some(Destination { folder, options: DeltaSink::default(), is_quarantine: true, table: None }));
+        destinations.push(Some(Destination {
+            folder,
+            options: DeltaSink::default(),
+            is_quarantine: true,
+            table: None,
+        }));
         let places = Self { checkpoint, destinations, _throwaway: throwaway };
         let locations = places.locations();
         match (1..locations.len()).find(|&at| locations[..at].contains(&locations[at])) {
-            Some(at) => Err(Error::invalid(format!("{} is named twice; each table and the checkpoint need their own folder", locations[at]))),
+            Some(at) => Err(Error::invalid(format!(
+                "{} is named twice; each table and the checkpoint need their own folder",
+                locations[at]
+            ))),
             None => Ok(places),
         }
     }
@@ -80,6 +94,7 @@ fn folder_name(stream: &str) -> String {
     if stream.chars().all(is_plain) {
         return stream.to_owned();
     }
-    let slug: String = stream.chars().take(40).map(|character| if is_plain(character) { character } else { '-' }).collect();
+    let slug: String =
+        stream.chars().take(40).map(|character| if is_plain(character) { character } else { '-' }).collect();
     format!("{slug}.{:016x}", xxh3_64(stream.as_bytes()))
 }

@@ -37,10 +37,16 @@ pub fn known_input(definition: &Definition, stored: Option<&Shape>) -> Result<In
     let Some(ddl) = &definition.schema else { return Ok(input) };
     let fields = parse_columns(ddl).map_err(|error| error.at("schema"))?;
     if let Some(field) = fields.iter().find(|field| field.data_type().is_nested()) {
-        return Err(Error::invalid(format!("CSV cannot hold `{}`, a {}; read it as a string", field.name(), type_name(field.data_type()))).at("schema"));
+        return Err(Error::invalid(format!(
+            "CSV cannot hold `{}`, a {}; read it as a string",
+            field.name(),
+            type_name(field.data_type())
+        ))
+        .at("schema"));
     }
     input.columns.retain(|found| {
-        matches!(found.origin, Origin::Added | Origin::Folder) && !fields.iter().any(|field| same_name(field.name(), &found.column.name))
+        matches!(found.origin, Origin::Added | Origin::Folder)
+            && !fields.iter().any(|field| same_name(field.name(), &found.column.name))
     });
     let declared = fields.iter().map(|field| InputColumn {
         column: Column::new(field.name(), field.data_type().clone()),
@@ -60,14 +66,24 @@ pub fn precheck(definition: &Definition) -> Result<()> {
         step => matches!(step, Step::Dedup(_) | Step::Aggregate(_)),
     };
     let source = definition.files();
-    if source.on_change == OnChange::Replace && (definition.steps.iter().any(keeps_state) || definition.delta_sinks().next().is_none()) {
-        return Err(Error::invalid("`replace` needs a Delta sink, and no step that keeps state").at("source.files.on_change"));
+    if source.on_change == OnChange::Replace
+        && (definition.steps.iter().any(keeps_state) || definition.delta_sinks().next().is_none())
+    {
+        return Err(
+            Error::invalid("`replace` needs a Delta sink, and no step that keeps state").at("source.files.on_change")
+        );
     }
     Ok(())
 }
 
 impl Plan {
-    pub fn new(definition: &Definition, options: &Options, input: InputSchema, places: &Places, stored: Option<&Shape>) -> Result<Self> {
+    pub fn new(
+        definition: &Definition,
+        options: &Options,
+        input: InputSchema,
+        places: &Places,
+        stored: Option<&Shape>,
+    ) -> Result<Self> {
         refuse_unknown_columns(options, &input)?;
         let mut columns: Vec<Column> = input.columns.iter().map(|input| input.column.clone()).collect();
         if options.new_columns() == OnNewColumns::Rescue {
@@ -75,12 +91,16 @@ impl Plan {
         }
         let decoded = arrow_schema(&columns);
         if definition.files().metadata {
-            let metadata = [("_file", DataType::Utf8), ("_line", DataType::Int64), ("_ingested_at", schema::timestamp())];
+            let metadata =
+                [("_file", DataType::Utf8), ("_line", DataType::Int64), ("_ingested_at", schema::timestamp())];
             columns.extend(metadata.map(|(name, data_type)| Column::new(name, data_type)));
         }
         let mut names = DistinctNames::default();
         if let Some(twice) = columns.iter().find(|column| !names.claim(&column.name)) {
-            return Err(Error::invalid(format!("the files have a column `{}`, which the stream adds too; rename it with `aliases`", twice.name)));
+            return Err(Error::invalid(format!(
+                "the files have a column `{}`, which the stream adds too; rename it with `aliases`",
+                twice.name
+            )));
         }
         let annotated = arrow_schema(&columns);
         let steps = Steps::plan(definition, annotated.clone(), stored.map_or(&[], |shape| &shape.states))?;
@@ -90,7 +110,10 @@ impl Plan {
         }
         if definition.files().on_change == OnChange::Replace {
             let file = plan.steps.sources.iter().position(|source| *source == Some(plan.decoded.fields().len()));
-            let lost = || Error::invalid("`replace` finds a file's rows by `_file`, which a step drops or changes").at("source.files.on_change");
+            let lost = || {
+                Error::invalid("`replace` finds a file's rows by `_file`, which a step drops or changes")
+                    .at("source.files.on_change")
+            };
             plan.file_column = Some(plan.steps.output.field(file.ok_or_else(lost)?).name().clone());
         }
         for position in 0..places.destinations.len() {
@@ -104,25 +127,42 @@ impl Plan {
     pub fn outlet(&self, definition: &Definition, places: &Places, position: usize) -> Result<Outlet> {
         let (rows, condition, field) = match definition.sinks.get(position) {
             Some(Sink::Delta(sink)) => (self.steps.output.clone(), &sink.condition, format!("sinks[{position}].delta")),
-            Some(Sink::Console(sink)) => (self.steps.output.clone(), &sink.condition, format!("sinks[{position}].console")),
+            Some(Sink::Console(sink)) => {
+                (self.steps.output.clone(), &sink.condition, format!("sinks[{position}].console"))
+            }
             None => (quarantine::schema(), &None, "quarantine".to_owned()),
         };
-        let condition = condition.as_ref().map(|text| Expression::condition(text, &rows).map_err(|error| error.at("where").at(&field)));
-        let layout = places.destinations[position].as_ref().map(|to| Layout::new(&rows, &to.options.partition_by, to.table.as_ref()));
+        let condition = condition
+            .as_ref()
+            .map(|text| Expression::condition(text, &rows).map_err(|error| error.at("where").at(&field)));
+        let layout = places.destinations[position]
+            .as_ref()
+            .map(|to| Layout::new(&rows, &to.options.partition_by, to.table.as_ref()));
         Ok(Outlet { condition: condition.transpose()?, layout: layout.transpose().map_err(|error| error.at(field))? })
     }
 
     pub fn shape(&self, output_mode: OutputMode) -> Shape {
-        Shape { input: self.input.clone(), output: Column::all_of(&self.steps.output), output_mode, states: self.steps.states.clone() }
+        Shape {
+            input: self.input.clone(),
+            output: Column::all_of(&self.steps.output),
+            output_mode,
+            states: self.steps.states.clone(),
+        }
     }
 }
 
 /// An inferred schema may yet gain them.
 fn refuse_unknown_columns(options: &Options, input: &InputSchema) -> Result<()> {
     let names = || input.columns.iter().map(|input| &input.column.name);
-    let is_unknown = |name: &str| options.new_columns() != OnNewColumns::Add && !names().any(|known| loose_name(known) == loose_name(name));
+    let is_unknown = |name: &str| {
+        options.new_columns() != OnNewColumns::Add && !names().any(|known| loose_name(known) == loose_name(name))
+    };
     match options.named_columns().into_iter().find(|(_, name)| is_unknown(name)) {
-        Some((option, name)) => Err(Error::invalid(format!("unknown column `{}`{}", excerpt(name), suggest(name, names()))).at(option).at("format.csv")),
+        Some((option, name)) => {
+            Err(Error::invalid(format!("unknown column `{}`{}", excerpt(name), suggest(name, names())))
+                .at(option)
+                .at("format.csv"))
+        }
         None => Ok(()),
     }
 }

@@ -65,12 +65,20 @@ impl Stream {
             if needs_survey && survey.is_none() {
                 survey = Some(self.survey(&mut job, &known)?);
             }
-            let table = self.places.sinks().find_map(|sink| sink.table.as_ref()).map(|table| table.columns()).unwrap_or_default();
+            let table = self
+                .places
+                .sinks()
+                .find_map(|sink| sink.table.as_ref())
+                .map(|table| table.columns())
+                .unwrap_or_default();
             let wanted = |file| !job.settled.contains_key(&file);
-            let input = survey.as_ref().map_or_else(|| known.clone(), |(survey, _)| survey.extend(&known, &self.options, &table, wanted));
+            let input = survey
+                .as_ref()
+                .map_or_else(|| known.clone(), |(survey, _)| survey.extend(&known, &self.options, &table, wanted));
             if let Some((_, fates)) = survey.as_mut().filter(|_| input.columns.is_empty()) {
                 fates.append(&mut job.settled);
-                return self.unless_a_file_stops_it(&job, Processed { fates: std::mem::take(fates), ..Processed::default() });
+                return self
+                    .unless_a_file_stops_it(&job, Processed { fates: std::mem::take(fates), ..Processed::default() });
             }
             let plan = self.plan_for(input, &job)?;
             let mut states = self.take_states(&plan, &job)?;
@@ -86,16 +94,22 @@ impl Stream {
 
     fn unless_a_file_stops_it(&self, job: &Job, processed: Processed) -> Result<Processed> {
         let stops = self.source.options.on_file_error == OnFileError::Fail && job.sample.is_none();
-        match processed.fates.iter().find_map(|(&file, fate)| if let Fate::Failed(cause) = fate { Some((file, cause)) } else { None }) {
-            Some((file, cause)) if stops => {
-                Err(Error::fatal(format!("{}: {cause}. `on_file_error: fail` stops the stream", printable(&job.files[file].path))))
-            }
+        match processed
+            .fates
+            .iter()
+            .find_map(|(&file, fate)| if let Fate::Failed(cause) = fate { Some((file, cause)) } else { None })
+        {
+            Some((file, cause)) if stops => Err(Error::fatal(format!(
+                "{}: {cause}. `on_file_error: fail` stops the stream",
+                printable(&job.files[file].path)
+            ))),
             _ => Ok(processed),
         }
     }
 
     fn scan<'a>(&'a self, job: &'a Job, ledger: &'a Ledger, reader: Reader<'a>) -> Scan<'a> {
-        let limit = |sample: Sample| if reader.is_surveying { sample.surveyed_chunks_per_file } else { sample.chunks_per_file };
+        let limit =
+            |sample: Sample| if reader.is_surveying { sample.surveyed_chunks_per_file } else { sample.chunks_per_file };
         Scan {
             source: &self.source,
             ledger: if job.sample.is_some() { ledger } else { self.checkpoint.ledger() },
@@ -112,7 +126,8 @@ impl Stream {
     /// Settles the files that it finds unreadable or unfinished, so that the rest are read as they were surveyed.
     fn survey(&self, job: &mut Job, known: &InputSchema) -> Result<(Survey, Fates)> {
         let reader = Reader { options: &self.options, schema: known, survey: None, is_surveying: true };
-        let scanned = self.scan(job, &Ledger::default(), reader).run(|| Ok(Surveyor { reader, survey: Survey::default() }))?;
+        let scanned =
+            self.scan(job, &Ledger::default(), reader).run(|| Ok(Surveyor { reader, survey: Survey::default() }))?;
         let mut survey = Survey::default();
         scanned.outputs.into_iter().for_each(|part| survey.merge(part));
         let unread = scanned.fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Read { .. }));
@@ -135,10 +150,16 @@ impl Stream {
         let mut states = Vec::new();
         for shape in &plan.steps.states {
             let held = self.states.iter().position(|(signature, _)| *signature == shape.signature && !is_fresh);
-            let stored = self.checkpoint.position().and_then(|position| position.state.get(&shape.signature)).filter(|_| !is_fresh);
+            let stored = self
+                .checkpoint
+                .position()
+                .and_then(|position| position.state.get(&shape.signature))
+                .filter(|_| !is_fresh);
             let mut state = match (held, stored) {
                 (Some(at), _) => self.states.swap_remove(at).1,
-                (None, Some(chain)) => State::load(&self.places.checkpoint, chain, job.moment.watermark, &self.context.resources)?,
+                (None, Some(chain)) => {
+                    State::load(&self.places.checkpoint, chain, job.moment.watermark, &self.context.resources)?
+                }
                 (None, None) => State::new(&self.context.resources),
             };
             state.discard_changes();
@@ -150,7 +171,8 @@ impl Stream {
     fn attempt(&self, job: &Job, plan: &Arc<Plan>, survey: Option<&Survey>, states: &mut [State]) -> Result<Attempt> {
         let reader = Reader { options: &self.options, schema: &plan.input, survey, is_surveying: false };
         let turnstiles: Vec<Turnstile> = states.iter_mut().map(Turnstile::new).collect();
-        let mut scanned = self.scan(job, &Ledger::default(), reader).run(|| self.worker(job, plan, reader, &turnstiles))?;
+        let mut scanned =
+            self.scan(job, &Ledger::default(), reader).run(|| self.worker(job, plan, reader, &turnstiles))?;
         drop(turnstiles);
         if scanned.needs_survey {
             return Ok(Attempt::NeedsSurvey);
@@ -165,8 +187,14 @@ impl Stream {
             return Ok(Attempt::Spoiled(spoiled));
         }
         processed.fates = scanned.fates;
-        let delay = self.definition.watermark.as_ref().filter(|_| !self.source.options.snapshot).map(|watermark| watermark.delay.micros());
-        processed.watermark = job.moment.watermark.max(processed.tally.latest_event.zip(delay).map(|(latest, delay)| latest - delay));
+        let delay = self
+            .definition
+            .watermark
+            .as_ref()
+            .filter(|_| !self.source.options.snapshot)
+            .map(|watermark| watermark.delay.micros());
+        processed.watermark =
+            job.moment.watermark.max(processed.tally.latest_event.zip(delay).map(|(latest, delay)| latest - delay));
         if let Some(folding) = &plan.steps.folding {
             let selection = match self.definition.output_mode {
                 _ if job.sample.is_some() || self.source.options.snapshot => Selection::All,
@@ -190,18 +218,44 @@ impl Stream {
         Ok(Attempt::Done(Box::new(processed)))
     }
 
-    fn worker<'a, 'state>(&self, job: &Job<'a>, plan: &'a Plan, reader: Reader<'a>, turnstiles: &'a [Turnstile<'state>]) -> Result<Worker<'a, 'state>> {
+    fn worker<'a, 'state>(
+        &self,
+        job: &Job<'a>,
+        plan: &'a Plan,
+        reader: Reader<'a>,
+        turnstiles: &'a [Turnstile<'state>],
+    ) -> Result<Worker<'a, 'state>> {
         let (batch, mut writers) = (self.checkpoint.next_batch(), Vec::new());
         for (position, (destination, outlet)) in self.places.destinations.iter().zip(&plan.outlets).enumerate() {
-            writers.push(match (job.sample, destination.as_ref().zip(outlet.layout.as_ref()), self.definition.sinks.get(position)) {
-                (Some(sample), ..) => Writer::Preview(Preview::new(sample.rows_kept)),
-                (None, Some((to, layout)), _) => Writer::Table(Box::new(TableWriter::new(&to.folder, layout, to.options.compression, batch)?)),
-                (None, None, Some(Sink::Console(console))) => Writer::Preview(Preview::new(console.rows.unwrap_or(CONSOLE_ROWS))),
-                (None, None, _) => unreachable!("only a console has no table"),
-            });
+            writers.push(
+                match (
+                    job.sample,
+                    destination.as_ref().zip(outlet.layout.as_ref()),
+                    self.definition.sinks.get(position),
+                ) {
+                    (Some(sample), ..) => Writer::Preview(Preview::new(sample.rows_kept)),
+                    (None, Some((to, layout)), _) => {
+                        Writer::Table(Box::new(TableWriter::new(&to.folder, layout, to.options.compression, batch)?))
+                    }
+                    (None, None, Some(Sink::Console(console))) => {
+                        Writer::Preview(Preview::new(console.rows.unwrap_or(CONSOLE_ROWS)))
+                    }
+                    (None, None, _) => unreachable!("only a console has no table"),
+                },
+            );
         }
         let (tally, reservation) = (Tally::default(), self.context.resources.reserve());
-        Ok(Worker { plan, reader, files: job.files, batch, moment: job.moment, turnstiles, writers, tally, reservation })
+        Ok(Worker {
+            plan,
+            reader,
+            files: job.files,
+            batch,
+            moment: job.moment,
+            turnstiles,
+            writers,
+            tally,
+            reservation,
+        })
     }
 }
 

@@ -20,14 +20,16 @@ impl Stream {
         let Some(record) = self.checkpoint.last() else { return Ok(()) };
         let (batch, position) = (record.summary.batch, &record.position);
         for write in &record.writes {
-            let mut open = self.places.destinations.iter_mut().flatten().filter_map(|destination| destination.table.as_mut());
+            let mut open =
+                self.places.destinations.iter_mut().flatten().filter_map(|destination| destination.table.as_mut());
             let mut former = None;
             let table = match open.find(|table| table.id() == write.table_id) {
                 Some(table) => table,
                 // The definition has dropped this sink since. If the table is gone too, nothing is owed to it.
                 None => {
                     for mark in position.tables.iter().filter(|mark| mark.id == write.table_id) {
-                        let folder = self.context.storage.folder(Location::parse(&mark.location)?, mark.storage.as_deref())?;
+                        let folder =
+                            self.context.storage.folder(Location::parse(&mark.location)?, mark.storage.as_deref())?;
                         former = Table::open(&folder, &position.name).await?.filter(|table| table.id() == mark.id);
                     }
                     let Some(table) = &mut former else { continue };
@@ -40,7 +42,14 @@ impl Stream {
             if is_recovering {
                 require_files(&table.folder, write, batch).await?;
             }
-            table.publish(&Publication { write, batch, checkpoint_id: position.checkpoint_id, checkpoint: &self.places.checkpoint }).await?;
+            table
+                .publish(&Publication {
+                    write,
+                    batch,
+                    checkpoint_id: position.checkpoint_id,
+                    checkpoint: &self.places.checkpoint,
+                })
+                .await?;
             crash_if_asked(Step::PublishedFirst, batch);
         }
         Ok(())
@@ -56,11 +65,18 @@ impl Stream {
     /// Removes what settled batches wrote to the checkpoint and the last record does not need.
     async fn sweep(&self) -> Result<()> {
         let Some(record) = self.checkpoint.last() else { return Ok(()) };
-        let needed: HashSet<&str> = record.position.state.values().flat_map(|chain| &chain.files).map(|file| file.path.as_str()).collect();
+        let needed: HashSet<&str> =
+            record.position.state.values().flat_map(|chain| &chain.files).map(|file| file.path.as_str()).collect();
         let has_keys = record.writes.iter().any(|write| matches!(write.intent, Intent::Replace { .. }));
-        for (subfolder, _) in [("state", !record.position.state.is_empty()), ("staged", has_keys)].iter().filter(|(_, is_used)| *is_used) {
+        for (subfolder, _) in
+            [("state", !record.position.state.is_empty()), ("staged", has_keys)].iter().filter(|(_, is_used)| *is_used)
+        {
             for name in self.places.checkpoint.names(subfolder).await? {
-                let is_settled = name.split('-').next().and_then(|batch| batch.parse().ok()).is_some_and(|batch: u64| batch <= record.summary.batch);
+                let is_settled = name
+                    .split('-')
+                    .next()
+                    .and_then(|batch| batch.parse().ok())
+                    .is_some_and(|batch: u64| batch <= record.summary.batch);
                 let path = format!("{subfolder}/{name}");
                 if is_settled && !needed.contains(path.as_str()) {
                     self.places.checkpoint.delete(&path).await?;
@@ -76,7 +92,10 @@ impl Stream {
             return;
         }
         let loaded = present.filter_map(|version| {
-            self.checkpoint.ledger().get(&version.path).filter(|entry| entry.version == *version && entry.status == FileStatus::Loaded)
+            self.checkpoint
+                .ledger()
+                .get(&version.path)
+                .filter(|entry| entry.version == *version && entry.status == FileStatus::Loaded)
         });
         block_in_place(|| {
             for entry in loaded {
@@ -91,7 +110,10 @@ impl Stream {
 async fn require_files(table: &Folder, write: &TableWrite, batch: u64) -> Result<()> {
     let require = |path: String| async move {
         table.head(&path).await?.map(drop).ok_or_else(|| {
-            Error::fatal(format!("batch {batch} is committed, but its file {}/{path} is gone; restore it, or rebuild into a new table", table.location))
+            Error::fatal(format!(
+                "batch {batch} is committed, but its file {}/{path} is gone; restore it, or rebuild into a new table",
+                table.location
+            ))
         })
     };
     let paths: Vec<String> = write.files.iter().map(|file| file.path.clone()).collect();

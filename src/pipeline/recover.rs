@@ -19,11 +19,24 @@ impl Stream {
         plan::known_input(definition, None)?;
         let options = Options::new(definition)?;
         let places = Places::new(definition, &context.storage)?;
-        let source = FileSource::new(definition, &context.storage, &places.locations(), context.allowlist.clone()).await;
-        let source = source.map_err(|error| if error.kind == ErrorKind::Invalid { error.at("source.files") } else { error })?;
+        let source =
+            FileSource::new(definition, &context.storage, &places.locations(), context.allowlist.clone()).await;
+        let source =
+            source.map_err(|error| if error.kind == ErrorKind::Invalid { error.at("source.files") } else { error })?;
         let checkpoint = Checkpoint::open(places.checkpoint.clone()).await?;
         let (definition, context) = (definition.clone(), context.clone());
-        let mut stream = Self { first_batch: checkpoint.next_batch(), definition, context, options, source, places, checkpoint, plan: None, states: Vec::new(), touched: Vec::new() };
+        let mut stream = Self {
+            first_batch: checkpoint.next_batch(),
+            definition,
+            context,
+            options,
+            source,
+            places,
+            checkpoint,
+            plan: None,
+            states: Vec::new(),
+            touched: Vec::new(),
+        };
         // Another process may commit and publish between our looks at the checkpoint and at the tables.
         while let Err(error) = stream.match_tables().await {
             if error.kind != ErrorKind::Conflict || !stream.checkpoint.is_outdated().await? {
@@ -37,7 +50,8 @@ impl Stream {
         }
         let input = plan::known_input(&stream.definition, stream.shape())?;
         if !input.columns.is_empty() {
-            stream.plan = Some(Arc::new(Plan::new(&stream.definition, &stream.options, input, &stream.places, stream.shape())?));
+            stream.plan =
+                Some(Arc::new(Plan::new(&stream.definition, &stream.options, input, &stream.places, stream.shape())?));
         }
         Ok(stream)
     }
@@ -55,8 +69,10 @@ impl Stream {
             }
             last.map_or(Ok(()), |record| match_table(destination, record, &self.checkpoint))?;
         }
-        let mut fed = last.iter().flat_map(|record| &record.position.tables).filter(|mark| !mark.is_quarantine).peekable();
-        let is_sink = |id: &str| self.places.sinks().any(|sink| sink.table.as_ref().is_some_and(|table| table.id() == id));
+        let mut fed =
+            last.iter().flat_map(|record| &record.position.tables).filter(|mark| !mark.is_quarantine).peekable();
+        let is_sink =
+            |id: &str| self.places.sinks().any(|sink| sink.table.as_ref().is_some_and(|table| table.id() == id));
         if let Some(first) = fed.peek().copied().filter(|_| self.places.sinks().next().is_some())
             && !fed.any(|mark| is_sink(&mark.id))
         {
@@ -86,10 +102,16 @@ impl Stream {
             for name in sink.folder.subfolders(CHECKPOINTS).await? {
                 let other = Checkpoint::open(sink.folder.child(&format!("{CHECKPOINTS}/{name}"))?).await?;
                 let reads_the_same = |position: &&Position| {
-                    let overlaps = position.glob.is_none() || self.source.selection.is_none() || position.glob == self.source.selection;
+                    let overlaps = position.glob.is_none()
+                        || self.source.selection.is_none()
+                        || position.glob == self.source.selection;
                     position.totals.files > 0 && position.source == self.source.folder.location.to_string() && overlaps
                 };
-                if let Some(position) = other.position().filter(reads_the_same).filter(|_| other.folder.location != self.places.checkpoint.location) {
+                if let Some(position) = other
+                    .position()
+                    .filter(reads_the_same)
+                    .filter(|_| other.folder.location != self.places.checkpoint.location)
+                {
                     return Err(Error::conflict(format!(
                         "the stream {:?} already loads {} into {}, and a new name would load everything twice; keep \
                          that name, or use another table",
@@ -103,15 +125,18 @@ impl Stream {
 }
 
 fn match_table(destination: &Destination, last: &Record, checkpoint: &Checkpoint) -> Result<()> {
-    let (table, location, checkpoint) = (destination.table.as_ref(), destination.folder.location.to_string(), &checkpoint.folder.location);
+    let (table, location, checkpoint) =
+        (destination.table.as_ref(), destination.folder.location.to_string(), &checkpoint.folder.location);
     let marks = &last.position.tables;
     let held = table.and_then(Table::batch);
     match marks.iter().find(|mark| table.is_some_and(|table| table.id() == mark.id)) {
         // Deleting the quarantine is how people empty it.
-        None if !destination.is_quarantine && marks.iter().any(|mark| mark.location == location) => Err(Error::conflict(format!(
-            "the table {location} was deleted or replaced, but its checkpoint {checkpoint} says that files are \
+        None if !destination.is_quarantine && marks.iter().any(|mark| mark.location == location) => {
+            Err(Error::conflict(format!(
+                "the table {location} was deleted or replaced, but its checkpoint {checkpoint} says that files are \
              loaded, so it would lack them. Restore the table, or delete the checkpoint too to load everything again"
-        ))),
+            )))
+        }
         Some(mark) if last.writes.iter().any(|write| write.table_id == mark.id && write.previous == held) => Ok(()),
         mark if mark.and_then(|mark| mark.batch) == held => Ok(()),
         _ => Err(Error::conflict(format!(

@@ -21,7 +21,12 @@ impl Stream {
         }
         let (totals, batch) = (&summary.totals, summary.batch);
         if let Some(first) = &processed.tally.first_reject {
-            tracing::warn!("{} record(s) quarantined; the first is {}: {}", totals.counts.rows_quarantined, first.place, printable(&first.text));
+            tracing::warn!(
+                "{} record(s) quarantined; the first is {}: {}",
+                totals.counts.rows_quarantined,
+                first.place,
+                printable(&first.text)
+            );
         }
         let checks: String = totals.checks.iter().map(|(code, failures)| format!("; {code}: {failures}")).collect();
         tracing::info!("batch {batch}: {totals} in {} ms{checks}", summary.duration_ms);
@@ -37,7 +42,8 @@ impl Stream {
                 Fate::Skipped { reason, .. } => vec![format!("skipped: {reason}")],
                 Fate::Read { is_rewritten, outcome, .. } => {
                     let reloads = *is_rewritten && self.source.options.on_change == OnChange::Reload;
-                    let reloaded = reloads.then(|| "was rewritten, and loads again beside its earlier rows; see `on_change`".to_owned());
+                    let reloaded = reloads
+                        .then(|| "was rewritten, and loads again beside its earlier rows; see `on_change`".to_owned());
                     outcome.warnings.iter().cloned().chain(reloaded).collect()
                 }
                 Fate::Touched | Fate::Deferred => continue,
@@ -57,7 +63,11 @@ impl Stream {
             let Sink::Console(console) = sink else { continue };
             let rows = payload.preview.first_rows(&plan.steps.output)?;
             let table = render(&rows, (console.truncate != Some(false)).then_some(CONSOLE_WIDTH))?;
-            let cut = if payload.preview.rows > rows.num_rows() { format!("only showing the first {} of {} rows\n", rows.num_rows(), payload.preview.rows) } else { String::new() };
+            let cut = if payload.preview.rows > rows.num_rows() {
+                format!("only showing the first {} of {} rows\n", rows.num_rows(), payload.preview.rows)
+            } else {
+                String::new()
+            };
             // A closed pipe must not stop a load.
             let _ = write!(std::io::stdout().lock(), "Batch: {batch}\n{table}\n{cut}");
         }

@@ -1,8 +1,8 @@
 //! One pass over a batch's files: this thread reads them in order, and workers take the chunks.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -22,9 +22,16 @@ const BYTES_PER_WORKER: u64 = 2 << 20;
 
 #[derive(Clone)]
 pub enum Fate {
-    Read { consumed: Option<Consumed>, is_rewritten: bool, outcome: Arc<Outcome> },
+    Read {
+        consumed: Option<Consumed>,
+        is_rewritten: bool,
+        outcome: Arc<Outcome>,
+    },
     Touched,
-    Skipped { reason: String, consumed: Option<Consumed> },
+    Skipped {
+        reason: String,
+        consumed: Option<Consumed>,
+    },
     Failed(String),
     /// It is being written, or has changed since it was listed.
     Deferred,
@@ -81,23 +88,29 @@ impl Scan<'_> {
         let (fates, given, outputs) = std::thread::scope(|scope| {
             let spawn = |receiver: Arc<Mutex<std::sync::mpsc::Receiver<(u64, Chunk)>>>| {
                 let (faults, runtime, consumer) = (&faults, &runtime, &consumer);
-                std::thread::Builder::new().name("worker".to_owned()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
-                    let _entered = runtime.enter();
-                    let mut consumer = consumer()?;
-                    while let Ok((place, chunk)) = { receiver.lock().recv() } {
-                        let file = chunk.part.file;
-                        if let Err(error) = consumer.take(place, chunk) {
-                            note(faults, file, place, error);
+                std::thread::Builder::new().name("worker".to_owned()).stack_size(STACK_BYTES).spawn_scoped(
+                    scope,
+                    move || {
+                        let _entered = runtime.enter();
+                        let mut consumer = consumer()?;
+                        while let Ok((place, chunk)) = { receiver.lock().recv() } {
+                            let file = chunk.part.file;
+                            if let Err(error) = consumer.take(place, chunk) {
+                                note(faults, file, place, error);
+                            }
                         }
-                    }
-                    let is_in_vain = !self.reader.is_surveying && !faults.lock().is_empty();
-                    if is_in_vain { Ok(None) } else { consumer.finish().map(Some) }
-                })
+                        let is_in_vain = !self.reader.is_surveying && !faults.lock().is_empty();
+                        if is_in_vain { Ok(None) } else { consumer.finish().map(Some) }
+                    },
+                )
             };
             let workers: Vec<_> = std::iter::repeat_n(receiver, cores.count).map(spawn).collect();
             let (fates, given) = self.read_all(sender, &faults);
             let joined = workers.into_iter().map(|worker| {
-                worker.map_err(Error::transient)?.join().unwrap_or_else(|_| Err(Error::fatal("a worker panicked, which is a bug; the log says where")))
+                worker
+                    .map_err(Error::transient)?
+                    .join()
+                    .unwrap_or_else(|_| Err(Error::fatal("a worker panicked, which is a bug; the log says where")))
             });
             (fates, given, joined.collect::<Vec<Result<_>>>())
         });
@@ -128,8 +141,11 @@ impl Scan<'_> {
             let Some((file, version, bytes)) = opened.pop_front() else { break };
             let (first_place, mut is_cut_short) = (place, false);
             let mut emit = |chunk: Chunk| {
-                is_cut_short = place - first_place == self.max_chunks_per_file || faults.lock().iter().any(|(at, (_, error))| *at == file || ends_the_pass(error));
-                self.observer.reading(bytes_before + version.size.min((place - first_place) * crate::format::csv::CHUNK_BYTES as u64));
+                is_cut_short = place - first_place == self.max_chunks_per_file
+                    || faults.lock().iter().any(|(at, (_, error))| *at == file || ends_the_pass(error));
+                self.observer.reading(
+                    bytes_before + version.size.min((place - first_place) * crate::format::csv::CHUNK_BYTES as u64),
+                );
                 if is_cut_short || self.abandon.is_cancelled() || chunks.send((place, chunk)).is_err() {
                     return Err(Error::abandoned().into());
                 }
@@ -143,7 +159,9 @@ impl Scan<'_> {
             given[file] = place > first_place;
             match read {
                 Ok(fate) => drop(fates.insert(file, fate)),
-                Err(_) if is_cut_short => drop(fates.insert(file, Fate::Read { consumed: None, is_rewritten: false, outcome: Arc::default() })),
+                Err(_) if is_cut_short => drop(
+                    fates.insert(file, Fate::Read { consumed: None, is_rewritten: false, outcome: Arc::default() }),
+                ),
                 // Workers need not throw their work away for a file that gave them none.
                 Err(error) if !given[file] && !ends_the_pass(&error) => drop(fates.insert(file, fate_after(error))),
                 Err(error) => note(faults, file, place, error),
@@ -171,7 +189,8 @@ impl Scan<'_> {
             Verdict::Skip { reason, consumed } => return Ok(Fate::Skipped { reason, consumed }),
         };
         bytes.rewind();
-        let input = Input { file, path: &version.path, size: version.size, folders: folder_columns(&version.path), resume };
+        let input =
+            Input { file, path: &version.path, size: version.size, folders: folder_columns(&version.path), resume };
         let mut outcome = self.reader.read(bytes, &input, emit)?;
         let consumed = Consumed { content: bytes.content_to(version.size)?, resume: outcome.resume };
         if let Some(original) = delivery.note_read(&version.path, consumed) {

@@ -34,7 +34,8 @@ pub async fn run(definition: &Definition, context: &Context, control: &Control, 
         has_run |= runner.has_listed;
         faults = if runner.has_loaded || error.is_none() { 0 } else { faults + 1 };
         if let Some(error) = error {
-            let gives_up = !control.is_patient && (!has_run || (definition.trigger.ends() && faults >= TRIES_OF_A_RUN_THAT_ENDS));
+            let gives_up =
+                !control.is_patient && (!has_run || (definition.trigger.ends() && faults >= TRIES_OF_A_RUN_THAT_ENDS));
             if gives_up || !error.kind.is_retried(has_run) {
                 return Err(error);
             }
@@ -58,7 +59,9 @@ struct Runner<'a> {
 
 impl Runner<'_> {
     async fn run(&mut self, definition: &Definition, context: &Context) -> Result<Outcome> {
-        let Some(opened) = self.control.stop.run_until_cancelled(Stream::open(definition, context)).await else { return Ok(Outcome::Idle) };
+        let Some(opened) = self.control.stop.run_until_cancelled(Stream::open(definition, context)).await else {
+            return Ok(Outcome::Idle);
+        };
         let mut stream = opened?;
         let ended = async {
             stream.recover(self.observer).await?;
@@ -66,13 +69,18 @@ impl Runner<'_> {
         };
         match ended.await {
             // A writer that has overtaken us may have removed what we were reading.
-            Err(error) if error.kind != ErrorKind::Abandoned && stream.checkpoint.is_outdated().await.unwrap_or(false) => Ok(Outcome::Lost),
+            Err(error)
+                if error.kind != ErrorKind::Abandoned && stream.checkpoint.is_outdated().await.unwrap_or(false) =>
+            {
+                Ok(Outcome::Lost)
+            }
             ended => ended,
         }
     }
 
     async fn list(&mut self, stream: &Stream) -> Result<Backlog> {
-        let backlog = self.control.stop.run_until_cancelled(stream.backlog(self.control)).await.transpose()?.unwrap_or_default();
+        let backlog =
+            self.control.stop.run_until_cancelled(stream.backlog(self.control)).await.transpose()?.unwrap_or_default();
         self.has_loaded |= backlog.is_empty();
         if !std::mem::replace(&mut self.has_listed, true) {
             self.observer.running();
@@ -82,10 +90,16 @@ impl Runner<'_> {
     }
 
     fn show(&self, backlog: &Backlog, deferred: &[FileVersion]) {
-        self.observer.backlog(backlog.len() + deferred.len(), backlog.iter().chain(deferred).map(|file| file.size).sum());
+        self.observer
+            .backlog(backlog.len() + deferred.len(), backlog.iter().chain(deferred).map(|file| file.size).sum());
     }
 
-    async fn load(&mut self, stream: &mut Stream, backlog: &mut Backlog, deferred: &mut Vec<FileVersion>) -> Result<Outcome> {
+    async fn load(
+        &mut self,
+        stream: &mut Stream,
+        backlog: &mut Backlog,
+        deferred: &mut Vec<FileVersion>,
+    ) -> Result<Outcome> {
         let outcome = stream.load(backlog, deferred, self.control, self.observer).await?;
         self.has_loaded |= outcome == Outcome::Committed;
         self.show(backlog, deferred);
@@ -102,13 +116,16 @@ impl Runner<'_> {
                     return Ok(Outcome::Lost);
                 }
             }
-            let may_wait = deferred.is_empty() || first_wait.get_or_insert_with(Instant::now).elapsed() < MAX_WAIT.max(2 * stream.source.settle());
+            let may_wait = deferred.is_empty()
+                || first_wait.get_or_insert_with(Instant::now).elapsed() < MAX_WAIT.max(2 * stream.source.settle());
             let mut awaited = HashSet::new();
             for file in deferred {
                 if may_wait && stream.source.watched_for(&file) < stream.source.settle() + 4 * RECHECK {
                     awaited.insert(file.path);
                 } else {
-                    stream.source.warn_once(format!("{} is still being written, and is left for the next run", file.path));
+                    stream
+                        .source
+                        .warn_once(format!("{} is still being written, and is left for the next run", file.path));
                 }
             }
             if awaited.is_empty() || !self.pause(RECHECK).await {
@@ -130,12 +147,15 @@ impl Runner<'_> {
             let listing_took = listed_at.elapsed();
             while pause.is_none() && !backlog.is_empty() && !self.control.stop.is_cancelled() {
                 let started = Instant::now();
-                let is_stale = stream.source.options.latest_first || listed_at.elapsed() > poll_interval.max(10 * listing_took);
+                let is_stale =
+                    stream.source.options.latest_first || listed_at.elapsed() > poll_interval.max(10 * listing_took);
                 pause = match (self.load(stream, &mut backlog, &mut deferred).await?, trigger) {
                     (Outcome::Lost, _) => return Ok(Outcome::Lost),
                     (Outcome::Idle, _) => None,
                     (Outcome::Committed, Trigger::Interval(interval)) => Some(until_next_tick(interval.0)),
-                    (Outcome::Committed, Trigger::Continuous(interval)) => Some(interval.0.saturating_sub(started.elapsed())),
+                    (Outcome::Committed, Trigger::Continuous(interval)) => {
+                        Some(interval.0.saturating_sub(started.elapsed()))
+                    }
                     (Outcome::Committed, _) => is_stale.then_some(Duration::ZERO),
                 };
             }
@@ -144,7 +164,10 @@ impl Runner<'_> {
                 (None, Trigger::Interval(interval)) => drop(self.pause(until_next_tick(interval.0)).await),
                 (None, _) => {
                     let patience = if deferred.is_empty() { poll_interval } else { poll_interval.min(RECHECK) };
-                    self.control.stop.run_until_cancelled(tokio::time::timeout(patience, self.control.wake.notified())).await;
+                    self.control
+                        .stop
+                        .run_until_cancelled(tokio::time::timeout(patience, self.control.wake.notified()))
+                        .await;
                     self.pause(DEBOUNCE.max(3 * listing_took).saturating_sub(listed_at.elapsed())).await;
                 }
             }

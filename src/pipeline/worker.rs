@@ -68,7 +68,8 @@ impl Worker<'_, '_> {
         let place = self.tally.emitted;
         self.tally.emitted += results.num_rows() as u64;
         let mut pass = Pass::new(self.moment, place, &[]);
-        let rows = folding.refine(Rows { origins: (0..results.num_rows() as u32).collect(), batch: results.clone() }, &mut pass)?;
+        let rows = folding
+            .refine(Rows { origins: (0..results.num_rows() as u32).collect(), batch: results.clone() }, &mut pass)?;
         self.deliver(rows, place, &mut pass)?;
         self.settle(pass.finish(), place, &Origins::Results(&results))
     }
@@ -80,13 +81,20 @@ impl Worker<'_, '_> {
         match (self.reader.options.given.mode, decoded.malformed.first_key_value()) {
             (Some(Mode::FailFast), Some((&origin, first))) => {
                 let place = Origins::Records { text, path }.place(origin);
-                return Err(Error::fatal(format!("{place}: {}; `mode: fail_fast` stops the stream", first.cause)).into());
+                return Err(
+                    Error::fatal(format!("{place}: {}; `mode: fail_fast` stops the stream", first.cause)).into()
+                );
             }
             (Some(Mode::DropMalformed), _) => account.counts.rows_filtered = malformed,
             _ => {
                 account.counts.rows_quarantined = malformed;
                 let faults = decoded.malformed.into_iter();
-                account.rejects.extend(faults.map(|(origin, fault)| Reject { origin, reason: Reason::Malformed, column: fault.column, detail: fault.cause }));
+                account.rejects.extend(faults.map(|(origin, fault)| Reject {
+                    origin,
+                    reason: Reason::Malformed,
+                    column: fault.column,
+                    detail: fault.cause,
+                }));
             }
         }
         let (mut columns, rows) = (decoded.batch.columns().to_vec(), decoded.origins.len());
@@ -95,7 +103,9 @@ impl Worker<'_, '_> {
             columns.extend::<[ArrayRef; 3]>([
                 Arc::new(StringArray::new_repeated(path, rows)),
                 Arc::new(Int64Array::from_iter_values(lines.into_iter().map(|line| line as i64))),
-                Arc::new(TimestampMicrosecondArray::from_value(self.moment.now, rows).with_data_type(schema::timestamp())),
+                Arc::new(
+                    TimestampMicrosecondArray::from_value(self.moment.now, rows).with_data_type(schema::timestamp()),
+                ),
             ]);
         }
         let batch = RecordBatch::try_new(Arc::clone(&self.plan.annotated), columns).map_err(Error::from)?;
@@ -106,15 +116,22 @@ impl Worker<'_, '_> {
         let sinks = &self.plan.outlets[..self.plan.outlets.len() - 1];
         for &column in sinks.iter().filter_map(|outlet| outlet.layout.as_ref()).flat_map(|layout| &layout.required) {
             let name = self.plan.steps.output.field(column).name();
-            let missing = rows.batch.column(column).nulls().map_or_else(|| BooleanBuffer::new_unset(rows.count()), |valid| !valid.inner());
-            rows = pass.reject(rows, &missing, |_| Reject::new(Reason::Check, Some(name), format!("the table declares `{name}` NOT NULL")))?;
+            let missing = rows
+                .batch
+                .column(column)
+                .nulls()
+                .map_or_else(|| BooleanBuffer::new_unset(rows.count()), |valid| !valid.inner());
+            rows = pass.reject(rows, &missing, |_| {
+                Reject::new(Reason::Check, Some(name), format!("the table declares `{name}` NOT NULL"))
+            })?;
         }
         let (rows, conditions) = pass.evaluate(rows, sinks.iter().filter_map(|outlet| outlet.condition.as_ref()))?;
         pass.account.counts.rows_written += rows.count() as u64;
         let mut conditions = conditions.iter();
         for (outlet, writer) in sinks.iter().zip(&mut self.writers) {
             match outlet.condition.as_ref().and_then(|_| conditions.next()) {
-                Some(wanted) => writer.write(&filter_record_batch(&rows.batch, &BooleanArray::new(is_true(wanted), None))?, place)?,
+                Some(wanted) => writer
+                    .write(&filter_record_batch(&rows.batch, &BooleanArray::new(is_true(wanted), None))?, place)?,
                 None => writer.write(&rows.batch, place)?,
             }
         }
@@ -125,20 +142,35 @@ impl Worker<'_, '_> {
     /// Counts the failures of rules, and writes what was rejected.
     fn settle(&mut self, mut account: Account, chunk: u64, origins: &Origins) -> Result<()> {
         if let Some((origin, codes)) = account.halt {
-            return Err(Error::fatal(format!("{} fails {codes}; `on_error: fail` stops the stream", origins.place(origin))));
+            return Err(Error::fatal(format!(
+                "{} fails {codes}; `on_error: fail` stops the stream",
+                origins.place(origin)
+            )));
         }
         for failures in account.failures {
-            let example = || Example { chunk, place: origins.place(failures.origin), text: excerpt(&origins.record(failures.origin)) };
-            self.tally.checks.entry((failures.code, failures.level)).or_insert_with(|| (0, example())).0 += failures.count;
+            let example = || Example {
+                chunk,
+                place: origins.place(failures.origin),
+                text: excerpt(&origins.record(failures.origin)),
+            };
+            self.tally.checks.entry((failures.code, failures.level)).or_insert_with(|| (0, example())).0 +=
+                failures.count;
         }
         account.rejects.sort_by_key(|reject| reject.origin);
         let (Some(first), Some(writer)) = (account.rejects.first(), self.writers.last_mut()) else { return Ok(()) };
-        self.tally.first_reject.get_or_insert_with(|| Example { chunk, place: origins.place(first.origin), text: first.detail.clone() });
+        self.tally.first_reject.get_or_insert_with(|| Example {
+            chunk,
+            place: origins.place(first.origin),
+            text: first.detail.clone(),
+        });
         let mut provenance = Provenance { batch: self.batch, source: None, header: None, now: self.moment.now };
         let (mut lines, mut member) = (Vec::new().into_iter(), None);
         if let Origins::Records { text, path } = origins {
-            (provenance.source, provenance.header) = (Some(path), text.part.layout.header.as_deref());
-            (lines, member) = (text.lines(account.rejects.iter().map(|reject| reject.origin)).into_iter(), text.part.member_name.as_ref());
+            (provenance.source, provenance.header) = (Some(*path), text.part.layout.header.as_deref());
+            (lines, member) = (
+                text.lines(account.rejects.iter().map(|reject| reject.origin)).into_iter(),
+                text.part.member_name.as_ref(),
+            );
         }
         let rejected = account.rejects.into_iter().map(|Reject { origin, reason, column, detail }| Rejected {
             line: lines.next(),

@@ -53,7 +53,11 @@ pub fn type_name(data_type: &DataType) -> String {
 }
 
 pub fn quote_name(name: &str) -> String {
-    if !name.is_empty() && name.chars().all(is_word) { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) }
+    if !name.is_empty() && name.chars().all(is_word) {
+        name.to_owned()
+    } else {
+        format!("`{}`", name.replace('`', "``"))
+    }
 }
 
 fn is_word(character: char) -> bool {
@@ -77,7 +81,10 @@ impl<'a> Parser<'a> {
                 0 => Error::invalid(format!("column `{}`: {}", excerpt(&name), error.message)),
                 _ => error,
             })?;
-            let required = self.keyword("not") && (self.keyword("null") || return Err(self.expected("`null`")));
+            let required = self.keyword("not");
+            if required && !self.keyword("null") {
+                return Err(self.expected("`null`"));
+            }
             if self.keyword("comment") {
                 self.quoted('\'')?;
             }
@@ -157,7 +164,8 @@ impl<'a> Parser<'a> {
         self.expect(quote)?;
         let mut text = String::new();
         loop {
-            let (part, rest) = self.rest.split_once(quote).ok_or_else(|| self.expected(&format!("a closing {quote}")))?;
+            let (part, rest) =
+                self.rest.split_once(quote).ok_or_else(|| self.expected(&format!("a closing {quote}")))?;
             text.push_str(part);
             self.rest = rest.strip_prefix(quote).unwrap_or(rest);
             if !rest.starts_with(quote) {

@@ -12,7 +12,8 @@ use arrow::util::pretty::pretty_format_batches;
 use crate::error::{Result, printable};
 
 const TIME: Option<&str> = Some("%Y-%m-%d %H:%M:%S%.f");
-const SPELLING: FormatOptions = FormatOptions::new().with_null("NULL").with_timestamp_tz_format(TIME).with_timestamp_format(TIME);
+const SPELLING: FormatOptions =
+    FormatOptions::new().with_null("NULL").with_timestamp_tz_format(TIME).with_timestamp_format(TIME);
 
 #[derive(Default)]
 pub struct Preview {
@@ -52,7 +53,9 @@ impl Preview {
 /// A table of text. Values are cut to `width` characters, and none can steer the terminal.
 pub fn render(rows: &RecordBatch, width: Option<usize>) -> Result<String> {
     let shown = |text: String| match width {
-        Some(width) if text.chars().count() > width => printable(&text.chars().take(width - 3).collect::<String>()) + "...",
+        Some(width) if text.chars().count() > width => {
+            printable(&text.chars().take(width - 3).collect::<String>()) + "..."
+        }
         _ => printable(&text),
     };
     let mut columns = Vec::new();

@@ -52,7 +52,9 @@ pub fn rows(rejected: &[Rejected], provenance: &Provenance) -> Result<RecordBatc
         text(rejected, |row| Some(row.reason.label())),
         text(rejected, |row| Some(&row.detail)),
         text(rejected, |row| Some(&row.record)),
-        Arc::new(TimestampMicrosecondArray::from_value(provenance.now, rejected.len()).with_data_type(schema::timestamp())),
+        Arc::new(
+            TimestampMicrosecondArray::from_value(provenance.now, rejected.len()).with_data_type(schema::timestamp()),
+        ),
         text(rejected, |row| row.column.as_deref()),
         text(rejected, |_| provenance.header),
     ];

@@ -84,24 +84,35 @@ impl Cell {
             DataType::Binary => Self::Bytes(array.as_binary::<i32>().value(row).into()),
             DataType::List(_) => all(&array.as_list::<i32>().value(row)),
             DataType::Map(..) => all(&array.as_map().value(row)),
-            DataType::Struct(_) => Self::Nested(array.as_struct().columns().iter().map(|field| Self::of(field, row)).collect()),
+            DataType::Struct(_) => {
+                Self::Nested(array.as_struct().columns().iter().map(|field| Self::of(field, row)).collect())
+            }
             other => unreachable!("steps give only storable types, not {other}"),
         }
     }
 
     pub fn array(cells: &[&Self], data_type: &DataType) -> Result<ArrayRef> {
-        fn primitive<T: ArrowPrimitiveType>(cells: &[&Cell], data_type: &DataType, value: impl Fn(&Cell) -> Option<T::Native>) -> ArrayRef {
-            Arc::new(cells.iter().map(|cell| value(cell)).collect::<PrimitiveArray<T>>().with_data_type(data_type.clone()))
+        fn primitive<T: ArrowPrimitiveType>(
+            cells: &[&Cell],
+            data_type: &DataType,
+            value: impl Fn(&Cell) -> Option<T::Native>,
+        ) -> ArrayRef {
+            Arc::new(
+                cells.iter().map(|cell| value(cell)).collect::<PrimitiveArray<T>>().with_data_type(data_type.clone()),
+            )
         }
         fn exact<N: TryFrom<i128>>(cell: &Cell) -> Option<N> {
             cell.exact()?.try_into().ok()
         }
         let nulls = || Some(cells.iter().map(|cell| **cell != Self::Null).collect::<NullBuffer>());
         let offsets = || OffsetBuffer::from_lengths(cells.iter().map(|cell| cell.members().len()));
-        let items = |item: &DataType| Self::array(&cells.iter().flat_map(|cell| cell.members()).collect::<Vec<_>>(), item);
+        let items =
+            |item: &DataType| Self::array(&cells.iter().flat_map(|cell| cell.members()).collect::<Vec<_>>(), item);
         let binary = || cells.iter().map(|cell| cell.bytes()).collect::<BinaryArray>();
         Ok(match data_type {
-            DataType::Boolean => Arc::new(cells.iter().map(|cell| cell.exact().map(|bit| bit != 0)).collect::<BooleanArray>()),
+            DataType::Boolean => {
+                Arc::new(cells.iter().map(|cell| cell.exact().map(|bit| bit != 0)).collect::<BooleanArray>())
+            }
             DataType::Int8 => primitive::<Int8Type>(cells, data_type, exact),
             DataType::Int16 => primitive::<Int16Type>(cells, data_type, exact),
             DataType::Int32 => primitive::<Int32Type>(cells, data_type, exact),
@@ -113,14 +124,17 @@ impl Cell {
             DataType::Float64 => primitive::<Float64Type>(cells, data_type, Self::float),
             DataType::Utf8 => Arc::new(StringArray::try_from_binary(binary())?),
             DataType::Binary => Arc::new(binary()),
-            DataType::List(item) => Arc::new(ListArray::try_new(item.clone(), offsets(), items(item.data_type())?, nulls())?),
+            DataType::List(item) => {
+                Arc::new(ListArray::try_new(item.clone(), offsets(), items(item.data_type())?, nulls())?)
+            }
             DataType::Map(entry, sorted) => {
                 let entries = items(entry.data_type())?.as_struct().clone();
                 Arc::new(MapArray::try_new(entry.clone(), offsets(), entries, nulls(), *sorted)?)
             }
             DataType::Struct(fields) => {
                 let columns = fields.iter().enumerate().map(|(at, field)| {
-                    let members: Vec<_> = cells.iter().map(|cell| cell.members().get(at).unwrap_or(&Self::Null)).collect();
+                    let members: Vec<_> =
+                        cells.iter().map(|cell| cell.members().get(at).unwrap_or(&Self::Null)).collect();
                     Self::array(&members, field.data_type())
                 });
                 Arc::new(StructArray::try_new(fields.clone(), columns.collect::<Result<_>>()?, nulls())?)
@@ -131,7 +145,9 @@ impl Cell {
 
     /// Roughly, in memory.
     pub fn size(&self) -> usize {
-        size_of::<Self>() + self.bytes().map_or(0, |bytes| bytes.len() + 8) + self.members().iter().map(Self::size).sum::<usize>()
+        size_of::<Self>()
+            + self.bytes().map_or(0, |bytes| bytes.len() + 8)
+            + self.members().iter().map(Self::size).sum::<usize>()
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {

@@ -23,7 +23,12 @@ const TOLERATED_ENTRIES: u64 = 1000;
 
 /// All of it blocks.
 impl State {
-    pub fn load(folder: &Folder, chain: &StateChain, watermark: Option<i64>, resources: &Arc<Resources>) -> Result<Self> {
+    pub fn load(
+        folder: &Folder,
+        chain: &StateChain,
+        watermark: Option<i64>,
+        resources: &Arc<Resources>,
+    ) -> Result<Self> {
         let mut state = Self::new(resources);
         for file in &chain.files {
             let bytes = read(folder, file)?;
@@ -93,7 +98,12 @@ impl ChainWriter<'_> {
             return Ok(());
         }
         let path = format!("state/{:020}-{}.v1", self.batch, uuid::Uuid::new_v4());
-        self.files.push(StateFile { path: path.clone(), entries, bytes: bytes.len() as u64, checksum: xxh3_64(&bytes) });
+        self.files.push(StateFile {
+            path: path.clone(),
+            entries,
+            bytes: bytes.len() as u64,
+            checksum: xxh3_64(&bytes),
+        });
         Handle::current().block_on(self.folder.write(&path, bytes.into()))
     }
 }

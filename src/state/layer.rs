@@ -144,7 +144,11 @@ impl Disk {
                 .data_block_compression_policy(CompressionPolicy::disabled())
                 .max_memtable_size(16 << 20)
         };
-        Ok(Self { keyspace: database.keyspace("state", options).map_err(failed)?, _database: database, _folder: folder })
+        Ok(Self {
+            keyspace: database.keyspace("state", options).map_err(failed)?,
+            _database: database,
+            _folder: folder,
+        })
     }
 }
 

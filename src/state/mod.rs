@@ -115,7 +115,11 @@ impl State {
 
     fn closed_by(&self, watermark: Option<i64>) -> impl Iterator<Item = Key> {
         let is_closed = move |(expires, _): &&(i64, Key)| Some(*expires) <= watermark;
-        self.expiries.iter().take_while(is_closed).chain(self.new_expiries.iter().filter(is_closed)).map(|(_, key)| *key)
+        self.expiries
+            .iter()
+            .take_while(is_closed)
+            .chain(self.new_expiries.iter().filter(is_closed))
+            .map(|(_, key)| *key)
     }
 
     pub fn discard_changes(&mut self) {

@@ -48,9 +48,9 @@ impl Keys {
         let rows = match self.null_keys {
             NullKeys::Keep => return Ok((rows, keyless)),
             NullKeys::Match => rows,
-            NullKeys::Quarantine => {
-                pass.reject(rows, &keyless, |_| Reject::new(Reason::Check, None, "every key is null; see `null_keys`".to_owned()))?
-            }
+            NullKeys::Quarantine => pass.reject(rows, &keyless, |_| {
+                Reject::new(Reason::Check, None, "every key is null; see `null_keys`".to_owned())
+            })?,
         };
         let none = BooleanBuffer::new_unset(rows.count());
         Ok((rows, none))
@@ -58,7 +58,10 @@ impl Keys {
 }
 
 pub fn describe(columns: &[usize], schema: &SchemaRef) -> String {
-    let described = columns.iter().map(|&at| schema.field(at)).map(|field| format!("{} {}", field.name().to_lowercase(), type_name(field.data_type())));
+    let described = columns
+        .iter()
+        .map(|&at| schema.field(at))
+        .map(|field| format!("{} {}", field.name().to_lowercase(), type_name(field.data_type())));
     described.collect::<Vec<_>>().join(", ")
 }
 

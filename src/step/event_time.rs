@@ -43,7 +43,9 @@ impl EventTime {
         let Some(watermark) = pass.moment.watermark else { return Ok(rows) };
         let times = self.of(&rows.batch);
         let late = BooleanBuffer::collect_bool(times.len(), |row| closes(times.value(row)) <= watermark);
-        pass.reject(rows, &late, |row| self.reject(format!("{} is late: the watermark is {}", shown(times.value(row)), shown(watermark))))
+        pass.reject(rows, &late, |row| {
+            self.reject(format!("{} is late: the watermark is {}", shown(times.value(row)), shown(watermark)))
+        })
     }
 
     fn reject(&self, detail: String) -> Reject {
@@ -56,9 +58,12 @@ impl Stage for EventTime {
         let (times, limit) = (self.of(&rows.batch), pass.moment.now + self.max_ahead);
         // Arithmetic on windows must not overflow.
         let sound = i64::MIN / 2..=limit;
-        let unusable = BooleanBuffer::collect_bool(times.len(), |row| times.is_null(row) || !sound.contains(&times.value(row)));
+        let unusable =
+            BooleanBuffer::collect_bool(times.len(), |row| times.is_null(row) || !sound.contains(&times.value(row)));
         let rows = pass.reject(rows, &unusable, |row| match times.is_valid(row).then(|| times.value(row)) {
-            Some(time) if time > limit => self.reject(format!("{} is in the future; see `watermark.max_ahead`", shown(time))),
+            Some(time) if time > limit => {
+                self.reject(format!("{} is in the future; see `watermark.max_ahead`", shown(time)))
+            }
             _ => self.reject(format!("`{}`, the event time, is null", self.name)),
         })?;
         pass.account.latest_event = arrow::compute::max(&self.of(&rows.batch));
@@ -84,7 +89,10 @@ impl Windows {
             return Err(Error::invalid("must be longer than zero").at("window"));
         }
         if slide == 0 || slide > length || length / slide > MAX_WINDOWS_PER_RECORD {
-            return Err(Error::invalid(format!("must be at most `window`, and at least 1/{MAX_WINDOWS_PER_RECORD} of it")).at("slide"));
+            return Err(Error::invalid(format!(
+                "must be at most `window`, and at least 1/{MAX_WINDOWS_PER_RECORD} of it"
+            ))
+            .at("slide"));
         }
         Ok(Self { length, slide })
     }

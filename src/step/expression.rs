@@ -39,7 +39,8 @@ struct DeltaTimestamps;
 
 impl TypePlanner for DeltaTimestamps {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> datafusion::error::Result<Option<FieldRef>> {
-        Ok(matches!(sql_type, ast::DataType::Timestamp(..)).then(|| Arc::new(Field::new("", schema::timestamp(), true))))
+        Ok(matches!(sql_type, ast::DataType::Timestamp(..))
+            .then(|| Arc::new(Field::new("", schema::timestamp(), true))))
     }
 }
 
@@ -104,7 +105,9 @@ impl Expression {
         };
         // Some functions panic on extreme values, and one row must never wedge a stream.
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(evaluate)) {
-            Ok(result) => result.map_err(|error: DataFusionError| format!("`{}`: {}", excerpt(&self.text), cause(&error))),
+            Ok(result) => {
+                result.map_err(|error: DataFusionError| format!("`{}`: {}", excerpt(&self.text), cause(&error)))
+            }
             Err(_) => Err(format!("`{}`: a value is out of range", excerpt(&self.text))),
         }
     }
@@ -116,11 +119,11 @@ fn plan(parsed: ast::ExprWithAlias, schema: &SchemaRef) -> datafusion::error::Re
     if expr.exists(|part| Ok(matches!(part, logical::Expr::AggregateFunction(_) | logical::Expr::WindowFunction(_))))? {
         return Err(DataFusionError::Plan("it looks at more than one row; use an `aggregate` step".to_owned()));
     }
-    let is_clock = |part: &logical::Expr| {
-        matches!(part, logical::Expr::ScalarFunction(call) if call.args.is_empty() && call.func.signature().volatility == Volatility::Stable)
-    };
+    let is_clock = |part: &logical::Expr| matches!(part, logical::Expr::ScalarFunction(call) if call.args.is_empty() && call.func.signature().volatility == Volatility::Stable);
     let reads_clock = expr.exists(|part| Ok(is_clock(part)))?;
-    let context = SimplifyContext::builder().with_schema(Arc::clone(&schema)).with_config_options(Arc::clone(SESSION.config_options()));
+    let context = SimplifyContext::builder()
+        .with_schema(Arc::clone(&schema))
+        .with_config_options(Arc::clone(SESSION.config_options()));
     let simplifier = ExprSimplifier::new(context.with_current_time().build());
     let expr = simplifier.coerce(expr, &schema)?.transform_up(|part| guard_divisor(part, &schema)).data()?;
     let physical = SESSION.create_physical_expr(simplifier.simplify(expr)?, &schema)?;
@@ -140,7 +143,8 @@ fn plan(parsed: ast::ExprWithAlias, schema: &SchemaRef) -> datafusion::error::Re
 fn guard_divisor(expr: logical::Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<logical::Expr>> {
     match expr {
         logical::Expr::BinaryExpr(mut binary)
-            if matches!(binary.op, Operator::Divide | Operator::Modulo) && binary.right.get_type(schema)?.is_floating() =>
+            if matches!(binary.op, Operator::Divide | Operator::Modulo)
+                && binary.right.get_type(schema)?.is_floating() =>
         {
             let check = |arguments: &[ColumnarValue]| {
                 let values = ColumnarValue::values_to_arrays(arguments)?;
@@ -149,7 +153,13 @@ fn guard_divisor(expr: logical::Expr, schema: &DFSchema) -> datafusion::error::R
                 }
                 Ok(arguments[0].clone())
             };
-            let nonzero = create_udf("nonzero", vec![DataType::Float64], DataType::Float64, Volatility::Immutable, Arc::new(check));
+            let nonzero = create_udf(
+                "nonzero",
+                vec![DataType::Float64],
+                DataType::Float64,
+                Volatility::Immutable,
+                Arc::new(check),
+            );
             *binary.left = binary.left.cast_to(&DataType::Float64, schema)?;
             *binary.right = nonzero.call(vec![binary.right.cast_to(&DataType::Float64, schema)?]);
             Ok(Transformed::yes(logical::Expr::BinaryExpr(binary)))

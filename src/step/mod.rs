@@ -70,7 +70,12 @@ impl Steps {
 
 impl Folding {
     /// Hands on the selected results in chunks, each sorted by key, with the keys whose earlier rows they replace.
-    pub fn emit(&self, state: &State, selection: Selection, mut take: impl FnMut(RecordBatch, RecordBatch) -> Result<()>) -> Result<()> {
+    pub fn emit(
+        &self,
+        state: &State,
+        selection: Selection,
+        mut take: impl FnMut(RecordBatch, RecordBatch) -> Result<()>,
+    ) -> Result<()> {
         let mut entries = Vec::new();
         let mut hand_on = |entries: Vec<Entry>| {
             let Results { rows, is_live, replaces } = self.fold.results(&entries)?;
@@ -97,9 +102,17 @@ impl Folding {
 
     fn keys_of(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let keys = rows.project(&self.keys)?;
-        let fields = self.key_names.iter().zip(keys.columns()).map(|(name, key)| Field::new(name, key.data_type().clone(), true));
+        let fields = self
+            .key_names
+            .iter()
+            .zip(keys.columns())
+            .map(|(name, key)| Field::new(name, key.data_type().clone(), true));
         let options = arrow::array::RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-        Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields.collect::<Vec<_>>())), keys.columns().to_vec(), &options)?)
+        Ok(RecordBatch::try_new_with_options(
+            Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            keys.columns().to_vec(),
+            &options,
+        )?)
     }
 }
 

@@ -153,13 +153,22 @@ impl<'a, 'state> Pass<'a, 'state> {
     }
 
     /// Quarantines the rows that are set in `rejected`.
-    pub fn reject(&mut self, rows: Rows, rejected: &BooleanBuffer, mut why: impl FnMut(usize) -> Reject) -> Result<Rows> {
+    pub fn reject(
+        &mut self,
+        rows: Rows,
+        rejected: &BooleanBuffer,
+        mut why: impl FnMut(usize) -> Reject,
+    ) -> Result<Rows> {
         self.account.rejects.extend(rejected.set_indices().map(|row| Reject { origin: rows.origins[row], ..why(row) }));
         rows.retain(&!rejected, &mut self.account.counts.rows_quarantined)
     }
 
     /// The values of the expressions, for the rows that have them all. The others are quarantined.
-    pub fn evaluate<'e>(&mut self, mut rows: Rows, expressions: impl IntoIterator<Item = &'e Expression>) -> Result<(Rows, Vec<ArrayRef>)> {
+    pub fn evaluate<'e>(
+        &mut self,
+        mut rows: Rows,
+        expressions: impl IntoIterator<Item = &'e Expression>,
+    ) -> Result<(Rows, Vec<ArrayRef>)> {
         let mut columns: Vec<ArrayRef> = Vec::new();
         for expression in expressions {
             let values = loop {
@@ -177,8 +186,11 @@ impl<'a, 'state> Pass<'a, 'state> {
                 }
                 let failed = BooleanBuffer::collect_bool(causes.len(), |row| causes[row].is_some());
                 let kept = BooleanArray::new(!&failed, None);
-                columns = columns.iter().map(|column| arrow::compute::filter(column, &kept)).collect::<Result<_, _>>()?;
-                rows = self.reject(rows, &failed, |row| Reject::new(Reason::Malformed, None, causes[row].take().unwrap_or_default()))?;
+                columns =
+                    columns.iter().map(|column| arrow::compute::filter(column, &kept)).collect::<Result<_, _>>()?;
+                rows = self.reject(rows, &failed, |row| {
+                    Reject::new(Reason::Malformed, None, causes[row].take().unwrap_or_default())
+                })?;
             };
             columns.push(values);
         }

@@ -25,7 +25,9 @@ pub fn precheck(definition: &Definition) -> Result<()> {
             Step::Derive(columns) => columns.values().try_for_each(|text| parse(text).map(drop)),
             Step::Check(rules) => check::precheck(rules),
             Step::Dedup(dedup) => precheck_dedup(dedup, definition),
-            Step::Aggregate(aggregate) if aggregate.window.is_none() && aggregate.slide.is_some() => Err(Error::invalid("`slide` needs `window`")),
+            Step::Aggregate(aggregate) if aggregate.window.is_none() && aggregate.slide.is_some() => {
+                Err(Error::invalid("`slide` needs `window`"))
+            }
             Step::Aggregate(aggregate) => precheck_fold(aggregate.window, definition),
             Step::Select(_) | Step::Fill(_) | Step::Flatten(_) => Ok(()),
         };
@@ -33,18 +35,23 @@ pub fn precheck(definition: &Definition) -> Result<()> {
         folds |= step.folds();
     }
     if definition.output_mode == OutputMode::Complete && !folds {
-        return Err(Error::invalid("`complete` needs an `aggregate` or `keep: latest` step; use `append`").at("output_mode"));
+        return Err(
+            Error::invalid("`complete` needs an `aggregate` or `keep: latest` step; use `append`").at("output_mode")
+        );
     }
     Ok(())
 }
 
 fn precheck_dedup(dedup: &Dedup, definition: &Definition) -> Result<()> {
-    let for_latest = [("by", dedup.by.is_some()), ("window", dedup.window.is_some()), ("delete_when", dedup.delete_when.is_some())];
+    let for_latest =
+        [("by", dedup.by.is_some()), ("window", dedup.window.is_some()), ("delete_when", dedup.delete_when.is_some())];
     match (dedup.keep, for_latest.iter().find(|(_, is_given)| *is_given)) {
         (Keep::First, Some((option, _))) => Err(Error::invalid(format!("`{option}` needs `keep: latest`"))),
         (Keep::First, None) if dedup.within_watermark => needs_watermark(definition, "`within_watermark` needs"),
         (Keep::First, None) => Ok(()),
-        (Keep::Latest, _) if dedup.within_watermark => Err(Error::invalid("`keep: latest` forgets by `window`, not `within_watermark`")),
+        (Keep::Latest, _) if dedup.within_watermark => {
+            Err(Error::invalid("`keep: latest` forgets by `window`, not `within_watermark`"))
+        }
         (Keep::Latest, _) if dedup.by.as_ref().is_none_or(|by| by.is_empty()) => {
             needs_watermark(definition, "`keep: latest` needs `by`, or")?;
             precheck_fold(dedup.window, definition)
@@ -91,7 +98,15 @@ struct Planner<'a> {
 impl Steps {
     /// `stored` is the state that earlier batches left.
     pub fn plan(definition: &Definition, input: SchemaRef, stored: &[StateShape]) -> Result<Self> {
-        let steps = Self { stages: vec![], folding: None, output: input, states: vec![], codes: vec![], reads_clock: false, sources: vec![] };
+        let steps = Self {
+            stages: vec![],
+            folding: None,
+            output: input,
+            states: vec![],
+            codes: vec![],
+            reads_clock: false,
+            sources: vec![],
+        };
         let mut planner = Planner { definition, stored, links: Vec::new(), has_event_time: false, steps };
         for (position, step) in definition.steps.iter().enumerate() {
             planner.add(position, step).map_err(|error| match &error.field {
@@ -152,7 +167,8 @@ impl Planner<'_> {
             None => vec![self.event_time()?.column],
         };
         let (windows, in_windows) = self.windows(dedup.window, None)?;
-        let slot = self.slot(format!("latest by ({}) per ({}){in_windows}", describe(&by, &schema), keys.described), false)?;
+        let slot =
+            self.slot(format!("latest by ({}) per ({}){in_windows}", describe(&by, &schema), keys.described), false)?;
         let cells = KeepLatest::place_columns(&schema, &mut self.steps.states[slot].columns)?;
         let delete_when = dedup.delete_when.as_ref().map(|text| Expression::condition(text, &schema));
         let delete_when = delete_when.transpose().map_err(|error| error.at("delete_when"))?;
@@ -162,7 +178,16 @@ impl Planner<'_> {
         let by_window = windows.as_ref().filter(|(time, _)| !keys.columns.contains(&time.column));
         key_columns.extend(by_window.map(|(time, _)| time.column));
         let window = by_window.map(|(_, windows)| KeyWindow { column: String::new(), micros: windows.length });
-        let latest = KeepLatest { keys, by, windows, closes: self.closes(), delete_when, schema: Arc::clone(&schema), cells, slot };
+        let latest = KeepLatest {
+            keys,
+            by,
+            windows,
+            closes: self.closes(),
+            delete_when,
+            schema: Arc::clone(&schema),
+            cells,
+            slot,
+        };
         self.fold(latest, slot, schema, key_columns, window)
     }
 
@@ -198,15 +223,24 @@ impl Planner<'_> {
 
     fn push(&mut self, stage: impl Stage + 'static, output: SchemaRef, source: impl Fn(usize) -> Option<usize>) {
         let sources = (0..output.fields().len()).map(source).collect();
-        self.links.push(Link { stage: Box::new(stage), input: std::mem::replace(&mut self.steps.output, output), sources });
+        self.links.push(Link {
+            stage: Box::new(stage),
+            input: std::mem::replace(&mut self.steps.output, output),
+            sources,
+        });
     }
 
     fn slot(&mut self, described: String, optional: bool) -> Result<usize> {
         if self.steps.folding.is_some() {
-            return Err(Error::invalid("nothing that keeps state can follow `aggregate` or `keep: latest`; put it before"));
+            return Err(Error::invalid(
+                "nothing that keeps state can follow `aggregate` or `keep: latest`; put it before",
+            ));
         }
-        let mut signatures = std::iter::once(described.clone()).chain((2..).map(|number| format!("{described} #{number}")));
-        let signature = signatures.find(|signature| self.steps.states.iter().all(|state| state.signature != *signature)).unwrap_or_default();
+        let mut signatures =
+            std::iter::once(described.clone()).chain((2..).map(|number| format!("{described} #{number}")));
+        let signature = signatures
+            .find(|signature| self.steps.states.iter().all(|state| state.signature != *signature))
+            .unwrap_or_default();
         let stored = self.stored.iter().find(|state| state.signature == signature);
         let columns: Vec<Column> = stored.map(|state| state.columns.clone()).unwrap_or_default();
         self.steps.states.push(StateShape { signature, optional, columns });
@@ -244,14 +278,25 @@ impl Planner<'_> {
 
     /// A watermark that no step uses still advances, on the last rows that have its column.
     fn watch_unused_watermark(&mut self) -> Result<()> {
-        let Some(watermark) = self.definition.watermark.as_ref().filter(|_| !self.has_event_time) else { return Ok(()) };
-        let schemas: Vec<SchemaRef> = self.links.iter().map(|link| Arc::clone(&link.input)).chain([self.schema()]).collect();
-        let link = schemas.iter().rposition(|schema| find_column(schema.fields(), &watermark.column).is_ok()).unwrap_or(0);
+        let Some(watermark) = self.definition.watermark.as_ref().filter(|_| !self.has_event_time) else {
+            return Ok(());
+        };
+        let schemas: Vec<SchemaRef> =
+            self.links.iter().map(|link| Arc::clone(&link.input)).chain([self.schema()]).collect();
+        let link =
+            schemas.iter().rposition(|schema| find_column(schema.fields(), &watermark.column).is_ok()).unwrap_or(0);
         self.watch(EventTime::new(watermark, &schemas[link]).map_err(|error| error.at("watermark.column"))?, link);
         Ok(())
     }
 
-    fn fold(&mut self, fold: impl Fold + 'static, slot: usize, output: SchemaRef, keys: Vec<usize>, window: Option<KeyWindow>) -> Result<()> {
+    fn fold(
+        &mut self,
+        fold: impl Fold + 'static,
+        slot: usize,
+        output: SchemaRef,
+        keys: Vec<usize>,
+        window: Option<KeyWindow>,
+    ) -> Result<()> {
         self.watch_unused_watermark()?;
         self.steps.stages = self.links.drain(..).map(|link| link.stage).collect();
         let key_names = keys.iter().map(|&key| output.field(key).name().clone()).collect();
@@ -272,8 +317,12 @@ impl Planner<'_> {
         for (key, name) in folding.keys.iter().zip(&mut folding.key_names) {
             match sources.iter().position(|source| *source == Some(*key)) {
                 Some(column) => name.clone_from(output.field(column).name()),
-                None if self.definition.output_mode == OutputMode::Update && self.definition.delta_sinks().next().is_some() => {
-                    let message = format!("`update` finds a table's rows by `{name}`, which a later step drops or changes; keep it as it is, or use `complete`");
+                None if self.definition.output_mode == OutputMode::Update
+                    && self.definition.delta_sinks().next().is_some() =>
+                {
+                    let message = format!(
+                        "`update` finds a table's rows by `{name}`, which a later step drops or changes; keep it as it is, or use `complete`"
+                    );
                     return Err(Error::invalid(message).at("output_mode"));
                 }
                 None => {}

@@ -43,7 +43,9 @@ impl Projection {
                 columns.extend(unchanged(input));
             } else if let Some(path) = item.strip_suffix(".*") {
                 columns.extend(fields_of(path, "", input)?);
-            } else if let Some(position) = input.fields().iter().position(|field| same_name(field.name(), &safe_name(item))) {
+            } else if let Some(position) =
+                input.fields().iter().position(|field| same_name(field.name(), &safe_name(item)))
+            {
                 columns.push((input.field(position).name().clone(), Source::Input(position)));
             } else {
                 let expression = Expression::new(item, input)?;
@@ -70,11 +72,17 @@ impl Projection {
             let position = find_column(input.fields(), name)?;
             let field = input.field(position);
             let misfit = |_| {
-                Error::invalid(format!("`{}` does not fit `{}`, a {}", excerpt(value), field.name(), type_name(field.data_type())))
+                Error::invalid(format!(
+                    "`{}` does not fit `{}`, a {}",
+                    excerpt(value),
+                    field.name(),
+                    type_name(field.data_type())
+                ))
             };
             super::check::typed_value(value, field.data_type()).map_err(misfit)?;
             let literal = format!("arrow_cast('{}', '{}')", value.replace('\'', "''"), field.data_type());
-            columns[position].1 = Source::Computed(Expression::new(&format!("coalesce({}, {literal})", quoted(field.name())), input)?);
+            columns[position].1 =
+                Source::Computed(Expression::new(&format!("coalesce({}, {literal})", quoted(field.name())), input)?);
         }
         Self::new(columns, input)
     }
@@ -116,7 +124,8 @@ impl Stage for Projection {
     fn apply(&self, rows: Rows, pass: &mut Pass) -> Result<Rows> {
         let (rows, computed) = pass.evaluate(rows, &self.computed)?;
         let mut computed = computed.into_iter();
-        let column = |source: &Option<usize>| source.map(|at| Arc::clone(rows.batch.column(at))).or_else(|| computed.next());
+        let column =
+            |source: &Option<usize>| source.map(|at| Arc::clone(rows.batch.column(at))).or_else(|| computed.next());
         let batch = RecordBatch::try_new(Arc::clone(&self.schema), self.sources.iter().filter_map(column).collect())?;
         Ok(Rows { batch, origins: rows.origins })
     }

@@ -170,7 +170,9 @@ pub fn explain(location: &Location, error: &(dyn std::error::Error + 'static)) -
             ErrorKind::PermissionDenied
             | ErrorKind::ReadOnlyFilesystem
             | ErrorKind::NotADirectory
-            | ErrorKind::InvalidFilename => Error::fatal(format!("{location}: {cause}; check the path and its permissions")),
+            | ErrorKind::InvalidFilename => {
+                Error::fatal(format!("{location}: {cause}; check the path and its permissions"))
+            }
             _ => Error::transient(format!("{location}: {cause}")),
         },
         None => Error::fatal(format!("{location}: {error}")),

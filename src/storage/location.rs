@@ -29,7 +29,9 @@ impl Location {
                 let is_name = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
                 if !bucket.starts_with(|first: char| first.is_ascii_alphanumeric()) || !bucket.chars().all(is_name) {
                     // Not quoted: what stands there may be a key and secret.
-                    return Err(Error::invalid("the bucket's name is not valid; keys go in AWS_* variables or a profile"));
+                    return Err(Error::invalid(
+                        "the bucket's name is not valid; keys go in AWS_* variables or a profile",
+                    ));
                 }
                 let parts: Vec<&str> = key.split('/').filter(|part| !part.is_empty()).collect();
                 if parts.iter().any(|part| matches!(*part, "." | "..")) {

@@ -52,7 +52,10 @@ impl Storage {
 
     fn profile(&self, name: &str) -> Result<&StorageProfile> {
         self.profiles.get(name).ok_or_else(|| {
-            Error::invalid(format!("the settings have no storage profile {name:?}{}", suggest(name, self.profiles.keys())))
+            Error::invalid(format!(
+                "the settings have no storage profile {name:?}{}",
+                suggest(name, self.profiles.keys())
+            ))
         })
     }
 }
@@ -149,7 +152,8 @@ impl Folder {
     pub async fn names(&self, relative: &str) -> Result<Vec<String>> {
         let objects: Vec<ObjectMeta> =
             self.store.list(Some(&self.path(relative)?)).try_collect().await.map_err(|error| self.explain(&error))?;
-        let mut names: Vec<String> = objects.iter().filter_map(|meta| meta.location.filename().map(String::from)).collect();
+        let mut names: Vec<String> =
+            objects.iter().filter_map(|meta| meta.location.filename().map(String::from)).collect();
         names.sort();
         Ok(names)
     }
@@ -193,7 +197,9 @@ impl Folder {
     fn optional<T>(&self, result: object_store::Result<T>) -> Result<Option<T>> {
         match result {
             Ok(value) => Ok(Some(value)),
-            Err(error @ object_store::Error::NotFound { .. }) if !error.to_string().contains("NoSuchBucket") => Ok(None),
+            Err(error @ object_store::Error::NotFound { .. }) if !error.to_string().contains("NoSuchBucket") => {
+                Ok(None)
+            }
             Err(error) => Err(self.explain(&error)),
         }
     }

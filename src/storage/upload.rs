@@ -35,11 +35,6 @@ impl Upload {
         self.runtime.block_on(writer.put(bytes)).map_err(|error| self.folder.explain(&error))
     }
 
-    /// The bytes that wait in memory for their part to fill.
-    pub fn held(&self) -> usize {
-        self.length as usize % PART_BYTES
-    }
-
     /// Finishes in the background.
     pub fn finish(mut self) -> JoinHandle<Result<()>> {
         let (mut writer, folder) = (self.writer.take().expect("taken once"), self.folder.clone());

@@ -17,10 +17,19 @@ impl Supervisor {
     /// `private` is a file that no stream may read.
     pub async fn boot(settings: &Settings, private: Option<&Path>) -> Result<Arc<Self>> {
         let catalog = Catalog::open(settings).await?;
-        let allowed = settings.allowed_locations.iter().map(|location| Location::parse(location).map_err(|error| error.at("allowed_locations")));
-        let denied = [settings.data_dir.as_path()].into_iter().chain(private).map(|path| Location::parse(&path.to_string_lossy()));
+        let allowed = settings
+            .allowed_locations
+            .iter()
+            .map(|location| Location::parse(location).map_err(|error| error.at("allowed_locations")));
+        let denied = [settings.data_dir.as_path()]
+            .into_iter()
+            .chain(private)
+            .map(|path| Location::parse(&path.to_string_lossy()));
         let supervisor = Arc::new(Self {
-            allowlist: Arc::new(Allowlist { allowed: allowed.collect::<Result<_>>()?, denied: denied.collect::<Result<_>>()? }),
+            allowlist: Arc::new(Allowlist {
+                allowed: allowed.collect::<Result<_>>()?,
+                denied: denied.collect::<Result<_>>()?,
+            }),
             context: Context::new(settings),
             metrics: Metrics::new(),
             // The rest is for abandoning the batch, and for the exit.
@@ -39,7 +48,8 @@ impl Supervisor {
         }
         streams.extend(files.into_iter().map(|(name, file)| (name, Some(file))));
         for (name, file) in streams {
-            let (supervisor, slot, turn) = (Arc::clone(&supervisor), supervisor.slot_or_new(&name), supervisor.turn(&name).await);
+            let (supervisor, slot, turn) =
+                (Arc::clone(&supervisor), supervisor.slot_or_new(&name), supervisor.turn(&name).await);
             slot.await_start();
             tokio::spawn(async move {
                 let _turn = turn;
@@ -58,7 +68,8 @@ impl Supervisor {
         if earlier.as_ref().is_some_and(|earlier| earlier.definition != definition) {
             validate(&slot.effective(definition.clone())?, &self.context).await?;
         }
-        let stored = Stored { definition, is_wanted: earlier.is_none_or(|earlier| earlier.is_wanted), is_trusted: true };
+        let stored =
+            Stored { definition, is_wanted: earlier.is_none_or(|earlier| earlier.is_wanted), is_trusted: true };
         self.catalog.save(&stored).await?;
         slot.store(stored);
         Ok(())
@@ -68,17 +79,27 @@ impl Supervisor {
 /// By name. A file that is too broken to give one is known by its own.
 fn definitions_in(folder: &Path) -> Result<BTreeMap<String, Result<Definition>>> {
     let unreadable = |cause| Error::invalid(format!("cannot read {}: {cause}", folder.display())).at("streams");
-    let entries = std::fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<PathBuf>, _>>());
+    let entries = std::fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<PathBuf>, _>>());
     let mut definitions = BTreeMap::new();
     for path in entries.map_err(unreadable)? {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        if stem.starts_with('.') || !path.extension().is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))) {
+        if stem.starts_with('.')
+            || !path.extension().is_some_and(|extension| {
+                ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+            })
+        {
             continue;
         }
-        let loaded = Definition::load(&path).map_err(|error| Error::new(error.kind, format!("{}: {error}", path.display())));
-        let name = loaded.as_ref().map_or_else(|_| name_in(&path).unwrap_or(stem), |definition| definition.name.clone());
+        let loaded =
+            Definition::load(&path).map_err(|error| Error::new(error.kind, format!("{}: {error}", path.display())));
+        let name =
+            loaded.as_ref().map_or_else(|_| name_in(&path).unwrap_or(stem), |definition| definition.name.clone());
         let is_twice = definitions.contains_key(&name);
-        definitions.insert(name, if is_twice { Err(Error::invalid(format!("two files in {} define it", folder.display()))) } else { loaded });
+        definitions.insert(
+            name,
+            if is_twice { Err(Error::invalid(format!("two files in {} define it", folder.display()))) } else { loaded },
+        );
     }
     Ok(definitions)
 }

@@ -67,7 +67,11 @@ impl Supervisor {
     /// The context for a definition that came over HTTP, if it names only what it may.
     pub fn confine(&self, definition: &Definition) -> Result<Context> {
         for (field, path) in definition.clone().locations_mut() {
-            let location = if field == "source.files.path" { split_pattern(path).map(|(folder, _)| folder) } else { Location::parse(path) };
+            let location = if field == "source.files.path" {
+                split_pattern(path).map(|(folder, _)| folder)
+            } else {
+                Location::parse(path)
+            };
             if !self.allowlist.permits(&location.map_err(|error| error.at(&field))?) {
                 return Err(Error::new(ErrorKind::Forbidden, "lies outside the daemon's `allowed_locations`").at(field));
             }
@@ -81,11 +85,18 @@ impl Supervisor {
         let _turn = self.turn(&definition.name).await;
         let known = self.slot(&definition.name);
         let earlier = known.as_ref().and_then(|slot| slot.stored());
-        let stored = Stored { is_wanted: start || earlier.as_ref().is_some_and(|earlier| earlier.is_wanted), is_trusted: false, definition };
-        if let Some(slot) = known.as_ref().filter(|slot| earlier.as_ref() == Some(&stored) && slot.state().is_active()) {
+        let stored = Stored {
+            is_wanted: start || earlier.as_ref().is_some_and(|earlier| earlier.is_wanted),
+            is_trusted: false,
+            definition,
+        };
+        if let Some(slot) = known.as_ref().filter(|slot| earlier.as_ref() == Some(&stored) && slot.state().is_active())
+        {
             return Ok((false, slot.status()));
         }
-        let effective = known.as_ref().map_or_else(|| Ok(stored.definition.clone()), |slot| slot.effective(stored.definition.clone()))?;
+        let effective = known
+            .as_ref()
+            .map_or_else(|| Ok(stored.definition.clone()), |slot| slot.effective(stored.definition.clone()))?;
         validate(&effective, &context).await?;
         self.catalog.save(&stored).await?;
         let slot = self.slot_or_new(&stored.definition.name);
@@ -99,7 +110,9 @@ impl Supervisor {
     pub async fn want(&self, name: &str, is_wanted: bool) -> Result<Option<Status>> {
         let _turn = self.turn(name).await;
         let Some(slot) = self.slot(name) else { return Ok(None) };
-        let Some(stored) = slot.stored().map(|stored| Stored { is_wanted, ..stored }) else { return Ok(Some(slot.status())) };
+        let Some(stored) = slot.stored().map(|stored| Stored { is_wanted, ..stored }) else {
+            return Ok(Some(slot.status()));
+        };
         self.catalog.save(&stored).await?;
         slot.store(stored);
         if !is_wanted {

@@ -67,7 +67,9 @@ impl Slot {
     }
 
     pub fn definition(&self) -> Result<Definition> {
-        self.effective(self.stored().ok_or_else(|| Error::conflict("the stream has no valid definition; apply one"))?.definition)
+        self.effective(
+            self.stored().ok_or_else(|| Error::conflict("the stream has no valid definition; apply one"))?.definition,
+        )
     }
 
     pub fn state(&self) -> StreamState {
@@ -113,7 +115,10 @@ impl Slot {
 
     /// No earlier run may still be going.
     pub fn start(self: &Arc<Self>, definition: Definition, context: Context) {
-        let (control, tracker) = (Control { retries: Arc::clone(&self.retries), is_patient: true, ..Control::default() }, TaskTracker::new());
+        let (control, tracker) = (
+            Control { retries: Arc::clone(&self.retries), is_patient: true, ..Control::default() },
+            TaskTracker::new(),
+        );
         *self.run.lock() = (control.clone(), tracker.clone());
         self.change(|_| true, StreamState::Starting, None);
         let (slot, span) = (Arc::clone(self), tracing::info_span!("stream", name = self.name));
@@ -182,7 +187,9 @@ impl Observer for Slot {
         metrics.set(&metrics.all.state_bytes, state_bytes as f64);
         let (history, position) = (checkpoint.history(), checkpoint.position().cloned().unwrap_or_default());
         let shown = history.len().saturating_sub(BATCHES_SHOWN)..history.len();
-        let progress = shown.map(|at| Progress::new(&history[at], at.checked_sub(1).map(|before| &history[before]), &position)).collect();
+        let progress = shown
+            .map(|at| Progress::new(&history[at], at.checked_sub(1).map(|before| &history[before]), &position))
+            .collect();
         let mut view = self.view.lock();
         (view.totals, view.progress) = (position.totals, progress);
         if let Some(last) = last.filter(|last| last.bytes > 0) {

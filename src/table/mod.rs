@@ -6,6 +6,7 @@ mod partition;
 mod publish;
 mod replace;
 mod stats;
+mod stored;
 mod writer;
 
 use std::collections::{BTreeMap, HashMap};
@@ -68,7 +69,12 @@ impl Table {
     }
 
     /// Creates it empty. If another process is quicker, this opens that one's table.
-    pub async fn create(folder: &Folder, stream: &str, layout: &Layout, properties: &BTreeMap<String, String>) -> Result<Self> {
+    pub async fn create(
+        folder: &Folder,
+        stream: &str,
+        layout: &Layout,
+        properties: &BTreeMap<String, String>,
+    ) -> Result<Self> {
         let created = CreateBuilder::new()
             .with_log_store(log_store(folder)?)
             .with_columns(delta_fields(&layout.columns)?)
@@ -76,7 +82,9 @@ impl Table {
             .with_configuration(properties.iter().map(|(key, value)| (key, Some(value))))
             .with_raise_if_key_not_exists(false)
             // With a retry, the loser of a race would overwrite the winner's metadata.
-            .with_commit_properties(CommitProperties::default().with_max_retries(0).with_cleanup_expired_logs(Some(false)))
+            .with_commit_properties(
+                CommitProperties::default().with_max_retries(0).with_cleanup_expired_logs(Some(false)),
+            )
             .await;
         match (Self::open(folder, stream).await?, created) {
             (Some(table), _) => Ok(table),

@@ -81,7 +81,9 @@ impl Table {
                 let snapshot = self.snapshot().await?;
                 actions.extend(snapshot.log_data().into_iter().map(|file| Action::Remove(file.remove_action(true))));
             }
-            Intent::Replace { keys, window } => actions.extend(self.delete_keys(publication, keys, window.as_ref()).await?),
+            Intent::Replace { keys, window } => {
+                actions.extend(self.delete_keys(publication, keys, window.as_ref()).await?)
+            }
         }
         let removes = actions.iter().any(|action| matches!(action, Action::Remove(_)));
         if removes && self.property("delta.appendOnly") == Some("true") {
@@ -113,8 +115,15 @@ impl Table {
         }
         let mut metadata = self.metadata.clone();
         if !added.is_empty() {
-            let fields = metadata.parse_schema().map_err(Error::fatal)?.fields().cloned().chain(delta_fields(&added)?).collect::<Vec<_>>();
-            metadata = metadata.with_schema(&StructType::try_new(fields).map_err(Error::fatal)?).map_err(Error::fatal)?;
+            let fields = metadata
+                .parse_schema()
+                .map_err(Error::fatal)?
+                .fields()
+                .cloned()
+                .chain(delta_fields(&added)?)
+                .collect::<Vec<_>>();
+            metadata =
+                metadata.with_schema(&StructType::try_new(fields).map_err(Error::fatal)?).map_err(Error::fatal)?;
         }
         for (key, value) in write.properties.iter().filter(|(key, value)| self.property(key) != Some(value)) {
             metadata = metadata.add_config_key(key.clone(), value.clone()).map_err(Error::fatal)?;

@@ -13,12 +13,12 @@ use datafusion::scalar::ScalarValue;
 use deltalake::kernel::{Action, LogicalFileView};
 use futures::TryStreamExt;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::arrow::async_reader::ParquetObjectReader;
 use parquet::arrow::{ArrowWriter, ParquetRecordBatchStreamBuilder, ProjectionMask};
 use tokio::task::block_in_place;
 
 use super::layout::conform;
 use super::publish::add_action;
+use super::stored::StoredParquet;
 use super::{Layout, Publication, Table, TableWriter, partition};
 use crate::error::{Error, Result};
 use crate::record::KeyWindow;
@@ -56,10 +56,20 @@ struct KeySet<'a> {
 }
 
 impl Table {
-    pub(super) async fn delete_keys(&self, publication: &Publication<'_>, name: &str, window: Option<&KeyWindow>) -> Result<Vec<Action>> {
+    pub(super) async fn delete_keys(
+        &self,
+        publication: &Publication<'_>,
+        name: &str,
+        window: Option<&KeyWindow>,
+    ) -> Result<Vec<Action>> {
         let stored = publication.checkpoint.read(name).await?;
-        let stored = stored.ok_or_else(|| Error::transient(format!("{}/{name} is gone", publication.checkpoint.location)))?;
-        let layout = Layout { columns: self.columns(), partition_by: self.metadata.partition_columns().to_vec(), required: vec![] };
+        let stored =
+            stored.ok_or_else(|| Error::transient(format!("{}/{name} is gone", publication.checkpoint.location)))?;
+        let layout = Layout {
+            columns: self.columns(),
+            partition_by: self.metadata.partition_columns().to_vec(),
+            required: vec![],
+        };
         let keys = block_in_place(|| KeySet::read(stored, &layout, window))?;
         let (schema, snapshot) = (layout.schema(), self.snapshot().await?);
         let mut survivors = TableWriter::new(&self.folder, &layout, publication.write.compression, publication.batch)?;
@@ -77,9 +87,14 @@ impl Table {
             }
             if file.deletion_vector_descriptor().is_some() {
                 let location = &self.folder.location;
-                return Err(Error::conflict(format!("{location} has deletion vectors; purge them (REORG TABLE) to go on")));
+                return Err(Error::conflict(format!(
+                    "{location} has deletion vectors; purge them (REORG TABLE) to go on"
+                )));
             }
-            self.scan(&file, &schema, |rows| survivors.write(&filter_record_batch(&rows, &keys.spared(&rows)?)?).map(|()| true)).await?;
+            self.scan(&file, &schema, |rows| {
+                survivors.write(&filter_record_batch(&rows, &keys.spared(&rows)?)?).map(|()| true)
+            })
+            .await?;
             actions.push(Action::Remove(file.remove_action(true)));
         }
         actions.extend(block_in_place(|| survivors.finish())?.keep().iter().map(add_action));
@@ -87,13 +102,25 @@ impl Table {
     }
 
     /// Shows these columns of a file to `visit`, until it returns false.
-    async fn scan(&self, file: &LogicalFileView, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<bool>) -> Result<()> {
+    async fn scan(
+        &self,
+        file: &LogicalFileView,
+        schema: &SchemaRef,
+        mut visit: impl FnMut(RecordBatch) -> Result<bool>,
+    ) -> Result<()> {
         let explain = |error: parquet::errors::ParquetError| self.folder.explain(&error);
-        let reader = ParquetObjectReader::new(Arc::clone(&self.folder.store), self.folder.path(&file.path())?);
-        let builder = ParquetRecordBatchStreamBuilder::new(reader.with_file_size(file.size() as u64)).await.map_err(explain)?;
+        let reader = StoredParquet {
+            store: Arc::clone(&self.folder.store),
+            path: self.folder.path(&file.path())?,
+            size: file.size() as u64,
+        };
+        let builder = ParquetRecordBatchStreamBuilder::new(reader).await.map_err(explain)?;
         let wanted = |name: &str| schema.fields().iter().find(|field| same_name(field.name(), name));
         let stored = builder.schema().fields().iter().enumerate();
-        let mask = ProjectionMask::roots(builder.parquet_schema(), stored.filter_map(|(at, field)| wanted(field.name()).map(|_| at)));
+        let mask = ProjectionMask::roots(
+            builder.parquet_schema(),
+            stored.filter_map(|(at, field)| wanted(field.name()).map(|_| at)),
+        );
         let mut batches = builder.with_projection(mask).with_batch_size(8192).build()?;
         let partition = file.partition_values_map();
         while let Some(batch) = batches.try_next().await.map_err(explain)? {
@@ -116,14 +143,16 @@ impl<'a> KeySet<'a> {
     fn read(parquet: bytes::Bytes, table: &Layout, window: Option<&'a KeyWindow>) -> Result<Self> {
         let reader = ParquetRecordBatchReaderBuilder::try_new(parquet)?;
         let given = Arc::clone(reader.schema());
-        let column_like = |field: &Arc<Field>| table.columns.iter().find(|column| same_name(&column.name, field.name()));
+        let column_like =
+            |field: &Arc<Field>| table.columns.iter().find(|column| same_name(&column.name, field.name()));
         let known: Option<Vec<_>> = given.fields().iter().map(column_like).collect();
         // No row has a key whose column is not in the table yet.
         let (schema, batches) = match known {
             Some(columns) => (arrow_schema(columns), reader.build()?.collect::<Result<Vec<_>, _>>()?),
             None => (given, Vec::new()),
         };
-        let converter = RowConverter::new(schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect())?;
+        let converter =
+            RowConverter::new(schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect())?;
         let batches = batches.iter().map(|batch| conform(batch, &schema)).collect::<Result<Vec<_>>>()?;
         let mut set = Self { schema, window, converter, keys: HashSet::default(), bounds: Vec::new() };
         for batch in &batches {
@@ -132,7 +161,9 @@ impl<'a> KeySet<'a> {
         }
         for (position, field) in set.schema.fields().iter().enumerate() {
             let arrays: Vec<ArrayRef> = batches.iter().map(|batch| Arc::clone(batch.column(position))).collect();
-            set.bounds.extend(bounds(field, &arrays, window).map(|(least, greatest)| (field.name().clone(), least, greatest)));
+            set.bounds.extend(
+                bounds(field, &arrays, window).map(|(least, greatest)| (field.name().clone(), least, greatest)),
+            );
         }
         Ok(set)
     }
@@ -155,7 +186,8 @@ impl<'a> KeySet<'a> {
 
     /// False only if the file's statistics or partition rule every key out.
     fn may_be_in(&self, file: &LogicalFileView) -> bool {
-        let stats: serde_json::Value = file.stats().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        let stats: serde_json::Value =
+            file.stats().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
         let partition = file.partition_values_map();
         let overlaps = |(name, least, greatest): &(String, ScalarValue, ScalarValue)| {
             let limit = |side: &str| {
@@ -166,7 +198,8 @@ impl<'a> KeySet<'a> {
                 };
                 ScalarValue::try_from_string(text, &least.data_type()).ok()
             };
-            !limit("minValues").is_some_and(|min| min > *greatest) && !limit("maxValues").is_some_and(|max| max < *least)
+            !limit("minValues").is_some_and(|min| min > *greatest)
+                && !limit("maxValues").is_some_and(|max| max < *least)
         };
         !self.keys.is_empty() && self.bounds.iter().all(overlaps)
     }
@@ -185,7 +218,9 @@ fn bounds(field: &Field, arrays: &[ArrayRef], window: Option<&KeyWindow>) -> Opt
     // Other writers cut timestamps down to milliseconds.
     let slack = 1000 + window.map_or(0, |window| window.micros);
     let widened = |value, by: i64| match value {
-        ScalarValue::TimestampMicrosecond(time, zone) => ScalarValue::TimestampMicrosecond(time.map(|time| time.saturating_add(by)), zone),
+        ScalarValue::TimestampMicrosecond(time, zone) => {
+            ScalarValue::TimestampMicrosecond(time.map(|time| time.saturating_add(by)), zone)
+        }
         other => other,
     };
     Some((widened(min.evaluate().ok()?, -slack), widened(max.evaluate().ok()?, slack)))

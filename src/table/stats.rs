@@ -20,19 +20,22 @@ pub fn json(schema: &Schema, footer: &ParquetMetaData, has_nan: &[bool]) -> Resu
         let column = StatisticsConverter::try_new(field.name(), schema, footer.file_metadata().schema_descr())?;
         let (name, groups) = (serde_json::to_string(field.name())?, || footer.row_groups().iter());
         nulls.push(format!("{name}:{}", column.row_group_null_counts(groups())?.iter().flatten().sum::<u64>()));
-        let bounds = (extreme(&column.row_group_mins(groups())?, false), extreme(&column.row_group_maxes(groups())?, true));
+        let bounds =
+            (extreme(&column.row_group_mins(groups())?, false), extreme(&column.row_group_maxes(groups())?, true));
         if let (Some(min), Some(max), false) = (bounds.0, bounds.1, has_nan) {
             mins.push(format!("{name}:{min}"));
             maxes.push(format!("{name}:{max}"));
         }
     }
     // Put together as text, since a decimal must not pass through a float.
-    let (rows, [mins, maxes, nulls]) = (footer.file_metadata().num_rows(), [mins, maxes, nulls].map(|members| members.join(",")));
+    let (rows, [mins, maxes, nulls]) =
+        (footer.file_metadata().num_rows(), [mins, maxes, nulls].map(|members| members.join(",")));
     Ok(format!(r#"{{"numRecords":{rows},"minValues":{{{mins}}},"maxValues":{{{maxes}}},"nullCount":{{{nulls}}}}}"#))
 }
 
 fn extreme(values: &ArrayRef, greatest: bool) -> Option<String> {
-    let order = sort_to_indices(values, Some(SortOptions { descending: greatest, nulls_first: false }), Some(1)).ok()?;
+    let order =
+        sort_to_indices(values, Some(SortOptions { descending: greatest, nulls_first: false }), Some(1)).ok()?;
     let row = order.values().first().map(|&row| row as usize).filter(|&row| values.is_valid(row))?;
     let text = array_value_to_string(values, row).ok()?;
     match values.data_type() {

@@ -164,7 +164,9 @@ impl TableWriter {
             let partition = match self.by_key.get(key.as_ref()) {
                 Some(&partition) => partition,
                 None => {
-                    let value = |&at: &usize| Ok((self.schema.field(at).name().clone(), partition::value(rows.column(at), row)?));
+                    let value = |&at: &usize| {
+                        Ok((self.schema.field(at).name().clone(), partition::value(rows.column(at), row)?))
+                    };
                     let values = self.partition_columns.iter().map(value).collect::<Result<_>>()?;
                     self.by_key.insert(key.as_ref().into(), self.partitions.len());
                     self.partitions.push(Partition { values, ..unpartitioned() });
@@ -182,9 +184,11 @@ impl TableWriter {
     /// Opens a file, and moves the partition's parked rows into it.
     fn start_file(&mut self, partition: usize, schema: SchemaRef) -> Result<OpenFile> {
         let Partition { values, parked, .. } = &mut self.partitions[partition];
-        let folders: String = values.iter().map(|(name, value)| partition::folder(name, value.as_deref()) + "/").collect();
+        let folders: String =
+            values.iter().map(|(name, value)| partition::folder(name, value.as_deref()) + "/").collect();
         let path = format!("{folders}part-{:05}-{}.parquet", self.batch, uuid::Uuid::new_v4());
-        let entry = DataFile { path, size: 0, rows: 0, partition: values.iter().cloned().collect(), stats: String::new() };
+        let entry =
+            DataFile { path, size: 0, rows: 0, partition: values.iter().cloned().collect(), stats: String::new() };
         let mut file = OpenFile::new(&self.written.folder, entry, schema, self.properties.clone().unwrap_or_default())?;
         for places in std::mem::take(parked).chunks(8192) {
             // Interleaving costs time in the number of batches given, so it gets only those it needs.

@@ -45,15 +45,22 @@ impl Metrics {
         }
         let registry = Registry::new();
         let options = |name: &str, help: &str| Opts::new(name, help).namespace("alluvium");
-        let counter = |name, help, labels: &[&str]| registered(&registry, IntCounterVec::new(options(name, help), labels));
+        let counter =
+            |name, help, labels: &[&str]| registered(&registry, IntCounterVec::new(options(name, help), labels));
         let gauge = |name, help| registered(&registry, GaugeVec::new(options(name, help), &["stream"]));
         let histogram = |name, help, labels: &[&str]| {
-            registered(&registry, HistogramVec::new(HistogramOpts::from(options(name, help)).buckets(SECONDS.to_vec()), labels))
+            registered(
+                &registry,
+                HistogramVec::new(HistogramOpts::from(options(name, help)).buckets(SECONDS.to_vec()), labels),
+            )
         };
-        let build = registered(&registry, IntGaugeVec::new(options("build_info", "The running release."), &["version"]));
+        let build =
+            registered(&registry, IntGaugeVec::new(options("build_info", "The running release."), &["version"]));
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         #[cfg(target_os = "linux")]
-        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self())).expect("the names are distinct");
+        registry
+            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))
+            .expect("the names are distinct");
         Arc::new(Self {
             rows_read: counter("rows_read_total", "Records read.", &["stream"]),
             rows: counter("rows_total", "Records by where they ended.", &["stream", "outcome"]),
@@ -61,9 +68,23 @@ impl Metrics {
             files: counter("files_total", "Files by what became of them.", &["stream", "outcome"]),
             check_failures: counter("check_failures_total", "Failures of rules.", &["stream", "code", "level"]),
             errors: counter("errors_total", "Faults that stopped or paused a stream.", &["stream", "kind"]),
-            batch_duration: histogram("batch_duration_seconds", "Time from a batch's start to its commit.", &["stream"]),
-            ingest_latency: histogram("ingest_latency_seconds", "Time from a file's last change to its commit.", &["stream"]),
-            state: registered(&registry, IntGaugeVec::new(options("stream_state", "1 for the state that the stream is in."), &["stream", "state"])),
+            batch_duration: histogram(
+                "batch_duration_seconds",
+                "Time from a batch's start to its commit.",
+                &["stream"],
+            ),
+            ingest_latency: histogram(
+                "ingest_latency_seconds",
+                "Time from a file's last change to its commit.",
+                &["stream"],
+            ),
+            state: registered(
+                &registry,
+                IntGaugeVec::new(
+                    options("stream_state", "1 for the state that the stream is in."),
+                    &["stream", "state"],
+                ),
+            ),
             failed_files: gauge("failed_files", "Files whose last attempt failed."),
             backlog_files: gauge("backlog_files", "Files that wait to be loaded."),
             backlog_bytes: gauge("backlog_bytes", "Size of the files that wait."),
@@ -88,7 +109,17 @@ impl Metrics {
     }
 
     fn gauges(&self) -> [&GaugeVec; 8] {
-        let Self { failed_files, backlog_files, backlog_bytes, backlog_records, watermark, last_commit, state_keys, state_bytes, .. } = self;
+        let Self {
+            failed_files,
+            backlog_files,
+            backlog_bytes,
+            backlog_records,
+            watermark,
+            last_commit,
+            state_keys,
+            state_bytes,
+            ..
+        } = self;
         [failed_files, backlog_files, backlog_bytes, backlog_records, watermark, last_commit, state_keys, state_bytes]
     }
 
@@ -96,7 +127,10 @@ impl Metrics {
     fn counters(&self) -> impl Iterator<Item = (&IntCounterVec, Option<&'static str>)> {
         let rows = Counts::default().outcomes().map(|(outcome, _)| (&self.rows, Some(outcome)));
         let files = FileStatus::ALL.map(|status| (&self.files, Some(status.label())));
-        let errors = ErrorKind::ALL.into_iter().filter(|kind| *kind != ErrorKind::Abandoned).map(|kind| (&self.errors, Some(kind.label())));
+        let errors = ErrorKind::ALL
+            .into_iter()
+            .filter(|kind| *kind != ErrorKind::Abandoned)
+            .map(|kind| (&self.errors, Some(kind.label())));
         [(&self.rows_read, None), (&self.bytes_read, None)].into_iter().chain(rows).chain(files).chain(errors)
     }
 }
@@ -124,8 +158,12 @@ impl StreamMetrics {
     pub fn remove(&self) {
         let (all, stream) = (&self.all, self.stream.as_str());
         // A series that is not there needs no removing.
-        all.counters().for_each(|(counter, label)| drop(counter.remove_label_values(&Vec::from_iter([stream].into_iter().chain(label)))));
-        [&all.batch_duration, &all.ingest_latency].iter().for_each(|histogram| drop(histogram.remove_label_values(&[stream])));
+        all.counters().for_each(|(counter, label)| {
+            drop(counter.remove_label_values(&Vec::from_iter([stream].into_iter().chain(label))))
+        });
+        [&all.batch_duration, &all.ingest_latency]
+            .iter()
+            .for_each(|histogram| drop(histogram.remove_label_values(&[stream])));
         all.gauges().iter().for_each(|gauge| drop(gauge.remove_label_values(&[stream])));
         self.states.iter().for_each(|state| drop(all.state.remove_label_values(&[stream, state])));
         self.set_codes(&[]);
@@ -136,7 +174,9 @@ impl StreamMetrics {
     }
 
     pub fn set_state(&self, current: &str) {
-        self.states.iter().for_each(|&state| self.all.state.with_label_values(&[&self.stream, state]).set((state == current).into()));
+        self.states
+            .iter()
+            .for_each(|&state| self.all.state.with_label_values(&[&self.stream, state]).set((state == current).into()));
     }
 
     pub fn set_codes(&self, codes: &[(Arc<str>, Level)]) {
@@ -159,14 +199,21 @@ impl StreamMetrics {
     pub fn count_batch(&self, record: &Record) {
         let (all, stream, summary) = (&self.all, self.stream.as_str(), &record.summary);
         all.rows_read.with_label_values(&[stream]).inc_by(summary.totals.counts.rows_read);
-        summary.totals.counts.outcomes().iter().for_each(|&(outcome, rows)| all.rows.with_label_values(&[stream, outcome]).inc_by(rows));
+        summary
+            .totals
+            .counts
+            .outcomes()
+            .iter()
+            .for_each(|&(outcome, rows)| all.rows.with_label_values(&[stream, outcome]).inc_by(rows));
         all.bytes_read.with_label_values(&[stream]).inc_by(summary.bytes);
         all.batch_duration.with_label_values(&[stream]).observe(summary.duration_ms as f64 / 1e3);
         let now = chrono::Utc::now().timestamp_micros() as f64 / 1e6;
         for file in record.files.iter().filter(|file| file.batch == summary.batch) {
             all.files.with_label_values(&[stream, file.status.label()]).inc();
             if file.status == FileStatus::Loaded {
-                all.ingest_latency.with_label_values(&[stream]).observe((now - file.version.modified as f64 / 1e9).max(0.0));
+                all.ingest_latency
+                    .with_label_values(&[stream])
+                    .observe((now - file.version.modified as f64 / 1e9).max(0.0));
             }
         }
     }

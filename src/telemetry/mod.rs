@@ -17,7 +17,11 @@ pub fn start_logging(format: LogFormat, has_times: bool, writer: impl for<'a> Ma
         Ok(level) if !level.contains('=') => EnvFilter::new(format!("alluvium={level}")),
         given => EnvFilter::new(given.as_deref().unwrap_or("alluvium=info")),
     };
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer).with_target(false).log_internal_errors(false);
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(writer)
+        .with_target(false)
+        .log_internal_errors(false);
     match format {
         LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
         LogFormat::Text if has_times => logs.with_ansi(std::io::stderr().is_terminal()).init(),

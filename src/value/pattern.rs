@@ -101,7 +101,11 @@ fn strftime(pattern: &str) -> Result<String, String> {
             }
             ('S', 3) => "%3f",
             ('S', 6) => "%6f",
-            _ => return Err(format!("`{letter}` is not supported; the year is yyyy, the day dd, and text goes in 'quotes'")),
+            _ => {
+                return Err(format!(
+                    "`{letter}` is not supported; the year is yyyy, the day dd, and text goes in 'quotes'"
+                ));
+            }
         };
         format.push_str(field);
     }

@@ -94,9 +94,12 @@ impl<'a> Cursor<'a> {
             }
             (Number { digits: 4, .. }, Month(month), day) => (first, month, day, true),
             (day, Month(month), year) | (Month(month), day, year) => (year, month, day, true),
-            (Number { value: a, digits: wide @ ..=2 }, Number { value: b, digits: also @ ..=2 }, year) if is_numeric => {
+            (Number { value: a, digits: wide @ ..=2 }, Number { value: b, digits: also @ ..=2 }, year)
+                if is_numeric =>
+            {
                 // 1.2.10 is likelier a version, and 12-10-20 a sort code.
-                let is_date = matches!(year, Number { digits: 4, .. }) || gap == b"/" || (gap == b"." && wide + also == 4);
+                let is_date =
+                    matches!(year, Number { digits: 4, .. }) || gap == b"/" || (gap == b"." && wide + also == 4);
                 if day_first { (year, b, first, is_date) } else { (year, a, second, is_date) }
             }
             _ => return None,
@@ -222,7 +225,9 @@ mod tests {
 
     #[test]
     fn what_is_no_date_is_refused() {
-        for text in ["2023-02-29", "08//01/2019", "2024-04", "25/04-2024", "2024-04-25 24:00", "1/2/345", "1/2/24 13:00 PM"] {
+        for text in
+            ["2023-02-29", "08//01/2019", "2024-04", "25/04-2024", "2024-04-25 24:00", "1/2/345", "1/2/24 13:00 PM"]
+        {
             assert_eq!(spelled(text, true), None, "{text}");
         }
         assert_eq!(unambiguous("03/04/2024"), None);

@@ -34,7 +34,12 @@ pub struct Binding {
 }
 
 impl Binding {
-    pub fn new(layout: &Layout, folders: &[FolderColumn], schema: &InputSchema, options: &Options) -> Result<Self, String> {
+    pub fn new(
+        layout: &Layout,
+        folders: &[FolderColumn],
+        schema: &InputSchema,
+        options: &Options,
+    ) -> Result<Self, String> {
         let mut supplies = vec![Supply::Missing; schema.columns.len()];
         let mut new_folders = Vec::new();
         for (position, folder) in folders.iter().enumerate() {
@@ -45,7 +50,8 @@ impl Binding {
                 None => new_folders.push(position),
             }
         }
-        let mut binding = Self { supplies, new_fields: (0..layout.names.len()).collect(), new_folders, warnings: vec![] };
+        let mut binding =
+            Self { supplies, new_fields: (0..layout.names.len()).collect(), new_folders, warnings: vec![] };
         if options.by_position() {
             binding.match_positions(layout, schema, options)?;
         } else {
@@ -92,12 +98,14 @@ impl Binding {
             }
             unmatched.remove("");
             let mut is_taken = vec![false; names.len()];
-            for (supply, input) in self.supplies.iter_mut().zip(&schema.columns).filter(|(s, _)| **s == Supply::Missing) {
+            for (supply, input) in self.supplies.iter_mut().zip(&schema.columns).filter(|(s, _)| **s == Supply::Missing)
+            {
                 let name = &input.column.name;
                 let mut wanted = [name].into_iter().chain(options.aliases_of(name));
                 match wanted.find_map(|wanted| unmatched.remove(&spell(wanted))).as_deref() {
                     Some([first, second, ..]) if pass > 0 => {
-                        let [name, first, second] = [name, &layout.spelled[*first], &layout.spelled[*second]].map(|n| excerpt(n));
+                        let [name, first, second] =
+                            [name, &layout.spelled[*first], &layout.spelled[*second]].map(|n| excerpt(n));
                         return Err(format!("both `{first}` and `{second}` could be `{name}`; name one in `aliases`"));
                     }
                     Some(&[field, ..]) => (*supply, is_taken[field]) = (Supply::Field(field), true),
@@ -141,7 +149,9 @@ impl Binding {
                 ));
             }
             (true, Some(OnNewColumns::Fail)) => {
-                return Err(format!("the header brings {new}, and `on_new_columns` is `fail`; extend `schema` or `aliases`"));
+                return Err(format!(
+                    "the header brings {new}, and `on_new_columns` is `fail`; extend `schema` or `aliases`"
+                ));
             }
             (true, None) if options.is_declared => {
                 self.warnings.push(format!("{new} is not in the schema and is ignored; see `on_new_columns`"));

@@ -62,7 +62,11 @@ impl<'a> Parser<'a> {
             }
             DataType::Timestamp(_, zone) => self.primitive::<TimestampMicrosecondType>(values, misfits, |text| {
                 let moment = self.moment(text)?;
-                Ok(if zone.is_some() { moment.micros(self.options.zone.as_ref()) } else { moment.local.and_utc().timestamp_micros() })
+                Ok(if zone.is_some() {
+                    moment.micros(self.options.zone.as_ref())
+                } else {
+                    moment.local.and_utc().timestamp_micros()
+                })
             }),
             DataType::Boolean => {
                 let parse = |text: &str| value::boolean(text).ok_or(Misfit::Invalid);
@@ -90,7 +94,13 @@ impl<'a> Parser<'a> {
     }
 
     #[inline]
-    fn value<T>(&self, row: usize, text: &str, misfits: &mut Misfits, parse: impl Fn(&str) -> Result<T, Misfit>) -> Option<T> {
+    fn value<T>(
+        &self,
+        row: usize,
+        text: &str,
+        misfits: &mut Misfits,
+        parse: impl Fn(&str) -> Result<T, Misfit>,
+    ) -> Option<T> {
         let markers = self.options.given.null_values.as_ref();
         if text.is_empty() || markers.is_some_and(|markers| markers.iter().any(|marker| marker == text)) {
             return None;
@@ -161,13 +171,17 @@ impl TextColumn<'_> {
         let trims = left.unwrap_or(self.is_padded) || right.unwrap_or(self.is_padded);
         let keeps_empty = given.keep_empty_strings == Some(true);
         let spans = || self.rows.iter().map(|record| self.fields.span(record, self.field));
-        let mut builder = TextBuilder::new(self.rows.len(), spans().map(|span| span.map_or(0, |span| span.len())).sum());
+        let mut builder =
+            TextBuilder::new(self.rows.len(), spans().map(|span| span.map_or(0, |span| span.len())).sum());
         if self.has_quotes || trims || keeps_empty || given.null_values.is_some() {
             for raw in spans().map(|span| span.map(|span| &self.fields.text[span])) {
                 let quoted = raw.and_then(|raw| self.fields.dialect.unquote(raw));
                 // Spaces inside quotes are meant, unless the user says otherwise.
                 let by_default = self.is_padded && quoted.is_none();
-                let text = quoted.as_deref().or(raw).map(|text| if left.unwrap_or(by_default) { text.trim_start() } else { text });
+                let text = quoted
+                    .as_deref()
+                    .or(raw)
+                    .map(|text| if left.unwrap_or(by_default) { text.trim_start() } else { text });
                 let text = text.map(|text| if right.unwrap_or(by_default) { text.trim_end() } else { text });
                 let is_marker = |text: &str| match &given.null_values {
                     Some(markers) => markers.iter().any(|marker| marker == text),

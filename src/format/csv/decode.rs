@@ -56,7 +56,9 @@ impl Reader<'_> {
             for (row, misfit) in misfits {
                 let value = excerpt(&value_of(text, text.part.binding.supplies[position], &rows[row]));
                 match misfit {
-                    Misfit::Ambiguous | Misfit::Surprising if self.survey.is_none() => return Err(ReadError::NeedsSurvey),
+                    Misfit::Ambiguous | Misfit::Surprising if self.survey.is_none() => {
+                        return Err(ReadError::NeedsSurvey);
+                    }
                     Misfit::Ambiguous => return Err(ambiguous(input, &value, text.lines([origins[row]])[0])),
                     _ if is_permissive => {}
                     _ => reject(row, unfit(input, &value)),
@@ -72,7 +74,8 @@ impl Reader<'_> {
         }
         let mut batch = RecordBatch::try_new(Arc::clone(schema), columns).map_err(Error::from)?;
         if is_sound.contains(&false) {
-            origins = origins.iter().zip(&is_sound).filter(|(_, is_sound)| **is_sound).map(|(origin, _)| *origin).collect();
+            origins =
+                origins.iter().zip(&is_sound).filter(|(_, is_sound)| **is_sound).map(|(origin, _)| *origin).collect();
             batch = filter_record_batch(&batch, &BooleanArray::from(is_sound)).map_err(Error::from)?;
         }
         Ok(Decoded { batch, origins, malformed })
@@ -105,9 +108,12 @@ fn value_of<'a>(text: &'a Text, supply: Supply, record: &Record) -> Cow<'a, str>
 fn rescued(text: &Text, rows: &[Record]) -> ArrayRef {
     let (fields, part) = (text.fields(), &text.part);
     let json = |record: &Record| {
-        let values = part.binding.new_fields.iter().map(|&field| (&part.layout.names[field], fields.bare(record, field)));
+        let values =
+            part.binding.new_fields.iter().map(|&field| (&part.layout.names[field], fields.bare(record, field)));
         let filled = values.filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.clone(), value.into()));
-        Some(serde_json::Map::from_iter(filled)).filter(|map| !map.is_empty()).map(|map| serde_json::Value::Object(map).to_string())
+        Some(serde_json::Map::from_iter(filled))
+            .filter(|map| !map.is_empty())
+            .map(|map| serde_json::Value::Object(map).to_string())
     };
     Arc::new(rows.iter().map(json).collect::<StringArray>())
 }

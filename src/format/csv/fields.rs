@@ -54,7 +54,8 @@ impl<'a> Fields<'a> {
     #[inline]
     pub fn is_blank(&self, record: &Record) -> bool {
         let start = self.text.as_bytes().get(record.start as usize);
-        let has_text = start.is_some_and(u8::is_ascii_alphanumeric) && self.index.ends[record.first as usize] > record.start;
+        let has_text =
+            start.is_some_and(u8::is_ascii_alphanumeric) && self.index.ends[record.first as usize] > record.start;
         !has_text && (0..record.fields as usize).all(|field| self.bare(record, field).is_empty())
     }
 

@@ -77,7 +77,8 @@ impl Head<'_> {
         for field in 0..record.fields as usize {
             let below = self.records[line + 1..].iter().take(WITNESSES).map(|other| self.fields.kind(other, field));
             let below: Vec<Kind> = below.filter(|kind| *kind != Kind::Missing).collect();
-            let mostly = |wanted: fn(Kind) -> bool| below.iter().filter(|kind| wanted(**kind)).count() * 2 > below.len();
+            let mostly =
+                |wanted: fn(Kind) -> bool| below.iter().filter(|kind| wanted(**kind)).count() * 2 > below.len();
             match self.fields.kind(record, field) {
                 Kind::Text if mostly(Kind::is_data) => return true,
                 Kind::Year | Kind::Date if mostly(|kind| kind == Kind::Number) => periods += 1,

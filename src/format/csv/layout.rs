@@ -70,20 +70,25 @@ impl Layout {
         if head.records.is_empty() {
             return Ok(None);
         }
-        let mut layout = if options.has_header() { Self::with_header(&head, options, schema)? } else { Self::bare(&head, schema)? };
+        let mut layout =
+            if options.has_header() { Self::with_header(&head, options, schema)? } else { Self::bare(&head, schema)? };
         layout.data_start += start;
         Ok(Some(layout))
     }
 
     fn with_header(head: &Head, options: &Options, schema: &InputSchema) -> Result<Self, String> {
-        let expected = || schema.columns.iter().filter(|input| matches!(input.origin, Origin::Declared | Origin::Inferred));
+        let expected =
+            || schema.columns.iter().filter(|input| matches!(input.origin, Origin::Declared | Origin::Inferred));
         let names = expected().flat_map(|input| options.aliases_of(&input.column.name).chain([&input.column.name]));
         let known: HashSet<String> = names.map(|name| loose_name(name)).filter(|name| !name.is_empty()).collect();
         let named = head.line_with_names(&known, expected().count());
-        let line = if options.given.skip_rows.is_some() { 0 } else { named.unwrap_or_else(|| head.line_after_titles()) };
+        let line =
+            if options.given.skip_rows.is_some() { 0 } else { named.unwrap_or_else(|| head.line_after_titles()) };
         let record = head.records[line];
         if record.fault.is_some() {
-            return Err("the header has a stray quote; set `quote` or `escape`, or `skip_rows` if that line is a title".into());
+            return Err(
+                "the header has a stray quote; set `quote` or `escape`, or `skip_rows` if that line is a title".into(),
+            );
         }
         // An unnamed last column that holds nothing is only a trailing separator.
         let alike = head.records[line..].iter().filter(|other| other.fields == record.fields);
@@ -110,7 +115,8 @@ impl Layout {
         }
         let (fields, records) = (head.fields, &head.records[first_record..]);
         let usual = head.usual_width(first_record);
-        let ends_early = records.iter().filter(|record| record.fields as usize == usual && fields.used(record) <= spelled.len());
+        let ends_early =
+            records.iter().filter(|record| record.fields as usize == usual && fields.used(record) <= spelled.len());
         let has_trailing_seps = usual > spelled.len() && ends_early.count() * 2 > records.len();
         let is_padded = |field: usize| {
             let values = records.iter().filter_map(|record| fields.raw(record, field)).filter(|raw| !raw.is_empty());

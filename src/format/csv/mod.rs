@@ -22,8 +22,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-pub use self::binding::FolderColumn;
 use self::binding::Binding;
+pub use self::binding::FolderColumn;
 use self::fields::Fields;
 use self::infer::Findings;
 use self::layout::Layout;
@@ -88,7 +88,12 @@ impl Reader<'_> {
         let (mut outcome, mut members) = (Outcome::default(), 0..);
         unpack(raw, compression, |bytes, name| {
             let mut decoding = DecodeReaderBytesBuilder::new();
-            let mut text = decoding.encoding(self.options.encoding).bom_override(true).strip_bom(true).utf8_passthru(true).build(bytes);
+            let mut text = decoding
+                .encoding(self.options.encoding)
+                .bom_override(true)
+                .strip_bom(true)
+                .utf8_passthru(true)
+                .build(bytes);
             let splitter = Splitter::new(&mut text, input.size);
             self.read_text(splitter, input, (members.next().unwrap_or(0), name), &mut outcome, emit)
         })?;
@@ -158,7 +163,8 @@ impl Reader<'_> {
                 None => splitter.grow(0)?,
             }
         };
-        let binding = Binding::new(&layout, &input.folders, self.schema, self.options).map_err(ReadError::Unreadable)?;
+        let binding =
+            Binding::new(&layout, &input.folders, self.schema, self.options).map_err(ReadError::Unreadable)?;
         let adds_fields = self.schema.columns.is_empty() || self.options.new_columns() == OnNewColumns::Add;
         if !self.is_surveying && (!binding.new_folders.is_empty() || (adds_fields && !binding.new_fields.is_empty())) {
             return Err(match self.survey {
@@ -169,7 +175,12 @@ impl Reader<'_> {
         let surveyed = self.survey.and_then(|survey| survey.findings(input.file, member));
         let findings = match surveyed.filter(|findings| findings.len() == layout.names.len()) {
             Some(findings) => findings.to_vec(),
-            None => self.sample_findings(&head(splitter, self.options)?[layout.data_start..], &layout, &binding, splitter.is_drained),
+            None => self.sample_findings(
+                &head(splitter, self.options)?[layout.data_start..],
+                &layout,
+                &binding,
+                splitter.is_drained,
+            ),
         };
         let mut earlier = self.schema.date_order;
         earlier += self.survey.map(Survey::date_order).unwrap_or_default();
@@ -177,7 +188,9 @@ impl Reader<'_> {
         outcome.date_order += date_order;
         outcome.warnings.extend_from_slice(&binding.warnings);
         if layout.titles > 0 {
-            outcome.warnings.push(format!("passed over {} line(s) above the header; `skip_rows` sets how many", layout.titles));
+            outcome
+                .warnings
+                .push(format!("passed over {} line(s) above the header; `skip_rows` sets how many", layout.titles));
         }
         let (member_name, folders) = (member_name.map(String::from), input.folders.clone());
         Ok(Some(Part { file: input.file, member, member_name, layout, folders, binding, readings }))
@@ -189,7 +202,9 @@ impl Reader<'_> {
         let questions = survey::questions(binding, self.schema, width);
         if questions.iter().any(Option::is_some) {
             let mut index = layout::sample(text, &layout.dialect, is_final);
-            index.records.retain(|record| record.fault.is_none() && (width..=layout.max_fields).contains(&(record.fields as usize)));
+            index.records.retain(|record| {
+                record.fault.is_none() && (width..=layout.max_fields).contains(&(record.fields as usize))
+            });
             let fields = Fields { text, index: &index, dialect: &layout.dialect };
             survey::observe(fields, &index.records, &questions, self.options, &mut findings);
         }

@@ -102,7 +102,9 @@ impl Options {
     /// Every column that an option names, with that option.
     pub fn named_columns(&self) -> Vec<(&'static str, &String)> {
         let mut named: Vec<_> = self.given.aliases.iter().flatten().map(|(name, _)| ("aliases", name)).collect();
-        for (option, patterns) in [("date_format", &self.given.date_format), ("timestamp_format", &self.given.timestamp_format)] {
+        for (option, patterns) in
+            [("date_format", &self.given.date_format), ("timestamp_format", &self.given.timestamp_format)]
+        {
             if let Some(Patterns::ByColumn(columns)) = patterns {
                 named.extend(columns.keys().map(|name| (option, name)));
             }

@@ -32,7 +32,9 @@ impl Reading {
             (Some(first), _) => Self::Proved(first),
             (None, _) if column.votes != Votes::default() => Self::Open,
             (None, Some(false)) if column.custom_says_first => Self::Open,
-            (None, file) => file.or(column.custom_says_first.then_some(true)).or(fallback).map_or(Self::Open, Self::Assumed),
+            (None, file) => {
+                file.or(column.custom_says_first.then_some(true)).or(fallback).map_or(Self::Open, Self::Assumed)
+            }
         }
     }
 
@@ -46,7 +48,9 @@ impl Reading {
     pub fn apply<T: PartialEq>(self, parse: impl Fn(bool) -> Option<T>) -> Result<T, Misfit> {
         match self {
             Self::Proved(first) => parse(first).ok_or(Misfit::Invalid),
-            Self::Assumed(first) => parse(first).ok_or_else(|| parse(!first).map_or(Misfit::Invalid, |_| Misfit::Surprising)),
+            Self::Assumed(first) => {
+                parse(first).ok_or_else(|| parse(!first).map_or(Misfit::Invalid, |_| Misfit::Surprising))
+            }
             Self::Open => match (parse(true), parse(false)) {
                 (Some(first), Some(second)) if first != second => Err(Misfit::Ambiguous),
                 (first, second) => first.or(second).ok_or(Misfit::Invalid),

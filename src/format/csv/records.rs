@@ -27,7 +27,8 @@ impl Class {
             Self::Row | Self::Nothing => "",
             Self::WrongWidth => {
                 let (found, wanted) = (record.fields as usize, layout.names.len());
-                let advice = if found < wanted { "`short_rows: pad` fills in nulls" } else { "a value may lack its quotes" };
+                let advice =
+                    if found < wanted { "`short_rows: pad` fills in nulls" } else { "a value may lack its quotes" };
                 return format!("expected {wanted} fields, found {found}; {advice}");
             }
             Self::Quote(QuoteFault::Unclosed) if layout.dialect.multi_line => {
@@ -42,7 +43,9 @@ impl Class {
             }
             Self::RepeatedHeader => "the line repeats the header",
             Self::Note => "the line looks like a note below the data; `skip_footer` says how many lines to pass over",
-            Self::Totals => "the line looks like a row of totals; `skip_footer: 1` passes over it, and `skip_footer: 0` loads it",
+            Self::Totals => {
+                "the line looks like a row of totals; `skip_footer: 1` passes over it, and `skip_footer: 0` loads it"
+            }
         };
         cause.to_owned()
     }
@@ -59,15 +62,18 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
         let count = record.fields as usize;
         if let Some(fault) = record.fault {
             Class::Quote(fault)
-        } else if fields.is_blank(record) && !(keeps_empty && layout.dialect.has_quotes(fields.whole(record).as_bytes())) {
+        } else if fields.is_blank(record)
+            && !(keeps_empty && layout.dialect.has_quotes(fields.whole(record).as_bytes()))
+        {
             Class::Nothing
         } else if header.is_some_and(|header| header == fields.whole(record).trim_start_matches('\u{feff}')) {
             Class::RepeatedHeader
         } else if doubts_line_breaks && swallows_records(fields, record) {
             Class::Swallowing
-        } else if count == width || (count < width && pads) {
-            Class::Row
-        } else if count > width && count <= layout.max_fields && fields.used(record) <= width {
+        } else if count == width
+            || (count < width && pads)
+            || (count > width && count <= layout.max_fields && fields.used(record) <= width)
+        {
             Class::Row
         } else {
             Class::WrongWidth
@@ -76,7 +82,12 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
     let mut classes: Vec<Class> = text.index.records.iter().map(class).collect();
     match options.given.skip_footer {
         _ if !text.is_last => {}
-        Some(lines) => classes.iter_mut().rev().filter(|class| **class != Class::Nothing).take(lines).for_each(|class| *class = Class::Nothing),
+        Some(lines) => classes
+            .iter_mut()
+            .rev()
+            .filter(|class| **class != Class::Nothing)
+            .take(lines)
+            .for_each(|class| *class = Class::Nothing),
         None if width > 1 => mark_footer(fields, &mut classes),
         None => {}
     }
@@ -87,7 +98,9 @@ fn swallows_records(fields: Fields, record: &Record) -> bool {
     const LEAST_LINES: usize = 4;
     let whole = fields.whole(record);
     let is_record = |line: &str| line.matches(&fields.dialect.sep).count() + 1 == record.fields as usize;
-    memchr::memchr(b'\n', whole.as_bytes()).is_some() && whole.lines().all(is_record) && whole.lines().count() >= LEAST_LINES
+    memchr::memchr(b'\n', whole.as_bytes()).is_some()
+        && whole.lines().all(is_record)
+        && whole.lines().count() >= LEAST_LINES
 }
 
 /// A spreadsheet pads its notes with separators, so their width does not give them away.

@@ -38,7 +38,10 @@ impl Survey {
         let (_, findings) = self.parts.entry((part.file, part.member)).or_insert_with(blank);
         let mut questions = questions(&part.binding, schema, findings.len());
         if options.given.infer_schema != Some(false) {
-            part.binding.new_fields.iter().for_each(|&field| questions[field] = Some((Question::Type, &part.layout.names[field])));
+            part.binding
+                .new_fields
+                .iter()
+                .for_each(|&field| questions[field] = Some((Question::Type, &part.layout.names[field])));
         }
         observe(text.fields(), &rows, &questions, options, findings);
         Ok(())
@@ -68,7 +71,9 @@ impl Survey {
     ) -> InputSchema {
         let mut schema = known.clone();
         let mut names = DistinctNames::default();
-        schema.columns.iter().for_each(|input| drop(names.claim(&input.column.name)));
+        for input in &schema.columns {
+            names.claim(&input.column.name);
+        }
         let mut types: Vec<Findings> = Vec::new();
         for (part, findings) in self.parts.values().filter(|(part, _)| wanted(part.file)) {
             let bind = |schema: &InputSchema| Binding::new(&part.layout, &part.folders, schema, options);
@@ -144,7 +149,13 @@ pub fn observe(fields: Fields, rows: &[Record], questions: &Questions, options: 
 }
 
 /// The reading of each of the schema's columns in one file, and what the file proves about its dates.
-pub fn readings(binding: &Binding, schema: &InputSchema, findings: &[Findings], sep: &str, earlier: Votes) -> (Vec<Reading>, Votes) {
+pub fn readings(
+    binding: &Binding,
+    schema: &InputSchema,
+    findings: &[Findings],
+    sep: &str,
+    earlier: Votes,
+) -> (Vec<Reading>, Votes) {
     let evidence = binding.supplies.iter().zip(&schema.columns).map(|(supply, input)| {
         let found = if let Supply::Field(field) = *supply { findings[field] } else { Findings::default() };
         match Question::about(&input.column.data_type) {
@@ -153,7 +164,8 @@ pub fn readings(binding: &Binding, schema: &InputSchema, findings: &[Findings], 
             None => (false, Default::default()),
         }
     });
-    let votes = |of_dates: bool| total(evidence.clone().filter(|(is_date, _)| *is_date == of_dates).map(|(_, e)| e.votes));
+    let votes =
+        |of_dates: bool| total(evidence.clone().filter(|(is_date, _)| *is_date == of_dates).map(|(_, e)| e.votes));
     let (dates, numbers) = (votes(true), votes(false));
     let choose = |(is_date, column)| match is_date {
         true => Reading::choose(column, dates, verdict(earlier)),

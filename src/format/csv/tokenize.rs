@@ -192,7 +192,8 @@ impl Tokenizer<'_> {
     }
 
     fn skip_spaces(&self, from: usize) -> usize {
-        let is_padding = |&at: &usize| self.bytes[at] == b' ' && !self.bytes[at..].starts_with(self.dialect.sep.as_bytes());
+        let is_padding =
+            |&at: &usize| self.bytes[at] == b' ' && !self.bytes[at..].starts_with(self.dialect.sep.as_bytes());
         from + (from..self.bytes.len()).take_while(is_padding).count()
     }
 
@@ -234,7 +235,7 @@ impl Block {
     #[inline]
     fn new(bytes: &[u8; 64]) -> Self {
         let (lanes, _) = bytes.as_chunks::<16>();
-        Self(std::array::from_fn(|lane| u8x16::new(lanes[lane])))
+        Self(std::array::from_fn(|lane| u8x16::from_array(lanes[lane])))
     }
 
     /// A bit for each place that holds `byte`.

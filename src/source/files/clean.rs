@@ -15,9 +15,13 @@ use crate::storage::{Folder, Location, Upload};
 impl FileSource {
     /// Blocks. A file that has changed or gone is left to the next listing.
     pub fn clean(&self, entry: &FileEntry) -> Result<()> {
-        let cleaned = self.archive.as_ref().map_or(Ok(()), |archive| self.copy(entry, archive)).and_then(|()| match &self.folder.location {
-            Location::Local(root) => remove_local(root, &entry.version, &Pinned::open(&self.folder, &entry.version)?),
-            Location::S3 { .. } => Ok(Handle::current().block_on(self.remove_object(&entry.version))?),
+        let cleaned = self.archive.as_ref().map_or(Ok(()), |archive| self.copy(entry, archive)).and_then(|()| {
+            match &self.folder.location {
+                Location::Local(root) => {
+                    remove_local(root, &entry.version, &Pinned::open(&self.folder, &entry.version)?)
+                }
+                Location::S3 { .. } => Ok(Handle::current().block_on(self.remove_object(&entry.version))?),
+            }
         });
         match cleaned {
             Ok(()) | Err(ReadError::Changed | ReadError::NeedsSurvey) => Ok(()),
@@ -30,7 +34,10 @@ impl FileSource {
         let mut name = entry.version.path.clone();
         if Handle::current().block_on(archive.head(&name))?.is_some() {
             let stem = name.rfind('/').map_or(0, |slash| slash + 1);
-            name.insert_str(name[stem..].find('.').map_or(name.len(), |dot| stem + dot), &format!("-batch{}", entry.batch));
+            name.insert_str(
+                name[stem..].find('.').map_or(name.len(), |dot| stem + dot),
+                &format!("-batch{}", entry.batch),
+            );
         }
         let (mut bytes, mut upload) = (Pinned::open(&self.folder, &entry.version)?, Upload::new(archive, &name)?);
         loop {
@@ -45,25 +52,37 @@ impl FileSource {
 
     async fn remove_object(&self, version: &FileVersion) -> Result<()> {
         let now = self.folder.head(&version.path).await?;
-        if now.is_some_and(|object| object.e_tag.unwrap_or_default() == version.tag) { self.folder.delete(&version.path).await } else { Ok(()) }
+        if now.is_some_and(|object| object.e_tag.unwrap_or_default() == version.tag) {
+            self.folder.delete(&version.path).await
+        } else {
+            Ok(())
+        }
     }
 }
 
 /// Moves the file aside first: a check under its own name could be outdated by the time it is removed.
 fn remove_local(root: &Path, version: &FileVersion, pinned: &Pinned) -> Result<(), ReadError> {
     use std::os::unix::fs::MetadataExt;
-    let Some(file) = pinned.file().filter(|file| local::has_writer(file) != Some(true)) else { return Err(ReadError::Changed) };
+    let Some(file) = pinned.file().filter(|file| local::has_writer(file) != Some(true)) else {
+        return Err(ReadError::Changed);
+    };
     let path = root.join(&version.path);
     let aside = path.with_file_name(format!(".alluvium-{}", uuid::Uuid::new_v4()));
     let remove = || {
         fs::rename(&path, &aside)?;
         let moved = fs::metadata(&aside)?;
         let now = local::version(String::new(), &moved);
-        if moved.ino() == file.metadata()?.ino() && (now.size, now.modified) == (version.size, version.modified) && local::has_writer(file) != Some(true) {
+        if moved.ino() == file.metadata()?.ino()
+            && (now.size, now.modified) == (version.size, version.modified)
+            && local::has_writer(file) != Some(true)
+        {
             return fs::remove_file(&aside);
         }
         let name = path.file_name().unwrap_or_default().display();
-        fs::rename(&aside, if path.exists() { path.with_file_name(format!("{}-{name}", now.modified)) } else { path.clone() })
+        fs::rename(
+            &aside,
+            if path.exists() { path.with_file_name(format!("{}-{name}", now.modified)) } else { path.clone() },
+        )
     };
     remove().map_err(|error| Error::fatal(error).into())
 }

@@ -10,12 +10,18 @@ use crate::format::{ReadError, compression_of};
 use crate::record::{Consumed, Content, FileVersion, Resume};
 
 pub enum Verdict {
-    Read { resume: Option<Resume>, is_rewritten: bool },
+    Read {
+        resume: Option<Resume>,
+        is_rewritten: bool,
+    },
     /// It is still being written.
     Wait,
     /// It holds what was loaded, and no more.
     Touched,
-    Skip { reason: String, consumed: Option<Consumed> },
+    Skip {
+        reason: String,
+        consumed: Option<Consumed>,
+    },
 }
 
 /// Judges the files of one batch, in order.
@@ -42,13 +48,17 @@ impl<'a> Delivery<'a> {
                 _ if starts_alike && version.size == length => Verdict::Touched,
                 _ if length == 0 || options.snapshot => Verdict::Read { resume: None, is_rewritten: false },
                 Some(resume) if starts_alike => Verdict::Read { resume: Some(resume), is_rewritten: false },
-                _ if options.on_change == OnChange::Ignore => {
-                    Verdict::Skip { reason: "was rewritten after it was loaded, and `on_change` is `ignore`".to_owned(), consumed: Some(earlier) }
-                }
+                _ if options.on_change == OnChange::Ignore => Verdict::Skip {
+                    reason: "was rewritten after it was loaded, and `on_change` is `ignore`".to_owned(),
+                    consumed: Some(earlier),
+                },
                 _ => Verdict::Read { resume: None, is_rewritten: true },
             });
         }
-        let has_twin = || self.ledger.has_loaded_size(version.size) || self.read.range(Content::all_of_size(version.size)).next().is_some();
+        let has_twin = || {
+            self.ledger.has_loaded_size(version.size)
+                || self.read.range(Content::all_of_size(version.size)).next().is_some()
+        };
         if options.on_repeat == OnRepeat::Skip
             && has_twin()
             && let Some((original, consumed)) = self.original_of(&bytes.content_to(version.size)?)
@@ -74,9 +84,11 @@ impl<'a> Delivery<'a> {
         let Some(file) = bytes.file() else { return false };
         local::has_writer(file).unwrap_or_else(|| {
             let mut last = [0];
-            let is_terminated = file.read_at(&mut last, version.size.saturating_sub(1)).is_ok() && matches!(last, [b'\n' | b'\r']);
+            let is_terminated =
+                file.read_at(&mut last, version.size.saturating_sub(1)).is_ok() && matches!(last, [b'\n' | b'\r']);
             // Part of a snapshot, or of a file with a footer, would pass for the whole.
-            let must_be_whole = self.source.must_be_whole || compression_of(&version.path, self.source.compression) != FileCompression::None;
+            let must_be_whole = self.source.must_be_whole
+                || compression_of(&version.path, self.source.compression) != FileCompression::None;
             let age = file.metadata().map(|metadata| local::unchanged_for(&metadata)).unwrap_or_default();
             (must_be_whole || !is_terminated) && age.max(self.source.watched_for(version)) < self.source.settle()
         })

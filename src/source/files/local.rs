@@ -16,13 +16,18 @@ use crate::record::FileVersion;
 pub fn list(root: &Path, scope: &Scope) -> Result<(Vec<FileVersion>, Vec<String>)> {
     let (mut files, mut warnings) = (Vec::new(), Vec::new());
     if let Some(name) = &scope.only {
-        return Ok((Vec::from_iter(fs::metadata(root.join(name)).map(|metadata| version(name.clone(), &metadata))), warnings));
+        return Ok((
+            Vec::from_iter(fs::metadata(root.join(name)).map(|metadata| version(name.clone(), &metadata))),
+            warnings,
+        ));
     }
     let relative = |path: &Path| path.strip_prefix(root).unwrap_or(path).to_owned();
     let walk = WalkDir::new(root).follow_links(true).max_depth(scope.max_depth).into_iter();
     // Another stream's table is not input either.
     let is_table = |entry: &walkdir::DirEntry| entry.file_type().is_dir() && entry.path().join("_delta_log").is_dir();
-    for entry in walk.filter_entry(|entry| entry.depth() == 0 || !(scope.passes_over(&relative(entry.path())) || is_table(entry))) {
+    for entry in walk
+        .filter_entry(|entry| entry.depth() == 0 || !(scope.passes_over(&relative(entry.path())) || is_table(entry)))
+    {
         let described = entry.and_then(|entry| {
             let path = relative(entry.path());
             let is_input = entry.file_type().is_file() && scope.matches(&path);
@@ -44,8 +49,12 @@ pub fn list(root: &Path, scope: &Scope) -> Result<(Vec<FileVersion>, Vec<String>
 
 pub fn unreadable_root(root: &Path, error: &io::Error) -> Error {
     match error.kind() {
-        ErrorKind::NotFound => Error::missing(format!("the source {} does not exist; create it, or correct the path", root.display())),
-        ErrorKind::PermissionDenied | ErrorKind::NotADirectory => Error::fatal(format!("cannot read the source {}: {error}", root.display())),
+        ErrorKind::NotFound => {
+            Error::missing(format!("the source {} does not exist; create it, or correct the path", root.display()))
+        }
+        ErrorKind::PermissionDenied | ErrorKind::NotADirectory => {
+            Error::fatal(format!("cannot read the source {}: {error}", root.display()))
+        }
         _ => Error::transient(format!("cannot read the source {}: {error}", root.display())),
     }
 }
@@ -53,7 +62,12 @@ pub fn unreadable_root(root: &Path, error: &io::Error) -> Error {
 /// The change time cannot be set back, as the modification time can.
 pub fn version(path: String, metadata: &Metadata) -> FileVersion {
     let modified = metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec());
-    FileVersion { path, size: metadata.len(), modified, tag: format!("{}-{}.{}", metadata.ino(), metadata.ctime(), metadata.ctime_nsec()) }
+    FileVersion {
+        path,
+        size: metadata.len(),
+        modified,
+        tag: format!("{}-{}.{}", metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
+    }
 }
 
 pub fn open(path: &Path) -> io::Result<File> {
@@ -72,7 +86,8 @@ pub fn has_writer(file: &File) -> Option<bool> {
     use std::os::fd::AsRawFd;
     const F_SETSIG: libc::c_int = 10;
     // ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS and F2FS. On a network mount the writer may be elsewhere.
-    const LOCAL_FILE_SYSTEMS: [u32; 7] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630, 0x2fc1_2fc1, 0xf2f5_2010];
+    const LOCAL_FILE_SYSTEMS: [u32; 7] =
+        [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630, 0x2fc1_2fc1, 0xf2f5_2010];
     let descriptor = file.as_raw_fd();
     // SAFETY: the descriptor stays open, and `statfs` is plain data for which zeroes are valid.
     unsafe {

@@ -48,7 +48,12 @@ pub struct FileSource {
 
 impl FileSource {
     /// `own` are the folders that the stream writes.
-    pub async fn new(definition: &Definition, storage: &Storage, own: &[&Location], allowlist: Option<Arc<Allowlist>>) -> Result<Self> {
+    pub async fn new(
+        definition: &Definition,
+        storage: &Storage,
+        own: &[&Location],
+        allowlist: Option<Arc<Allowlist>>,
+    ) -> Result<Self> {
         let options = definition.files();
         let profile = options.storage.as_deref().or(definition.storage.as_deref());
         let (location, pattern) = split_pattern(&options.path).map_err(|error| error.at("path"))?;
@@ -59,7 +64,9 @@ impl FileSource {
             let is_file = match &folder.location {
                 Location::Local(path) => path.is_file(),
                 // Keys that may list the prefix alone are refused the rest.
-                Location::S3 { .. } => parent.head(&name).await.is_ok_and(|object| object.is_some_and(|object| object.size > 0)),
+                Location::S3 { .. } => {
+                    parent.head(&name).await.is_ok_and(|object| object.is_some_and(|object| object.size > 0))
+                }
             };
             if is_file {
                 (folder, scope.only) = (parent, Some(name));
@@ -70,13 +77,18 @@ impl FileSource {
         for location in own.iter().copied().chain(archive.as_ref().map(|archive| &archive.location)) {
             match folder.location.path_to(location) {
                 Some(inner) if inner.as_os_str().is_empty() && scope.only.is_none() => {
-                    return Err(Error::invalid("the stream also writes to this folder; give the source its own").at("path"));
+                    return Err(
+                        Error::invalid("the stream also writes to this folder; give the source its own").at("path")
+                    );
                 }
                 inner => scope.excluded.extend(inner),
             }
         }
-        scope.excluded.extend(allowlist.iter().flat_map(|list| &list.denied).filter_map(|denied| folder.location.path_to(denied)));
-        let narrowing: Vec<&str> = [&scope.only, &pattern, &options.glob].into_iter().filter_map(Option::as_deref).collect();
+        scope.excluded.extend(
+            allowlist.iter().flat_map(|list| &list.denied).filter_map(|denied| folder.location.path_to(denied)),
+        );
+        let narrowing: Vec<&str> =
+            [&scope.only, &pattern, &options.glob].into_iter().filter_map(Option::as_deref).collect();
         Ok(Self {
             selection: Some(narrowing.join(" and ")).filter(|text| !text.is_empty()),
             archive: archive.filter(|_| options.clean_source == CleanSource::Archive),

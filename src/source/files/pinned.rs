@@ -53,7 +53,8 @@ impl Pinned {
                 Origin::Disk(file)
             }
             Location::S3 { .. } => {
-                let mut download = Download { folder: folder.clone(), requested: 0, parts: VecDeque::new(), at_hand: Bytes::new() };
+                let mut download =
+                    Download { folder: folder.clone(), requested: 0, parts: VecDeque::new(), at_hand: Bytes::new() };
                 download.request(version, 1);
                 Origin::Store(download)
             }
@@ -131,11 +132,17 @@ impl Download {
             let (folder, path) = (self.folder.clone(), self.folder.path(&version.path));
             self.parts.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
                 let path = path?;
-                async { folder.store.get_opts(&path, options).await?.bytes().await }.await.map_err(|error| match error {
-                    object_store::Error::NotFound { .. } | object_store::Error::Precondition { .. } => ReadError::Changed,
-                    _ if error.to_string().contains("InvalidObjectState") => ReadError::Unreadable("is archived; restore it".to_owned()),
-                    _ => folder.explain(&error).into(),
-                })
+                async { folder.store.get_opts(&path, options).await?.bytes().await }.await.map_err(
+                    |error| match error {
+                        object_store::Error::NotFound { .. } | object_store::Error::Precondition { .. } => {
+                            ReadError::Changed
+                        }
+                        _ if error.to_string().contains("InvalidObjectState") => {
+                            ReadError::Unreadable("is archived; restore it".to_owned())
+                        }
+                        _ => folder.explain(&error).into(),
+                    },
+                )
             })));
         }
     }

@@ -37,13 +37,18 @@ pub fn split_pattern(path: &str) -> Result<(Location, Option<String>)> {
     });
     match found {
         None => Ok((Location::parse(path)?, None)),
-        Some(_) => Ok((Location::parse(if start == 0 { "." } else { &path[..start] })?, Some(path[start..].trim_end_matches('/').to_owned()))),
+        Some(_) => Ok((
+            Location::parse(if start == 0 { "." } else { &path[..start] })?,
+            Some(path[start..].trim_end_matches('/').to_owned()),
+        )),
     }
 }
 
 impl Scope {
     pub fn new(source: &FilesSource, pattern: Option<&str>) -> Result<Self> {
-        let levels = |glob: Option<&str>| glob.map_or(1, |glob| if glob.contains("**") { usize::MAX } else { glob.split('/').count() });
+        let levels = |glob: Option<&str>| {
+            glob.map_or(1, |glob| if glob.contains("**") { usize::MAX } else { glob.split('/').count() })
+        };
         Ok(Self {
             pattern: pattern.map(matcher).transpose().map_err(|error| error.at("path"))?,
             glob: source.glob.as_deref().map(matcher).transpose().map_err(|error| error.at("glob"))?,
@@ -68,14 +73,20 @@ impl Scope {
     /// For a file that is not passed over.
     pub fn matches(&self, relative: &Path) -> bool {
         let in_glob = |glob: &GlobMatcher| {
-            if glob.glob().glob().contains('/') { glob.is_match(relative) } else { glob.is_match(relative.file_name().unwrap_or_default()) }
+            if glob.glob().glob().contains('/') {
+                glob.is_match(relative)
+            } else {
+                glob.is_match(relative.file_name().unwrap_or_default())
+            }
         };
         self.pattern.as_ref().is_none_or(|pattern| with_parents(relative).any(|path| pattern.is_match(path)))
             && self.glob.as_ref().is_none_or(in_glob)
     }
 
     pub fn takes(&self, relative: &Path) -> bool {
-        with_parents(relative).count() <= self.max_depth && !with_parents(relative).any(|path| self.passes_over(path)) && self.matches(relative)
+        with_parents(relative).count() <= self.max_depth
+            && !with_parents(relative).any(|path| self.passes_over(path))
+            && self.matches(relative)
     }
 }
 
@@ -86,7 +97,8 @@ fn with_parents(relative: &Path) -> impl Iterator<Item = &Path> {
 /// `*.csv` takes `DATA.CSV` too.
 fn matcher(glob: &str) -> Result<GlobMatcher> {
     let built = GlobBuilder::new(glob).literal_separator(true).case_insensitive(true).build();
-    let glob = built.map_err(|error| Error::invalid(format!("`{}` is not a valid glob: {}", excerpt(glob), error.kind())))?;
+    let glob =
+        built.map_err(|error| Error::invalid(format!("`{}` is not a valid glob: {}", excerpt(glob), error.kind())))?;
     Ok(glob.compile_matcher())
 }
 

@@ -1,17 +1,19 @@
 //! `check`: tests rows against rules, marks them with codes, and applies `on_error`.
 
-mod rules;
 mod probe;
+mod rules;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, ListBuilder, RecordBatch, StringBuilder, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanBufferBuilder, ListBuilder, RecordBatch, StringBuilder, new_null_array,
+};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, SchemaRef};
 
-pub use self::rules::{is_postcode, typed_value};
 pub use self::probe::precheck;
 use self::probe::{Probe, Subject, probes};
+pub use self::rules::{is_postcode, typed_value};
 use super::dedup::Keys;
 use super::pass::{ErrorRate, Failures};
 use super::{Expression, Pass, Reject, Rows, Stage};
@@ -35,7 +37,12 @@ pub struct Check {
 
 impl Check {
     /// `new_slot` gives a `duplicates` rule its state.
-    pub fn new(check: &definition::Check, step: usize, input: &SchemaRef, new_slot: &mut dyn FnMut(&Keys) -> Result<usize>) -> Result<Self> {
+    pub fn new(
+        check: &definition::Check,
+        step: usize,
+        input: &SchemaRef,
+        new_slot: &mut dyn FnMut(&Keys) -> Result<usize>,
+    ) -> Result<Self> {
         let mut all = Vec::new();
         for (position, rule) in check.rules.iter().enumerate() {
             all.extend(probes(rule, input, new_slot).map_err(|error| error.at(format!("rules[{position}]")))?);
@@ -46,7 +53,11 @@ impl Check {
             match columns.get(*mark) {
                 None => columns.push(Column::new(name, list_of(DataType::Utf8))),
                 Some(column) if column.data_type == list_of(DataType::Utf8) => {}
-                Some(_) => return Err(Error::invalid(format!("`check` adds `{name}`, and the rows have one; rename it with `select`"))),
+                Some(_) => {
+                    return Err(Error::invalid(format!(
+                        "`check` adds `{name}`, and the rows have one; rename it with `select`"
+                    )));
+                }
             }
         }
         let (on_error, max_error_rate) = (check.on_error, check.max_error_rate);
@@ -54,7 +65,9 @@ impl Check {
     }
 
     pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        self.probes.iter().filter_map(|probe| if let Subject::Sql(expression) = &probe.subject { Some(expression) } else { None })
+        self.probes
+            .iter()
+            .filter_map(|probe| if let Subject::Sql(expression) = &probe.subject { Some(expression) } else { None })
     }
 
     pub fn codes(&self) -> impl Iterator<Item = (Arc<str>, Level)> {
@@ -72,20 +85,32 @@ impl Check {
         let mut failing = Vec::new();
         for probe in &self.probes {
             failing.push(match &probe.subject {
-                Subject::Column { column, test, null_fails } => fails(&test(batch.column(*column))?, batch.column(*column), *null_fails),
-                Subject::Sql(_) => conditions.next().map_or(none.clone(), |values| fails(values.as_boolean().values(), &values, false)),
+                Subject::Column { column, test, null_fails } => {
+                    fails(&test(batch.column(*column))?, batch.column(*column), *null_fails)
+                }
+                Subject::Sql(_) => {
+                    conditions.next().map_or(none.clone(), |values| fails(values.as_boolean().values(), &values, false))
+                }
                 Subject::Duplicates { .. } => none.clone(),
             });
         }
         // A row that is turned away leaves its key free, so that it can be sent again corrected.
-        let turned_away = if self.on_error == OnError::Keep { none } else { self.any(&failing, Level::Error, batch.num_rows()) };
+        let turned_away =
+            if self.on_error == OnError::Keep { none } else { self.any(&failing, Level::Error, batch.num_rows()) };
         for (probe, failing) in self.probes.iter().zip(&mut failing) {
             let Subject::Duplicates { keys, slot } = &probe.subject else { continue };
             let (keyless, keys) = (keys.all_null(batch), keys.of(batch, pass.moment.seed));
             *failing = pass.with_state(*slot, |state| {
                 let mut repeats = BooleanBufferBuilder::new(keys.len());
                 for (row, &key) in keys.iter().enumerate() {
-                    repeats.append(!keyless.value(row) && if turned_away.value(row) { state.get(key)?.is_some() } else { !state.claim(key, NEVER)? });
+                    repeats.append(
+                        !keyless.value(row)
+                            && if turned_away.value(row) {
+                                state.get(key)?.is_some()
+                            } else {
+                                !state.claim(key, NEVER)?
+                            },
+                    );
                 }
                 Ok(repeats.finish())
             })?;
@@ -93,7 +118,11 @@ impl Check {
         Ok(failing)
     }
 
-    fn at_level<'a>(&'a self, failing: &'a [BooleanBuffer], level: Level) -> impl Iterator<Item = (&'a Probe, &'a BooleanBuffer)> {
+    fn at_level<'a>(
+        &'a self,
+        failing: &'a [BooleanBuffer],
+        level: Level,
+    ) -> impl Iterator<Item = (&'a Probe, &'a BooleanBuffer)> {
         self.probes.iter().zip(failing).filter(move |(probe, _)| probe.level == level)
     }
 
@@ -101,19 +130,34 @@ impl Check {
         self.at_level(failing, level).fold(BooleanBuffer::new_unset(rows), |any, (_, failing)| &any | failing)
     }
 
-    fn mark_column(&self, earlier: Option<&ArrayRef>, failing: &[BooleanBuffer], level: Level, rows: usize) -> ArrayRef {
+    fn mark_column(
+        &self,
+        earlier: Option<&ArrayRef>,
+        failing: &[BooleanBuffer],
+        level: Level,
+        rows: usize,
+    ) -> ArrayRef {
         let any = self.any(failing, level, rows);
         if any.count_set_bits() == 0 || (level == Level::Error && self.on_error != OnError::Keep) {
             return earlier.cloned().unwrap_or_else(|| new_null_array(&list_of(DataType::Utf8), rows));
         }
-        let mut lists = ListBuilder::with_capacity(StringBuilder::new(), rows).with_field(Field::new("element", DataType::Utf8, true));
+        let mut lists = ListBuilder::with_capacity(StringBuilder::new(), rows).with_field(Field::new(
+            "element",
+            DataType::Utf8,
+            true,
+        ));
         for row in 0..rows {
-            let earlier = earlier.filter(|earlier| earlier.is_valid(row)).map(|earlier| earlier.as_list::<i32>().value(row));
+            let earlier =
+                earlier.filter(|earlier| earlier.is_valid(row)).map(|earlier| earlier.as_list::<i32>().value(row));
             if let Some(codes) = &earlier {
                 lists.values().extend(codes.as_string::<i32>());
             }
             if any.value(row) {
-                lists.values().extend(self.at_level(failing, level).filter(|(_, failing)| failing.value(row)).map(|(probe, _)| Some(&probe.code)));
+                lists.values().extend(
+                    self.at_level(failing, level)
+                        .filter(|(_, failing)| failing.value(row))
+                        .map(|(probe, _)| Some(&probe.code)),
+                );
             }
             lists.append(earlier.is_some() || any.value(row));
         }
@@ -140,16 +184,23 @@ impl Stage for Check {
         let rows = Rows { batch: RecordBatch::try_new(Arc::clone(&self.schema), columns)?, origins };
         let failed = self.any(&failing, Level::Error, rows.count());
         if let Some(limit) = self.max_error_rate {
-            pass.account.rates.push(ErrorRate { step: self.step, limit, failed: failed.count_set_bits() as u64, seen: rows.count() as u64 });
+            pass.account.rates.push(ErrorRate {
+                step: self.step,
+                limit,
+                failed: failed.count_set_bits() as u64,
+                seen: rows.count() as u64,
+            });
         }
-        let failed_by = |row| self.at_level(&failing, Level::Error).filter(move |(_, failing)| failing.value(row)).map(|(probe, _)| probe);
+        let failed_by = |row| {
+            self.at_level(&failing, Level::Error).filter(move |(_, failing)| failing.value(row)).map(|(probe, _)| probe)
+        };
         let codes = |row| failed_by(row).map(|probe| &*probe.code).collect::<Vec<_>>().join(", ");
         match self.on_error {
             OnError::Keep => Ok(rows),
             OnError::Drop => rows.retain(&!&failed, &mut pass.account.counts.rows_filtered),
-            OnError::Quarantine => {
-                pass.reject(rows, &failed, |row| Reject::new(Reason::Check, failed_by(row).find_map(|probe| probe.column.as_deref()), codes(row)))
-            }
+            OnError::Quarantine => pass.reject(rows, &failed, |row| {
+                Reject::new(Reason::Check, failed_by(row).find_map(|probe| probe.column.as_deref()), codes(row))
+            }),
             OnError::Fail => {
                 let first = failed.set_indices().next().map(|row| (rows.origins[row], codes(row)));
                 pass.account.halt = pass.account.halt.take().or(first);

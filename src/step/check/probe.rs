@@ -40,14 +40,23 @@ pub fn probes(rule: &Rule, schema: &SchemaRef, new_slot: &mut dyn FnMut(&Keys) -
         Kind::Duplicates => {
             let keys = Keys::new(&rule.columns, NullKeys::Keep, schema)?;
             let columns = keys.columns.iter().map(name_of).collect::<Vec<_>>().join(",");
-            Ok(vec![probe(format!("{code}({columns})"), Some(columns), Subject::Duplicates { slot: new_slot(&keys)?, keys })])
+            Ok(vec![probe(
+                format!("{code}({columns})"),
+                Some(columns),
+                Subject::Duplicates { slot: new_slot(&keys)?, keys },
+            )])
         }
         Kind::Column(kind) => {
             let of_column = |column: usize| {
                 let name = name_of(&column);
                 let test = (kind.build)(rule, schema.field(column).data_type());
-                let test = test.map_err(|error| Error { message: format!("column `{name}`: {}", error.message), ..error })?;
-                Ok(probe(format!("{code}({name})"), Some(name.to_owned()), Subject::Column { column, test, null_fails: kind.null_fails }))
+                let test =
+                    test.map_err(|error| Error { message: format!("column `{name}`: {}", error.message), ..error })?;
+                Ok(probe(
+                    format!("{code}({name})"),
+                    Some(name.to_owned()),
+                    Subject::Column { column, test, null_fails: kind.null_fails },
+                ))
             };
             find_columns(schema.fields(), &rule.columns)?.into_iter().map(of_column).collect()
         }
@@ -77,7 +86,9 @@ fn name(rule: &Rule) -> &str {
 fn kind(rule: &Rule) -> Result<Kind<'_>> {
     let (kind, options): (_, &[&str]) = match (name(rule), RULES.iter().find(|known| known.name == name(rule))) {
         (_, Some(known)) => (Kind::Column(known), known.options),
-        ("sql", _) => (Kind::Sql(rule.expr.as_deref().ok_or_else(|| Error::invalid("the rule needs `expr`"))?), &["expr"]),
+        ("sql", _) => {
+            (Kind::Sql(rule.expr.as_deref().ok_or_else(|| Error::invalid("the rule needs `expr`"))?), &["expr"])
+        }
         ("duplicates", _) => (Kind::Duplicates, &[]),
         (unknown, _) => {
             let known = RULES.iter().map(|known| known.name).chain(["sql", "duplicates"]);

@@ -25,13 +25,22 @@ pub struct ColumnRule {
     pub build: fn(&Rule, &DataType) -> Result<Test>,
 }
 
-const fn rule(name: &'static str, options: &'static [&'static str], build: fn(&Rule, &DataType) -> Result<Test>) -> ColumnRule {
+const fn rule(
+    name: &'static str,
+    options: &'static [&'static str],
+    build: fn(&Rule, &DataType) -> Result<Test>,
+) -> ColumnRule {
     ColumnRule { name, options, null_fails: false, build }
 }
 
 pub const RULES: [ColumnRule; 13] = [
     ColumnRule { null_fails: true, ..rule("not_null", &[], |_, _| Ok(always())) },
-    ColumnRule { null_fails: true, ..rule("not_blank", &[], |_, of| if *of == DataType::Utf8 { on_text(of, |text| !trim(text).is_empty()) } else { Ok(always()) }) },
+    ColumnRule {
+        null_fails: true,
+        ..rule("not_blank", &[], |_, of| {
+            if *of == DataType::Utf8 { on_text(of, |text| !trim(text).is_empty()) } else { Ok(always()) }
+        })
+    },
     rule("integer", &[], integer),
     rule("numeric", &[], |_, of| on_number(of, |_| true)),
     rule("positive_number", &[], |_, of| on_number(of, |number| number > 0.0)),
@@ -52,7 +61,11 @@ pub fn is_postcode(text: &str) -> bool {
     let (area, district) = outward.split_at(outward.iter().take_while(|byte| byte.is_ascii_alphabetic()).count());
     let is_district = matches!(district, [b'0'..=b'9'] | [b'0'..=b'9', b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z']);
     let is_girobank = outward.eq_ignore_ascii_case(b"GIR") && *sector == b'0' && unit.eq_ignore_ascii_case(b"AA");
-    is_girobank || ((1..=2).contains(&area.len()) && is_district && sector.is_ascii_digit() && unit.iter().all(u8::is_ascii_alphabetic))
+    is_girobank
+        || ((1..=2).contains(&area.len())
+            && is_district
+            && sector.is_ascii_digit()
+            && unit.iter().all(u8::is_ascii_alphabetic))
 }
 
 fn always() -> Test {
@@ -95,7 +108,9 @@ fn on_day(rule: &Rule, of: &DataType, passes: impl Fn(i32) -> bool + Send + Sync
             let days = days.as_primitive::<Date32Type>();
             Ok(BooleanBuffer::collect_bool(days.len(), |row| passes(days.value(row))))
         })),
-        of if *of == DataType::Utf8 || of.is_integer() => on_text(of, move |text| day(text, &patterns).is_some_and(&passes)),
+        of if *of == DataType::Utf8 || of.is_integer() => {
+            on_text(of, move |text| day(text, &patterns).is_some_and(&passes))
+        }
         of => Err(unfit(of, "text or dates")),
     }
 }
@@ -109,7 +124,11 @@ fn day(text: &str, patterns: &DatePatterns) -> Option<i32> {
 }
 
 /// `min` and `max`, of which one at least is given.
-fn limits<T: PartialOrd>(rule: &Rule, wanted: &str, read: impl Fn(&str) -> Option<T>) -> Result<(Option<T>, Option<T>)> {
+fn limits<T: PartialOrd>(
+    rule: &Rule,
+    wanted: &str,
+    read: impl Fn(&str) -> Option<T>,
+) -> Result<(Option<T>, Option<T>)> {
     let limit = |option: &str, text: &Option<String>| {
         let unfit = |text: &str| Error::invalid(format!("`{}` is not {wanted}", excerpt(text))).at(option);
         text.as_deref().map(|text| read(text).ok_or_else(|| unfit(text))).transpose()
@@ -129,14 +148,18 @@ fn integer(_: &Rule, of: &DataType) -> Result<Test> {
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     match of {
         DataType::Utf8 => on_text(of, move |text| is_digits(trim(text).strip_prefix(['+', '-']).unwrap_or(trim(text)))),
-        DataType::Decimal128(..) => on_text(of, |text| text.split_once('.').is_none_or(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))),
+        DataType::Decimal128(..) => on_text(of, |text| {
+            text.split_once('.').is_none_or(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))
+        }),
         _ => on_number(of, |number| number.fract() == 0.0),
     }
 }
 
 fn date_range(rule: &Rule, of: &DataType) -> Result<Test> {
     let patterns = patterns(rule)?;
-    let limits = limits(rule, "a date such as 2024-12-31", |text| time::iso(text).map(|moment| moment.days()).or_else(|| day(text, &patterns)))?;
+    let limits = limits(rule, "a date such as 2024-12-31", |text| {
+        time::iso(text).map(|moment| moment.days()).or_else(|| day(text, &patterns))
+    })?;
     on_day(rule, of, move |day| within(day, &limits))
 }
 
@@ -147,10 +170,13 @@ fn range(rule: &Rule, of: &DataType) -> Result<Test> {
     let rough = limits(rule, "a number", |text| text.parse::<f64>().ok().filter(|limit| limit.is_finite()))?;
     // A double cannot tell large whole numbers apart, and a float's 0.1 is not a double's.
     let exact = [(&rule.min, Ordering::Greater), (&rule.max, Ordering::Less)].into_iter().filter_map(|(text, side)| {
-        let is_exact = |text: &&String| *of == DataType::Float32 || (of.is_integer() && number::integer(text).is_some());
+        let is_exact =
+            |text: &&String| *of == DataType::Float32 || (of.is_integer() && number::integer(text).is_some());
         text.as_ref().map(|text| Some((Scalar::new(typed_value(Some(text).filter(is_exact)?, of).ok()?), side)))
     });
-    let Some(exact) = exact.collect::<Option<Vec<_>>>() else { return on_number(of, move |number| within(number, &rough)) };
+    let Some(exact) = exact.collect::<Option<Vec<_>>>() else {
+        return on_number(of, move |number| within(number, &rough));
+    };
     let is_finite = on_number(of, |_| true)?;
     Ok(Box::new(move |values| {
         exact.iter().try_fold(is_finite(values)?, |passes, (limit, side)| {
@@ -181,8 +207,12 @@ fn listed(rule: &Rule, of: &DataType, listed_pass: bool) -> Result<Test> {
     let mut known = foldhash::HashSet::default();
     for value in values {
         match typed_value(value, of) {
-            Ok(typed) => known.extend(cast(&typed, &DataType::Utf8)?.as_string::<i32>().iter().flatten().map(String::from)),
-            Err(_) if listed_pass => return Err(Error::invalid(format!("`{}` is not a {}", excerpt(value), type_name(of))).at("values")),
+            Ok(typed) => {
+                known.extend(cast(&typed, &DataType::Utf8)?.as_string::<i32>().iter().flatten().map(String::from))
+            }
+            Err(_) if listed_pass => {
+                return Err(Error::invalid(format!("`{}` is not a {}", excerpt(value), type_name(of))).at("values"));
+            }
             // A stand-in for text, where the rule also covers a column of numbers.
             Err(_) => {}
         }
@@ -192,5 +222,9 @@ fn listed(rule: &Rule, of: &DataType, listed_pass: bool) -> Result<Test> {
 
 /// An array of one value that a definition gives as text.
 pub fn typed_value(text: &str, data_type: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(&StringArray::from(vec![text]), data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
+    Ok(cast_with_options(
+        &StringArray::from(vec![text]),
+        data_type,
+        &CastOptions { safe: false, ..CastOptions::default() },
+    )?)
 }

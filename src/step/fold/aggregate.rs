@@ -28,7 +28,12 @@ pub struct Aggregation {
 }
 
 impl Aggregation {
-    pub fn new(aggregate: &Aggregate, windows: Option<(EventTime, Windows)>, closes: bool, input: &SchemaRef) -> Result<Self> {
+    pub fn new(
+        aggregate: &Aggregate,
+        windows: Option<(EventTime, Windows)>,
+        closes: bool,
+        input: &SchemaRef,
+    ) -> Result<Self> {
         let by = find_columns(input.fields(), &aggregate.by).map_err(|error| error.at("by"))?;
         let mut columns = Vec::new();
         if let Some((event_time, _)) = &windows {
@@ -38,7 +43,8 @@ impl Aggregation {
         columns.extend(Column::all_of(&input.project(&by)?));
         let mut functions = Vec::new();
         for (name, text) in &aggregate.columns {
-            let function = Function::new(text, input).map_err(|error| error.at(format!("columns.{}", safe_name(name))))?;
+            let function =
+                Function::new(text, input).map_err(|error| error.at(format!("columns.{}", safe_name(name))))?;
             columns.push(Column::new(safe_name(name), function.data_type.clone()));
             functions.push(function);
         }
@@ -74,18 +80,22 @@ impl Fold for Aggregation {
         }
         let (rows, values) = pass.evaluate(rows, self.functions.iter().flat_map(|function| &function.arguments))?;
         let mut rest = &values[..];
-        let arguments: Vec<&[ArrayRef]> = self.functions.iter().filter_map(|function| rest.split_off(..function.arguments.len())).collect();
+        let arguments: Vec<&[ArrayRef]> =
+            self.functions.iter().filter_map(|function| rest.split_off(..function.arguments.len())).collect();
         let by: Vec<ArrayRef> = self.by.iter().map(|&at| Arc::clone(rows.batch.column(at))).collect();
         let keys = Key::of_rows(&by, rows.count(), pass.moment.seed);
         let windows = self.windows.as_ref().map(|(event_time, windows)| (event_time.of(&rows.batch), *windows));
-        let (watermark, can_overflow) = (pass.moment.watermark.filter(|_| self.closes), self.functions.iter().any(Function::can_overflow));
+        let (watermark, can_overflow) =
+            (pass.moment.watermark.filter(|_| self.closes), self.functions.iter().any(Function::can_overflow));
         let overflowing = pass.with_state(self.slot, |state| {
             let (mut overflowing, mut groups) = (BooleanBufferBuilder::new(keys.len()), Vec::new());
             for (row, &key) in keys.iter().enumerate() {
                 groups.clear();
                 match &windows {
                     Some((times, windows)) => groups.extend(
-                        windows.open_starts(times.value(row), watermark).map(|start| (key.in_window(start), Some([start, start + windows.length]))),
+                        windows
+                            .open_starts(times.value(row), watermark)
+                            .map(|start| (key.in_window(start), Some([start, start + windows.length]))),
                     ),
                     None => groups.push((key, None)),
                 }
@@ -103,13 +113,17 @@ impl Fold for Aggregation {
                             cells.resize(self.key_count() + CELLS * self.functions.len(), Cell::Null);
                         }
                         let functions = self.functions.iter().zip(cells[self.key_count()..].chunks_mut(CELLS));
-                        functions.zip(&arguments).for_each(|((function, cells), values)| function.add(cells, values, row));
+                        functions
+                            .zip(&arguments)
+                            .for_each(|((function, cells), values)| function.add(cells, values, row));
                     })?;
                 }
             }
             Ok(overflowing.finish())
         })?;
-        let rows = pass.reject(rows, &overflowing, |_| Reject::new(Reason::Malformed, None, "its group's sum would overflow".to_owned()))?;
+        let rows = pass.reject(rows, &overflowing, |_| {
+            Reject::new(Reason::Malformed, None, "its group's sum would overflow".to_owned())
+        })?;
         pass.account.counts.rows_aggregated += rows.count() as u64;
         Ok(())
     }

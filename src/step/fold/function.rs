@@ -49,7 +49,13 @@ impl Function {
     pub fn new(text: &str, schema: &SchemaRef) -> Result<Self> {
         let (name, mut arguments) = call(text)?;
         let known = KINDS.iter().find(|(known, _)| *known == name);
-        let unknown = || Error::invalid(format!("unknown function `{}`{}", excerpt(&name), suggest(&name, KINDS.map(|(name, _)| name))));
+        let unknown = || {
+            Error::invalid(format!(
+                "unknown function `{}`{}",
+                excerpt(&name),
+                suggest(&name, KINDS.map(|(name, _)| name))
+            ))
+        };
         let &(_, kind) = known.ok_or_else(unknown)?;
         let wanted = if matches!(kind, Kind::MaxBy | Kind::MinBy) { 2 } else { 1 };
         if arguments.len() != wanted {
@@ -65,7 +71,9 @@ impl Function {
                 return Err(Error::invalid(format!("`{name}` needs a number, not a {}", type_name(given))));
             }
             (Kind::Count, _) => DataType::Int64,
-            (Kind::Sum, &DataType::Decimal128(precision, scale)) => DataType::Decimal128((precision + 10).min(38), scale),
+            (Kind::Sum, &DataType::Decimal128(precision, scale)) => {
+                DataType::Decimal128((precision + 10).min(38), scale)
+            }
             (Kind::Sum, given) if given.is_integer() => DataType::Int64,
             (Kind::Sum | Kind::Avg, _) => DataType::Float64,
             _ => given.clone(),
