@@ -1,0 +1,101 @@
+"""Seeded synthetic input, made once and cached."""
+
+import hashlib
+import json
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from measure import apart
+from trips import IS_VALID
+
+SEED = 1
+
+# Shaped after Citi Bike's Jersey City trips: 52 stations to start from and 70 to end at, some far busier than others.
+# 5% of rows repeat a recent ride_id, 0.5% have no end station, and 0.04% end as they start.
+TRIPS = """
+    create macro pick(i, salt, n) as (hash(hash(i) // 2 + salt * 1000 + {seed}) % n)::bigint;
+    create macro skewed(i, salt, n) as floor(n * pow(pick(i, salt, 10000) / 10000, 2))::bigint;
+    create table stations as
+        select s, printf('JC%03d', s) as id,
+               ['Grove', 'Newport', 'Hamilton', 'Marin', 'Liberty', 'Essex', 'Brunswick'][s % 7 + 1] || ' ' ||
+               ['St', 'Ave', 'Park', 'Pkwy', 'Square', 'PATH', 'Light Rail', 'Place', 'Terminal', 'Gardens'][s // 7 + 1]
+                   as name,
+               40.7 + pick(s, 1, 10000019) / 200000033 as lat, -74.03 - pick(s, 2, 10000019) / 200000033 as lng
+        from range(70) numbers(s);
+    create view draws as
+        select i, timestamp '2024-01-01' + to_seconds(i // 2) as start, pick(i, 3, 5) < 2 as is_electric,
+               case when pick(i, 4, 20) = 0 then greatest(i - 1 - pick(i, 5, 50000), 0) else i end as ride,
+               skewed(i, 6, 52) as origin, case when pick(i, 7, 200) > 0 then skewed(i, 8, 70) end as destination
+        from range({rows}) numbers(i);
+    create table data as
+        select i, upper(md5(ride::varchar)[:16]) as ride_id,
+               case when is_electric then 'electric_bike' when pick(i, 9, 20) = 0 then 'docked_bike'
+                    else 'classic_bike' end as rideable_type,
+               start as started_at,
+               start + to_seconds(case when pick(i, 10, 2500) = 0 then 0 else 60 + pick(i, 11, 2400) end) as ended_at,
+               a.name as start_station_name, a.id as start_station_id,
+               b.name as end_station_name, b.id as end_station_id,
+               if(is_electric, round(a.lat + pick(i, 12, 99999) / 1e8, 8), round(a.lat, 6)) as start_lat,
+               if(is_electric, round(a.lng + pick(i, 13, 99999) / 1e8, 8), round(a.lng, 6)) as start_lng,
+               if(b.s % 2 = 0, b.lat, round(b.lat, 6)) as end_lat, if(b.s % 2 = 0, b.lng, round(b.lng, 6)) as end_lng,
+               if(pick(i, 14, 10) < 7, 'member', 'casual') as member_casual
+        from draws join stations a on a.s = origin left join stations b on b.s = destination order by i;
+"""
+
+# Sixteen characters like a ride_id: in no order, and distinct by their second half.
+KEYS = """
+    create view data as
+        select i, printf('%08X%08X', hash(i + {seed}) % 4294967296, i) as id, i % 1000 as amount
+        from range({rows}) numbers(i);
+"""
+
+
+@dataclass(frozen=True)
+class Input:
+    folder: Path
+    rows: int
+    # The rows that are valid and distinct.
+    clean_rows: int
+
+
+def trips(cache: Path, rows: int, files: int) -> Input:
+    return cached(cache, write_trips, rows, files)
+
+
+def keys(cache: Path, rows: int, files: int) -> Input:
+    return cached(cache, write_keys, rows, files)
+
+
+def cached(cache: Path, write: Callable[[Path, int, int], int], rows: int, files: int) -> Input:
+    recipe = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
+    folder = cache / f"{write.__name__.removeprefix('write_')}-{rows}-{files}-{recipe}"
+    # Written last, so that an interrupted run leaves nothing that looks whole.
+    receipt = folder.with_suffix(".json")
+    if not (receipt.exists() and folder.exists()):
+        print(f"writing {folder}", file=sys.stderr)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        receipt.write_text(json.dumps(apart(write, folder, rows, files)))
+    return Input(folder, rows, json.loads(receipt.read_text()))
+
+
+def write_trips(folder: Path, rows: int, files: int) -> int:
+    return write_files(TRIPS, folder, rows, files, f"select count(distinct ride_id) from data where {IS_VALID}")
+
+
+def write_keys(folder: Path, rows: int, files: int) -> int:
+    return write_files(KEYS, folder, rows, files, "select count(*) from data")
+
+
+def write_files(recipe: str, folder: Path, rows: int, files: int, count_clean: str) -> int:
+    import duckdb
+
+    database = duckdb.connect()
+    database.execute("set enable_progress_bar = false;" + recipe.format(rows=rows, seed=SEED))
+    for number in range(files):
+        share = f"i >= {rows * number // files} and i < {rows * (number + 1) // files}"
+        database.sql(f"select * exclude (i) from data where {share}").write_csv(str(folder / f"{number:04}.csv"))
+    return int(database.sql(count_clean).fetchall()[0][0])

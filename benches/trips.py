@@ -1,0 +1,23 @@
+"""The columns of a bike trip, and what makes one valid."""
+
+COLUMNS = {
+    "ride_id": "string",
+    "rideable_type": "string",
+    "started_at": "timestamp",
+    "ended_at": "timestamp",
+    "start_station_name": "string",
+    "start_station_id": "string",
+    "end_station_name": "string",
+    "end_station_id": "string",
+    "start_lat": "double",
+    "start_lng": "double",
+    "end_lat": "double",
+    "end_lng": "double",
+    "member_casual": "string",
+}
+PARTITION_BY = ["rideable_type"]
+IS_VALID = "end_station_id is not null and ended_at > started_at and member_casual in ('member', 'casual')"
+
+
+def column_types(typed: bool) -> dict[str, str]:
+    return COLUMNS if typed else dict.fromkeys(COLUMNS, "string")
