@@ -1,0 +1,39 @@
+//! Drives the real binary, as a user would. These tests need no server and no outside file.
+
+// The harness.
+mod daemon;
+mod process;
+mod sandbox;
+
+// Loading.
+mod commands;
+mod crashes;
+mod discovery;
+mod tables;
+mod triggers;
+
+// Files as they arrive.
+mod compression;
+mod delivery;
+mod dialects;
+mod drift;
+mod malformed;
+mod values;
+
+// Steps.
+mod accounting;
+mod authoring;
+mod dedup;
+mod edits;
+mod model;
+mod rules;
+mod transforms;
+mod windows;
+
+// The daemon.
+mod access;
+mod client;
+mod lifecycle;
+mod metrics;
+mod problems;
+mod queries;
