@@ -137,6 +137,9 @@ pub struct Shape {
     pub input: InputSchema,
     pub output: Vec<Column>,
     pub output_mode: OutputMode,
+    /// The columns by which a table's rows are found.
+    pub upsert_keys: Option<Vec<String>>,
+    pub is_snapshot: bool,
     pub states: Vec<StateShape>,
 }
 
@@ -144,8 +147,24 @@ pub struct Shape {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InputSchema {
     pub columns: Vec<InputColumn>,
-    /// What the stream's dates have proved, for a file that proves nothing itself.
+    pub habits: Habits,
+}
+
+/// What files have proved, for one that proves nothing itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Habits {
     pub date_order: Votes,
+    /// By separator, which tells one kind of sender from another.
+    pub decimal_mark: BTreeMap<String, Votes>,
+}
+
+impl AddAssign<&Self> for Habits {
+    fn add_assign(&mut self, other: &Self) {
+        self.date_order += other.date_order;
+        for (sep, votes) in &other.decimal_mark {
+            *self.decimal_mark.entry(sep.clone()).or_default() += *votes;
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -266,8 +285,16 @@ pub struct FileVersion {
     pub size: u64,
     /// Nanoseconds since the epoch.
     pub modified: i64,
-    /// Changes whenever the content may have: an ETag, or the inode and its change time.
+    /// Changes whenever the content may have: an ETag, or `<inode>@<change time>`.
     pub tag: String,
+}
+
+impl FileVersion {
+    /// In seconds since the epoch. A copy may keep an old modification time, but not an old change time.
+    pub fn arrived(&self) -> f64 {
+        let changed = self.tag.split_once('@').and_then(|(_, seconds)| seconds.parse().ok());
+        changed.unwrap_or(self.modified as f64 / 1e9)
+    }
 }
 
 /// One row of the ledger: the last that happened to a file, and the counts of all its loads.

@@ -34,7 +34,7 @@ pub async fn query_stream(
     headers: HeaderMap,
     body: Bytes,
 ) -> Reply<Response> {
-    let definition = api.slot(&name)?.definition()?;
+    let (definition, _) = api.supervisor.permitted(&*api.slot(&name)?)?;
     let QueryRequest { sql } = super::json_in(&body)?;
     let accepted = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let known = accepted

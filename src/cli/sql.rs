@@ -23,7 +23,7 @@ pub async fn sql(target: &str, sql: &str, format: OutputFormat, settings: &Setti
     let is_definition = path.is_file()
         || (!path.exists() && path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml"));
     let tables = if is_definition {
-        Tables::of_stream(&Definition::load(path)?, &storage)?
+        Tables::of_stream(&Definition::load(path)?, &storage).await?
     } else {
         Tables::of_table(target, &storage).await?
     };

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::units::{List, Scalar, Span};
+use crate::schema::same_name;
 
 /// One thing done to every row. Expressions are DataFusion SQL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +31,17 @@ impl Step {
     /// Whether it folds rows together.
     pub fn folds(&self) -> bool {
         matches!(self, Self::Aggregate(_) | Self::Dedup(Dedup { keep: Keep::Latest, .. }))
+    }
+
+    /// Whether a column of this name surely comes out as it went in.
+    pub fn keeps(&self, column: &str) -> bool {
+        let is_it = |name: &String| same_name(name.trim(), column);
+        match self {
+            Self::Select(items) => items.iter().any(|item| item == "*" || is_it(item)),
+            Self::Derive(columns) => !columns.keys().any(is_it),
+            Self::Aggregate(aggregate) => aggregate.by.iter().any(is_it),
+            _ => true,
+        }
     }
 
     pub fn name(&self) -> &'static str {

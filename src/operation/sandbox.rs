@@ -139,7 +139,7 @@ fn private_memory() -> usize {
 async fn execute(request: Request) -> Result<(bool, Vec<u8>)> {
     let storage = Storage::new(request.profiles);
     let mut results =
-        query::run(&Tables::of_stream(&request.definition, &storage)?, &request.sql, request.memory / 2).await?;
+        query::run(&Tables::of_stream(&request.definition, &storage).await?, &request.sql, request.memory / 2).await?;
     let (mut batches, mut room, mut is_truncated) = (Vec::new(), request.max_rows, false);
     while !is_truncated && let Some(batch) = results.try_next().await.map_err(query::refusal)? {
         is_truncated = batch.num_rows() > room;

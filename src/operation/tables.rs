@@ -29,8 +29,8 @@ pub struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
-    pub fn of_stream(definition: &Definition, storage: &'a Storage) -> Result<Self> {
-        let places = Places::new(definition, storage)?;
+    pub async fn of_stream(definition: &Definition, storage: &'a Storage) -> Result<Self> {
+        let places = Places::new(definition, storage).await?;
         Ok(Self {
             output: places.sinks().next().map(|sink| sink.folder.clone()),
             quarantine: places.tables().last().map(|quarantine| quarantine.folder.clone()),

@@ -68,15 +68,13 @@ impl Stream {
             ..self.checkpoint.position().cloned().unwrap_or_default()
         };
         position.totals += &totals;
-        // Types inferred from no values at all would bind the stream to text.
-        let has_shape =
-            position.shape.is_some() || totals.counts.rows_read > 0 || (self.options.is_declared && totals.files > 0);
+        let has_shape = position.shape.is_some() || totals.files > 0;
         let mut writes = Vec::new();
         if let Some(plan) = processed.plan.clone().filter(|_| has_shape) {
-            let mut shape = plan.shape(self.definition.output_mode);
+            let mut shape = plan.shape(&self.definition);
             for fate in processed.fates.values() {
                 if let Fate::Read { outcome, .. } = fate {
-                    shape.input.date_order += outcome.date_order;
+                    shape.input.habits += &outcome.habits;
                 }
             }
             (position.shape, position.watermark) = (Some(shape), processed.watermark);
@@ -174,6 +172,14 @@ impl Stream {
         intent: &Intent,
         position: &mut Position,
     ) -> Result<Vec<TableWrite>> {
+        // Deleting the quarantine is how people empty it, also while the stream runs.
+        if let Some(Some(quarantine)) =
+            self.places.destinations.last_mut().filter(|_| processed.tally.first_reject.is_some())
+            && let Some(table) = &mut quarantine.table
+            && table.refresh().await.is_err()
+        {
+            quarantine.table = Table::open(&quarantine.folder, &self.definition.name).await?;
+        }
         self.create_tables(plan).await?;
         let mut writes = Vec::new();
         for ((destination, outlet), payload) in
@@ -229,7 +235,7 @@ fn totals(processed: &Processed) -> Result<Totals> {
         return Err(Error::fatal("a file's rows do not add up, which is a bug; nothing was committed"));
     }
     let mut totals = Totals {
-        batches: 1,
+        batches: (!processed.fates.is_empty()).into(),
         files: count(|fate| matches!(fate, Fate::Read { .. })),
         files_failed: count(|fate| matches!(fate, Fate::Failed(_))),
         counts: processed.tally.counts(),

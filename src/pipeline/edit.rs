@@ -4,7 +4,16 @@ use crate::error::{Error, Result};
 use crate::record::{Shape, StateShape};
 use crate::schema::{Column, same_name, type_name};
 
-pub fn allow(stored: &Shape, edited: &Shape) -> Result<()> {
+/// `file_column` is set for `on_change: replace`.
+pub fn allow(stored: &Shape, edited: &Shape, file_column: Option<&str>) -> Result<()> {
+    if stored.is_snapshot != edited.is_snapshot {
+        return Err(
+            refusal(format!("the stream has run with `snapshot: {}`", stored.is_snapshot)).at("source.files.snapshot")
+        );
+    }
+    if let Some(name) = file_column.filter(|name| !stored.output.iter().any(|column| same_name(&column.name, name))) {
+        return Err(refusal(format!("the rows so far have no `{name}` to be replaced by")).at("source.files.on_change"));
+    }
     if stored.output_mode != edited.output_mode {
         let mode = format!("{:?}", stored.output_mode).to_lowercase();
         return Err(refusal(format!("the stream has run in `{mode}` mode")).at("output_mode"));
@@ -21,6 +30,13 @@ pub fn allow(stored: &Shape, edited: &Shape) -> Result<()> {
     if states(stored) != states(edited) {
         return Err(refusal(format!("the stream has kept {}, and would now need {}", states(stored), states(edited)))
             .at("steps"));
+    }
+    if let Some((keys, _)) =
+        stored.upsert_keys.as_ref().zip(edited.upsert_keys.as_ref()).filter(|(stored, edited)| stored != edited)
+    {
+        return Err(
+            refusal(format!("the table's rows are found by {}, which would be renamed", keys.join(", "))).at("steps")
+        );
     }
     same_types(&stored.output, &edited.output).map_err(|error| error.at("steps"))
 }

@@ -25,7 +25,7 @@ use tokio::task::block_in_place;
 use self::backlog::Backlog;
 pub use self::control::{Context, Control, Observer};
 use self::failpoint::{Step, crash_if_asked};
-pub use self::places::{CHECKPOINTS, Places};
+pub use self::places::{CHECKPOINTS, Places, default_checkpoint};
 use self::plan::Plan;
 use self::process::Job;
 pub use self::process::Sample;
@@ -100,7 +100,11 @@ impl Stream {
         let job = Job { files: &files, settled, moment, sample: None, abandon: &control.abandon, observer };
         let mut processed = block_in_place(|| self.process(job))?;
         self.set_aside(&files, &mut processed.fates, deferred);
-        if processed.fates.is_empty() {
+        let has_moved = self
+            .checkpoint
+            .position()
+            .is_some_and(|position| position.source != self.source.folder.location.to_string());
+        if processed.fates.is_empty() && !(has_moved && backlog.is_empty()) {
             return Ok(Outcome::Idle);
         }
         if batch == self.first_batch {

@@ -25,8 +25,22 @@ pub struct Destination {
     pub table: Option<Table>,
 }
 
+impl Destination {
+    pub fn is_append_only(&self) -> bool {
+        let given = self.options.properties.get("delta.appendOnly").map(String::as_str);
+        given == Some("true")
+            || self.table.as_ref().is_some_and(|table| table.property("delta.appendOnly") == Some("true"))
+    }
+}
+
 impl Places {
-    pub fn new(definition: &Definition, storage: &Storage) -> Result<Self> {
+    pub async fn new(definition: &Definition, storage: &Storage) -> Result<Self> {
+        definition
+            .storage
+            .as_deref()
+            .map(|name| storage.profile(name))
+            .transpose()
+            .map_err(|error| error.at("storage"))?;
         let folder = |path: &str, profile: Option<&String>| {
             storage.folder(Location::parse(path)?, profile.or(definition.storage.as_ref()).map(String::as_str))
         };
@@ -48,7 +62,16 @@ impl Places {
         let mut throwaway = None;
         let checkpoint = match (&definition.checkpoint, destinations.iter().flatten().next()) {
             (Some(path), _) => folder(path, None).map_err(|error| error.at("checkpoint"))?,
-            (None, Some(first)) => first.folder.child(&format!("{CHECKPOINTS}/{}", folder_name(&definition.name)))?,
+            (None, Some(first)) => {
+                // A sink that is added before the others must not move the checkpoint.
+                let (name, mut home) = (default_checkpoint(&definition.name), first);
+                for later in destinations.iter().flatten().skip(1) {
+                    if home.folder.is_empty(&name).await? && !later.folder.is_empty(&name).await? {
+                        home = later;
+                    }
+                }
+                home.folder.child(&name)?
+            }
             (None, None) => {
                 let temporary =
                     throwaway.insert(tempfile::Builder::new().prefix("alluvium-").tempdir().map_err(Error::fatal)?);
@@ -89,12 +112,13 @@ impl Places {
     }
 }
 
-fn folder_name(stream: &str) -> String {
+/// Below a table's folder.
+pub fn default_checkpoint(stream: &str) -> String {
     let is_plain = |character: char| character.is_ascii_alphanumeric() || "_-".contains(character);
     if stream.chars().all(is_plain) {
-        return stream.to_owned();
+        return format!("{CHECKPOINTS}/{stream}");
     }
     let slug: String =
         stream.chars().take(40).map(|character| if is_plain(character) { character } else { '-' }).collect();
-    format!("{slug}.{:016x}", xxh3_64(stream.as_bytes()))
+    format!("{CHECKPOINTS}/{slug}.{:016x}", xxh3_64(stream.as_bytes()))
 }

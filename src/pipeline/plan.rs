@@ -105,9 +105,6 @@ impl Plan {
         let annotated = arrow_schema(&columns);
         let steps = Steps::plan(definition, annotated.clone(), stored.map_or(&[], |shape| &shape.states))?;
         let mut plan = Self { input, decoded, annotated, steps, outlets: Vec::new(), file_column: None };
-        if let Some(stored) = stored {
-            super::edit::allow(stored, &plan.shape(definition.output_mode))?;
-        }
         if definition.files().on_change == OnChange::Replace {
             let file = plan.steps.sources.iter().position(|source| *source == Some(plan.decoded.fields().len()));
             let lost = || {
@@ -115,6 +112,18 @@ impl Plan {
                     .at("source.files.on_change")
             };
             plan.file_column = Some(plan.steps.output.field(file.ok_or_else(lost)?).name().clone());
+        }
+        if let Some(stored) = stored {
+            super::edit::allow(stored, &plan.shape(definition), plan.file_column.as_deref())?;
+        }
+        let replaces_rows = definition.files().snapshot
+            || plan.file_column.is_some()
+            || (plan.steps.folding.is_some() && definition.output_mode != OutputMode::Append);
+        if let Some(sink) = places.sinks().find(|sink| replaces_rows && sink.is_append_only()) {
+            let table = &sink.folder.location;
+            return Err(Error::conflict(format!(
+                "this stream replaces rows, and {table} is append-only; unset `delta.appendOnly`"
+            )));
         }
         for position in 0..places.destinations.len() {
             let outlet = plan.outlet(definition, places, position)?;
@@ -141,11 +150,18 @@ impl Plan {
         Ok(Outlet { condition: condition.transpose()?, layout: layout.transpose().map_err(|error| error.at(field))? })
     }
 
-    pub fn shape(&self, output_mode: OutputMode) -> Shape {
+    pub fn shape(&self, definition: &Definition) -> Shape {
+        let upserts = self
+            .steps
+            .folding
+            .as_ref()
+            .filter(|_| definition.output_mode == OutputMode::Update && definition.delta_sinks().next().is_some());
         Shape {
             input: self.input.clone(),
             output: Column::all_of(&self.steps.output),
-            output_mode,
+            output_mode: definition.output_mode,
+            upsert_keys: upserts.map(|folding| folding.key_names.iter().map(|name| name.to_lowercase()).collect()),
+            is_snapshot: definition.files().snapshot,
             states: self.steps.states.clone(),
         }
     }

@@ -15,12 +15,15 @@ use crate::error::{Error, Result, printable};
 use crate::format::ReadError;
 use crate::format::csv::{Chunk, Reader, Survey};
 use crate::record::{FileVersion, InputSchema};
+use crate::schema::Column;
 use crate::sink::{Payload, Preview, Writer};
 use crate::state::{Selection, State};
 use crate::step::{Moment, Turnstile};
-use crate::table::{KeyFile, TableWriter};
+use crate::table::{KeyFile, Table, TableWriter};
 
 const CONSOLE_ROWS: usize = 20;
+/// Each takes another attempt.
+const FILES_FAILED_ONE_BY_ONE: usize = 16;
 
 /// The files of one batch, and how to go about them.
 pub struct Job<'a> {
@@ -61,24 +64,28 @@ impl Stream {
     pub(super) fn process(&mut self, mut job: Job) -> Result<Processed> {
         let known = plan::known_input(&self.definition, self.shape())?;
         let (mut survey, mut needs_survey) = (None, known.columns.is_empty());
+        let mut stored =
+            self.places.sinks().find_map(|sink| sink.table.as_ref()).map(Table::columns).unwrap_or_default();
+        stored.retain(|column| {
+            !column.data_type.is_nested() && self.definition.steps.iter().all(|step| step.keeps(&column.name))
+        });
         loop {
             if needs_survey && survey.is_none() {
                 survey = Some(self.survey(&mut job, &known)?);
             }
-            let table = self
-                .places
-                .sinks()
-                .find_map(|sink| sink.table.as_ref())
-                .map(|table| table.columns())
-                .unwrap_or_default();
-            let wanted = |file| !job.settled.contains_key(&file);
-            let input = survey
-                .as_ref()
-                .map_or_else(|| known.clone(), |(survey, _)| survey.extend(&known, &self.options, &table, wanted));
-            if let Some((_, fates)) = survey.as_mut().filter(|_| input.columns.is_empty()) {
-                fates.append(&mut job.settled);
-                return self
-                    .unless_a_file_stops_it(&job, Processed { fates: std::mem::take(fates), ..Processed::default() });
+            let mut input = known.clone();
+            if let Some((survey, fates)) = &mut survey {
+                self.fail_files_that_break_the_plan(&mut job, survey, &known, &stored);
+                input = survey.extend(&known, &self.options, &stored, |file| !job.settled.contains_key(&file));
+                // Types inferred from no values at all would bind the stream to text.
+                if input.columns.is_empty() || (known.columns.is_empty() && !survey.has_records && job.sample.is_none())
+                {
+                    fates.append(&mut job.settled);
+                    return self.unless_a_file_stops_it(
+                        &job,
+                        Processed { fates: std::mem::take(fates), ..Processed::default() },
+                    );
+                }
             }
             let plan = self.plan_for(input, &job)?;
             let mut states = self.take_states(&plan, &job)?;
@@ -88,6 +95,24 @@ impl Stream {
                 Attempt::Done(processed) => return self.unless_a_file_stops_it(&job, *processed),
                 Attempt::Spoiled(fates) => job.settled.extend(fates),
                 Attempt::NeedsSurvey => needs_survey = true,
+            }
+        }
+    }
+
+    /// A new column may clash with one that a step makes. That is its file's fault, and the stream goes on.
+    fn fail_files_that_break_the_plan(&self, job: &mut Job, survey: &Survey, known: &InputSchema, stored: &[Column]) {
+        let fault = |wanted: &dyn Fn(usize) -> bool| {
+            let input = Some(survey.extend(known, &self.options, stored, wanted)).filter(|input| input != known)?;
+            Plan::new(&self.definition, &self.options, input, &self.places, self.shape()).err()
+        };
+        if known.columns.is_empty() || fault(&|file| !job.settled.contains_key(&file)).is_none() {
+            return;
+        }
+        for file in 0..job.files.len() {
+            if let Some(error) = fault(&|other| other == file) {
+                job.settled
+                    .entry(file)
+                    .or_insert(Fate::Failed(format!("its new columns do not fit the stream: {error}")));
             }
         }
     }
@@ -181,7 +206,12 @@ impl Stream {
         scanned.outputs.drain(..).for_each(|work| processed.add(work));
         let mut spoiled: Fates = scanned.spoiled.iter().map(|file| (*file, scanned.fates[file].clone())).collect();
         if spoiled.is_empty() {
-            spoiled.extend(processed.tally.over_error_rate().map(|(file, cause)| (file, Fate::Failed(cause))));
+            // A later file may fail only for repeating the keys of one that is about to go.
+            let at_once =
+                if states.is_empty() || job.settled.len() >= FILES_FAILED_ONE_BY_ONE { usize::MAX } else { 1 };
+            spoiled.extend(
+                processed.tally.over_error_rate().take(at_once).map(|(file, cause)| (file, Fate::Failed(cause))),
+            );
         }
         if !spoiled.is_empty() {
             return Ok(Attempt::Spoiled(spoiled));

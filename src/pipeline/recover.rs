@@ -6,11 +6,12 @@ use super::places::{CHECKPOINTS, Destination, Places};
 use super::plan::{self, Plan};
 use super::{Context, Stream};
 use crate::checkpoint::Checkpoint;
-use crate::definition::Definition;
+use crate::definition::{Definition, OnChange};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::csv::Options;
 use crate::record::{Position, Record};
 use crate::source::files::FileSource;
+use crate::storage::Location;
 use crate::table::Table;
 
 impl Stream {
@@ -18,12 +19,18 @@ impl Stream {
         plan::precheck(definition)?;
         plan::known_input(definition, None)?;
         let options = Options::new(definition)?;
-        let places = Places::new(definition, &context.storage)?;
-        let source =
-            FileSource::new(definition, &context.storage, &places.locations(), context.allowlist.clone()).await;
+        let places = Places::new(definition, &context.storage).await?;
+        let checkpoint = Checkpoint::open(places.checkpoint.clone()).await?;
+        let source = FileSource::new(
+            definition,
+            &context.storage,
+            &places.locations(),
+            checkpoint.position(),
+            context.allowlist.clone(),
+        )
+        .await;
         let source =
             source.map_err(|error| if error.kind == ErrorKind::Invalid { error.at("source.files") } else { error })?;
-        let checkpoint = Checkpoint::open(places.checkpoint.clone()).await?;
         let (definition, context) = (definition.clone(), context.clone());
         let mut stream = Self {
             first_batch: checkpoint.next_batch(),
@@ -47,6 +54,15 @@ impl Stream {
         match stream.checkpoint.position().filter(|position| position.totals.files > 0) {
             Some(position) => stream.match_source(position)?,
             None => stream.refuse_second_load().await?,
+        }
+        if stream.source.options.on_change == OnChange::Replace
+            && let Some((sink, other)) = stream.neighbours().await?.first()
+        {
+            let message = format!(
+                "`replace` finds rows by file name, and the stream {:?} loads files into {sink} too; use another table",
+                other.name
+            );
+            return Err(Error::conflict(message).at("source.files.on_change"));
         }
         let input = plan::known_input(&stream.definition, stream.shape())?;
         if !input.columns.is_empty() {
@@ -97,27 +113,37 @@ impl Stream {
         )))
     }
 
-    async fn refuse_second_load(&self) -> Result<()> {
+    /// The other streams that have loaded files into a sink, of those whose checkpoints are in its folder.
+    async fn neighbours(&self) -> Result<Vec<(&Location, Position)>> {
+        let mut neighbours = Vec::new();
         for sink in self.places.sinks().filter(|sink| sink.table.is_some()) {
             for name in sink.folder.subfolders(CHECKPOINTS).await? {
-                let other = Checkpoint::open(sink.folder.child(&format!("{CHECKPOINTS}/{name}"))?).await?;
-                let reads_the_same = |position: &&Position| {
-                    let overlaps = position.glob.is_none()
-                        || self.source.selection.is_none()
-                        || position.glob == self.source.selection;
-                    position.totals.files > 0 && position.source == self.source.folder.location.to_string() && overlaps
-                };
-                if let Some(position) = other
-                    .position()
-                    .filter(reads_the_same)
-                    .filter(|_| other.folder.location != self.places.checkpoint.location)
-                {
-                    return Err(Error::conflict(format!(
-                        "the stream {:?} already loads {} into {}, and a new name would load everything twice; keep \
-                         that name, or use another table",
-                        position.name, position.source, sink.folder.location
-                    )));
+                let folder = sink.folder.child(&format!("{CHECKPOINTS}/{name}"))?;
+                if folder.location != self.places.checkpoint.location {
+                    let position = Checkpoint::open(folder)
+                        .await?
+                        .position()
+                        .filter(|position| position.totals.files > 0)
+                        .cloned();
+                    neighbours.extend(position.map(|position| (&sink.folder.location, position)));
                 }
+            }
+        }
+        Ok(neighbours)
+    }
+
+    async fn refuse_second_load(&self) -> Result<()> {
+        let (ours, selection) = (&self.source.folder.location, &self.source.selection);
+        for (sink, other) in self.neighbours().await? {
+            let theirs = Location::parse(&other.source)?;
+            let is_within =
+                (theirs.contains(ours) && other.glob.is_none()) || (ours.contains(&theirs) && selection.is_none());
+            if is_within || (theirs == *ours && other.glob == *selection) {
+                return Err(Error::conflict(format!(
+                    "the stream {:?} already loads {theirs} into {sink}, and a new name would load those files twice; \
+                     keep that name, or use another table",
+                    other.name
+                )));
             }
         }
         Ok(())

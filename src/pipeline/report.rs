@@ -21,12 +21,11 @@ impl Stream {
         }
         let (totals, batch) = (&summary.totals, summary.batch);
         if let Some(first) = &processed.tally.first_reject {
-            tracing::warn!(
-                "{} record(s) quarantined; the first is {}: {}",
-                totals.counts.rows_quarantined,
-                first.place,
-                printable(&first.text)
-            );
+            let quarantined = match totals.counts.rows_quarantined {
+                0 => "results".to_owned(),
+                records => format!("{records} record(s)"),
+            };
+            tracing::warn!("{} quarantined; the first is {}: {}", quarantined, first.place, printable(&first.text));
         }
         let checks: String = totals.checks.iter().map(|(code, failures)| format!("; {code}: {failures}")).collect();
         tracing::info!("batch {batch}: {totals} in {} ms{checks}", summary.duration_ms);

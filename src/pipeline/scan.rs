@@ -193,7 +193,10 @@ impl Scan<'_> {
             Input { file, path: &version.path, size: version.size, folders: folder_columns(&version.path), resume };
         let mut outcome = self.reader.read(bytes, &input, emit)?;
         let consumed = Consumed { content: bytes.content_to(version.size)?, resume: outcome.resume };
-        if let Some(original) = delivery.note_read(&version.path, consumed) {
+        // A survey looks at both of two twins, since the first may yet fail.
+        if !self.reader.is_surveying
+            && let Some(original) = delivery.note_read(&version.path, consumed)
+        {
             outcome.warnings.push(format!("has the same bytes as {original}, and loads all the same; see `on_repeat`"));
         }
         Ok(Fate::Read { consumed: Some(consumed), is_rewritten, outcome: Arc::new(outcome) })

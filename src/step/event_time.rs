@@ -48,26 +48,39 @@ impl EventTime {
         })
     }
 
+    /// The lower end keeps arithmetic on windows from overflowing.
+    fn usable(&self, pass: &Pass) -> std::ops::RangeInclusive<i64> {
+        i64::MIN / 2..=pass.moment.now + self.max_ahead
+    }
+
     fn reject(&self, detail: String) -> Reject {
         Reject::new(Reason::Late, Some(&self.name), detail)
     }
 }
 
+/// Moves the watermark by every usable time.
+pub struct Watch(pub EventTime);
+
+impl Stage for Watch {
+    fn apply(&self, rows: Rows, pass: &mut Pass) -> Result<Rows> {
+        let usable = self.0.usable(pass);
+        pass.account.latest_event = self.0.of(&rows.batch).iter().flatten().filter(|time| usable.contains(time)).max();
+        Ok(rows)
+    }
+}
+
+/// Quarantines the rows that have no usable time.
 impl Stage for EventTime {
     fn apply(&self, rows: Rows, pass: &mut Pass) -> Result<Rows> {
-        let (times, limit) = (self.of(&rows.batch), pass.moment.now + self.max_ahead);
-        // Arithmetic on windows must not overflow.
-        let sound = i64::MIN / 2..=limit;
+        let (times, usable) = (self.of(&rows.batch), self.usable(pass));
         let unusable =
-            BooleanBuffer::collect_bool(times.len(), |row| times.is_null(row) || !sound.contains(&times.value(row)));
-        let rows = pass.reject(rows, &unusable, |row| match times.is_valid(row).then(|| times.value(row)) {
-            Some(time) if time > limit => {
+            BooleanBuffer::collect_bool(times.len(), |row| times.is_null(row) || !usable.contains(&times.value(row)));
+        pass.reject(rows, &unusable, |row| match times.is_valid(row).then(|| times.value(row)) {
+            Some(time) if time > *usable.end() => {
                 self.reject(format!("{} is in the future; see `watermark.max_ahead`", shown(time)))
             }
             _ => self.reject(format!("`{}`, the event time, is null", self.name)),
-        })?;
-        pass.account.latest_event = arrow::compute::max(&self.of(&rows.batch));
-        Ok(rows)
+        })
     }
 }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter_record_batch;
+use arrow::compute::{concat, filter, filter_record_batch};
 use parking_lot::{Condvar, Mutex};
 
 use super::Expression;
@@ -38,8 +38,8 @@ impl Rows {
 
 /// Null is not true.
 pub fn is_true(values: &ArrayRef) -> BooleanBuffer {
-    let values = arrow::array::AsArray::as_boolean(values);
-    arrow::array::Array::nulls(values).map_or_else(|| values.values().clone(), |valid| values.values() & valid.inner())
+    let values = values.as_boolean();
+    values.nulls().map_or_else(|| values.values().clone(), |valid| values.values() & valid.inner())
 }
 
 /// A record for the quarantine.
@@ -171,42 +171,44 @@ impl<'a, 'state> Pass<'a, 'state> {
     ) -> Result<(Rows, Vec<ArrayRef>)> {
         let mut columns: Vec<ArrayRef> = Vec::new();
         for expression in expressions {
-            let values = loop {
-                if rows.count() == 0 {
-                    break arrow::array::new_empty_array(&expression.data_type);
-                }
-                let cause = match expression.evaluate(&rows.batch) {
-                    Ok(values) => break values,
-                    Err(cause) => cause,
-                };
-                let mut causes = vec![None; rows.count()];
-                blame(expression, &rows.batch, &mut causes);
-                if causes.iter().all(Option::is_none) {
-                    causes.fill(Some(cause));
-                }
-                let failed = BooleanBuffer::collect_bool(causes.len(), |row| causes[row].is_some());
+            let (mut parts, mut causes) = (Vec::new(), Vec::new());
+            evaluate_in_parts(expression, &rows.batch, 0, &mut parts, &mut causes);
+            if !causes.is_empty() {
+                let mut failed = vec![false; rows.count()];
+                causes.iter().for_each(|(row, _)| failed[*row] = true);
+                let (failed, mut causes) = (BooleanBuffer::from(failed), causes.into_iter().map(|(_, cause)| cause));
                 let kept = BooleanArray::new(!&failed, None);
-                columns =
-                    columns.iter().map(|column| arrow::compute::filter(column, &kept)).collect::<Result<_, _>>()?;
-                rows = self.reject(rows, &failed, |row| {
-                    Reject::new(Reason::Malformed, None, causes[row].take().unwrap_or_default())
+                columns = columns.iter().map(|column| filter(column, &kept)).collect::<Result<_, _>>()?;
+                rows = self.reject(rows, &failed, |_| {
+                    Reject::new(Reason::Malformed, None, causes.next().unwrap_or_default())
                 })?;
-            };
-            columns.push(values);
+            }
+            columns.push(match &parts[..] {
+                [] => new_empty_array(&expression.data_type),
+                parts => concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?,
+            });
         }
         Ok((rows, columns))
     }
 }
 
-/// Finds the rows on which an expression fails, by halving.
-fn blame(expression: &Expression, batch: &RecordBatch, causes: &mut [Option<String>]) {
-    match (expression.evaluate(batch), causes) {
-        (Ok(_), _) => {}
-        (Err(cause), [only]) => *only = Some(cause),
-        (Err(_), causes) => {
-            let (first, second) = causes.split_at_mut(causes.len() / 2);
-            blame(expression, &batch.slice(0, first.len()), first);
-            blame(expression, &batch.slice(first.len(), second.len()), second);
+/// Halves the rows until each part has values or is one row that fails. Only such a row is at fault: over many
+/// rows, `b <> 0 and a / b > 1` divides by every `b`.
+fn evaluate_in_parts(
+    expression: &Expression,
+    batch: &RecordBatch,
+    start: usize,
+    parts: &mut Vec<ArrayRef>,
+    causes: &mut Vec<(usize, String)>,
+) {
+    let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
+    match (rows > 0).then(|| expression.evaluate(batch)) {
+        None => {}
+        Some(Ok(values)) => parts.push(values),
+        Some(Err(cause)) if rows == 1 => causes.push((start, cause)),
+        Some(Err(_)) => {
+            evaluate_in_parts(expression, &batch.slice(0, half), start, parts, causes);
+            evaluate_in_parts(expression, &batch.slice(half, rows - half), start + half, parts, causes);
         }
     }
 }

@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::check::{self, Check};
 use super::dedup::{KeepFirst, Keys, describe};
-use super::event_time::{EventTime, Windows};
+use super::event_time::{EventTime, Watch, Windows};
 use super::expression::parse;
 use super::fold::{Aggregation, Fold, KeepLatest};
 use super::transform::{Filter, Projection};
@@ -23,6 +23,9 @@ pub fn precheck(definition: &Definition) -> Result<()> {
         let checked = match step {
             Step::Filter(text) => parse(text).map(drop),
             Step::Derive(columns) => columns.values().try_for_each(|text| parse(text).map(drop)),
+            Step::Check(rules) if folds && rules.max_error_rate.is_some() => {
+                Err(Error::invalid("`max_error_rate` fails a file, so it must come before rows are folded"))
+            }
             Step::Check(rules) => check::precheck(rules),
             Step::Dedup(dedup) => precheck_dedup(dedup, definition),
             Step::Aggregate(aggregate) if aggregate.window.is_none() && aggregate.slide.is_some() => {
@@ -263,17 +266,23 @@ impl Planner<'_> {
         Ok(time)
     }
 
-    /// Goes as far before `link` as the column has the same values, so that no step hides a record's time.
+    /// Rows without a usable time are turned away before `link`, so earlier steps can deal with them. The
+    /// watermark is watched as far before it as the column has the same values, so no step hides a record's time.
     fn watch(&mut self, mut time: EventTime, mut link: usize) {
         if std::mem::replace(&mut self.has_event_time, true) {
             return;
         }
+        self.insert(link, time.clone());
         while let Some(source) = link.checked_sub(1).and_then(|earlier| self.links[earlier].sources[time.column]) {
             (time.column, link) = (source, link - 1);
         }
+        self.insert(link, Watch(time));
+    }
+
+    fn insert(&mut self, link: usize, stage: impl Stage + 'static) {
         let input = self.links.get(link).map_or_else(|| self.schema(), |link| Arc::clone(&link.input));
         let sources = (0..input.fields().len()).map(Some).collect();
-        self.links.insert(link, Link { stage: Box::new(time), input, sources });
+        self.links.insert(link, Link { stage: Box::new(stage), input, sources });
     }
 
     /// A watermark that no step uses still advances, on the last rows that have its column.

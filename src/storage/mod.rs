@@ -50,7 +50,7 @@ impl Storage {
         Folder::new(store, location, profile.map(String::from))
     }
 
-    fn profile(&self, name: &str) -> Result<&StorageProfile> {
+    pub fn profile(&self, name: &str) -> Result<&StorageProfile> {
         self.profiles.get(name).ok_or_else(|| {
             Error::invalid(format!(
                 "the settings have no storage profile {name:?}{}",

@@ -30,6 +30,11 @@ impl Supervisor {
                 allowed: allowed.collect::<Result<_>>()?,
                 denied: denied.collect::<Result<_>>()?,
             }),
+            streams_folder: settings
+                .streams
+                .as_ref()
+                .map(|folder| Location::parse(&folder.to_string_lossy()))
+                .transpose()?,
             context: Context::new(settings),
             metrics: Metrics::new(),
             // The rest is for abandoning the batch, and for the exit.

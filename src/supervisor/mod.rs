@@ -18,7 +18,7 @@ use crate::catalog::{Catalog, Stored};
 use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline::{Context, Observer, Places, Sample, Stream};
+use crate::pipeline::{Context, Observer, Places, Sample, Stream, default_checkpoint};
 use crate::source::files::split_pattern;
 use crate::storage::{Allowlist, Location};
 use crate::telemetry::Metrics;
@@ -32,6 +32,7 @@ pub struct Supervisor {
     catalog: Catalog,
     pub context: Context,
     allowlist: Arc<Allowlist>,
+    streams_folder: Option<Location>,
     pub metrics: Arc<Metrics>,
     /// How long a batch in flight gets when its stream is stopped.
     patience: Duration,
@@ -72,7 +73,20 @@ impl Supervisor {
             } else {
                 Location::parse(path)
             };
-            if !self.allowlist.permits(&location.map_err(|error| error.at(&field))?) {
+            let location = location.map_err(|error| error.at(&field))?;
+            // The stream also writes below what it names, and a link there may lead anywhere.
+            let below = match field.as_str() {
+                "checkpoint" => ["log", "snapshots", "state", "staged", "quarantine"].map(String::from).to_vec(),
+                _ if field.starts_with("source") => Vec::new(),
+                _ => vec!["_delta_log".to_owned(), format!("{}/quarantine", default_checkpoint(&definition.name))],
+            };
+            let is_permitted = |name: &String| {
+                Location::parse(&location.join(name).to_string()).is_ok_and(|inner| self.allowlist.permits(&inner))
+            };
+            // A file archived there would be a trusted definition at the next start.
+            let plants_definitions = field == "source.files.archive_path"
+                && self.streams_folder.as_ref().is_some_and(|folder| location.contains(folder));
+            if !self.allowlist.permits(&location) || !below.iter().all(is_permitted) || plants_definitions {
                 return Err(Error::new(ErrorKind::Forbidden, "lies outside the daemon's `allowed_locations`").at(field));
             }
         }
@@ -134,8 +148,15 @@ impl Supervisor {
         Ok(true)
     }
 
+    /// A stream's definition and context. The settings may have changed since it was accepted.
+    pub fn permitted(&self, slot: &Slot) -> Result<(Definition, Context)> {
+        let stored = slot.stored().ok_or_else(|| Error::conflict("the stream has no valid definition; apply one"))?;
+        let context = if stored.is_trusted { self.context.clone() } else { self.confine(&stored.definition)? };
+        Ok((slot.effective(stored.definition)?, context))
+    }
+
     pub async fn checkpoint(&self, slot: &Slot) -> Result<Checkpoint> {
-        Checkpoint::open(Places::new(&slot.definition()?, &self.context.storage)?.checkpoint).await
+        Checkpoint::open(Places::new(&self.permitted(slot)?.0, &self.context.storage).await?.checkpoint).await
     }
 
     /// Runs a stream that is wanted; of one that is not, it reads how far it got.
@@ -147,9 +168,7 @@ impl Supervisor {
             }
             return;
         }
-        // The settings may have changed since it was accepted.
-        let context = if stored.is_trusted { Ok(self.context.clone()) } else { self.confine(&stored.definition) };
-        match context.and_then(|context| Ok((slot.definition()?, context))) {
+        match self.permitted(slot) {
             Ok((definition, context)) => slot.start(definition, context),
             Err(error) => slot.fail(&error),
         }

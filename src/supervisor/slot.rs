@@ -66,12 +66,6 @@ impl Slot {
         Ok(definition)
     }
 
-    pub fn definition(&self) -> Result<Definition> {
-        self.effective(
-            self.stored().ok_or_else(|| Error::conflict("the stream has no valid definition; apply one"))?.definition,
-        )
-    }
-
     pub fn state(&self) -> StreamState {
         self.view.lock().state
     }

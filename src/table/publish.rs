@@ -147,7 +147,7 @@ impl Table {
         CommitData::new(actions, operation, nonce, transactions)
     }
 
-    fn property(&self, key: &str) -> Option<&str> {
+    pub fn property(&self, key: &str) -> Option<&str> {
         self.metadata.configuration().get(key).map(String::as_str)
     }
 

@@ -75,7 +75,7 @@ impl Metrics {
             ),
             ingest_latency: histogram(
                 "ingest_latency_seconds",
-                "Time from a file's last change to its commit.",
+                "Time from a file's arrival to its commit.",
                 &["stream"],
             ),
             state: registered(
@@ -211,9 +211,7 @@ impl StreamMetrics {
         for file in record.files.iter().filter(|file| file.batch == summary.batch) {
             all.files.with_label_values(&[stream, file.status.label()]).inc();
             if file.status == FileStatus::Loaded {
-                all.ingest_latency
-                    .with_label_values(&[stream])
-                    .observe((now - file.version.modified as f64 / 1e9).max(0.0));
+                all.ingest_latency.with_label_values(&[stream]).observe((now - file.version.arrived()).max(0.0));
             }
         }
     }

@@ -15,8 +15,10 @@ pub fn boolean(text: &str) -> Option<bool> {
 
 /// Whether text stands for a missing value in a column that is not text.
 pub fn is_null_marker(text: &str) -> bool {
-    const MARKERS: [&str; 14] =
-        ["na", "n/a", "n.a.", "#n/a", "<na>", "null", "(null)", "\\n", "none", "nil", "nan", "nat", "?", "–"];
+    const MARKERS: [&str; 20] = [
+        "na", "n/a", "n.a.", "#n/a", "<na>", "null", "(null)", "\\n", "none", "nil", "nan", "nat", "?", "–", "—",
+        "#div/0!", "#value!", "#ref!", "#num!", "#null!",
+    ];
     let is_run_of = |symbol: u8| text.bytes().all(|byte| byte == symbol);
     MARKERS.iter().any(|marker| marker.eq_ignore_ascii_case(text)) || b"-*.".iter().any(|&symbol| is_run_of(symbol))
 }

@@ -23,6 +23,10 @@ impl Notation {
         if is_plain(text) && (self.decimal == '.' || !text.contains('.')) {
             return Some(Cow::Borrowed(text));
         }
+        // Excel's accounting format writes zero as `$ -`.
+        if text != "-" && without_currency(text) == "-" {
+            return Some(Cow::Borrowed("0"));
+        }
         let (negative, text) = without_sign(without_currency(text));
         let text = without_currency(text);
         let (mantissa, exponent) = text.split_at(text.find(['e', 'E']).unwrap_or(text.len()));
@@ -61,7 +65,7 @@ fn without_currency(text: &str) -> &str {
 
 fn without_sign(text: &str) -> (bool, &str) {
     let bracketed = || text.strip_prefix('(')?.strip_suffix(')');
-    match text.strip_prefix(['-', '−']).or_else(bracketed).or_else(|| text.strip_suffix('-')) {
+    match text.strip_prefix(['-', '−', '–']).or_else(bracketed).or_else(|| text.strip_suffix('-')) {
         Some(rest) => (true, rest),
         None => (false, text.strip_prefix('+').unwrap_or(text)),
     }
@@ -88,12 +92,16 @@ pub fn is_plain(text: &str) -> bool {
 
 /// Whether a number keeps all that its text says. Leading zeros, a currency and a phone's `+` would be lost.
 pub fn is_only_a_number(text: &str) -> bool {
-    let unsigned = text.strip_prefix(['-', '+', '−']).unwrap_or(text).as_bytes();
+    let (_, unsigned) = without_sign(text);
+    // An accountant's `(3.00)` and `3.00-` are negative; `(3)` may be a footnote, and `3-` a grade.
+    let is_doubtful = text.ends_with([')', '-']) && !text.contains(['.', ',']);
+    let is_address = (13..=15).contains(&text.len()) && text.parse::<std::net::Ipv4Addr>().is_ok();
+    let unsigned = unsigned.as_bytes();
     let is_phone = text.starts_with('+') && unsigned.len() >= 7 && !text.contains(['.', ',']);
     matches!(unsigned.first(), Some(b'0'..=b'9' | b'.'))
         && !matches!(unsigned, [b'0', b'0'..=b'9', ..])
         && unsigned.last().is_some_and(u8::is_ascii_digit)
-        && !is_phone
+        && !(is_phone || is_doubtful || is_address)
 }
 
 /// Whether a double holds every digit of a plain number, as far as any program prints one.
@@ -103,7 +111,11 @@ pub fn fits_double(plain: &str) -> bool {
     }
     let mantissa = plain.split(['e', 'E']).next().unwrap_or(plain);
     let digits = mantissa.trim_matches(['-', '+', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
-    digits <= if mantissa.contains('.') { 17 } else { 15 }
+    match mantissa.split_once('.') {
+        // So few decimals are an amount, not a double that was printed in full.
+        Some((_, fraction)) if fraction.len() > 4 || mantissa.len() < plain.len() => digits <= 17,
+        _ => digits <= 15,
+    }
 }
 
 /// A plain number that is whole, also when written `12.0` or `1e3`.

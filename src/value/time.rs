@@ -66,8 +66,16 @@ pub fn spelled(text: &str, day_first: bool) -> Option<Moment> {
     if cursor.name_in(WEEKDAYS).is_some() {
         cursor.skip(b", ");
     }
-    let (date, is_certain) = cursor.date(day_first)?;
-    cursor.time_of(date, is_certain)
+    cursor.date(day_first).and_then(|(date, is_certain)| cursor.time_of(date, is_certain)).or_else(|| respelled(text))
+}
+
+/// `20241210103000`, and C's `Tue Dec 10 10:30:00 2024`.
+fn respelled(text: &str) -> Option<Moment> {
+    let formats = ["%Y%m%d%H%M%S", "%a %b %e %H:%M:%S %Y", "%a %b %e %H:%M:%S UTC %Y"];
+    let is_digits = text.len() == 14 && text.bytes().all(|byte| byte.is_ascii_digit());
+    let formats = if is_digits { &formats[..1] } else { &formats[1..] };
+    let local = formats.iter().find_map(|format| NaiveDateTime::parse_from_str(text, format).ok())?;
+    Some(Moment { local, has_time: true, offset: text.contains("UTC").then_some(0), is_certain: !is_digits })
 }
 
 #[derive(Clone, Copy)]
@@ -117,17 +125,25 @@ impl<'a> Cursor<'a> {
         if self.0.is_empty() {
             return Some(Moment { local: date.into(), has_time: false, offset: None, is_certain });
         }
-        if self.skip(b"T, ").is_empty() {
-            return None;
-        }
-        let (mut hour, minute) = (self.number(1..=2)?, self.take(":").then(|| self.number(2..=2))??);
-        let second = if self.take(":") { self.number(2..=2)? } else { 0 };
+        let gap = self.skip(b"T,: ");
+        let Part::Number { value, digits } = self.part().filter(|_| !gap.is_empty())? else { return None };
+        // Oracle parts a time with dots.
+        let mark = [":", "."].into_iter().find(|mark| digits <= 2 && self.take(mark));
+        let (mut hour, minute, second) = match mark {
+            Some(mark) => (value, self.number(2..=2)?, if self.take(mark) { self.number(2..=2)? } else { 0 }),
+            None if digits == 6 => (value / 10_000, value / 100 % 100, value % 100),
+            None if digits <= 2 => (value, 0, 0),
+            None => return None,
+        };
+        let is_certain = is_certain || (gap == b"T" && digits == 6);
         let has_fraction = self.take(".") || self.take(",");
         let fraction = if has_fraction { Some(self.skip(b"0123456789")).filter(|d| !d.is_empty())? } else { &[] };
         let micros = (0..6).fold(0, |sum, place| sum * 10 + fraction.get(place).map_or(0, |d| u32::from(d - b'0')));
         self.skip(" \u{202f}".as_bytes());
-        if let Some(half) = ["am", "pm"].iter().position(|half| self.take(half)) {
-            hour = Some(hour).filter(|hour| (1..=12).contains(hour))? % 12 + 12 * half as u32;
+        if let Some(half) = ["am", "pm", "a.m.", "p.m."].iter().position(|half| self.take(half)) {
+            hour = Some(hour).filter(|hour| (1..=12).contains(hour))? % 12 + 12 * (half as u32 % 2);
+        } else if mark.is_none() && digits <= 2 {
+            return None;
         }
         self.skip(b" ");
         let offset = if self.0.is_empty() { None } else { Some(self.offset()?) };
@@ -217,6 +233,12 @@ mod tests {
             "Thursday, April 25th, 2024 3:04PM",
             "Thu, 25 Apr 2024 15:04:00 GMT",
             "20240425 15:04:00Z",
+            "20240425T150400Z",
+            "20240425150400",
+            "Thu Apr 25 15:04:00 2024",
+            "2024-04-25 3:04 p.m.",
+            "25-APR-24 03.04.00.000000 PM",
+            "25APR2024:15:04:00",
         ] {
             assert_eq!(spelled(text, true).map(|m| utc(m, None)).as_deref(), Some("2024-04-25 15:04:00"), "{text}");
         }

@@ -38,7 +38,7 @@ impl Reader<'_> {
         let is_permissive = self.options.given.mode == Some(Mode::Permissive);
         let (mut rows, mut origins, mut malformed) = (Vec::new(), Vec::new(), BTreeMap::new());
         for (origin, (record, class)) in (0..).zip(text.index.records.iter().zip(classify(text, self.options))) {
-            if class == Class::Row || (is_permissive && class == Class::WrongWidth) {
+            if class.is_loaded(self.options) {
                 rows.push(*record);
                 origins.push(origin);
             } else if class != Class::Nothing {
@@ -123,7 +123,7 @@ fn unfit(input: &InputColumn, value: &str) -> String {
         (DataType::Date32, _) => "; see `date_format`",
         (DataType::Timestamp(..), _) => "; see `timestamp_format`",
         (_, Origin::Declared) => "",
-        _ => ", which was inferred from earlier files",
+        _ => ", which was inferred from earlier files; for another type, rebuild with a `schema`",
     };
     format!("column `{}`: `{value}` does not fit {}{advice}", input.column.name, type_name(&input.column.data_type))
 }

@@ -56,23 +56,20 @@ impl<'a> Fields<'a> {
         let start = self.text.as_bytes().get(record.start as usize);
         let has_text =
             start.is_some_and(u8::is_ascii_alphanumeric) && self.index.ends[record.first as usize] > record.start;
-        !has_text && (0..record.fields as usize).all(|field| self.bare(record, field).is_empty())
+        // DOS ends a file with Ctrl-Z.
+        !has_text
+            && (self.whole(record) == "\x1a"
+                || (0..record.fields as usize).all(|field| self.bare(record, field).is_empty()))
+    }
+
+    /// Whether a space follows each separator, as it does a comma in a sentence.
+    pub fn is_prose(&self, record: &Record) -> bool {
+        let used = self.used(record);
+        used > 1 && (1..used).all(|field| self.raw(record, field).is_some_and(|raw| raw.starts_with(' ')))
     }
 
     pub fn kind(&self, record: &Record, field: usize) -> Kind {
-        let text = self.bare(record, field);
-        let is_number = |point| Notation::with_point(point).plain(text.trim_end_matches('%')).is_some();
-        if text.is_empty() || value::is_null_marker(&text) {
-            Kind::Missing
-        } else if text.len() == 4 && text.parse().is_ok_and(|year: u32| (1800..2200).contains(&year)) {
-            Kind::Year
-        } else if is_number(true) || is_number(false) {
-            Kind::Number
-        } else if time::spelled(&text, true).or_else(|| time::spelled(&text, false)).is_some() {
-            Kind::Date
-        } else {
-            Kind::Text
-        }
+        Kind::of(&self.bare(record, field))
     }
 }
 
@@ -87,6 +84,21 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn of(text: &str) -> Self {
+        let is_number = |point| Notation::with_point(point).plain(text.trim_end_matches('%')).is_some();
+        if text.is_empty() || value::is_null_marker(text) {
+            Self::Missing
+        } else if text.len() == 4 && text.parse().is_ok_and(|year: u32| (1800..2200).contains(&year)) {
+            Self::Year
+        } else if is_number(true) || is_number(false) {
+            Self::Number
+        } else if time::spelled(text, true).or_else(|| time::spelled(text, false)).is_some() {
+            Self::Date
+        } else {
+            Self::Text
+        }
+    }
+
     pub fn is_data(self) -> bool {
         matches!(self, Self::Year | Self::Number | Self::Date)
     }

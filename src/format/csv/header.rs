@@ -28,24 +28,70 @@ impl Head<'_> {
         self.records.iter().take(MAX_TITLES).position(holds_names)
     }
 
-    /// The first line that is no title.
+    /// The header is the first line, unless a later one looks like a header and all above it look like titles.
     pub fn line_after_titles(&self) -> usize {
-        let width = self.usual_width(0);
-        let full_width = self.records.iter().filter(|record| record.fields as usize == width);
-        let used = full_width.map(|record| self.fields.used(record)).max().unwrap_or(0);
-        let mut lines = 0..self.records.len().min(MAX_TITLES);
-        let first = lines.clone().find(|&line| !self.is_sparse(line, width, used)).unwrap_or(0);
-        // A title with commas in it is not sparse. It shows only by a proper header further down.
-        let could_be_title = |line: usize| {
-            let record = self.records[line];
-            self.fields.used(record) < used || self.has_gap_after(line) || self.fields.bare(record, 0).ends_with(':')
+        let lines = || 0..self.records.len().min(MAX_TITLES);
+        if self.filled(0) > 2
+            && self.stands_out_of(0, self.block_end(0))
+            && self.fields.used(self.records[0]) >= self.width_below(0)
+        {
+            return 0;
+        }
+        let proved = lines().skip(1).find(|&line| self.heads_typed_table(line));
+        let likely = || lines().skip(1).find(|&line| self.heads_text_table(line));
+        // Under a plain title, even a line that looks like a record is the best guess: its message names the options.
+        let after_sparse = || lines().find(|&line| !self.is_sparse(line, self.width_below(line)));
+        proved.or_else(likely).or_else(after_sparse).unwrap_or(0)
+    }
+
+    /// Whether the first line names the only column, whose values happen to hold the separator.
+    pub fn is_one_column(&self, known: &HashSet<String>) -> bool {
+        let (name, below) = (self.fields.bare(self.records[0], 0), &self.records[1..]);
+        let split: Vec<usize> = (1..self.records.len()).filter(|&line| self.records[line].fields > 1).collect();
+        if self.records[0].fields > 1 || split.len() * 4 < below.len().max(1) || self.has_gap_after(0) {
+            return false;
+        }
+        if !known.is_empty() {
+            return known.len() == 1 && known.contains(&loose_name(&name));
+        }
+        let is_identifier = name.chars().all(|character| character.is_lowercase() || character == '_');
+        let is_prose =
+            split.iter().all(|&line| self.is_prose(line)) && (!name.contains(' ') || split.len() < below.len());
+        (is_identifier || is_prose) && !(1..self.records.len().min(MAX_TITLES)).any(|line| self.heads_typed_table(line))
+    }
+
+    /// Names above numbers or dates.
+    fn heads_typed_table(&self, line: usize) -> bool {
+        let (record, width) = (self.records[line], self.width_below(line));
+        let is_named = (0..record.fields as usize).all(|field| self.fields.kind(record, field) != Kind::Number);
+        let is_set_apart = |above: usize| self.block_end(above) <= line && !self.stands_out_of(0, self.block_end(0));
+        let is_title =
+            |above: usize| self.is_narrow(above, width) || self.is_remark(above, line) || is_set_apart(above);
+        is_named
+            && !self.is_narrow(line, width)
+            && (0..line).all(is_title)
+            && self.stands_out(line)
+            && !self.is_remark(line, line + 1)
+    }
+
+    /// Names above text look like any record, so the lines above must be plainly narrower than the table.
+    fn heads_text_table(&self, line: usize) -> bool {
+        let (record, width) = (self.records[line], self.width_below(line));
+        let is_title = |above: usize| {
+            let has_evidence = self.filled(above) == 1 || self.is_remark(above, line) || self.block_end(above) <= line;
+            self.is_narrow(above, width) && has_evidence
         };
-        let is_proper = |line: usize| {
-            let is_name = |field| self.fields.kind(self.records[line], field) == Kind::Text;
-            self.fields.used(self.records[line]) == used && (0..used).all(is_name) && self.stands_out(line)
-        };
-        let stop = lines.find(|&line| line >= first && (is_proper(line) || !could_be_title(line)));
-        stop.filter(|&line| is_proper(line) && !self.stands_above_data(first, line)).unwrap_or(first)
+        (0..width).all(|field| self.fields.kind(record, field) == Kind::Text) && (0..line).all(is_title)
+    }
+
+    /// How many fields the records below a line usually use.
+    fn width_below(&self, line: usize) -> usize {
+        let below = self.records[line + 1..self.block_end((line + 1).min(self.records.len() - 1)).max(line + 1)]
+            .iter()
+            .take(WITNESSES);
+        let mut widths: Vec<usize> = below.map(|record| self.fields.used(record)).collect();
+        widths.sort_unstable();
+        widths.get(widths.len() / 2).copied().unwrap_or_else(|| self.fields.used(self.records[line]))
     }
 
     /// The most common number of fields from `line` on; the earliest wins a tie.
@@ -72,32 +118,63 @@ impl Head<'_> {
 
     /// Whether a line differs in kind from the records below: names above numbers, or years above amounts.
     fn stands_out(&self, line: usize) -> bool {
+        self.stands_out_of(line, self.records.len())
+    }
+
+    /// The same, among the lines before `end`.
+    fn stands_out_of(&self, line: usize, end: usize) -> bool {
         let record = self.records[line];
-        let (mut periods, mut alike) = (0, 0);
+        let (mut names, mut alike) = (0, 0);
         for field in 0..record.fields as usize {
-            let below = self.records[line + 1..].iter().take(WITNESSES).map(|other| self.fields.kind(other, field));
+            let below = self.records[line + 1..end].iter().take(WITNESSES).map(|other| self.fields.kind(other, field));
             let below: Vec<Kind> = below.filter(|kind| *kind != Kind::Missing).collect();
             let mostly =
                 |wanted: fn(Kind) -> bool| below.iter().filter(|kind| wanted(**kind)).count() * 2 > below.len();
             match self.fields.kind(record, field) {
-                Kind::Text if mostly(Kind::is_data) => return true,
-                Kind::Year | Kind::Date if mostly(|kind| kind == Kind::Number) => periods += 1,
+                Kind::Text if mostly(Kind::is_data) => names += 1,
+                Kind::Year | Kind::Date if mostly(|kind| kind == Kind::Number) => names += 1,
                 kind => alike += usize::from(kind.is_data() && !below.is_empty()),
             }
         }
-        periods > alike
+        names > alike
     }
 
-    fn stands_above_data(&self, line: usize, rival: usize) -> bool {
-        line + 1 < rival && !self.has_gap_after(line) && self.looks_like_data(line + 1) && self.stands_out(line)
-    }
-
-    fn is_sparse(&self, line: usize, width: usize, used: usize) -> bool {
+    fn filled(&self, line: usize) -> usize {
         let record = self.records[line];
-        let filled = (0..record.fields as usize).filter(|&field| !self.fields.bare(record, field).is_empty()).count();
+        (0..record.fields as usize).filter(|&field| !self.fields.bare(record, field).is_empty()).count()
+    }
+
+    fn is_sparse(&self, line: usize, width: usize) -> bool {
+        let (record, filled) = (self.records[line], self.filled(line));
         // pandas leaves the name of its index empty.
-        let is_indexed = record.fields as usize == width && filled + 1 == used && self.fields.used(record) == used;
-        (filled * 2 <= used && !is_indexed) || record.fault.is_some()
+        let is_indexed = filled + 1 == width && self.fields.used(record) == width;
+        (filled == 1 && width > 1 && !is_indexed) || record.fault.is_some()
+    }
+
+    fn is_narrow(&self, line: usize, width: usize) -> bool {
+        let used = self.fields.used(self.records[line]);
+        used < width
+            || (self.filled(line) * 2 <= width && self.filled(line) + 1 < used)
+            || self.records[line].fault.is_some()
+    }
+
+    /// A comment, a label, or a sentence that was cut at its commas, unlike `other`.
+    fn is_remark(&self, line: usize, other: usize) -> bool {
+        let first = self.fields.bare(self.records[line], 0);
+        let is_cut = self.is_prose(line)
+            && other < self.records.len()
+            && self.records[other].fields > 1
+            && !self.is_prose(other);
+        first.starts_with("# ") || first.ends_with(':') || is_cut
+    }
+
+    fn is_prose(&self, line: usize) -> bool {
+        self.fields.is_prose(self.records[line])
+    }
+
+    /// The line after the next gap.
+    fn block_end(&self, line: usize) -> usize {
+        (line..self.records.len()).find(|&at| self.has_gap_after(at)).map_or(self.records.len(), |at| at + 1)
     }
 
     fn has_gap_after(&self, line: usize) -> bool {

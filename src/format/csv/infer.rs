@@ -26,7 +26,7 @@ const PATTERN: Types = 128;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Findings {
     excluded: Types,
-    /// Some value speaks for its type. `NO` alone may be Norway, and `Inf` a name.
+    /// Some value speaks for its type. `NO` alone may be Norway, `Inf` a name and `12E3` a code.
     is_witnessed: bool,
     pub numbers: Evidence,
     pub dates: Evidence,
@@ -102,7 +102,10 @@ impl Findings {
             }
         }
         self.excluded |= !fits;
-        self.is_witnessed |= !is_special && !is_any(&["no"]);
+        let is_code = || {
+            text.contains(['e', 'E']) && text.bytes().all(|byte| byte.is_ascii_alphanumeric()) && fits & NUMBERS != 0
+        };
+        self.is_witnessed = self.is_witnessed || !(is_special || is_any(&["no"]) || is_code());
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -7,7 +7,8 @@ use super::fields::Fields;
 use super::header::Head;
 use super::options::Options;
 use super::separator;
-use super::tokenize::{Index, tokenize};
+use super::tokenize::{Index, Record, tokenize};
+use crate::error::excerpt;
 use crate::record::{InputSchema, Origin};
 use crate::schema::{DistinctNames, MAX_COLUMNS, loose_name, safe_name};
 
@@ -30,6 +31,8 @@ pub struct Layout {
     pub header_is_data: bool,
     /// Lines above the header that were passed over unasked.
     pub titles: usize,
+    /// In a file of one column, a mark that every line holds equally often.
+    pub missed_sep: Option<char>,
     pub data_start: usize,
 }
 
@@ -61,34 +64,55 @@ impl Layout {
         if options.given.sep.is_none() {
             dialect.sep = announced.map_or_else(|| separator::find(text, &dialect, is_final), |(sep, _)| sep);
         }
-        let index = sample(text, &dialect, is_final);
-        let fields = Fields { text, index: &index, dialect: &dialect };
-        if index.records.first().is_some_and(|record| record.fields as usize > MAX_COLUMNS) {
-            return Err(too_wide());
-        }
-        let head = Head { fields, records: index.records.iter().filter(|record| !fields.is_blank(record)).collect() };
-        if head.records.is_empty() {
-            return Ok(None);
-        }
-        let mut layout =
-            if options.has_header() { Self::with_header(&head, options, schema)? } else { Self::bare(&head, schema)? };
-        layout.data_start += start;
-        Ok(Some(layout))
-    }
-
-    fn with_header(head: &Head, options: &Options, schema: &InputSchema) -> Result<Self, String> {
         let expected =
             || schema.columns.iter().filter(|input| matches!(input.origin, Origin::Declared | Origin::Inferred));
         let names = expected().flat_map(|input| options.aliases_of(&input.column.name).chain([&input.column.name]));
         let known: HashSet<String> = names.map(|name| loose_name(name)).filter(|name| !name.is_empty()).collect();
-        let named = head.line_with_names(&known, expected().count());
+        loop {
+            let index = sample(text, &dialect, is_final);
+            let fields = Fields { text, index: &index, dialect: &dialect };
+            if index.records.first().is_some_and(|record| record.fields as usize > MAX_COLUMNS) {
+                return Err(too_wide());
+            }
+            let head =
+                Head { fields, records: index.records.iter().filter(|record| !fields.is_blank(record)).collect() };
+            if head.records.is_empty() {
+                return Ok(None);
+            }
+            if options.has_header()
+                && options.given.sep.is_none()
+                && dialect.sep != separator::NONE
+                && head.is_one_column(&known)
+            {
+                dialect.sep = separator::NONE.to_owned();
+                continue;
+            }
+            let mut layout = match options.has_header() {
+                true => Self::with_header(&head, options, head.line_with_names(&known, expected().count()))?,
+                false => Self::bare(&head, schema)?,
+            };
+            layout.data_start += start;
+            return Ok(Some(layout));
+        }
+    }
+
+    /// `named` is the line that holds the names that the stream knows.
+    fn with_header(head: &Head, options: &Options, named: Option<usize>) -> Result<Self, String> {
         let line =
             if options.given.skip_rows.is_some() { 0 } else { named.unwrap_or_else(|| head.line_after_titles()) };
-        let record = head.records[line];
+        let (record, below) = (head.records[line], &head.records[line + 1..]);
         if record.fault.is_some() {
             return Err(
                 "the header has a stray quote; set `quote` or `escape`, or `skip_rows` if that line is a title".into(),
             );
+        }
+        let is_wider = |other: &&Record| head.fields.used(other) > record.fields as usize;
+        if named.is_none() && options.given.mode.is_none() && below.len() > 1 && below.iter().all(is_wider) {
+            return Err(format!(
+                "every record has more fields than the header, `{}`; set `skip_rows` if that is a title, `sep` if it is \
+                 split wrongly, or `header: false` with `skip_rows: 1` and a `schema`",
+                excerpt(head.fields.whole(record))
+            ));
         }
         // An unnamed last column that holds nothing is only a trailing separator.
         let alike = head.records[line..].iter().filter(|other| other.fields == record.fields);
@@ -99,6 +123,15 @@ impl Layout {
         layout.header = Some(head.fields.whole(record).to_owned());
         layout.header_is_data = named != Some(line) && head.looks_like_data(line);
         layout.titles = line;
+        let count =
+            |record: &Record, mark: char| head.fields.whole(record).split(mark).filter(|part| !part.is_empty()).count();
+        let splits_all = |&mark: &char| {
+            count(record, mark) > 1 && below.iter().all(|other| count(other, mark) == count(record, mark))
+        };
+        layout.missed_sep = ",;|~^: "
+            .chars()
+            .filter(|_| width == 1 && !below.is_empty() && options.given.sep.is_none())
+            .find(splits_all);
         let after = &head.fields.text.as_bytes()[record.end as usize..];
         layout.data_start = record.end as usize + layout.dialect.line_break(after).unwrap_or(0);
         Ok(layout)
@@ -139,6 +172,7 @@ impl Layout {
             padded: (0..spelled.len()).map(is_padded).collect(),
             header_is_data: false,
             titles: 0,
+            missed_sep: None,
             data_start: 0,
             spelled,
         })

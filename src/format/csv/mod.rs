@@ -36,7 +36,7 @@ use self::tokenize::{Index, tokenize};
 use super::ReadError;
 use super::compression::{compression_of, unpack};
 use crate::definition::{FileCompression, OnNewColumns};
-use crate::record::{InputSchema, Resume, Votes};
+use crate::record::{Habits, InputSchema, Resume};
 
 pub const MAX_RECORD_BYTES: usize = 32 << 20;
 
@@ -77,7 +77,7 @@ pub struct Part {
 pub struct Outcome {
     pub resume: Option<Resume>,
     pub warnings: Vec<String>,
-    pub date_order: Votes,
+    pub habits: Habits,
 }
 
 pub type Emit<'a> = dyn FnMut(Chunk) -> Result<(), ReadError> + 'a;
@@ -182,16 +182,19 @@ impl Reader<'_> {
                 splitter.is_drained,
             ),
         };
-        let mut earlier = self.schema.date_order;
-        earlier += self.survey.map(Survey::date_order).unwrap_or_default();
-        let (readings, date_order) = survey::readings(&binding, self.schema, &findings, &layout.dialect.sep, earlier);
-        outcome.date_order += date_order;
+        let mut earlier = self.schema.habits.clone();
+        self.survey.inspect(|survey| earlier += survey.habits());
+        let (readings, habits) = survey::readings(&binding, self.schema, &findings, &layout.dialect.sep, &earlier);
+        outcome.habits += &habits;
         outcome.warnings.extend_from_slice(&binding.warnings);
         if layout.titles > 0 {
             outcome
                 .warnings
                 .push(format!("passed over {} line(s) above the header; `skip_rows` sets how many", layout.titles));
         }
+        outcome.warnings.extend(layout.missed_sep.map(|mark| {
+            format!("loads as one column, though {mark:?} parts every line alike; see `sep`, and `quote` if whole lines are quoted")
+        }));
         let (member_name, folders) = (member_name.map(String::from), input.folders.clone());
         Ok(Some(Part { file: input.file, member, member_name, layout, folders, binding, readings }))
     }

@@ -29,11 +29,13 @@ impl Reading {
     /// The column decides, then the rest of the file, then custom, then `fallback`.
     pub fn choose(column: Evidence, file: Votes, fallback: Option<bool>) -> Self {
         match (verdict(column.votes), verdict(file)) {
+            // One typo among many values of two readings must not make thousands into decimals.
+            (Some(false), _) if column.customary > 5 * column.votes.1 => Self::Open,
             (Some(first), _) => Self::Proved(first),
             (None, _) if column.votes != Votes::default() => Self::Open,
-            (None, Some(false)) if column.custom_says_first => Self::Open,
+            (None, Some(false)) if column.customary > 0 => Self::Open,
             (None, file) => {
-                file.or(column.custom_says_first.then_some(true)).or(fallback).map_or(Self::Open, Self::Assumed)
+                file.or((column.customary > 0).then_some(true)).or(fallback).map_or(Self::Open, Self::Assumed)
             }
         }
     }
@@ -67,15 +69,16 @@ pub fn verdict(Votes(first, second): Votes) -> Option<bool> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Evidence {
     pub votes: Votes,
-    /// Dates with dots start with the day, and a point is a decimal point unless semicolons part the fields.
-    pub custom_says_first: bool,
+    /// Values of two readings that by custom have the first. Dates with dots start with the day; a point is a
+    /// decimal point unless semicolons part the fields; and where commas do, a comma groups digits.
+    customary: u64,
 }
 
 impl Evidence {
     pub fn weigh_number(&mut self, text: &str, sep: &str) {
         if text.contains(['.', ',']) {
             let fits = |point| Notation::with_point(point).plain(text).is_some();
-            self.weigh(fits(true), fits(false), text.contains('.') && sep != ";");
+            self.weigh(fits(true), fits(false), if text.contains('.') { sep != ";" } else { sep == "," });
         }
     }
 
@@ -88,13 +91,13 @@ impl Evidence {
 
     fn weigh(&mut self, fits_first: bool, fits_second: bool, is_customary: bool) {
         self.votes += Votes(u64::from(fits_first && !fits_second), u64::from(fits_second && !fits_first));
-        self.custom_says_first |= fits_first && fits_second && is_customary;
+        self.customary += u64::from(fits_first && fits_second && is_customary);
     }
 }
 
 impl AddAssign for Evidence {
     fn add_assign(&mut self, other: Self) {
         self.votes += other.votes;
-        self.custom_says_first |= other.custom_says_first;
+        self.customary += other.customary;
     }
 }

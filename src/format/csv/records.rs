@@ -5,7 +5,7 @@ use super::fields::{Fields, Kind};
 use super::layout::Layout;
 use super::options::Options;
 use super::tokenize::{QuoteFault, Record};
-use crate::definition::ShortRows;
+use crate::definition::{Mode, ShortRows};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -17,11 +17,17 @@ pub enum Class {
     /// Two stray quotes, with what look like whole records between them.
     Swallowing,
     RepeatedHeader,
+    /// Dashes under the header, as database consoles print them.
+    Ruling,
     Note,
     Totals,
 }
 
 impl Class {
+    pub fn is_loaded(self, options: &Options) -> bool {
+        self == Self::Row || (self == Self::WrongWidth && options.given.mode == Some(Mode::Permissive))
+    }
+
     pub fn cause(self, record: &Record, layout: &Layout) -> String {
         let cause = match self {
             Self::Row | Self::Nothing => "",
@@ -41,6 +47,7 @@ impl Class {
                 "a quoted value spans lines that all look like records; set `multi_line: false` if the quote is a \
                  stray, or `multi_line: true` if it is meant"
             }
+            Self::Ruling => "the line is a rule of dashes",
             Self::RepeatedHeader => "the line repeats the header",
             Self::Note => "the line looks like a note below the data; `skip_footer` says how many lines to pass over",
             Self::Totals => {
@@ -55,7 +62,20 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
     let (fields, layout) = (text.fields(), &text.part.layout);
     let width = layout.names.len();
     let pads = options.given.short_rows == Some(ShortRows::Pad);
-    let header = layout.header.as_deref().filter(|_| width > 1);
+    let repeats_header = |record: &Record| {
+        let is_name = |(field, name): (usize, &String)| {
+            fields.bare(record, field).trim_start_matches('\u{feff}').eq_ignore_ascii_case(name)
+        };
+        layout.header.is_some() && width > 1 && layout.spelled.iter().enumerate().all(is_name)
+    };
+    let is_ruling = |line: &str| {
+        let is_drawn = |character| "-=+".contains(character) || layout.dialect.sep.contains(character);
+        line.starts_with(['-', '='])
+            && width > 1
+            && options.given.null_values.is_none()
+            && line.chars().all(is_drawn)
+            && (line.contains("---") || line.contains("==="))
+    };
     let doubts_line_breaks = options.given.multi_line.is_none() && width > 1 && text.has_quotes;
     let keeps_empty = options.given.keep_empty_strings == Some(true);
     let class = |record: &Record| {
@@ -66,8 +86,10 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
             && !(keeps_empty && layout.dialect.has_quotes(fields.whole(record).as_bytes()))
         {
             Class::Nothing
-        } else if header.is_some_and(|header| header == fields.whole(record).trim_start_matches('\u{feff}')) {
+        } else if repeats_header(record) {
             Class::RepeatedHeader
+        } else if is_ruling(fields.whole(record)) {
+            Class::Ruling
         } else if doubts_line_breaks && swallows_records(fields, record) {
             Class::Swallowing
         } else if count == width
@@ -95,38 +117,65 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
 }
 
 fn swallows_records(fields: Fields, record: &Record) -> bool {
-    const LEAST_LINES: usize = 4;
-    let whole = fields.whole(record);
-    let is_record = |line: &str| line.matches(&fields.dialect.sep).count() + 1 == record.fields as usize;
-    memchr::memchr(b'\n', whole.as_bytes()).is_some()
-        && whole.lines().all(is_record)
-        && whole.lines().count() >= LEAST_LINES
+    /// Fewer lines than this could have the right number of separators by chance.
+    const MANY_LINES: usize = 4;
+    let (whole, sep) = (fields.whole(record), fields.dialect.sep.as_str());
+    if memchr::memchr(b'\n', whole.as_bytes()).is_none()
+        || !whole.lines().all(|line| line.split(sep).count() == record.fields as usize)
+    {
+        return false;
+    }
+    let is_data = |value: Option<&str>| value.is_some_and(|value| Kind::of(value).is_data());
+    whole.lines().count() >= MANY_LINES
+        || whole.lines().all(|line| is_data(line.split(sep).next()))
+        || whole.lines().all(|line| is_data(line.rsplit(sep).next()))
 }
 
 /// A spreadsheet pads its notes with separators, so their width does not give them away.
 fn mark_footer(fields: Fields, classes: &mut [Class]) {
+    const TOTALS: [&str; 9] =
+        ["total", "totals", "grand total", "sum", "summe", "gesamt", "gesamtsumme", "totaal", "totale"];
     let records = &fields.index.records;
     let filled: Vec<usize> = (0..records.len()).filter(|&at| classes[at] != Class::Nothing).collect();
-    let is_lone_text = |&at: &usize| fields.used(&records[at]) == 1 && fields.kind(&records[at], 0) == Kind::Text;
+    let first_used = |at: usize| {
+        (0..records[at].fields as usize).find(|&field| !fields.bare(&records[at], field).is_empty()).unwrap_or(0)
+    };
+    let Some(margin) = filled.iter().rev().take(50).map(|&at| first_used(at)).min() else { return };
+    let is_lone_text =
+        |&at: &usize| fields.used(&records[at]) == margin + 1 && fields.kind(&records[at], margin) == Kind::Text;
     let Some(last) = filled.iter().rposition(|at| !is_lone_text(at)) else { return };
-    let last_row = &records[filled[last]];
-    let has_gap_before = |place: usize| place > 0 && filled.get(place).is_some_and(|&at| at > filled[place - 1] + 1);
-    let is_set_apart = has_gap_before(last + 1) && !has_gap_before(last);
-    let first_column_is_data = fields.kind(last_row, 0).is_data();
-    let first_column_is_words = !first_column_is_data && fields.bare(last_row, 0).contains(' ');
-    for &at in &filled[last + 1..] {
-        let text = fields.bare(&records[at], 0);
-        let is_sentence = text.contains(": ") || text.matches(' ').count() >= if first_column_is_data { 1 } else { 3 };
-        if is_set_apart || (is_sentence && !first_column_is_words) {
-            classes[at] = Class::Note;
-        }
-    }
-    let label = fields.bare(last_row, 0);
-    let is_totals = matches!(label.to_lowercase().trim_end_matches(':'), "total" | "totals" | "grand total")
-        && (1..last_row.fields as usize).all(|field| fields.kind(last_row, field) != Kind::Text)
+    let (last_row, label_field) = (&records[filled[last]], first_used(filled[last]));
+
+    let label = fields.bare(last_row, label_field);
+    let is_under_data = last > 0 && fields.kind(&records[filled[last - 1]], margin).is_data();
+    let is_totals = TOTALS.contains(&label.to_lowercase().trim_end_matches(':'))
+        && (is_under_data
+            || (label_field + 1..last_row.fields as usize).all(|field| fields.kind(last_row, field) != Kind::Text))
         && last > 0
-        && !filled[..last].iter().any(|&at| fields.bare(&records[at], 0) == label);
+        && !filled[..last].iter().any(|&at| fields.bare(&records[at], label_field) == label);
     if is_totals {
         classes[filled[last]] = Class::Totals;
+    }
+
+    let has_gap_before = |place: usize| place > 0 && filled.get(place).is_some_and(|&at| at > filled[place - 1] + 1);
+    let is_set_apart = has_gap_before(last + 1) && !has_gap_before(last);
+    let first_column_is_data = fields.kind(last_row, margin).is_data();
+    let usual_spaces = filled[..=last]
+        .iter()
+        .rev()
+        .take(50)
+        .map(|&at| fields.bare(&records[at], margin).matches(' ').count())
+        .max()
+        .unwrap_or(0);
+    for &at in &filled[last + 1..] {
+        let text = fields.bare(&records[at], margin);
+        let spaces = text.matches(' ').count();
+        let is_labelled =
+            text.starts_with("* ") || (text.contains(": ") && !fields.bare(last_row, margin).contains(": "));
+        let is_sentence = if first_column_is_data { spaces > usual_spaces } else { spaces > 2 * usual_spaces + 3 };
+        if is_totals || is_labelled || is_sentence || (is_set_apart && (first_column_is_data || spaces > usual_spaces))
+        {
+            classes[at] = Class::Note;
+        }
     }
 }

@@ -9,6 +9,9 @@ use super::layout::sample;
 /// A comma comes last because it also turns up inside names and numbers.
 const CANDIDATES: [char; 4] = ['\t', ';', '|', ','];
 
+/// For a file of one column: the ASCII unit separator, which no text holds.
+pub const NONE: &str = "\x1f";
+
 /// The separator that Excel's `sep=;` line names, and that line's length.
 pub fn announced(text: &str, dialect: &Dialect) -> Option<(String, usize)> {
     let line = text.strip_prefix('"').unwrap_or(text);
@@ -28,6 +31,10 @@ pub fn find(text: &str, dialect: &Dialect, is_final: bool) -> String {
         return ",".to_owned();
     }
     let trials: Vec<Trial> = present.into_iter().map(|sep| Trial::new(text, dialect, sep, is_final)).collect();
+    if trials.iter().all(|trial| trial.split == 0) {
+        let first_line = text.lines().next().unwrap_or_default();
+        return CANDIDATES.into_iter().find(|&sep| first_line.ends_with(sep)).unwrap_or(',').to_string();
+    }
     let most = trials.iter().map(|trial| trial.split).max().unwrap_or(0);
     let serious = trials.iter().filter(|trial| trial.split * 2 > most && trial.is_plausible());
     serious.min_by_key(|trial| (trial.first_run, Reverse(trial.split))).map_or(',', |trial| trial.sep).to_string()
@@ -49,18 +56,26 @@ impl Trial {
         let fields = Fields { text, index: &index, dialect: &dialect };
         let is_filler = |line: &str| line.chars().all(|character| character == ' ' || CANDIDATES.contains(&character));
         let records = index.records.iter().filter(|record| !is_filler(fields.whole(record)));
-        let (starts, split): (Vec<u32>, Vec<bool>) =
-            records.map(|record| (record.start, record.fields > 1 && record.fault.is_none())).unzip();
-        let starts_run = |&at: &usize| split[at..].iter().take(RUN).all(|&is_split| is_split);
+        let records: Vec<_> = records.collect();
+        // A mark that only ends each line parts nothing.
+        let parts_values = records.iter().any(|record| fields.used(record) > 1);
+        let split: Vec<bool> =
+            records.iter().map(|record| record.fields > 1 && record.fault.is_none() && parts_values).collect();
+        let starts_run = |&at: &usize| {
+            let end = records.len().min(at + RUN);
+            let is_cut_title = sep == ',' && fields.is_prose(records[at]) && !fields.is_prose(records[end - 1]);
+            !is_cut_title && !split[at..end].contains(&false)
+        };
         Self {
             sep,
             records: split.len(),
             split: split.iter().filter(|&&is_split| is_split).count(),
-            first_run: (0..split.len()).find(starts_run).map_or(usize::MAX, |at| starts[at] as usize),
+            first_run: (0..split.len()).find(starts_run).map_or(usize::MAX, |at| records[at].start as usize),
         }
     }
 
     fn is_plausible(&self) -> bool {
-        self.sep == ',' || (self.split * 3 >= self.records && (self.split > 1 || self.first_run == 0))
+        self.sep == ','
+            || (self.split * 3 >= self.records && (self.split > 1 || self.first_run == 0 || self.records == 2))
     }
 }

@@ -1,6 +1,6 @@
 //! A pass over a batch's files that only looks: for the types of new columns, and for how numbers and dates are written.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::DataType;
@@ -14,26 +14,33 @@ use super::records::{Class, classify};
 use super::tokenize::Record;
 use super::{Chunk, Part, ReadError};
 use crate::definition::OnNewColumns;
-use crate::record::{InputColumn, InputSchema, Origin, Votes};
+use crate::record::{Habits, InputColumn, InputSchema, Origin, Votes};
 use crate::schema::{Column, DistinctNames, MAX_COLUMNS, safe_name, same_name};
 
 /// Findings per field, by file and by text within the file.
 #[derive(Default)]
 pub struct Survey {
     parts: BTreeMap<(usize, usize), (Arc<Part>, Vec<Findings>)>,
-    date_order: OnceLock<Votes>,
+    /// The texts that have rows.
+    filled: BTreeSet<(usize, usize)>,
+    /// Sound or not.
+    pub has_records: bool,
+    habits: OnceLock<Habits>,
 }
 
 impl Survey {
     pub fn observe(&mut self, chunk: Chunk, schema: &InputSchema, options: &Options) -> Result<(), ReadError> {
         if !chunk.is_sampled(options.given.sampling_ratio.unwrap_or(1.0)) {
+            self.has_records = true;
             return Ok(());
         }
         let part = Arc::clone(&chunk.part);
         let text = chunk.tokenized(options)?;
         let classes = classify(&text, options);
-        let rows = text.index.records.iter().zip(classes).filter(|(_, class)| *class == Class::Row);
+        self.has_records |= classes.iter().any(|class| *class != Class::Nothing);
+        let rows = text.index.records.iter().zip(classes).filter(|(_, class)| class.is_loaded(options));
         let rows: Vec<Record> = rows.map(|(record, _)| *record).collect();
+        self.filled.extend((!rows.is_empty()).then_some((part.file, part.member)));
         let blank = || (Arc::clone(&part), vec![Findings::default(); part.layout.names.len()]);
         let (_, findings) = self.parts.entry((part.file, part.member)).or_insert_with(blank);
         let mut questions = questions(&part.binding, schema, findings.len());
@@ -48,6 +55,8 @@ impl Survey {
     }
 
     pub fn merge(&mut self, other: Self) {
+        self.filled.extend(other.filled);
+        self.has_records |= other.has_records;
         for (key, (part, findings)) in other.parts {
             match self.parts.get_mut(&key) {
                 Some((_, known)) => known.iter_mut().zip(&findings).for_each(|(known, found)| known.merge(found)),
@@ -75,7 +84,12 @@ impl Survey {
             names.claim(&input.column.name);
         }
         let mut types: Vec<Findings> = Vec::new();
-        for (part, findings) in self.parts.values().filter(|(part, _)| wanted(part.file)) {
+        let (mut parts, mut habits) =
+            (Vec::from_iter(self.parts.iter().filter(|((file, _), _)| wanted(*file))), known.habits.clone());
+        // A lone line may be no header at all, such as "No records found".
+        parts.sort_by_key(|(text, _)| !self.filled.contains(text));
+        habits += self.habits();
+        for (_, (part, findings)) in parts {
             let bind = |schema: &InputSchema| Binding::new(&part.layout, &part.folders, schema, options);
             let Ok(binding) = bind(&schema) else { continue };
             let origin = if schema.columns.is_empty() { Origin::Inferred } else { Origin::Added };
@@ -90,7 +104,8 @@ impl Survey {
             }
             let Ok(binding) = bind(&schema) else { continue };
             let numeric = findings.iter().filter(|found| found.may_be_number());
-            let file_votes = total(numeric.map(|found| found.numbers.votes));
+            let file_votes =
+                or_habit(total(numeric.map(|found| found.numbers.votes)), &habits, &part.layout.dialect.sep);
             for (merged, supply) in types.iter_mut().zip(&binding.supplies[known.columns.len()..]) {
                 let found = match *supply {
                     Supply::Field(field) => findings[field],
@@ -108,10 +123,21 @@ impl Survey {
         schema
     }
 
-    /// What all the files prove about the order of dates.
-    pub fn date_order(&self) -> Votes {
-        let findings = self.parts.values().flat_map(|(_, findings)| findings);
-        *self.date_order.get_or_init(|| total(findings.filter(|found| !found.is_text()).map(|found| found.dates.votes)))
+    /// What all the files prove.
+    pub fn habits(&self) -> &Habits {
+        self.habits.get_or_init(|| {
+            let mut habits = Habits::default();
+            for (part, findings) in self.parts.values() {
+                let numbers =
+                    total(findings.iter().filter(|found| found.may_be_number()).map(|found| found.numbers.votes));
+                habits += &proved(
+                    total(findings.iter().filter(|found| !found.is_text()).map(|found| found.dates.votes)),
+                    numbers,
+                    &part.layout.dialect.sep,
+                );
+            }
+            habits
+        })
     }
 }
 
@@ -148,14 +174,14 @@ pub fn observe(fields: Fields, rows: &[Record], questions: &Questions, options: 
     }
 }
 
-/// The reading of each of the schema's columns in one file, and what the file proves about its dates.
+/// The reading of each of the schema's columns in one file, and what the file proves.
 pub fn readings(
     binding: &Binding,
     schema: &InputSchema,
     findings: &[Findings],
     sep: &str,
-    earlier: Votes,
-) -> (Vec<Reading>, Votes) {
+    earlier: &Habits,
+) -> (Vec<Reading>, Habits) {
     let evidence = binding.supplies.iter().zip(&schema.columns).map(|(supply, input)| {
         let found = if let Supply::Field(field) = *supply { findings[field] } else { Findings::default() };
         match Question::about(&input.column.data_type) {
@@ -168,15 +194,23 @@ pub fn readings(
         |of_dates: bool| total(evidence.clone().filter(|(is_date, _)| *is_date == of_dates).map(|(_, e)| e.votes));
     let (dates, numbers) = (votes(true), votes(false));
     let choose = |(is_date, column)| match is_date {
-        true => Reading::choose(column, dates, verdict(earlier)),
-        false => Reading::choose(column, numbers, customary_point(sep)),
+        true => Reading::choose(column, dates, verdict(earlier.date_order)),
+        false => Reading::choose(column, or_habit(numbers, earlier, sep), customary_point(sep)),
     };
-    (evidence.clone().map(choose).collect(), dates)
+    (evidence.clone().map(choose).collect(), proved(dates, numbers, sep))
+}
+
+fn proved(date_order: Votes, decimal_mark: Votes, sep: &str) -> Habits {
+    Habits { date_order, decimal_mark: [(sep.to_owned(), decimal_mark)].into() }
+}
+
+fn or_habit(in_file: Votes, habits: &Habits, sep: &str) -> Votes {
+    if in_file == Votes::default() { habits.decimal_mark.get(sep).copied().unwrap_or_default() } else { in_file }
 }
 
 /// Where commas part the fields, the decimal mark is a point.
 fn customary_point(sep: &str) -> Option<bool> {
-    sep.contains(',').then_some(true)
+    (sep.contains(',') || sep == super::separator::NONE).then_some(true)
 }
 
 fn total(votes: impl Iterator<Item = Votes>) -> Votes {

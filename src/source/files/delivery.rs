@@ -7,7 +7,7 @@ use super::{FileSource, Pinned, local};
 use crate::checkpoint::Ledger;
 use crate::definition::{FileCompression, OnChange, OnRepeat};
 use crate::format::{ReadError, compression_of};
-use crate::record::{Consumed, Content, FileVersion, Resume};
+use crate::record::{Consumed, Content, FileStatus, FileVersion, Resume};
 
 pub enum Verdict {
     Read {
@@ -41,10 +41,17 @@ impl<'a> Delivery<'a> {
         if self.may_be_unfinished(version, bytes) {
             return Ok(Verdict::Wait);
         }
-        if let Some(earlier) = self.ledger.get(&version.path).and_then(|entry| entry.consumed) {
+        if let Some((entry, earlier)) = self.ledger.get(&version.path).and_then(|entry| Some((entry, entry.consumed?)))
+        {
             let length = earlier.content.bytes;
             let starts_alike = version.size >= length && bytes.content_to(length)? == earlier.content;
+            let is_superseded =
+                || self.ledger.entries().any(|other| other.status == FileStatus::Loaded && other.batch > entry.batch);
             return Ok(match earlier.resume {
+                // An earlier snapshot that is sent again is the newest one.
+                _ if options.snapshot && version.modified > entry.version.modified && is_superseded() => {
+                    Verdict::Read { resume: None, is_rewritten: false }
+                }
                 _ if starts_alike && version.size == length => Verdict::Touched,
                 _ if length == 0 || options.snapshot => Verdict::Read { resume: None, is_rewritten: false },
                 Some(resume) if starts_alike => Verdict::Read { resume: Some(resume), is_rewritten: false },

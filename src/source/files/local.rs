@@ -11,9 +11,10 @@ use walkdir::WalkDir;
 use super::scope::Scope;
 use crate::error::{Error, Result};
 use crate::record::FileVersion;
+use crate::storage::{Allowlist, Location};
 
 /// Returns the files, and a warning for each thing that could not be looked at.
-pub fn list(root: &Path, scope: &Scope) -> Result<(Vec<FileVersion>, Vec<String>)> {
+pub fn list(root: &Path, scope: &Scope, allowlist: Option<&Allowlist>) -> Result<(Vec<FileVersion>, Vec<String>)> {
     let (mut files, mut warnings) = (Vec::new(), Vec::new());
     if let Some(name) = &scope.only {
         return Ok((
@@ -25,9 +26,14 @@ pub fn list(root: &Path, scope: &Scope) -> Result<(Vec<FileVersion>, Vec<String>
     let walk = WalkDir::new(root).follow_links(true).max_depth(scope.max_depth).into_iter();
     // Another stream's table is not input either.
     let is_table = |entry: &walkdir::DirEntry| entry.file_type().is_dir() && entry.path().join("_delta_log").is_dir();
-    for entry in walk
-        .filter_entry(|entry| entry.depth() == 0 || !(scope.passes_over(&relative(entry.path())) || is_table(entry)))
-    {
+    let leads_outside = |entry: &walkdir::DirEntry| {
+        let is_outside =
+            |list: &Allowlist| !entry.path().canonicalize().is_ok_and(|target| list.permits(&Location::Local(target)));
+        entry.path_is_symlink() && allowlist.is_some_and(is_outside)
+    };
+    for entry in walk.filter_entry(|entry| {
+        entry.depth() == 0 || !(scope.passes_over(&relative(entry.path())) || is_table(entry) || leads_outside(entry))
+    }) {
         let described = entry.and_then(|entry| {
             let path = relative(entry.path());
             let is_input = entry.file_type().is_file() && scope.matches(&path);
@@ -66,7 +72,7 @@ pub fn version(path: String, metadata: &Metadata) -> FileVersion {
         path,
         size: metadata.len(),
         modified,
-        tag: format!("{}-{}.{}", metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
+        tag: format!("{}@{}.{:09}", metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
     }
 }
 

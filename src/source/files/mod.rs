@@ -24,7 +24,7 @@ pub use self::scope::{folder_columns, split_pattern};
 use crate::definition::{CleanSource, Definition, FileCompression, FilesSource};
 use crate::error::{Error, Result, printable};
 use crate::format::ReadError;
-use crate::record::FileVersion;
+use crate::record::{FileVersion, Position};
 use crate::storage::{Allowlist, Folder, Location, Storage};
 
 const DEFAULT_SETTLE: Duration = Duration::from_secs(5);
@@ -47,11 +47,12 @@ pub struct FileSource {
 }
 
 impl FileSource {
-    /// `own` are the folders that the stream writes.
+    /// `own` are the folders that the stream writes, and `position` is what it has stored.
     pub async fn new(
         definition: &Definition,
         storage: &Storage,
         own: &[&Location],
+        position: Option<&Position>,
         allowlist: Option<Arc<Allowlist>>,
     ) -> Result<Self> {
         let options = definition.files();
@@ -68,7 +69,11 @@ impl FileSource {
                     parent.head(&name).await.is_ok_and(|object| object.is_some_and(|object| object.size > 0))
                 }
             };
-            if is_file {
+            // The one file may be gone until its next delivery.
+            let was_file = position.is_some_and(|stored| {
+                stored.source == parent.location.to_string() && stored.glob.as_ref() == Some(&name)
+            });
+            if is_file || was_file {
                 (folder, scope.only) = (parent, Some(name));
             }
         }
@@ -87,8 +92,9 @@ impl FileSource {
         scope.excluded.extend(
             allowlist.iter().flat_map(|list| &list.denied).filter_map(|denied| folder.location.path_to(denied)),
         );
+        let depth = (options.recursive == Some(false)).then(|| "no subfolders".to_owned());
         let narrowing: Vec<&str> =
-            [&scope.only, &pattern, &options.glob].into_iter().filter_map(Option::as_deref).collect();
+            [&scope.only, &pattern, &options.glob, &depth].into_iter().filter_map(Option::as_deref).collect();
         Ok(Self {
             selection: Some(narrowing.join(" and ")).filter(|text| !text.is_empty()),
             archive: archive.filter(|_| options.clean_source == CleanSource::Archive),
@@ -106,8 +112,9 @@ impl FileSource {
     /// In no order.
     pub async fn list(&self) -> Result<Vec<FileVersion>> {
         let Location::Local(root) = self.folder.location.clone() else { return self.list_objects().await };
-        let scope = self.scope.clone();
-        let (files, warnings) = tokio::task::spawn_blocking(move || local::list(&root, &scope)).await??;
+        let (scope, allowlist) = (self.scope.clone(), self.allowlist.clone());
+        let (files, warnings) =
+            tokio::task::spawn_blocking(move || local::list(&root, &scope, allowlist.as_deref())).await??;
         warnings.into_iter().for_each(|warning| self.warn_once(warning));
         Ok(files)
     }

@@ -78,7 +78,14 @@ impl Function {
             (Kind::Sum | Kind::Avg, _) => DataType::Float64,
             _ => given.clone(),
         };
-        let texts: Vec<String> = arguments.iter().map(|argument| argument.text.to_lowercase()).collect();
+        // Every other part is within quotes, where case counts.
+        let folded = |text: &str| {
+            text.split('\'')
+                .enumerate()
+                .map(|(at, part)| if at % 2 == 0 { part.to_lowercase() } else { format!("'{part}'") })
+                .collect()
+        };
+        let texts: Vec<String> = arguments.iter().map(|argument| folded(&argument.text)).collect();
         let described = format!("{name}({}) {}", texts.join(", "), type_name(&data_type));
         if kind == Kind::Avg {
             arguments[0].data_type = DataType::Float64;
