@@ -360,6 +360,8 @@ pub struct Resume {
     pub offset: u64,
     /// The last record had no line break after it.
     pub unterminated: bool,
+    /// The line on which a quote opened that was still open at the end.
+    pub open_quote: Option<u64>,
 }
 
 /// Why a record is in the quarantine.

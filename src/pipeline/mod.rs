@@ -105,6 +105,7 @@ impl Stream {
             .position()
             .is_some_and(|position| position.source != self.source.folder.location.to_string());
         if processed.fates.is_empty() && !(has_moved && backlog.is_empty()) {
+            self.clean_source(files.iter());
             return Ok(Outcome::Idle);
         }
         if batch == self.first_batch {

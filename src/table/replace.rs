@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimestampMicrosecondType};
 use arrow::row::{RowConverter, Rows, SortField};
@@ -49,6 +49,7 @@ impl KeyFile {
 struct KeySet<'a> {
     schema: SchemaRef,
     window: Option<&'a KeyWindow>,
+    partition_by: Vec<String>,
     converter: RowConverter,
     keys: HashSet<Box<[u8]>, foldhash::fast::RandomState>,
     /// The least and greatest value of each column that has no null.
@@ -154,7 +155,7 @@ impl<'a> KeySet<'a> {
         let converter =
             RowConverter::new(schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect())?;
         let batches = batches.iter().map(|batch| conform(batch, &schema)).collect::<Result<Vec<_>>>()?;
-        let mut set = Self { schema, window, converter, keys: HashSet::default(), bounds: Vec::new() };
+        let mut set = Self { schema, window, partition_by: table.partition_by.clone(), converter, keys: HashSet::default(), bounds: Vec::new() };
         for batch in &batches {
             let rows = set.encode(batch)?;
             set.keys.extend(rows.iter().map(|row| row.as_ref().into()));
@@ -171,6 +172,10 @@ impl<'a> KeySet<'a> {
     fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
         let mut columns = conform(batch, &self.schema)?.columns().to_vec();
         for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
+            // The table reads an empty partition value back as null.
+            if let Some(text) = column.as_string_opt::<i32>().filter(|_| self.partition_by.contains(field.name())) {
+                *column = Arc::new(text.iter().map(|value| value.filter(|value| !value.is_empty())).collect::<StringArray>());
+            }
             if let Some(window) = self.window.filter(|window| same_name(&window.column, field.name())) {
                 let times = column.as_primitive::<TimestampMicrosecondType>();
                 let starts = times.unary::<_, TimestampMicrosecondType>(|time| time - time.rem_euclid(window.micros));

@@ -89,10 +89,11 @@ fn files_with_awkward_names_load_once() {
 
 #[test]
 fn the_streams_own_folders_inside_the_source_are_never_input() {
-    let stream = with_files(&["a.csv"]);
+    let stream = Sandbox::new();
+    stream.schema("id int").deliver("a.csv", "id\n1\n");
     stream.source("clean_source: archive, archive_path: in/done").set("sinks", "[{delta: {path: in/table}}]");
     stream.set("checkpoint", "in/state").set("quarantine", "in/rejects");
-    stream.deliver("b.csv", "id\nb.csv\ntoo,wide\n").run().counts("read=3 written=2 quarantined=1");
+    stream.deliver("b.csv", "id\n2\nbad\n").run().counts("read=3 written=2 quarantined=1");
     stream.run().read_nothing();
     assert_eq!(stream.column("select path from files order by path"), json!(["a.csv", "b.csv"]));
 }

@@ -22,6 +22,8 @@ const DEFAULTS: [(&str, &str); 4] = [
 
 pub struct Sandbox {
     folder: TempDir,
+    /// Takes what a killed process leaves in its temporary folder.
+    scratch: TempDir,
     keys: RefCell<BTreeMap<&'static str, String>>,
     variables: RefCell<BTreeMap<&'static str, String>>,
     deliveries: Cell<u64>,
@@ -32,7 +34,8 @@ impl Sandbox {
         let folder = TempDir::with_prefix("alluvium-").unwrap();
         fs::create_dir(folder.path().join("in")).unwrap();
         let keys = RefCell::new(DEFAULTS.map(|(key, value)| (key, value.to_owned())).into());
-        let sandbox = Self { folder, keys, variables: RefCell::default(), deliveries: Cell::new(0) };
+        let scratch = TempDir::new().unwrap();
+        let sandbox = Self { folder, scratch, keys, variables: RefCell::default(), deliveries: Cell::new(0) };
         sandbox.save();
         sandbox
     }
@@ -135,7 +138,7 @@ impl Sandbox {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_alluvium"));
-        command.args(arguments).current_dir(self.folder.path()).env_clear();
+        command.args(arguments).current_dir(self.folder.path()).env_clear().env("TMPDIR", self.scratch.path());
         command.env("AWS_EC2_METADATA_DISABLED", "true").envs(self.variables.borrow().iter());
         command
     }

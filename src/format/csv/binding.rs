@@ -137,7 +137,8 @@ impl Binding {
         if is_far_off {
             return Err(format!(
                 "the header `{}` lacks most of the schema: {lacking}. If the file has no header, set `header: false`; \
-                 if its names differ, `aliases` or `enforce_schema: true`; if it is split wrongly, `sep` or `skip_rows`",
+                 if its names differ, `aliases` or `enforce_schema: true`; if it is split wrongly, `sep` or `skip_rows`; \
+                 if the folder holds files of several kinds, `glob`",
                 excerpt(layout.header.as_deref().unwrap_or_default())
             ));
         }

@@ -48,15 +48,16 @@ impl Head<'_> {
     pub fn is_one_column(&self, known: &HashSet<String>) -> bool {
         let (name, below) = (self.fields.bare(self.records[0], 0), &self.records[1..]);
         let split: Vec<usize> = (1..self.records.len()).filter(|&line| self.records[line].fields > 1).collect();
-        if self.records[0].fields > 1 || split.len() * 4 < below.len().max(1) || self.has_gap_after(0) {
+        // A few lines with the separator are likelier malformed, unless they read like `Acme, Inc.`.
+        let is_prose = !split.is_empty() && split.iter().all(|&line| self.is_prose(line));
+        if self.records[0].fields > 1 || !(is_prose || split.len() * 2 > below.len().max(2)) || self.has_gap_after(0) {
             return false;
         }
         if !known.is_empty() {
             return known.len() == 1 && known.contains(&loose_name(&name));
         }
         let is_identifier = name.chars().all(|character| character.is_lowercase() || character == '_');
-        let is_prose =
-            split.iter().all(|&line| self.is_prose(line)) && (!name.contains(' ') || split.len() < below.len());
+        let is_prose = is_prose && (!name.contains(' ') || split.len() < below.len());
         (is_identifier || is_prose) && !(1..self.records.len().min(MAX_TITLES)).any(|line| self.heads_typed_table(line))
     }
 

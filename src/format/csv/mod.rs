@@ -32,7 +32,7 @@ use self::reading::Reading;
 pub use self::split::CHUNK_BYTES;
 use self::split::{Piece, Splitter};
 pub use self::survey::Survey;
-use self::tokenize::{Index, tokenize};
+use self::tokenize::{Index, QuoteFault, tokenize};
 use super::ReadError;
 use super::compression::{compression_of, unpack};
 use crate::definition::{FileCompression, OnNewColumns};
@@ -112,7 +112,7 @@ impl Reader<'_> {
         emit: &mut Emit,
     ) -> Result<(), ReadError> {
         let Some(part) = self.open(&mut splitter, input, member, outcome)? else {
-            outcome.resume = Some(Resume { offset: 0, unterminated: false });
+            outcome.resume = Some(Resume { offset: 0, unterminated: false, open_quote: None });
             return Ok(());
         };
         let (part, options) = (Arc::new(part), self.options);
@@ -122,18 +122,23 @@ impl Reader<'_> {
         if let Some(resume) = input.resume.filter(|resume| resume.offset > splitter.offset) {
             splitter.skip_to(resume.offset, dialect)?;
             unterminated = resume.unterminated;
-            if unterminated && dialect.line_break(splitter.buffered()).is_none() {
+            let first_line = splitter.buffered().split(|&byte| byte == b'\n').next().unwrap_or_default();
+            let closes_a_quote = first_line.iter().filter(|&&byte| Some(byte) == dialect.quote).count() % 2 == 1;
+            let is_continued = unterminated && dialect.line_break(splitter.buffered()).is_none();
+            if let Some(line) = resume.open_quote.filter(|_| closes_a_quote).or(is_continued.then_some(splitter.line)) {
                 return Err(ReadError::Unreadable(format!(
-                    "line {} grew after it was loaded, so the table holds only its start. Correct that row, and send \
-                     the rest under a new name; write files under a name that ends in .tmp until they are whole",
-                    splitter.line
+                    "line {line} grew after it was loaded, so the table holds only its start. Correct that row, and send \
+                     the rest under a new name; write files under a name that ends in .tmp until they are whole"
                 )));
             }
         }
         let reserve = (16 + 4 * options.given.skip_footer.unwrap_or(0)) << 10;
-        let mut number = 0;
+        let (mut number, mut open_quote) = (0, None);
         while let Some(piece) = splitter.next(dialect, reserve)? {
             unterminated = !dialect.ends_line(&piece.bytes);
+            let mut records = piece.index.iter().filter(|_| piece.is_last && dialect.multi_line).flat_map(|index| &index.records);
+            let unclosed = records.rfind(|record| record.fault == Some(QuoteFault::Unclosed));
+            open_quote = unclosed.map(|record| piece.first_line + dialect.count_lines(&piece.bytes[..record.start as usize]));
             emit(Chunk { part: Arc::clone(&part), piece, number })?;
             number += 1;
         }
@@ -142,7 +147,7 @@ impl Reader<'_> {
             let piece = Piece { bytes: Bytes::new(), index: None, first_line: splitter.line, is_last: true };
             emit(Chunk { part: Arc::clone(&part), piece, number })?;
         }
-        outcome.resume = Some(Resume { offset: splitter.offset, unterminated });
+        outcome.resume = Some(Resume { offset: splitter.offset, unterminated, open_quote });
         Ok(())
     }
 

@@ -30,7 +30,7 @@ impl Reading {
     pub fn choose(column: Evidence, file: Votes, fallback: Option<bool>) -> Self {
         match (verdict(column.votes), verdict(file)) {
             // One typo among many values of two readings must not make thousands into decimals.
-            (Some(false), _) if column.customary > 5 * column.votes.1 => Self::Open,
+            (Some(false), _) if column.customary > column.votes.1 => Self::Open,
             (Some(first), _) => Self::Proved(first),
             (None, _) if column.votes != Votes::default() => Self::Open,
             (None, Some(false)) if column.customary > 0 => Self::Open,

@@ -77,7 +77,8 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
             && (line.contains("---") || line.contains("==="))
     };
     let doubts_line_breaks = options.given.multi_line.is_none() && width > 1 && text.has_quotes;
-    let keeps_empty = options.given.keep_empty_strings == Some(true);
+    // `""` is how a null is written in a file of one column, so that it is no blank line.
+    let keeps_empty = options.given.keep_empty_strings == Some(true) || width == 1;
     let class = |record: &Record| {
         let count = record.fields as usize;
         if let Some(fault) = record.fault {
@@ -153,11 +154,14 @@ fn mark_footer(fields: Fields, classes: &mut [Class]) {
             || (label_field + 1..last_row.fields as usize).all(|field| fields.kind(last_row, field) != Kind::Text))
         && last > 0
         && !filled[..last].iter().any(|&at| fields.bare(&records[at], label_field) == label);
+    let has_gap_before = |place: usize| place > 0 && filled.get(place).is_some_and(|&at| at > filled[place - 1] + 1);
+    let is_trailer = ["trailer", "eof", "end"].contains(&label.to_lowercase().as_str()) || (has_gap_before(last) && label.contains(' '));
     if is_totals {
         classes[filled[last]] = Class::Totals;
+    } else if is_trailer && is_under_data && fields.kind(last_row, margin) == Kind::Text {
+        classes[filled[last]] = Class::Note;
     }
 
-    let has_gap_before = |place: usize| place > 0 && filled.get(place).is_some_and(|&at| at > filled[place - 1] + 1);
     let is_set_apart = has_gap_before(last + 1) && !has_gap_before(last);
     let first_column_is_data = fields.kind(last_row, margin).is_data();
     let usual_spaces = filled[..=last]

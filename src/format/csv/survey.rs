@@ -86,8 +86,8 @@ impl Survey {
         let mut types: Vec<Findings> = Vec::new();
         let (mut parts, mut habits) =
             (Vec::from_iter(self.parts.iter().filter(|((file, _), _)| wanted(*file))), known.habits.clone());
-        // A lone line may be no header at all, such as "No records found".
-        parts.sort_by_key(|(text, _)| !self.filled.contains(text));
+        // A note such as "No records found", or a README, must not set the columns that other files are held to.
+        parts.sort_by_key(|(text, (part, _))| (!self.filled.contains(text), part.layout.names.len() == 1));
         habits += self.habits();
         for (_, (part, findings)) in parts {
             let bind = |schema: &InputSchema| Binding::new(&part.layout, &part.folders, schema, options);
