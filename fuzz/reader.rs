@@ -49,7 +49,11 @@ static OPTIONS: LazyLock<Vec<Options>> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let &[options, schema, delivery, ref text @ ..] = data else { return };
     let path = format!("a.{}", EXTENSIONS.get(usize::from(delivery)).unwrap_or(&"csv"));
-    let resume = (delivery == 8).then_some(Resume { offset: text.len() as u64 / 2, unterminated: schema > 127, open_quote: None });
+    let resume = (delivery == 8).then_some(Resume {
+        offset: text.len() as u64 / 2,
+        unterminated: schema > 127,
+        open_quote: None,
+    });
     // Rarely, long enough to be cut into chunks.
     let text = text.repeat(if (delivery, schema) == (9, 0) { CHUNK_BYTES / (text.len() + 1) + 50 } else { 1 });
     let input = Input { file: 0, path: &path, size: text.len() as u64, folders: Vec::new(), resume };

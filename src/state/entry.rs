@@ -12,7 +12,7 @@ pub const NEVER: i64 = i64::MAX;
 
 /// A 128-bit fingerprint. The seed is the checkpoint's random id, so a file cannot be made to collide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(u64, u64);
+pub struct Key(pub(super) u64, pub(super) u64);
 
 impl Hash for Key {
     fn hash<H: Hasher>(&self, hasher: &mut H) {

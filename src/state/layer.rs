@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use fjall::config::{CompressionPolicy, PinningPolicy};
+use fjall::config::{CompressionPolicy, PartitioningPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 
 use super::entry::{self, Key, Value, heap_size};
+use super::sieve::Sieve;
 use crate::error::{Error, Result};
 use crate::resources::{Reservation, Resources};
 
@@ -23,6 +24,7 @@ pub struct Layer {
 
 struct Disk {
     keyspace: Keyspace,
+    sieve: Sieve,
     _database: Database,
     _folder: tempfile::TempDir,
 }
@@ -51,7 +53,7 @@ impl Layer {
         if let Some(value) = self.memory.get(&key) {
             return Ok(Some(Cow::Borrowed(value)));
         }
-        let Some(disk) = &self.disk else { return Ok(None) };
+        let Some(disk) = self.disk.as_ref().filter(|disk| disk.sieve.may_hold(key)) else { return Ok(None) };
         let stored = disk.keyspace.get(key.to_bytes()).map_err(failed)?;
         stored.map(|bytes| entry::decode(&mut &bytes[..]).map(Cow::Owned).ok_or_else(damaged)).transpose()
     }
@@ -114,7 +116,7 @@ impl Layer {
     }
 
     fn spill(&mut self) -> Result<()> {
-        let disk = match &self.disk {
+        let disk = match &mut self.disk {
             Some(disk) => disk,
             None => self.disk.insert(Disk::new()?),
         };
@@ -123,6 +125,7 @@ impl Layer {
         self.heap = 0;
         let (mut run, mut encoded) = (disk.keyspace.start_ingestion().map_err(failed)?, Vec::new());
         for (key, value) in sorted {
+            disk.sieve.add(key);
             encoded.clear();
             entry::encode(&value, &mut encoded);
             run.write(key.to_bytes(), encoded.as_slice()).map_err(failed)?;
@@ -134,18 +137,19 @@ impl Layer {
 impl Disk {
     fn new() -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("alluvium-state-").tempdir().map_err(failed)?;
-        let builder = Database::builder(folder.path()).cache_size(16 << 20).worker_threads(1);
+        let builder = Database::builder(folder.path()).cache_size(64 << 20).worker_threads(1);
         let database = builder.manual_journal_persist(true).open().map_err(failed)?;
-        // Most lookups are of new keys, which the filters answer alone. Fingerprints do not compress.
+        // A whole filter or index outgrows the cache, and would be read again for each lookup.
         let options = || {
             KeyspaceCreateOptions::default()
-                .filter_block_pinning_policy(PinningPolicy::all(true))
-                .filter_block_partitioning_policy(fjall::config::PartitioningPolicy::all(false))
+                .filter_block_partitioning_policy(PartitioningPolicy::all(true))
+                .index_block_partitioning_policy(PartitioningPolicy::all(true))
                 .data_block_compression_policy(CompressionPolicy::disabled())
                 .max_memtable_size(16 << 20)
         };
         Ok(Self {
             keyspace: database.keyspace("state", options).map_err(failed)?,
+            sieve: Sieve::default(),
             _database: database,
             _folder: folder,
         })

@@ -4,6 +4,7 @@ mod cell;
 mod chain;
 mod entry;
 mod layer;
+mod sieve;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;

@@ -155,7 +155,14 @@ impl<'a> KeySet<'a> {
         let converter =
             RowConverter::new(schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect())?;
         let batches = batches.iter().map(|batch| conform(batch, &schema)).collect::<Result<Vec<_>>>()?;
-        let mut set = Self { schema, window, partition_by: table.partition_by.clone(), converter, keys: HashSet::default(), bounds: Vec::new() };
+        let mut set = Self {
+            schema,
+            window,
+            partition_by: table.partition_by.clone(),
+            converter,
+            keys: HashSet::default(),
+            bounds: Vec::new(),
+        };
         for batch in &batches {
             let rows = set.encode(batch)?;
             set.keys.extend(rows.iter().map(|row| row.as_ref().into()));
@@ -174,7 +181,8 @@ impl<'a> KeySet<'a> {
         for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
             // The table reads an empty partition value back as null.
             if let Some(text) = column.as_string_opt::<i32>().filter(|_| self.partition_by.contains(field.name())) {
-                *column = Arc::new(text.iter().map(|value| value.filter(|value| !value.is_empty())).collect::<StringArray>());
+                *column =
+                    Arc::new(text.iter().map(|value| value.filter(|value| !value.is_empty())).collect::<StringArray>());
             }
             if let Some(window) = self.window.filter(|window| same_name(&window.column, field.name())) {
                 let times = column.as_primitive::<TimestampMicrosecondType>();

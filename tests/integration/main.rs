@@ -9,6 +9,7 @@ mod sandbox;
 mod commands;
 mod crashes;
 mod discovery;
+mod docs;
 mod tables;
 mod triggers;
 

@@ -136,9 +136,11 @@ impl Reader<'_> {
         let (mut number, mut open_quote) = (0, None);
         while let Some(piece) = splitter.next(dialect, reserve)? {
             unterminated = !dialect.ends_line(&piece.bytes);
-            let mut records = piece.index.iter().filter(|_| piece.is_last && dialect.multi_line).flat_map(|index| &index.records);
+            let mut records =
+                piece.index.iter().filter(|_| piece.is_last && dialect.multi_line).flat_map(|index| &index.records);
             let unclosed = records.rfind(|record| record.fault == Some(QuoteFault::Unclosed));
-            open_quote = unclosed.map(|record| piece.first_line + dialect.count_lines(&piece.bytes[..record.start as usize]));
+            open_quote =
+                unclosed.map(|record| piece.first_line + dialect.count_lines(&piece.bytes[..record.start as usize]));
             emit(Chunk { part: Arc::clone(&part), piece, number })?;
             number += 1;
         }

@@ -155,7 +155,8 @@ fn mark_footer(fields: Fields, classes: &mut [Class]) {
         && last > 0
         && !filled[..last].iter().any(|&at| fields.bare(&records[at], label_field) == label);
     let has_gap_before = |place: usize| place > 0 && filled.get(place).is_some_and(|&at| at > filled[place - 1] + 1);
-    let is_trailer = ["trailer", "eof", "end"].contains(&label.to_lowercase().as_str()) || (has_gap_before(last) && label.contains(' '));
+    let is_trailer = ["trailer", "eof", "end"].contains(&label.to_lowercase().as_str())
+        || (has_gap_before(last) && label.contains(' '));
     if is_totals {
         classes[filled[last]] = Class::Totals;
     } else if is_trailer && is_under_data && fields.kind(last_row, margin) == Kind::Text {

@@ -91,7 +91,10 @@ impl<'a> Splitter<'a> {
         let (length, index) = loop {
             if self.is_drained && self.buffer.len() <= CHUNK_BYTES + 2 * reserve {
                 // Whether the text ends inside quotes matters if it grows.
-                break (self.buffer.len(), dialect.has_quotes(&self.buffer).then(|| tokenize(&self.buffer, dialect, usize::MAX, true)));
+                break (
+                    self.buffer.len(),
+                    dialect.has_quotes(&self.buffer).then(|| tokenize(&self.buffer, dialect, usize::MAX, true)),
+                );
             }
             if let Some(end) = dialect.evident_end(&self.buffer[..CHUNK_BYTES]) {
                 break (end, None);

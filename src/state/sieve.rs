@@ -1,0 +1,39 @@
+//! A Bloom filter over the keys on disk. Most lookups are of new keys, and it answers them without the store,
+//! which does not keep the filters of bulk-loaded data in memory.
+
+use super::Key;
+
+const KEYS_PER_WORD: usize = 4;
+const FIRST_WORDS: usize = 1 << 19;
+
+/// Each part is twice the one before, and only the last takes new keys.
+#[derive(Default)]
+pub struct Sieve {
+    parts: Vec<Vec<u64>>,
+    room: usize,
+}
+
+impl Sieve {
+    pub fn add(&mut self, key: Key) {
+        if self.room == 0 {
+            let words = FIRST_WORDS << self.parts.len();
+            self.parts.push(vec![0; words]);
+            self.room = words * KEYS_PER_WORD;
+        }
+        self.room -= 1;
+        let part = self.parts.last_mut().expect("there is room in it");
+        let word = key.0 as usize & (part.len() - 1);
+        part[word] |= bits(key);
+    }
+
+    #[inline]
+    pub fn may_hold(&self, key: Key) -> bool {
+        let bits = bits(key);
+        self.parts.iter().any(|part| part[key.0 as usize & (part.len() - 1)] & bits == bits)
+    }
+}
+
+/// A key is a hash already.
+fn bits(key: Key) -> u64 {
+    (0..7).fold(0, |bits, place| bits | 1 << (key.1 >> (6 * place) & 63))
+}
