@@ -28,6 +28,10 @@ impl Resources {
         self.used.load(Relaxed)
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.busy_cores.load(Relaxed) == 0
+    }
+
     /// Takes up to `wanted` idle cores, and one even if none is idle.
     pub fn take_cores(&self, wanted: usize) -> Cores<'_> {
         let grant = |busy: usize| wanted.min(self.cores.saturating_sub(busy)).max(1);

@@ -71,7 +71,11 @@ pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -
         let _ = tokio::time::timeout(patience.mul_f64(0.2), signals.next()).await;
         std::process::exit(1);
     });
-    let outcome = pipeline::run(definition, &Context::new(settings), &control, &observer).await;
+    let context = Context::new(settings);
+    if !definition.trigger.ends() {
+        super::memory::stay_small(Arc::clone(&context.resources));
+    }
+    let outcome = pipeline::run(definition, &context, &control, &observer).await;
     BAR.finish_and_clear();
     let totals = observer.totals.into_inner();
     if outcome.is_ok() || totals.batches > 0 {

@@ -4,6 +4,7 @@ mod args;
 mod client;
 mod flags;
 mod load;
+mod memory;
 mod serve;
 mod signals;
 mod sql;

@@ -19,6 +19,7 @@ pub async fn serve(flags: Serve, mut settings: Settings, settings_file: Option<&
     settings.streams = flags.streams.or(settings.streams);
     let (listener, mut signals) = (listen(&settings).await?, Signals::new()?);
     let supervisor = Supervisor::boot(&settings, settings_file).await?;
+    super::memory::stay_small(Arc::clone(&supervisor.context.resources));
     tracing::info!("listening on http://{}", listener.local_addr().map_err(Error::fatal)?);
 
     let (timeout, drained) = (settings.shutdown_timeout.0, CancellationToken::new());

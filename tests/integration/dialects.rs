@@ -135,3 +135,50 @@ fn a_quoted_empty_field_alone_on_its_line_is_a_null_record() {
     stream.deliver("a.csv", "id\n1\n\"\"\n\n2\n").run();
     assert_eq!(stream.ids(), json!([1, 2, null]));
 }
+
+#[test]
+fn a_title_is_passed_over_whatever_it_holds() {
+    let titles = [
+        "Stock report,,\n,,\n",
+        "Stock report, May 2024\n",
+        "Exported:,2024-05-01\nBy:,system\n\n",
+        "# made by the stock system, version 2\n",
+    ];
+    for title in titles {
+        let stream = Sandbox::new();
+        stream
+            .deliver("a.csv", format!("{title}id,name,qty\n1,a,10\n2,b,20\n3,c,30\n"))
+            .run()
+            .says(&["above the header"]);
+        assert_eq!(stream.output(), json!([[1, "a", 10], [2, "b", 20], [3, "c", 30]]), "{title}");
+    }
+}
+
+#[test]
+fn a_header_of_years_or_with_an_unnamed_index_is_a_header() {
+    for (text, columns) in [
+        ("country,2022,2023\nDE,1.5,2.5\nFR,3.5,4.5\n", "country string, 2022 double, 2023 double"),
+        (",name\n0,a\n1,b\n", "_c0 long, name string"),
+    ] {
+        let stream = Sandbox::new();
+        stream.deliver("a.csv", text).run().counts("read=2 written=2");
+        assert_eq!(stream.columns(), columns);
+    }
+}
+
+#[test]
+fn values_of_a_single_column_may_hold_commas() {
+    let stream = Sandbox::new();
+    stream.deliver("a.csv", "company\nAcme, Inc.\nBeta\nGamma, Ltd.\n").run();
+    assert_eq!(stream.output(), json!([["Acme, Inc."], ["Beta"], ["Gamma, Ltd."]]));
+}
+
+#[test]
+fn a_row_of_totals_or_a_trailer_is_quarantined() {
+    for footer in ["Total,,60", "EOF,,", "* provisional,,"] {
+        let stream = Sandbox::new();
+        stream.deliver("a.csv", format!("id,name,qty\n1,a,10\n2,b,20\n3,c,30\n{footer}\n"));
+        stream.run().counts("read=4 written=3 quarantined=1").says(&["skip_footer"]);
+        assert_eq!(stream.columns(), "id long, name string, qty long", "{footer}");
+    }
+}

@@ -64,3 +64,45 @@ fn other_dedup_keys_or_another_type_for_a_derived_column_are_refused() {
     stream.steps(&["dedup: {keys: [kind]}", "derive: {n: id + 1}"]).run_exiting(2).says(&["rebuild"]);
     stream.steps(&["dedup: {keys: [id]}", "derive: {n: kind}"]).run_exiting(2).says(&["`n`", "rebuild"]);
 }
+
+#[test]
+fn a_sink_added_in_front_does_not_move_the_checkpoint() {
+    let stream = Sandbox::new();
+    stream.deliver("a.csv", "id\n1\n").run();
+    stream.set("sinks", "[{delta: {path: copy}}, {delta: {path: table}}]").deliver("b.csv", "id\n2\n");
+    stream.run().counts("read=1 written=1");
+    assert_eq!(stream.sql_on("table", "select id from output order by id"), json!([[1], [2]]));
+}
+
+#[test]
+fn a_stream_that_has_appended_cannot_turn_to_replacing_rows() {
+    for options in ["snapshot: true", "metadata: true, on_change: replace"] {
+        let stream = Sandbox::new();
+        stream.deliver("a.csv", "id\n1\n").run();
+        stream.source(options).run_exiting(2).says(&["rebuild"]);
+    }
+}
+
+#[test]
+fn the_keys_of_an_upsert_cannot_be_renamed() {
+    let (stream, latest) = (Sandbox::new(), "dedup: {keys: [id], keep: latest, by: v}");
+    stream.mode("update").steps(&[latest]).deliver("a.csv", "id,v\n1,1\n").run();
+    stream.steps(&[latest, "select: [id as key, v]"]).run_exiting(2).says(&["renamed", "rebuild"]);
+}
+
+#[test]
+fn moved_is_needed_for_one_run_only() {
+    let stream = Sandbox::new();
+    stream.deliver("a.csv", "id\n1\n").run();
+    std::fs::rename(stream.path("in"), stream.path("new")).unwrap();
+    stream.set("source", "{files: {path: new, moved: true}}").run().read_nothing();
+    stream.set("source", "{files: {path: new}}").run().read_nothing();
+}
+
+#[test]
+fn a_second_stream_may_not_load_a_subfolder_again_or_replace_in_a_shared_table() {
+    let stream = Sandbox::new();
+    stream.source("metadata: true").deliver("sub/a.csv", "id\n1\n").write("other/a.csv", "id\n2\n").run();
+    stream.set("name", "second").set("source", "{files: {path: in/sub}}").run_exiting(2).says(&["twice"]);
+    stream.set("source", "{files: {path: other, metadata: true, on_change: replace}}").run_exiting(2).says(&["too"]);
+}

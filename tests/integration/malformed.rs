@@ -116,3 +116,14 @@ fn an_empty_file_and_a_lone_header_load_no_rows_and_do_not_fail() {
     stream.deliver("empty.csv", "").deliver("header.csv", "id,name\n").deliver("rows.csv", "id,name\n1,Ann\n").run();
     assert_eq!(stream.output(), json!([[1, "Ann"]]));
 }
+
+#[test]
+fn the_quarantine_may_be_deleted_while_the_stream_runs() {
+    let stream = Sandbox::new();
+    let mut running =
+        stream.schema("id int").set("quarantine", "bad").set("trigger", "asap").deliver("a.csv", "id\n1\nx\n").start();
+    running.until(|process| process.log().contains("batch 0:").then_some(()));
+    stream.remove("bad").deliver("b.csv", "id\n2\ny\n");
+    running.until(|process| process.log().contains("batch 1:").then_some(()));
+    assert_eq!((stream.ids(), stream.column("select record from quarantine")), (json!([1, 2]), json!(["y"])));
+}

@@ -114,3 +114,10 @@ fn a_step_is_checked_against_an_inferred_schema_too() {
     stream.steps(&["filter: agee > 0"]).deliver("a.csv", "age\n1\n").run_exiting(2).says(&["did you mean `age`"]);
     stream.steps(&["filter: age > 0"]).run().counts("read=1 written=1");
 }
+
+#[test]
+fn a_guard_keeps_its_row_from_a_division_by_zero() {
+    let stream = Sandbox::new();
+    stream.steps(&["filter: b <> 0 and id / b > 1"]).deliver("a.csv", "id,b\n1,0\n4,2\n6,2\n8,2\n3,3\n");
+    stream.run().counts("read=5 written=3 filtered=2");
+}

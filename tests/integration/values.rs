@@ -113,3 +113,19 @@ fn times_are_read_by_pattern_and_zone() {
         assert_eq!(stream.column("select to_char(at, '%F %R') from output"), json!([expected]), "{options} {text}");
     }
 }
+
+#[test]
+fn a_file_that_proves_no_decimal_mark_follows_earlier_files_with_its_separator() {
+    let stream = Sandbox::new();
+    stream.deliver("a.csv", "id;price\n1;2,5\n").run();
+    stream.deliver("b.csv", "id;price\n2;1,250\n").run();
+    assert_eq!(stream.output(), json!([[1, 2.5], [2, 1.25]]));
+}
+
+#[test]
+fn a_lone_header_binds_the_stream_to_no_types() {
+    let stream = Sandbox::new();
+    stream.deliver("a.csv", "id,price\n").run();
+    stream.deliver("b.csv", "id,price\n1,2.5\n").run();
+    assert_eq!(stream.columns(), "id long, price double");
+}
