@@ -18,8 +18,8 @@ pub fn stay_small(resources: Arc<Resources>) {
         loop {
             tokio::time::sleep(TRIM_INTERVAL).await;
             if resources.is_idle() {
-                // SAFETY: it takes no pointers. Left alone, mimalloc returns memory only while it hands out more.
-                unsafe { libmimalloc_sys::mi_collect(true) };
+                // Left alone, mimalloc returns memory only while it hands out more.
+                mimalloc::collect(true);
             }
         }
     });
