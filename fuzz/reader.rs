@@ -1,4 +1,4 @@
-//! Feeds any bytes to the CSV reader, under a choice of options. `scripts/fuzz` runs it.
+//! Feeds any bytes to the readers of CSV, JSON and text, under a choice of options. `scripts/fuzz` runs it.
 #![no_main]
 // It takes in the reader's modules whole, so that the library need not export them.
 #![allow(dead_code, unused_imports)]
@@ -18,8 +18,7 @@ mod value;
 
 use std::sync::LazyLock;
 
-use format::ReadError;
-use format::csv::{CHUNK_BYTES, Input, Options, Reader, Survey};
+use format::{CHUNK_BYTES, Chunk, Input, Options, ReadError, Reader, Survey};
 use record::{InputColumn, InputSchema, Origin, Resume};
 use schema::{Column, arrow_schema, parse_columns};
 
@@ -37,13 +36,17 @@ const CSV_OPTIONS: [&str; 12] = [
     "date_format: [d/M/yy, MMM yyyy], timestamp_format: 'yyyy-MM-dd hh:mm[:ss.SSS] a XXX', time_zone: Europe/London",
     "aliases: {a: [x, y]}, sampling_ratio: 0.5",
 ];
+const OTHER_FORMATS: [&str; 4] = ["json: {}", "json: {multi_line: true}", "json: {mode: permissive}", "text: {}"];
+const NESTED_SCHEMA: &str =
+    "a array<struct<b: int, c: date>>, b map<int, decimal(8,2)>, c struct<a: binary, b: timestamp>";
 const SCHEMAS: [&str; 4] =
     ["", "", "a int, b decimal(8,2), c timestamp", "a date, b float not null, c boolean, d binary"];
 const EXTENSIONS: [&str; 7] = ["gz", "bz2", "zst", "lz4", "snappy", "deflate", "zip"];
 
 static OPTIONS: LazyLock<Vec<Options>> = LazyLock::new(|| {
-    let yaml = |csv| format!("{{name: a, source: {{files: {{path: a}}}}, format: {{csv: {{{csv}}}}}, sinks: []}}");
-    CSV_OPTIONS.iter().map(|csv| Options::new(&definition::from_yaml(&yaml(csv)).unwrap()).unwrap()).collect()
+    let yaml = |format| format!("{{name: a, source: {{files: {{path: a}}}}, format: {{{format}}}, sinks: []}}");
+    let formats = CSV_OPTIONS.map(|csv| format!("csv: {{{csv}}}")).into_iter().chain(OTHER_FORMATS.map(String::from));
+    formats.map(|format| Options::new(&definition::from_yaml(&yaml(format)).unwrap()).unwrap()).collect()
 });
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -56,13 +59,14 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     });
     // Rarely, long enough to be cut into chunks.
     let text = text.repeat(if (delivery, schema) == (9, 0) { CHUNK_BYTES / (text.len() + 1) + 50 } else { 1 });
-    let input = Input { file: 0, path: &path, size: text.len() as u64, folders: Vec::new(), resume };
-    let outcome = read(
-        &text,
-        &input,
-        &OPTIONS[usize::from(options) % OPTIONS.len()],
-        SCHEMAS[usize::from(schema) % SCHEMAS.len()],
-    );
+    let input = Input { file: 0, path: &path, size: text.len() as u64, folders: Vec::new(), resume, on_disk: None };
+    let options = &OPTIONS[usize::from(options) % OPTIONS.len()];
+    let ddl = match schema {
+        _ if !options.declared.is_empty() => "value string",
+        128.. if !options.is_csv() => NESTED_SCHEMA,
+        _ => SCHEMAS[usize::from(schema) % SCHEMAS.len()],
+    };
+    let outcome = read(&text, &input, options, ddl);
     assert!(
         matches!(outcome, Ok(()) | Err(ReadError::Unreadable(_))),
         "bad input may fail only its own file: {outcome:?}"
@@ -78,16 +82,16 @@ fn read(text: &[u8], input: &Input, options: &Options, ddl: &str) -> Result<(), 
     let (known, mut survey) =
         (InputSchema { columns: declared.collect(), ..InputSchema::default() }, Survey::default());
     let surveyor = Reader { options, schema: &known, survey: None, is_surveying: true };
-    surveyor.read(&mut &*text, input, &mut |chunk| survey.observe(chunk, &known, options))?;
+    let mut places = 0..;
+    surveyor.read(&mut &*text, input, &mut |chunk| survey.observe(&surveyor, places.next().unwrap(), chunk))?;
     let schema = survey.extend(&known, options, &[], |_| true);
     if schema.columns.is_empty() {
         return Ok(());
     }
     let columns = arrow_schema(schema.columns.iter().map(|input| &input.column));
     let reader = Reader { options, schema: &schema, survey: Some(&survey), is_surveying: false };
-    let mut decode = |chunk: format::csv::Chunk| {
-        let text = chunk.tokenized(options)?;
-        let decoded = reader.decode(&text, &columns)?;
+    let mut decode = |chunk: Chunk| {
+        let (decoded, text) = reader.decode(chunk, &columns)?;
         decoded.batch.columns().iter().for_each(|column| column.to_data().validate_full().unwrap());
         assert_eq!(decoded.batch.num_rows(), decoded.origins.len());
         let mut origins: Vec<u32> = decoded.origins.iter().chain(decoded.malformed.keys()).copied().collect();

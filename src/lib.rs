@@ -1,14 +1,17 @@
-//! Loads CSV from local or S3 folders into Delta Lake, exactly once.
+//! Loads CSV and JSON from folders, buckets and Kafka into Delta Lake, exactly once.
 //!
-//! The product is the `alluvium` command and its HTTP API. This library is that command, and no more.
+//! The product is the `alluvium` command and its HTTP API. This library is that command ([`main`]), and a way to run
+//! one [`Stream`] inside another program, with a [`Sink`] of its own.
 
 mod api;
 mod catalog;
 mod checkpoint;
 mod cli;
 mod definition;
+mod embed;
 mod error;
 mod format;
+mod kafka;
 mod operation;
 mod pipeline;
 mod record;
@@ -26,6 +29,7 @@ mod telemetry;
 mod value;
 
 pub use cli::main;
+pub use embed::{Error, Row, Sink, Stopper, Stream, Totals};
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

@@ -80,7 +80,10 @@ impl AddAssign<&Self> for Totals {
 
 impl fmt::Display for Totals {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{} file(s), {} rows read", self.files, self.counts.rows_read)?;
+        if self.files > 0 || self.counts.rows_read == 0 {
+            write!(formatter, "{} file(s), ", self.files)?;
+        }
+        write!(formatter, "{} rows read", self.counts.rows_read)?;
         let others = [("emitted", self.rows_emitted), ("file(s) failed", self.files_failed)];
         let mut parts = self.counts.outcomes().into_iter().chain(others).filter(|(_, count)| *count > 0);
         parts.try_for_each(|(outcome, count)| write!(formatter, ", {count} {outcome}"))
@@ -98,6 +101,8 @@ pub struct Summary {
     /// Microseconds since the epoch, after this batch.
     pub watermark: Option<i64>,
     pub state_keys: u64,
+    /// The timestamp of its oldest Kafka message, in milliseconds since the epoch.
+    pub oldest_message: Option<i64>,
 }
 
 /// A batch's commit. With the file ledger, the last record is all there is to know about a stream.
@@ -110,6 +115,8 @@ pub struct Record {
     pub summary: Summary,
     pub files: Vec<FileEntry>,
     pub writes: Vec<TableWrite>,
+    pub moves: Vec<FileMoves>,
+    pub dispatches: Vec<Dispatch>,
     pub position: Position,
 }
 
@@ -121,7 +128,11 @@ pub struct Position {
     pub name: String,
     pub source: String,
     pub glob: Option<String>,
-    /// `None` until a file has loaded. Until then, every edit is free.
+    /// The next to read from Kafka.
+    pub offsets: Offsets,
+    /// Each in a few words.
+    pub sinks: Vec<String>,
+    /// `None` until a record has loaded. Until then, every edit is free.
     pub shape: Option<Shape>,
     pub tables: Vec<TableMark>,
     pub watermark: Option<i64>,
@@ -129,6 +140,34 @@ pub struct Position {
     /// With `snapshot`, the modification time and path of the file that the table shows.
     pub snapshot: Option<(i64, String)>,
     pub totals: Totals,
+}
+
+impl Position {
+    /// Whether the stream has made any progress in its source.
+    pub fn has_begun(&self) -> bool {
+        self.totals.files > 0 || !self.offsets.is_empty()
+    }
+}
+
+/// By topic and partition.
+pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
+
+/// The files that a batch has written for a `files` sink, under hidden names.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileMoves {
+    pub location: String,
+    pub storage: Option<String>,
+    /// Each hidden name, and the one that it is to get.
+    pub names: Vec<(String, String)>,
+}
+
+/// The messages that a batch has staged in the checkpoint for one sink.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Dispatch {
+    pub kind: String,
+    /// A hash of where it sends them, by which it is found after an edit.
+    pub target: u64,
+    pub files: Vec<String>,
 }
 
 /// The parts of a plan that stored data depends on.

@@ -7,6 +7,16 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// For threads that plan or evaluate SQL, which recurses.
 pub const STACK_BYTES: usize = 16 << 20;
 
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    // These threads only wait and keep books: rows are handled by each batch's own.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()
+}
+
 #[derive(Debug)]
 pub struct Resources {
     cores: usize,

@@ -90,7 +90,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// How to reach one S3-compatible service.
+/// How to reach one object store.
 #[derive(Clone, Debug, Default, Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct StorageProfile {
@@ -104,6 +104,8 @@ pub struct StorageProfile {
     pub secret_access_key: Option<Secret>,
     #[serde(alias = "aws_session_token")]
     pub session_token: Option<Secret>,
+    /// Any setting of the object_store crate, such as `azure_storage_account_key`.
+    pub options: BTreeMap<String, Secret>,
 }
 
 /// Text that stays out of logs.

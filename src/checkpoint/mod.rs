@@ -202,8 +202,8 @@ mod tests {
 
     fn record(batch: u64, nonce: &str) -> Record {
         let summary = Summary { batch, ..Summary::default() };
-        let (definition, position) = Default::default();
-        Record { format: FORMAT, nonce: nonce.into(), definition, summary, files: vec![], writes: vec![], position }
+        let (definition, position, files, writes, moves, dispatches) = Default::default();
+        Record { format: FORMAT, nonce: nonce.into(), definition, summary, files, writes, moves, dispatches, position }
     }
 
     async fn open(path: &std::path::Path) -> Result<Checkpoint> {

@@ -85,12 +85,15 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Input {
-    /// A folder, file or glob; local or s3://
+    /// A folder, file or glob; local, s3://, az:// or gs://
     pub source: String,
     /// Only files whose name matches, such as '*.csv'
     #[arg(long)]
     pub glob: Option<String>,
-    /// A CSV option, such as sep=';' or header=false; may be repeated
+    /// What the files hold
+    #[arg(long, value_enum, default_value = "csv")]
+    pub format: InputFormat,
+    /// An option of the format, such as sep=';' or header=false; may be repeated
     #[arg(long = "option", value_name = "KEY=VALUE")]
     pub options: Vec<String>,
 }
@@ -99,7 +102,7 @@ pub struct Input {
 pub struct Ingest {
     #[command(flatten)]
     pub input: Input,
-    /// The Delta table's folder; local or s3://
+    /// The Delta table's folder; local, s3://, az:// or gs://
     pub table: String,
     /// Keep running, and load files as they arrive
     #[arg(long)]
@@ -162,4 +165,13 @@ pub enum OutputFormat {
     Csv,
     /// JSON Lines
     Json,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum InputFormat {
+    Csv,
+    Json,
+    Parquet,
+    Orc,
+    Text,
 }

@@ -1,11 +1,11 @@
 //! The definitions that `ingest` and `infer` make from their flags.
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::args::{Ingest, Input};
+use super::args::{Ingest, Input, InputFormat};
 use crate::definition::{
-    ConsoleSink, CsvOptions, Dedup, Definition, DeltaSink, FilesSource, Format, List, Sink, Source, Step, Trigger,
-    from_yaml,
+    ConsoleSink, Dedup, Definition, DeltaSink, FilesSource, Format, List, Sink, Source, Step, Trigger, from_yaml,
 };
 use crate::error::{Error, Result, excerpt};
 
@@ -42,7 +42,7 @@ impl Input {
                 glob: self.glob.clone(),
                 ..FilesSource::default()
             }),
-            format: Format::Csv(self.csv_options().map_err(|error| Error::invalid(format!("--option {error}")))?),
+            format: self.format().map_err(|error| Error::invalid(format!("--option {error}")))?,
             schema: None,
             on_new_columns: None,
             watermark: None,
@@ -58,8 +58,18 @@ impl Input {
         Ok(definition)
     }
 
+    fn format(&self) -> Result<Format> {
+        Ok(match self.format {
+            InputFormat::Csv => Format::Csv(self.options()?),
+            InputFormat::Json => Format::Json(self.options()?),
+            InputFormat::Parquet => Format::Parquet(self.options()?),
+            InputFormat::Orc => Format::Orc(self.options()?),
+            InputFormat::Text => Format::Text(self.options()?),
+        })
+    }
+
     /// A value is text where its option takes text, so that `sep=,` and `comment=#` need no quoting.
-    fn csv_options(&self) -> Result<CsvOptions> {
+    fn options<T: DeserializeOwned + Default>(&self) -> Result<T> {
         let mut yaml = String::new();
         for option in &self.options {
             let (key, value) = option
@@ -70,8 +80,8 @@ impl Input {
             if value.len() > 1 && value.starts_with(['[', '{']) {
                 readings.reverse();
             }
-            yaml += readings.iter().find(|line| from_yaml::<CsvOptions>(line).is_ok()).unwrap_or(&readings[0]);
+            yaml += readings.iter().find(|line| from_yaml::<T>(line).is_ok()).unwrap_or(&readings[0]);
         }
-        if yaml.is_empty() { Ok(CsvOptions::default()) } else { from_yaml(&yaml) }
+        if yaml.is_empty() { Ok(T::default()) } else { from_yaml(&yaml) }
     }
 }

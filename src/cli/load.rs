@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::signals::Signals;
 use super::terminal::{BAR, print};
-use crate::definition::{Definition, Level};
+use crate::definition::{Definition, Level, Sink};
 use crate::error::{Error, Result};
 use crate::pipeline::{self, Context, Control, Observer};
 use crate::record::{Record, Totals};
@@ -51,7 +51,7 @@ impl Observer for Foreground {
 
 pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -> Result<ExitCode> {
     // A console sink's rows would run through the bar.
-    if definition.delta_sinks().count() == definition.sinks.len() {
+    if definition.files().is_some() && !definition.sinks.iter().any(|sink| matches!(sink, Sink::Console(_))) {
         BAR.set_style(
             ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {msg}")
                 .map_err(Error::fatal)?,

@@ -20,19 +20,13 @@ use crate::definition::Definition;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::operation::{check, infer, sandbox};
 use crate::pipeline::Context;
-use crate::resources::STACK_BYTES;
+
 use crate::settings::Settings;
 
 /// Runs the `alluvium` command with the arguments of the process.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    // These threads only wait and keep books: rows are handled by each batch's own.
-    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(threads)
-        .thread_stack_size(STACK_BYTES)
-        .enable_all()
-        .build();
+    let runtime = crate::resources::runtime();
     let outcome = runtime.map_err(Error::fatal).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli));
         runtime.shutdown_background();

@@ -9,7 +9,7 @@ use super::args::OutputFormat;
 use super::terminal::print;
 use crate::definition::Definition;
 use crate::error::Result;
-use crate::operation::export::{CsvWriter, write_json_lines};
+use crate::format::write::{CsvWriter, json_lines};
 use crate::operation::query::{self, Tables};
 use crate::settings::Settings;
 use crate::sink::render;
@@ -29,28 +29,26 @@ pub async fn sql(target: &str, sql: &str, format: OutputFormat, settings: &Setti
     };
     let mut results = query::run(&tables, sql, settings.memory_budget.0.max(settings.query_memory.0) as usize).await?;
     let (schema, mut held, mut count) = (results.schema(), Vec::new(), 0);
-    let mut csv = matches!(format, OutputFormat::Csv).then(|| CsvWriter::new(&schema, false)).transpose()?;
+    let (csv, mut text) = (CsvWriter { for_spreadsheets: false }, Vec::new());
+    if matches!(format, OutputFormat::Csv) {
+        csv.header(&schema, &mut text)?;
+    }
     while let Some(rows) = results.try_next().await.map_err(query::refusal)? {
         count += rows.num_rows();
-        match (&mut csv, format) {
-            (Some(csv), _) => print(csv.write(&rows).map(|()| csv.take())?)?,
-            (None, OutputFormat::Json) => {
-                let mut lines = Vec::new();
-                write_json_lines(&rows, &mut lines)?;
-                print(lines)?;
-            }
-            (None, _) => held.push(rows),
+        match format {
+            OutputFormat::Csv => csv.rows(&rows, &mut text).and_then(|()| print(std::mem::take(&mut text)))?,
+            OutputFormat::Json => print(json_lines(&rows)?)?,
+            OutputFormat::Table => held.push(rows),
         }
         if count > MAX_TABLE_ROWS && !held.is_empty() {
             tracing::warn!("only showing the first {MAX_TABLE_ROWS} rows; `--format csv` and `--format json` give all");
             break;
         }
     }
-    match (&mut csv, format) {
-        (Some(csv), _) => print(csv.take()),
-        (None, OutputFormat::Table) => {
+    match format {
+        OutputFormat::Table => {
             print(render(&concat_batches(&schema, &held)?.slice(0, count.min(MAX_TABLE_ROWS)), None)? + "\n")
         }
-        (None, _) => Ok(()),
+        OutputFormat::Csv | OutputFormat::Json => print(text),
     }
 }

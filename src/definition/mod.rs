@@ -1,7 +1,10 @@
 //! What the user asked for: a stream definition, as plain types. Doc comments here feed the JSON Schema.
 
 mod csv;
+mod format;
+mod kafka;
 mod parse;
+mod secrets;
 mod sink;
 mod source;
 mod step;
@@ -12,8 +15,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::csv::{CsvOptions, Mode, Patterns, ShortRows};
+pub use self::format::Format;
+pub use self::kafka::{ClientOptions, Edge, KafkaSink, KafkaSource, StartingOffsets, Tombstones};
 pub use self::parse::{MAX_DEFINITION_BYTES, from_yaml, name_in};
-pub use self::sink::{Codec, ConsoleSink, DeltaSink, Sink};
+pub use self::sink::{Codec, ConsoleSink, DeltaSink, FileFormat, FilesSink, HttpSink, Sink};
 pub use self::source::{CleanSource, FileCompression, FilesSource, OnChange, OnFileError, OnRepeat, Source};
 pub use self::step::{Aggregate, Check, Dedup, Flatten, Keep, Level, NullKeys, OnError, Rule, Step};
 pub use self::units::{List, Size, Span};
@@ -55,19 +60,6 @@ pub struct Definition {
     pub storage: Option<String>,
     #[serde(default)]
     pub trigger: Trigger,
-}
-
-/// How the source's bytes are read.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Format {
-    Csv(CsvOptions),
-}
-
-impl Default for Format {
-    fn default() -> Self {
-        Self::Csv(CsvOptions::default())
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -133,36 +125,70 @@ impl Trigger {
 }
 
 impl Definition {
-    pub fn files(&self) -> &FilesSource {
-        let Source::Files(files) = &self.source;
-        files
+    pub fn files(&self) -> Option<&FilesSource> {
+        if let Source::Files(files) = &self.source { Some(files) } else { None }
     }
 
-    pub fn csv(&self) -> &CsvOptions {
-        let Format::Csv(csv) = &self.format;
-        csv
+    pub fn kafka(&self) -> Option<&KafkaSource> {
+        if let Source::Kafka(kafka) = &self.source { Some(kafka) } else { None }
+    }
+
+    pub fn is_snapshot(&self) -> bool {
+        self.files().is_some_and(|files| files.snapshot)
+    }
+
+    /// Whether the rows of a rewritten file are swapped for its new ones.
+    pub fn replaces_files(&self) -> bool {
+        self.files().is_some_and(|files| files.on_change == OnChange::Replace)
+    }
+
+    pub fn compression(&self) -> Option<FileCompression> {
+        self.format.compression().or(self.files()?.compression)
+    }
+
+    pub fn new_columns(&self) -> OnNewColumns {
+        self.on_new_columns.unwrap_or(if self.schema.is_some() { OnNewColumns::Ignore } else { OnNewColumns::Add })
     }
 
     pub fn delta_sinks(&self) -> impl Iterator<Item = &DeltaSink> {
-        self.sinks.iter().filter_map(|sink| match sink {
-            Sink::Delta(delta) => Some(delta),
-            Sink::Console(_) => None,
-        })
+        self.sinks.iter().filter_map(|sink| if let Sink::Delta(delta) = sink { Some(delta) } else { None })
     }
 
     /// Every folder that the definition names, with the field that names it.
     pub fn locations_mut(&mut self) -> Vec<(String, &mut String)> {
-        let Source::Files(files) = &mut self.source;
-        let mut locations = vec![("source.files.path".to_owned(), &mut files.path)];
-        locations.extend(files.archive_path.as_mut().map(|path| ("source.files.archive_path".to_owned(), path)));
+        let mut locations = Vec::new();
+        match &mut self.source {
+            Source::Files(files) => {
+                locations.push(("source.files.path".to_owned(), &mut files.path));
+                locations
+                    .extend(files.archive_path.as_mut().map(|path| ("source.files.archive_path".to_owned(), path)));
+            }
+            Source::Kafka(kafka) => locations.extend(kafka.options.files_mut("source.kafka")),
+        }
         for (position, sink) in self.sinks.iter_mut().enumerate() {
-            if let Sink::Delta(delta) = sink {
-                locations.push((format!("sinks[{position}].delta.path"), &mut delta.path));
+            let field = sink.field(position);
+            match sink {
+                Sink::Delta(DeltaSink { path, .. }) | Sink::Files(FilesSink { path, .. }) => {
+                    locations.push((format!("{field}.path"), path));
+                }
+                Sink::Kafka(kafka) => locations.extend(kafka.options.files_mut(&field)),
+                Sink::Http(_) | Sink::Console(_) | Sink::Custom(_) => {}
             }
         }
         locations.extend(self.quarantine.as_mut().map(|path| ("quarantine".to_owned(), path)));
         locations.extend(self.checkpoint.as_mut().map(|path| ("checkpoint".to_owned(), path)));
         locations
+    }
+
+    /// Each Kafka client's field, brokers and options.
+    pub fn kafka_clients(&self) -> Vec<(String, Vec<&str>, &ClientOptions)> {
+        let source =
+            self.kafka().map(|kafka| ("source.kafka".to_owned(), kafka.bootstrap_servers.items(), &kafka.options));
+        let sinks = self.sinks.iter().enumerate().filter_map(|(position, sink)| match sink {
+            Sink::Kafka(kafka) => Some((sink.field(position), kafka.bootstrap_servers.items(), &kafka.options)),
+            _ => None,
+        });
+        source.into_iter().chain(sinks).collect()
     }
 
     /// The definition as JSON, without the keys that were left out.
@@ -192,7 +218,7 @@ impl Definition {
     /// Differs between definitions that may read a file differently.
     pub fn fingerprint(&self) -> u64 {
         xxhash_rust::xxh3::xxh3_64(
-            Self { trigger: Trigger::default(), ..self.clone() }.to_json().to_string().as_bytes(),
+            Self { trigger: Trigger::default(), ..self.redacted() }.to_json().to_string().as_bytes(),
         )
     }
 
@@ -213,6 +239,17 @@ impl Definition {
         if matches!(self.trigger, Trigger::Interval(span) | Trigger::Continuous(span) if span.0.as_millis() == 0) {
             return Err(Error::invalid("an interval is at least 1ms; for no pause use `asap`").at("trigger"));
         }
-        self.files().validate().map_err(|error| error.at("source.files"))
+        match &self.source {
+            Source::Files(files) => files.validate().map_err(|error| error.at("source.files"))?,
+            Source::Kafka(kafka) => kafka.validate().map_err(|error| error.at("source.kafka"))?,
+        }
+        for (position, sink) in self.sinks.iter().enumerate() {
+            sink.validate().map_err(|error| error.at(sink.field(position)))?;
+        }
+        let is_console = |sink: &Sink| matches!(sink, Sink::Console(_));
+        if self.checkpoint.is_none() && self.delta_sinks().next().is_none() && !self.sinks.iter().all(is_console) {
+            return Err(Error::invalid("a stream with no Delta sink needs a folder for its progress").at("checkpoint"));
+        }
+        self.refuse_redacted()
     }
 }

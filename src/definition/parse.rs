@@ -137,7 +137,7 @@ impl FromStr for Trigger {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::definition::Span;
+    use crate::definition::{Format, Span};
 
     const MINIMAL: &str = "name: a\nsource: {files: {path: in}}\nsinks: [{console: {}}]\n";
 
@@ -168,15 +168,16 @@ mod tests {
     fn listed_values_stay_as_they_were_typed() {
         let text = format!("{MINIMAL}format: {{csv: {{null_values: [NULL, no, 007, 1.50]}}}}");
         let definition = from_yaml::<Definition>(&text).unwrap();
-        assert_eq!(definition.csv().null_values.as_deref().unwrap(), ["NULL", "no", "007", "1.50"]);
+        let Format::Csv(csv) = definition.format else { panic!("not CSV") };
+        assert_eq!(csv.null_values.as_deref().unwrap(), ["NULL", "no", "007", "1.50"]);
     }
 
     #[test]
     fn a_variable_cannot_change_the_shape_of_the_yaml() {
         let text = MINIMAL.replace("path: in", "path: ${IN}/x, max_files_per_trigger: ${N:-3}") + "# ${UNSET}";
         let definition = Definition::expanded(&text, |name| (name == "IN").then(|| "a, b: #c".to_owned())).unwrap();
-        assert_eq!(definition.files().path, "a, b: #c/x");
-        assert_eq!(definition.files().max_files_per_trigger, Some(3));
+        assert_eq!(definition.files().unwrap().path, "a, b: #c/x");
+        assert_eq!(definition.files().unwrap().max_files_per_trigger, Some(3));
         assert!(Definition::expanded(&text, |_| None).unwrap_err().message.contains("IN is not set"));
     }
 

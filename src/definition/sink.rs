@@ -6,13 +6,150 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::units::{List, Scalar};
+use super::{FileCompression, KafkaSink};
+use crate::error::{Error, Result};
 
 /// Where rows go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Sink {
     Delta(DeltaSink),
+    Files(FilesSink),
+    Kafka(KafkaSink),
+    Http(HttpSink),
     Console(ConsoleSink),
+    Custom(CustomSink),
+}
+
+impl Sink {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Delta(_) => "delta",
+            Self::Files(_) => "files",
+            Self::Kafka(_) => "kafka",
+            Self::Http(_) => "http",
+            Self::Console(_) => "console",
+            Self::Custom(_) => "custom",
+        }
+    }
+
+    /// How an error names it.
+    pub fn field(&self, position: usize) -> String {
+        format!("sinks[{position}].{}", self.kind())
+    }
+
+    /// Where it writes, with no secret.
+    pub fn description(&self) -> String {
+        match self {
+            Self::Delta(DeltaSink { path, .. }) | Self::Files(FilesSink { path, .. }) => path.clone(),
+            Self::Kafka(kafka) => format!("kafka://{}/{}", kafka.bootstrap_servers.items().join(","), kafka.topic),
+            Self::Http(http) => http.origin(),
+            Self::Console(_) => "console".to_owned(),
+            Self::Custom(custom) => custom.name.clone(),
+        }
+    }
+
+    pub fn condition(&self) -> Option<&str> {
+        match self {
+            Self::Delta(DeltaSink { condition, .. })
+            | Self::Files(FilesSink { condition, .. })
+            | Self::Kafka(KafkaSink { condition, .. })
+            | Self::Http(HttpSink { condition, .. })
+            | Self::Console(ConsoleSink { condition, .. })
+            | Self::Custom(CustomSink { condition, .. }) => condition.as_deref(),
+        }
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        match self {
+            Self::Kafka(kafka) => kafka.validate(),
+            Self::Http(http) => http.parsed_url().map(drop),
+            Self::Files(files) if files.format == FileFormat::Parquet => files.codec().map(drop),
+            Self::Files(files) if files.compression == Some(FileCompression::Zip) => {
+                Err(Error::invalid("choose from none, bzip2, gzip, lz4, snappy, deflate, zstd").at("compression"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A folder of plain files, written exactly once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FilesSink {
+    pub path: String,
+    #[serde(default)]
+    pub format: FileFormat,
+    #[serde(default, alias = "partitionBy")]
+    pub partition_by: List,
+    /// Default: none; for Parquet, snappy.
+    pub compression: Option<FileCompression>,
+    /// Only rows for which this SQL condition is true.
+    #[serde(rename = "where")]
+    pub condition: Option<String>,
+    /// A storage profile from the settings.
+    pub storage: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FileFormat {
+    #[default]
+    Parquet,
+    Csv,
+    Json,
+    Text,
+}
+
+impl FilesSink {
+    pub fn codec(&self) -> Result<Codec> {
+        match self.compression {
+            None | Some(FileCompression::Snappy) => Ok(Codec::Snappy),
+            Some(FileCompression::None) => Ok(Codec::None),
+            Some(FileCompression::Gzip) => Ok(Codec::Gzip),
+            Some(FileCompression::Zstd) => Ok(Codec::Zstd),
+            Some(FileCompression::Lz4) => Ok(Codec::Lz4),
+            Some(_) => {
+                Err(Error::invalid("Parquet has none, gzip, lz4, snappy and zstd; or set `format`").at("compression"))
+            }
+        }
+    }
+}
+
+/// A URL that gets the rows as JSON Lines, at least once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpSink {
+    pub url: String,
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Scalar>")]
+    pub headers: BTreeMap<String, String>,
+    /// Only rows for which this SQL condition is true.
+    #[serde(rename = "where")]
+    pub condition: Option<String>,
+}
+
+impl HttpSink {
+    pub fn parsed_url(&self) -> Result<url::Url> {
+        let url = url::Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.ok_or_else(|| Error::invalid("write it like https://host/path").at("url"))
+    }
+
+    /// The part of the URL that is no secret.
+    pub fn origin(&self) -> String {
+        self.parsed_url().map(|url| url.origin().ascii_serialization()).unwrap_or_default()
+    }
+}
+
+/// A sink of the program that embeds the stream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CustomSink {
+    /// As given to `Stream::sink`.
+    pub name: String,
+    /// Only rows for which this SQL condition is true.
+    #[serde(rename = "where")]
+    pub condition: Option<String>,
 }
 
 /// A Delta table, written exactly once.
@@ -48,6 +185,12 @@ pub struct ConsoleSink {
     /// Only rows for which this SQL condition is true.
     #[serde(rename = "where")]
     pub condition: Option<String>,
+}
+
+impl ConsoleSink {
+    pub fn row_limit(&self) -> usize {
+        self.rows.unwrap_or(20)
+    }
 }
 
 /// The compression of a table's Parquet files.

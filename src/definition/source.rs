@@ -11,13 +11,14 @@ use crate::error::{Error, Result};
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     Files(FilesSource),
+    Kafka(super::KafkaSource),
 }
 
-/// A local folder or an S3 prefix.
+/// A local folder, or one in a bucket.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FilesSource {
-    /// A folder, a file or a glob; local or `s3://`.
+    /// A folder, a file or a glob; local, `s3://`, `az://` or `gs://`.
     pub path: String,
     /// Only files whose name matches, such as `*.csv`. With a `/`, it matches the path below the source.
     #[serde(alias = "pathGlobFilter")]

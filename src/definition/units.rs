@@ -81,6 +81,13 @@ pub struct Scalar;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct List(pub Vec<String>);
 
+impl List {
+    /// For names that hold no comma, and so may also be written `a,b`.
+    pub fn items(&self) -> Vec<&str> {
+        self.0.iter().flat_map(|text| text.split(',')).map(str::trim).filter(|item| !item.is_empty()).collect()
+    }
+}
+
 impl Deref for List {
     type Target = [String];
 

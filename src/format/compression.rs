@@ -27,15 +27,16 @@ fn extension(path: &str) -> String {
     path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).unwrap_or_default()
 }
 
-/// Calls `read` with each text and, for a zip, its name.
+/// Calls `read` with each text and, for a zip, its name. `extensions` are those of the format.
 pub fn unpack(
     raw: &mut dyn Read,
     compression: FileCompression,
+    extensions: &[&str],
     mut read: impl FnMut(&mut dyn Read, Option<&str>) -> Result<(), ReadError>,
 ) -> Result<(), ReadError> {
     match compression {
         FileCompression::None => return read(raw, None),
-        FileCompression::Zip => return unzip(raw, read),
+        FileCompression::Zip => return unzip(raw, extensions, read),
         _ => {}
     }
     let mut raw = BufReader::with_capacity(128 << 10, raw);
@@ -59,6 +60,7 @@ pub fn unpack(
 
 fn unzip(
     raw: &mut dyn Read,
+    extensions: &[&str],
     mut read: impl FnMut(&mut dyn Read, Option<&str>) -> Result<(), ReadError>,
 ) -> Result<(), ReadError> {
     let mut spool = tempfile::spooled_tempfile(ZIP_IN_MEMORY);
@@ -74,10 +76,10 @@ fn unzip(
             members.push((position, name));
         }
     }
-    // What lies beside CSV files is a read-me or a licence.
-    let is_csv = |name: &str| matches!(extension(name).as_str(), "csv" | "tsv");
-    let has_csv = members.iter().any(|(_, name)| is_csv(name));
-    for (position, name) in members.iter().filter(|(_, name)| is_csv(name) || !has_csv) {
+    // What lies beside files of the format is a read-me or a licence.
+    let is_data = |name: &str| extensions.contains(&extension(name).as_str());
+    let has_data = members.iter().any(|(_, name)| is_data(name));
+    for (position, name) in members.iter().filter(|(_, name)| is_data(name) || !has_data) {
         let member = archive.by_index(*position).map_err(|error| ReadError::Unreadable(error.to_string()));
         member.and_then(|mut member| read(&mut member, Some(name))).map_err(|error| match error {
             ReadError::Unreadable(cause) => ReadError::Unreadable(format!("{}: {cause}", excerpt(name))),

@@ -1,10 +1,56 @@
-//! Bytes to Arrow.
+//! Bytes to Arrow, and back. One thread cuts its input into chunks, and any thread decodes them.
 
+mod columnar;
 mod compression;
-pub mod csv;
+mod csv;
+mod decoded;
+mod json;
+mod options;
+mod packing;
+mod reader;
+mod records;
+mod spelling;
+mod split;
+pub mod write;
 
 pub use self::compression::compression_of;
+pub use self::decoded::{Decoded, Originals};
+pub use self::options::Options;
+pub use self::reader::{Chunk, Reader, Survey};
+pub use self::records::{Envelope, Records, as_text};
 use crate::error::Error;
+use crate::record::{Habits, Resume};
+
+/// A chunk, its index and its arrays fit a core's cache together.
+pub const CHUNK_BYTES: usize = 512 << 10;
+const MAX_RECORD_BYTES: usize = 32 << 20;
+
+/// A file to read.
+pub struct Input<'a> {
+    /// Its place in the batch.
+    pub file: usize,
+    pub path: &'a str,
+    pub size: u64,
+    pub folders: Vec<FolderColumn>,
+    pub resume: Option<Resume>,
+    /// The same bytes, if they can be read in any order.
+    pub on_disk: Option<std::fs::File>,
+}
+
+/// A `key=value` folder on a file's path.
+#[derive(Clone, Debug)]
+pub struct FolderColumn {
+    pub name: String,
+    pub value: Option<String>,
+}
+
+/// What reading a file gives beside its chunks.
+#[derive(Default)]
+pub struct Outcome {
+    pub resume: Option<Resume>,
+    pub warnings: Vec<String>,
+    pub habits: Habits,
+}
 
 /// Why reading a file stopped.
 #[derive(Debug)]
@@ -29,6 +75,19 @@ impl From<std::io::Error> for ReadError {
     fn from(error: std::io::Error) -> Self {
         Self::Unreadable(format!(
             "cannot be decompressed ({error}): it is cut short or damaged, or `compression` or its extension is wrong"
+        ))
+    }
+}
+
+impl ReadError {
+    fn too_long(line: u64, advice: &str) -> Self {
+        Self::Unreadable(format!("line {line}: a record is over {} MiB, the limit; {advice}", MAX_RECORD_BYTES >> 20))
+    }
+
+    fn grown(line: u64) -> Self {
+        Self::Unreadable(format!(
+            "line {line} grew after it was loaded, so the table holds only its start. Correct that row, and send \
+             the rest under a new name; write files under a name that ends in .tmp until they are whole"
         ))
     }
 }

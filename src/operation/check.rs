@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use super::export::json_rows;
 use crate::definition::Definition;
 use crate::error::Result;
+use crate::format::write::json_rows;
 use crate::pipeline::{Context, Sample, Stream};
 use crate::record::Counts;
 use crate::schema::{Column, type_name};
@@ -88,13 +88,14 @@ pub async fn check(definition: &Definition, context: &Context) -> Result<CheckRe
 impl fmt::Display for CheckReport {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match &self.schema[..] {
-            [] => writeln!(out, "No file shows its columns yet, so the steps are checked only for their form.")?,
+            [] => writeln!(out, "The source shows no columns yet, so the steps are checked only for their form.")?,
             columns => {
                 writeln!(out, "Schema")?;
                 columns.iter().try_for_each(|column| writeln!(out, "  {} {}", column.name, column.data_type))?;
             }
         }
-        write!(out, "\nSample: the start of {} file(s), {} rows read", self.files, self.counts.rows_read)?;
+        let files = if self.files > 0 { format!("the start of {} file(s), ", self.files) } else { String::new() };
+        write!(out, "\nSample: {files}{} rows read", self.counts.rows_read)?;
         self.counts
             .outcomes()
             .iter()
@@ -115,7 +116,7 @@ impl fmt::Display for CheckReport {
             writeln!(out, "  {code} ({level}): {failures} failed{example}")?;
         }
         if !self.warnings.is_empty() {
-            writeln!(out, "\nFiles")?;
+            writeln!(out, "\nWarnings")?;
         }
         self.warnings.iter().try_for_each(|warning| writeln!(out, "  {warning}"))
     }

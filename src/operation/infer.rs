@@ -20,20 +20,20 @@ const MAX_LISTED_VALUES: usize = 8;
 /// `definition` has the source, the format and a console sink.
 pub async fn infer(definition: &Definition, context: &Context) -> Result<String> {
     let run = Stream::open(definition, context).await?.dry_run(SAMPLE).await?;
-    let source = &definition.files().path;
+    let source = definition.files().map_or("", |files| &files.path);
     let Some((rows, _)) = run.rows.filter(|_| run.files > run.files_failed) else {
         let cause =
             run.warnings.first().cloned().unwrap_or_else(|| format!("{source} has no file with anything in it"));
         return Err(Error::fatal(format!("nothing to infer from: {cause}")));
     };
     run.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let mut csv = definition.to_json()["format"]["csv"].take();
-    let mut sep = json!(run.tally.separator);
-    if csv["sep"].is_string() {
-        sep = csv.as_object_mut().and_then(|options| options.remove("sep")).unwrap_or(sep);
-    }
-    let options: String =
-        csv.as_object().into_iter().flatten().map(|(option, value)| format!("    {option}: {value}\n")).collect();
+    let format = definition.format.label();
+    let mut given = definition.to_json()["format"][format].take();
+    let found = run.tally.separator.filter(|_| given["sep"].is_null());
+    let sep = found.map(|sep| format!("    sep: {}  # without it, each file's own is found\n", json!(sep)));
+    let given = given.as_object_mut().into_iter().flatten().map(|(option, value)| format!("    {option}: {value}\n"));
+    let options: String = sep.into_iter().chain(given).collect();
+    let options = if options.is_empty() { " {}\n".to_owned() } else { format!("\n{options}") };
     let schema = rows.schema();
     let columns: Vec<String> = schema
         .fields()
@@ -52,7 +52,7 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
         "# Inferred from {files} file(s); the rules from {rows} of their rows. Try it with `alluvium check`.\n\
          name: {name}\n\
          source:\n  files:\n    path: {source}\n\
-         format:\n  csv:\n    sep: {sep}  # without it, each file's own is found\n{options}\
+         format:\n  {format}:{options}\
          schema: >-\n  {columns}\n\
          {steps}\
          sinks:\n  - delta:\n      path: {table}  # a relative path starts at this file's folder\n\
@@ -61,7 +61,7 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
         rows = rows.num_rows(),
         table = Value::from(format!("{name}_table")),
         name = Value::from(name.as_str()),
-        source = Value::from(source.as_str()),
+        source = Value::from(source),
         columns = columns.join(",\n  "),
     ))
 }
@@ -73,7 +73,9 @@ fn rules(rows: &RecordBatch) -> Result<Vec<String>> {
         || schema.fields().iter().map(|field| field.name()).zip(rows.columns()).filter(|_| rows.num_rows() > 0);
     let full: Vec<&String> = columns().filter(|(_, values)| values.null_count() == 0).map(|(name, _)| name).collect();
     let mut rules = Vec::from_iter((!full.is_empty()).then(|| format!("rule: not_null, columns: {}", json!(full))));
-    for (name, values) in columns().filter(|(_, values)| values.len() - values.null_count() >= ROWS_FOR_A_PATTERN) {
+    for (name, values) in columns().filter(|(_, values)| {
+        values.len() - values.null_count() >= ROWS_FOR_A_PATTERN && !values.data_type().is_nested()
+    }) {
         rules.extend(
             suggestion(name, values)?
                 .map(|(rule, options)| format!("rule: {rule}, columns: {}{options}", json!([name]))),

@@ -13,10 +13,10 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::export::{CsvWriter, json_rows};
 use super::query::{self, Tables};
 use crate::definition::Definition;
 use crate::error::{Error, ErrorKind, Result};
+use crate::format::write::{CsvWriter, json_rows};
 use crate::settings::{Settings, StorageProfile};
 use crate::storage::Storage;
 
@@ -169,9 +169,9 @@ fn encode(encoding: Encoding, schema: &Schema, batches: &[RecordBatch], truncate
             )?;
         }
         Encoding::Csv => {
-            let mut writer = CsvWriter::new(schema, true)?;
-            batches.iter().try_for_each(|batch| writer.write(batch))?;
-            body = writer.take();
+            let writer = CsvWriter { for_spreadsheets: true };
+            writer.header(schema, &mut body)?;
+            batches.iter().try_for_each(|batch| writer.rows(batch, &mut body))?;
         }
         Encoding::Arrow => {
             let mut writer = arrow::ipc::writer::StreamWriter::try_new(&mut body, schema)?;

@@ -8,14 +8,16 @@ use crate::definition::Trigger;
 use crate::error::Result;
 use crate::record::{FileStatus, FileVersion};
 
+use crate::source::files::FileSource;
+
 const DEFAULT_BYTES_PER_BATCH: u64 = 4 << 30;
 
 pub type Backlog = VecDeque<FileVersion>;
 
 impl Stream {
-    pub(super) async fn backlog(&self, control: &Control) -> Result<Backlog> {
-        let mut files = self.source.list().await?;
-        self.clean_source(files.iter());
+    pub(super) async fn backlog(&self, source: &FileSource, control: &Control) -> Result<Backlog> {
+        let mut files = source.list().await?;
+        self.clean_source(source, files.iter());
         let (fingerprint, retries) = (self.definition.fingerprint(), control.retries.lock());
         files.retain(|file| match self.checkpoint.ledger().get(&file.path).filter(|entry| entry.version == *file) {
             None => true,
@@ -23,7 +25,7 @@ impl Stream {
             Some(entry) if entry.failed_under != Some(fingerprint) || retries.contains(&file.path) => true,
             Some(entry) => {
                 if entry.batch < self.first_batch {
-                    self.source.warn_once(format!(
+                    source.warn_once(format!(
                         "{} failed earlier, and is unchanged: {}",
                         file.path,
                         entry.error.as_deref().unwrap_or_default()
@@ -32,20 +34,20 @@ impl Stream {
                 false
             }
         });
-        Ok(self.in_order(files))
+        Ok(Self::in_order(source, files))
     }
 
-    pub(super) fn in_order(&self, mut files: Vec<FileVersion>) -> Backlog {
+    pub(super) fn in_order(source: &FileSource, mut files: Vec<FileVersion>) -> Backlog {
         files.sort_by(|a, b| (a.modified, &a.path).cmp(&(b.modified, &b.path)));
-        if self.source.options.latest_first || self.source.options.snapshot {
+        if source.options.latest_first || source.options.snapshot {
             files.reverse();
         }
         files.into()
     }
 
     /// The files, and the fates of those that need no reading.
-    pub(super) fn next_files(&self, backlog: &mut Backlog) -> (Vec<FileVersion>, Fates) {
-        let options = &self.source.options;
+    pub(super) fn next_files(&self, source: &FileSource, backlog: &mut Backlog) -> (Vec<FileVersion>, Fates) {
+        let options = &source.options;
         if options.snapshot {
             return self.next_snapshot(backlog);
         }

@@ -10,105 +10,109 @@ use super::Stream;
 use super::plan::Plan;
 use super::process::Processed;
 use super::scan::Fate;
-use crate::definition::OutputMode;
+use crate::definition::{OutputMode, Sink};
 use crate::error::{Error, Result};
 use crate::record::{
-    FORMAT, FileEntry, FileStatus, FileVersion, Intent, Position, Record, Summary, TableMark, TableWrite, Totals,
+    FORMAT, FileEntry, FileMoves, FileVersion, Intent, Offsets, Position, Record, Summary, TableMark, TableWrite,
+    Totals,
 };
-use crate::table::{Table, Written};
+use crate::step::Moment;
+use crate::table::{Table, Written, visible_name};
+
+/// What a batch takes from its source.
+#[derive(Default)]
+pub struct Intake<'a> {
+    pub files: &'a [FileVersion],
+    pub entries: Vec<FileEntry>,
+    /// Of the topics that it reads.
+    pub offsets: Offsets,
+    pub bytes: u64,
+    pub oldest_message: Option<i64>,
+}
 
 impl Stream {
-    /// What the ledger is to say of a file. `None` if nothing.
-    pub(super) fn entry(&self, version: &FileVersion, fate: &Fate, counts: crate::record::Counts) -> Option<FileEntry> {
-        let earlier = self.checkpoint.ledger().get(&version.path);
-        let mut entry = FileEntry {
-            version: version.clone(),
-            status: FileStatus::Loaded,
-            error: None,
-            failed_under: None,
-            batch: self.checkpoint.next_batch(),
-            counts: earlier.map(|earlier| earlier.counts).unwrap_or_default(),
-            consumed: earlier.and_then(|earlier| earlier.consumed),
-        };
-        entry.counts += counts;
-        match fate {
-            Fate::Deferred => return None,
-            Fate::Read { consumed, .. } => entry.consumed = *consumed,
-            Fate::Touched => {
-                if let Some(earlier) = earlier.filter(|earlier| earlier.status != FileStatus::Failed) {
-                    entry = FileEntry { version: entry.version, ..earlier.clone() };
-                }
-            }
-            Fate::Skipped { reason, consumed } => {
-                (entry.status, entry.error, entry.consumed) =
-                    (FileStatus::Skipped, Some(reason.clone()), consumed.or(entry.consumed));
-            }
-            Fate::Failed(cause) => {
-                (entry.status, entry.error, entry.failed_under) =
-                    (FileStatus::Failed, Some(cause.clone()), Some(self.definition.fingerprint()));
-            }
-        }
-        Some(entry)
-    }
-
     /// Stores the batch's state changes and makes its tables, if they are new. From here on its files are kept.
     pub(super) async fn record(
         &mut self,
-        files: &[FileVersion],
+        intake: Intake<'_>,
         processed: &mut Processed,
-        checkpoint_id: i64,
-        started_at: DateTime<Utc>,
+        moment: Moment,
     ) -> Result<Record> {
         let (batch, totals) = (self.checkpoint.next_batch(), totals(processed)?);
         let mut position = Position {
-            checkpoint_id,
+            checkpoint_id: moment.seed as i64,
             name: self.definition.name.clone(),
-            source: self.source.folder.location.to_string(),
-            glob: self.source.selection.clone(),
+            source: self.source.name(),
+            glob: self.source.files().and_then(|files| files.selection.clone()),
+            sinks: self.definition.sinks.iter().map(Sink::description).collect(),
             ..self.checkpoint.position().cloned().unwrap_or_default()
         };
         position.totals += &totals;
-        let has_shape = position.shape.is_some() || totals.files > 0;
+        position.offsets.extend(intake.offsets);
+
+        let has_loaded = position.shape.is_some() || totals.files > 0 || totals.counts.rows_read > 0;
         let mut writes = Vec::new();
-        if let Some(plan) = processed.plan.clone().filter(|_| has_shape) {
-            let mut shape = plan.shape(&self.definition);
-            for fate in processed.fates.values() {
-                if let Fate::Read { outcome, .. } = fate {
-                    shape.input.habits += &outcome.habits;
+        if let Some(plan) = processed.plan.clone().filter(|_| has_loaded) {
+            let mut intent = Intent::Append;
+            if plan.has_columns() {
+                let mut shape = plan.shape(&self.definition);
+                for fate in processed.fates.values() {
+                    if let Fate::Read { outcome, .. } = fate {
+                        shape.input.habits += &outcome.habits;
+                    }
                 }
+                (position.shape, position.watermark) = (Some(shape), processed.watermark);
+                block_in_place(|| self.stage_states(&mut position))?;
+                intent = block_in_place(|| self.intent(intake.files, processed, &plan, &mut position))?;
             }
-            (position.shape, position.watermark) = (Some(shape), processed.watermark);
-            block_in_place(|| self.stage_states(&mut position))?;
-            let intent = block_in_place(|| self.intent(files, processed, &plan, &mut position))?;
             writes = self.writes(&plan, processed, &intent, &mut position).await?;
         }
-        let counts = |file: &usize| processed.tally.files.get(file).copied().unwrap_or_default();
-        let entries = processed.fates.iter().filter_map(|(file, fate)| self.entry(&files[*file], fate, counts(file)));
-        let read = processed.fates.iter().filter(|(_, fate)| matches!(fate, Fate::Read { .. }));
+        let (moves, dispatches) = (self.moves(processed), self.dispatches(processed));
         let summary = Summary {
             batch,
-            started_at,
-            duration_ms: (Utc::now() - started_at).num_milliseconds().max(0) as u64,
-            bytes: read.map(|(file, _)| files[*file].size).sum(),
+            started_at: DateTime::from_timestamp_micros(moment.now).unwrap_or_default(),
+            duration_ms: ((Utc::now().timestamp_micros() - moment.now) / 1000).max(0) as u64,
+            bytes: intake.bytes,
             totals,
             watermark: position.watermark,
             state_keys: position.state.values().map(|chain| chain.keys).sum(),
+            oldest_message: intake.oldest_message,
         };
-        let files = self.touched.iter().cloned().chain(entries).collect();
         Ok(Record {
             format: FORMAT,
             nonce: uuid::Uuid::new_v4().to_string(),
-            definition: self.definition.to_json(),
+            definition: self.definition.redacted().to_json(),
+            files: self.touched.iter().cloned().chain(intake.entries).collect(),
             summary,
-            files,
             writes,
+            moves,
+            dispatches,
             position,
         })
     }
 
+    fn moves(&self, processed: &mut Processed) -> Vec<FileMoves> {
+        let mut moves = Vec::new();
+        for (&sink, folder) in &self.places.plain {
+            let files = processed
+                .payloads
+                .get_mut(sink)
+                .into_iter()
+                .flat_map(|payload| payload.files.drain(..))
+                .flat_map(Written::keep);
+            let names: Vec<_> = files.map(|file| (file.path.clone(), visible_name(&file.path))).collect();
+            moves.extend((!names.is_empty()).then(|| FileMoves {
+                location: folder.location.to_string(),
+                storage: folder.profile.clone(),
+                names,
+            }));
+        }
+        moves
+    }
+
     fn stage_states(&self, position: &mut Position) -> Result<()> {
         let mut earlier = std::mem::take(&mut position.state);
-        for (signature, state) in self.states.iter().filter(|_| !self.source.options.snapshot) {
+        for (signature, state) in self.states.iter().filter(|_| !self.definition.is_snapshot()) {
             let chain = earlier.remove(signature).unwrap_or_default();
             position.state.insert(
                 signature.clone(),
@@ -131,7 +135,7 @@ impl Stream {
                 if let Fate::Read { is_rewritten, .. } = fate { Some((&files[*file], *is_rewritten)) } else { None }
             })
         };
-        if self.source.options.snapshot {
+        if self.definition.is_snapshot() {
             let Some((newest, _)) = read().next().filter(|_| counts.rows_read > counts.rows_quarantined) else {
                 return Ok(Intent::Append);
             };
@@ -173,8 +177,9 @@ impl Stream {
         position: &mut Position,
     ) -> Result<Vec<TableWrite>> {
         // Deleting the quarantine is how people empty it, also while the stream runs.
-        if let Some(Some(quarantine)) =
-            self.places.destinations.last_mut().filter(|_| processed.tally.first_reject.is_some())
+        let has_rejects =
+            processed.payloads.last().is_some_and(|payload| payload.files.iter().any(|written| !written.is_empty()));
+        if let Some(Some(quarantine)) = self.places.destinations.last_mut().filter(|_| has_rejects)
             && let Some(table) = &mut quarantine.table
             && table.refresh().await.is_err()
         {
@@ -235,7 +240,7 @@ fn totals(processed: &Processed) -> Result<Totals> {
         return Err(Error::fatal("a file's rows do not add up, which is a bug; nothing was committed"));
     }
     let mut totals = Totals {
-        batches: (!processed.fates.is_empty()).into(),
+        batches: (!processed.fates.is_empty() || !processed.tally.files.is_empty()).into(),
         files: count(|fate| matches!(fate, Fate::Read { .. })),
         files_failed: count(|fate| matches!(fate, Fate::Failed(_))),
         counts: processed.tally.counts(),

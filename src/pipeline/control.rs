@@ -1,6 +1,6 @@
 //! How the owner of a stream steers it, and hears from it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use crate::error::Error;
 use crate::record::Record;
 use crate::resources::Resources;
 use crate::settings::Settings;
+use crate::sink::{Courier, Patience};
 use crate::storage::{Allowlist, Storage};
 
 /// What the streams of a process share.
@@ -22,6 +23,8 @@ pub struct Context {
     pub resources: Arc<Resources>,
     /// Set for definitions that came over HTTP.
     pub allowlist: Option<Arc<Allowlist>>,
+    /// Those of the program that embeds the stream, by name.
+    pub custom_sinks: HashMap<String, Arc<dyn Courier>>,
 }
 
 impl Context {
@@ -30,6 +33,7 @@ impl Context {
             storage: Arc::new(Storage::new(settings.storage.clone())),
             resources: Resources::new(settings.threads.max(1), settings.memory_budget.0 as usize),
             allowlist: None,
+            custom_sinks: HashMap::new(),
         }
     }
 }
@@ -58,6 +62,8 @@ pub trait Observer: Send + Sync {
 
     fn backlog(&self, _files: usize, _bytes: u64) {}
 
+    /// Kafka's offsets that are still to be read.
+    fn lag(&self, _messages: u64) {}
     /// How far into the batch's bytes reading is. It starts over when a batch is read again.
     fn reading(&self, _bytes: u64) {}
 
@@ -71,3 +77,29 @@ pub trait Observer: Send + Sync {
 pub struct Unobserved;
 
 impl Observer for Unobserved {}
+
+/// The two together, as a batch needs them.
+#[derive(Clone, Copy)]
+pub struct Owner<'a> {
+    pub control: &'a Control,
+    pub observer: &'a dyn Observer,
+    /// The stream's trigger ends it.
+    pub ends: bool,
+}
+
+impl<'a> Owner<'a> {
+    pub fn patience(self) -> Patience<'a> {
+        let span = tracing::Span::current();
+        let report = move |fault: Option<&Error>| match fault {
+            Some(fault) => span.in_scope(|| self.retrying(fault)),
+            None => self.observer.running(),
+        };
+        let Control { stop, abandon, is_patient, .. } = self.control;
+        Patience { stop, abandon, is_endless: *is_patient || !self.ends, report: Box::new(report) }
+    }
+
+    pub fn retrying(self, fault: &Error) {
+        tracing::warn!("{fault}; trying again");
+        self.observer.retrying(fault);
+    }
+}

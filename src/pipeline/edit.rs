@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::record::{Shape, StateShape};
-use crate::schema::{Column, same_name, type_name};
+use crate::schema::{Column, merged, same_name, type_name};
 
 /// `file_column` is set for `on_change: replace`.
 pub fn allow(stored: &Shape, edited: &Shape, file_column: Option<&str>) -> Result<()> {
@@ -43,10 +43,9 @@ pub fn allow(stored: &Shape, edited: &Shape, file_column: Option<&str>) -> Resul
 
 fn same_types(stored: &[Column], edited: &[Column]) -> Result<()> {
     for column in edited {
-        if let Some(earlier) = stored
-            .iter()
-            .find(|earlier| same_name(&earlier.name, &column.name) && earlier.data_type != column.data_type)
-        {
+        if let Some(earlier) = stored.iter().find(|earlier| {
+            same_name(&earlier.name, &column.name) && merged(&earlier.data_type, &column.data_type).is_none()
+        }) {
             let (from, to) = (type_name(&earlier.data_type), type_name(&column.data_type));
             return Err(refusal(format!("the type of `{}` would change from {from} to {to}", column.name)));
         }

@@ -3,9 +3,14 @@
 mod backlog;
 mod commit;
 mod control;
+mod dispatch;
 mod dry_run;
 mod edit;
 mod failpoint;
+mod feed;
+mod files;
+mod lane;
+mod metadata;
 mod places;
 mod plan;
 mod process;
@@ -14,7 +19,9 @@ mod recover;
 mod report;
 mod scan;
 mod tally;
+mod topics;
 mod trigger;
+mod watching;
 mod worker;
 
 use std::sync::Arc;
@@ -22,31 +29,36 @@ use std::sync::Arc;
 use chrono::Utc;
 use tokio::task::block_in_place;
 
-use self::backlog::Backlog;
+use self::commit::Intake;
+use self::control::Owner;
 pub use self::control::{Context, Control, Observer};
+use self::dispatch::Couriers;
 use self::failpoint::{Step, crash_if_asked};
 pub use self::places::{CHECKPOINTS, Places, default_checkpoint};
 use self::plan::Plan;
-use self::process::Job;
+use self::process::Processed;
 pub use self::process::Sample;
-use self::scan::{Fate, Fates};
+
 pub use self::trigger::run;
 use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::Result;
-use crate::format::csv::Options;
-use crate::record::{FileEntry, FileStatus, FileVersion, Shape};
-use crate::source::files::FileSource;
+use crate::format::Options;
+use crate::record::{FileEntry, Shape, Summary};
+use crate::source::Source;
 use crate::state::State;
 use crate::step::Moment;
 use crate::storage::Created;
+use crate::telemetry::Warnings;
 
 pub struct Stream {
     definition: Definition,
     context: Context,
     options: Options,
-    source: FileSource,
+    source: Source,
     places: Places,
+    couriers: Couriers,
+    warned: Warnings,
     checkpoint: Checkpoint,
     /// The batch that was next when the stream was opened.
     first_batch: u64,
@@ -67,98 +79,92 @@ enum Outcome {
 }
 
 impl Stream {
-    async fn recover(&mut self, observer: &dyn Observer) -> Result<()> {
+    async fn recover(&mut self, owner: Owner<'_>) -> Result<Outcome> {
+        if let Some(plan) = &self.plan {
+            owner.observer.planned(&plan.steps.codes);
+        }
         if self.checkpoint.last().is_some() {
             self.checkpoint.secure().await?;
-            self.publish(true).await?;
+            if self.publish_everywhere(true, owner).await? == Outcome::Lost {
+                return Ok(Outcome::Lost);
+            }
         }
-        if let Some(plan) = &self.plan {
-            observer.planned(&plan.steps.codes);
-        }
-        observer.published(&self.checkpoint, 0);
-        Ok(())
+        owner.observer.published(&self.checkpoint, 0);
+        Ok(Outcome::Idle)
     }
 
-    /// Runs the next batch of the backlog. Files that cannot be read yet go to `deferred`.
-    async fn load(
-        &mut self,
-        backlog: &mut Backlog,
-        deferred: &mut Vec<FileVersion>,
-        control: &Control,
-        observer: &dyn Observer,
-    ) -> Result<Outcome> {
-        let (batch, started_at, (files, settled)) =
-            (self.checkpoint.next_batch(), Utc::now(), self.next_files(backlog));
+    /// For a batch that starts now.
+    fn moment(&self) -> Moment {
         let position = self.checkpoint.position();
-        let checkpoint_id = position.map_or_else(|| fastrand::i64(1..), |position| position.checkpoint_id);
-        let moment = Moment {
+        Moment {
             watermark: position.and_then(|position| position.watermark),
-            now: started_at.timestamp_micros(),
-            seed: checkpoint_id as u64,
-        };
-
-        let job = Job { files: &files, settled, moment, sample: None, abandon: &control.abandon, observer };
-        let mut processed = block_in_place(|| self.process(job))?;
-        self.set_aside(&files, &mut processed.fates, deferred);
-        let has_moved = self
-            .checkpoint
-            .position()
-            .is_some_and(|position| position.source != self.source.folder.location.to_string());
-        if processed.fates.is_empty() && !(has_moved && backlog.is_empty()) {
-            self.clean_source(files.iter());
-            return Ok(Outcome::Idle);
+            now: Utc::now().timestamp_micros(),
+            seed: position.map_or_else(|| fastrand::i64(1..), |position| position.checkpoint_id) as u64,
         }
+    }
+
+    /// Commits and publishes a batch. After the last of a run, its state need not be kept at hand.
+    async fn conclude(
+        &mut self,
+        intake: Intake<'_>,
+        processed: &mut Processed,
+        moment: Moment,
+        is_last: bool,
+        owner: Owner<'_>,
+    ) -> Result<Outcome> {
+        let files = intake.files;
+        let Some(summary) = self.commit(intake, processed, moment, owner).await? else { return Ok(Outcome::Lost) };
+        if self.publish_everywhere(false, owner).await? == Outcome::Lost {
+            return Ok(Outcome::Lost);
+        }
+        crash_if_asked(Step::Published, summary.batch);
+
+        self.report(files, processed, &summary);
+        if !is_last && processed.plan.is_some() {
+            block_in_place(|| self.states.iter_mut().try_for_each(|(_, state)| state.commit(summary.watermark)))?;
+        }
+        owner.observer.published(&self.checkpoint, self.states.iter().map(|(_, state)| state.bytes()).sum());
+        self.tidy().await;
+        Ok(Outcome::Committed)
+    }
+
+    /// Gives `None` if another process was first.
+    async fn commit(
+        &mut self,
+        intake: Intake<'_>,
+        processed: &mut Processed,
+        moment: Moment,
+        owner: Owner<'_>,
+    ) -> Result<Option<Summary>> {
+        let batch = self.checkpoint.next_batch();
         if batch == self.first_batch {
             self.places.checkpoint.require_conditional_writes().await?;
         }
-        let record = self.record(&files, &mut processed, checkpoint_id, started_at).await?;
+        let record = self.record(intake, processed, moment).await?;
         crash_if_asked(Step::Processed, batch);
 
         let summary = record.summary.clone();
         if self.checkpoint.commit(record).await? == Created::Taken {
             tracing::info!("another process committed batch {batch} first; catching up");
-            return Ok(Outcome::Lost);
+            return Ok(None);
         }
         crash_if_asked(Step::Committed, batch);
         self.touched.clear();
-        control.retries.lock().retain(|path| !processed.fates.keys().any(|&file| files[file].path == *path));
-        let checks: Vec<_> = processed
-            .tally
-            .checks
-            .iter()
-            .map(|((code, level), (count, _))| (Arc::clone(code), *level, *count))
-            .collect();
-        self.checkpoint.last().inspect(|record| observer.committed(record, &checks));
-
-        self.publish(false).await?;
-        crash_if_asked(Step::Published, batch);
-        self.report(&files, &processed, &summary);
-        if !(backlog.is_empty() && deferred.is_empty() && self.definition.trigger.ends()) {
-            block_in_place(|| self.states.iter_mut().try_for_each(|(_, state)| state.commit(summary.watermark)))?;
-        }
-        observer.published(&self.checkpoint, self.states.iter().map(|(_, state)| state.bytes()).sum());
-        self.tidy().await;
-        Ok(Outcome::Committed)
+        let checks = processed.tally.checks.iter();
+        let checks: Vec<_> = checks.map(|((code, level), (count, _))| (Arc::clone(code), *level, *count)).collect();
+        self.checkpoint.last().inspect(|record| owner.observer.committed(record, &checks));
+        Ok(Some(summary))
     }
 
-    /// Leaves only the fates that are worth a record.
-    fn set_aside(&mut self, files: &[FileVersion], fates: &mut Fates, deferred: &mut Vec<FileVersion>) {
-        fates.retain(|&file, fate| {
-            let version = &files[file];
-            if matches!(fate, Fate::Deferred) {
-                deferred.push(version.clone());
-                return false;
+    async fn publish_everywhere(&mut self, is_recovering: bool, owner: Owner<'_>) -> Result<Outcome> {
+        self.publish(is_recovering).await?;
+        if let Some(mut refused) = self.dispatch(is_recovering, owner).await? {
+            if self.commit(Intake::default(), &mut refused, self.moment(), owner).await?.is_none() {
+                return Ok(Outcome::Lost);
             }
-            self.source.stop_watching(&version.path);
-            let had_failed =
-                self.checkpoint.ledger().get(&version.path).is_some_and(|entry| entry.status == FileStatus::Failed);
-            let is_only_touched = matches!(fate, Fate::Touched) && !had_failed;
-            if let Some(entry) = self.entry(version, fate, Default::default()).filter(|_| is_only_touched) {
-                self.checkpoint.ledger_mut().enter(entry.clone());
-                self.touched.push(entry);
-            }
-            !is_only_touched
-        });
+            self.publish(false).await?;
+        }
+        Ok(Outcome::Committed)
     }
 
     fn shape(&self) -> Option<&Shape> {

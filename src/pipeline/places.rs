@@ -1,5 +1,7 @@
 //! The folders that a stream writes.
 
+use std::collections::BTreeMap;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::definition::{Definition, DeltaSink, Sink};
@@ -12,8 +14,10 @@ pub const CHECKPOINTS: &str = "_alluvium";
 
 pub struct Places {
     pub checkpoint: Folder,
-    /// One for each sink, `None` for a console; and then the quarantine.
+    /// One for each sink, `None` unless it is a table; and then the quarantine.
     pub destinations: Vec<Option<Destination>>,
+    /// Those of the `files` sinks, by sink.
+    pub plain: BTreeMap<usize, Folder>,
     _throwaway: Option<tempfile::TempDir>,
 }
 
@@ -44,20 +48,20 @@ impl Places {
         let folder = |path: &str, profile: Option<&String>| {
             storage.folder(Location::parse(path)?, profile.or(definition.storage.as_ref()).map(String::as_str))
         };
-        let mut destinations = Vec::new();
+        let (mut destinations, mut plain) = (Vec::new(), BTreeMap::new());
         for (position, sink) in definition.sinks.iter().enumerate() {
+            if let Sink::Files(files) = sink {
+                let folder = folder(&files.path, files.storage.as_ref());
+                plain.insert(position, folder.map_err(|error| error.at("path").at(sink.field(position)))?);
+            }
             let destination = |options: &DeltaSink| {
                 check_properties(&options.properties)?;
                 let folder = folder(&options.path, options.storage.as_ref()).map_err(|error| error.at("path"))?;
                 Ok(Destination { folder, options: options.clone(), is_quarantine: false, table: None })
             };
             let options = if let Sink::Delta(options) = sink { Some(options) } else { None };
-            destinations.push(
-                options
-                    .map(destination)
-                    .transpose()
-                    .map_err(|error: Error| error.at(format!("sinks[{position}].delta")))?,
-            );
+            destinations
+                .push(options.map(destination).transpose().map_err(|error: Error| error.at(sink.field(position)))?);
         }
         let mut throwaway = None;
         let checkpoint = match (&definition.checkpoint, destinations.iter().flatten().next()) {
@@ -88,11 +92,11 @@ impl Places {
             is_quarantine: true,
             table: None,
         }));
-        let places = Self { checkpoint, destinations, _throwaway: throwaway };
+        let places = Self { checkpoint, destinations, plain, _throwaway: throwaway };
         let locations = places.locations();
         match (1..locations.len()).find(|&at| locations[..at].contains(&locations[at])) {
             Some(at) => Err(Error::invalid(format!(
-                "{} is named twice; each table and the checkpoint need their own folder",
+                "{} is named twice; each sink and the checkpoint need their own folder",
                 locations[at]
             ))),
             None => Ok(places),
@@ -108,7 +112,8 @@ impl Places {
     }
 
     pub fn locations(&self) -> Vec<&Location> {
-        self.tables().map(|destination| &destination.folder.location).chain([&self.checkpoint.location]).collect()
+        let folders = self.tables().map(|destination| &destination.folder).chain(self.plain.values());
+        folders.chain([&self.checkpoint]).map(|folder| &folder.location).collect()
     }
 }
 

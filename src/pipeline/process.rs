@@ -2,39 +2,36 @@
 
 use std::sync::Arc;
 
-use tokio_util::sync::CancellationToken;
-
+use super::Stream;
+use super::control::Owner;
+use super::feed::Feed;
 use super::plan::{self, Plan};
 use super::scan::{Consumer, Fate, Fates, Scan};
 use super::tally::Tally;
 use super::worker::{Work, Worker};
-use super::{Observer, Stream};
 use crate::checkpoint::Ledger;
-use crate::definition::{OnFileError, OutputMode, Sink};
+use crate::definition::{OnFileError, OutputMode};
 use crate::error::{Error, Result, printable};
-use crate::format::ReadError;
-use crate::format::csv::{Chunk, Reader, Survey};
-use crate::record::{FileVersion, InputSchema};
+use crate::format::{Chunk, ReadError, Reader, Survey};
+use crate::record::InputSchema;
 use crate::schema::Column;
-use crate::sink::{Payload, Preview, Writer};
+use crate::sink::{Patience, Payload};
 use crate::state::{Selection, State};
 use crate::step::{Moment, Turnstile};
-use crate::table::{KeyFile, Table, TableWriter};
+use crate::table::{KeyFile, Table};
 
-const CONSOLE_ROWS: usize = 20;
 /// Each takes another attempt.
 const FILES_FAILED_ONE_BY_ONE: usize = 16;
 
-/// The files of one batch, and how to go about them.
+/// The input of one batch, and how to go about it.
 pub struct Job<'a> {
-    pub files: &'a [FileVersion],
+    pub feed: Feed<'a>,
     /// Files that are not to be read.
     pub settled: Fates,
     pub moment: Moment,
     /// Set for a dry run, which takes no notice of what is loaded and writes nothing.
     pub sample: Option<Sample>,
-    pub abandon: &'a CancellationToken,
-    pub observer: &'a dyn Observer,
+    pub owner: Owner<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +46,7 @@ pub struct Sample {
 #[derive(Default)]
 pub struct Processed {
     pub fates: Fates,
-    /// `None` if no file has shown any columns.
+    /// `None` if there is nothing to write, and no column is known.
     pub plan: Option<Arc<Plan>>,
     pub tally: Tally,
     /// By destination.
@@ -62,13 +59,11 @@ pub struct Processed {
 impl Stream {
     /// Blocks. Files that fail after giving rows spoil an attempt, so it is repeated without them.
     pub(super) fn process(&mut self, mut job: Job) -> Result<Processed> {
-        let known = plan::known_input(&self.definition, self.shape())?;
+        let known = plan::known_input(&self.options, self.shape());
         let (mut survey, mut needs_survey) = (None, known.columns.is_empty());
         let mut stored =
             self.places.sinks().find_map(|sink| sink.table.as_ref()).map(Table::columns).unwrap_or_default();
-        stored.retain(|column| {
-            !column.data_type.is_nested() && self.definition.steps.iter().all(|step| step.keeps(&column.name))
-        });
+        stored.retain(|column| self.definition.steps.iter().all(|step| step.keeps(&column.name)));
         loop {
             if needs_survey && survey.is_none() {
                 survey = Some(self.survey(&mut job, &known)?);
@@ -78,8 +73,8 @@ impl Stream {
                 self.fail_files_that_break_the_plan(&mut job, survey, &known, &stored);
                 input = survey.extend(&known, &self.options, &stored, |file| !job.settled.contains_key(&file));
                 // Types inferred from no values at all would bind the stream to text.
-                if input.columns.is_empty() || (known.columns.is_empty() && !survey.has_records && job.sample.is_none())
-                {
+                let is_blank = input.columns.is_empty() && (self.options.is_csv() || !survey.has_records());
+                if is_blank || (known.columns.is_empty() && !survey.has_records() && job.sample.is_none()) {
                     fates.append(&mut job.settled);
                     return self.unless_a_file_stops_it(
                         &job,
@@ -93,7 +88,13 @@ impl Stream {
             self.states = plan.steps.states.iter().map(|state| state.signature.clone()).zip(states).collect();
             match attempt? {
                 Attempt::Done(processed) => return self.unless_a_file_stops_it(&job, *processed),
-                Attempt::Spoiled(fates) => job.settled.extend(fates),
+                Attempt::Spoiled(fates) => match (job.feed, fates.first_key_value()) {
+                    // A partition cannot be set aside as a file can.
+                    (Feed::Kafka(_), Some((&at, Fate::Failed(cause)))) => {
+                        return Err(Error::fatal(format!("{}: {cause}", job.feed.name(at))));
+                    }
+                    _ => job.settled.extend(fates),
+                },
                 Attempt::NeedsSurvey => needs_survey = true,
             }
         }
@@ -108,7 +109,7 @@ impl Stream {
         if known.columns.is_empty() || fault(&|file| !job.settled.contains_key(&file)).is_none() {
             return;
         }
-        for file in 0..job.files.len() {
+        for file in 0..job.feed.files().len() {
             if let Some(error) = fault(&|other| other == file) {
                 job.settled
                     .entry(file)
@@ -118,7 +119,8 @@ impl Stream {
     }
 
     fn unless_a_file_stops_it(&self, job: &Job, processed: Processed) -> Result<Processed> {
-        let stops = self.source.options.on_file_error == OnFileError::Fail && job.sample.is_none();
+        let stops = self.definition.files().is_some_and(|files| files.on_file_error == OnFileError::Fail)
+            && job.sample.is_none();
         match processed
             .fates
             .iter()
@@ -126,7 +128,7 @@ impl Stream {
         {
             Some((file, cause)) if stops => Err(Error::fatal(format!(
                 "{}: {cause}. `on_file_error: fail` stops the stream",
-                printable(&job.files[file].path)
+                printable(job.feed.name(file))
             ))),
             _ => Ok(processed),
         }
@@ -136,15 +138,15 @@ impl Stream {
         let limit =
             |sample: Sample| if reader.is_surveying { sample.surveyed_chunks_per_file } else { sample.chunks_per_file };
         Scan {
-            source: &self.source,
+            feed: job.feed,
             ledger: if job.sample.is_some() { ledger } else { self.checkpoint.ledger() },
-            files: job.files,
+            is_serial: plan::is_live(&self.definition),
             settled: &job.settled,
             reader,
             max_chunks_per_file: job.sample.map_or(u64::MAX, limit),
             resources: &self.context.resources,
-            abandon: job.abandon,
-            observer: job.observer,
+            abandon: &job.owner.control.abandon,
+            observer: job.owner.observer,
         }
     }
 
@@ -165,13 +167,13 @@ impl Stream {
             Some(plan) => plan,
             None => Arc::new(Plan::new(&self.definition, &self.options, input, &self.places, self.shape())?),
         };
-        job.observer.planned(&plan.steps.codes);
+        job.owner.observer.planned(&plan.steps.codes);
         Ok(Arc::clone(self.plan.insert(plan)))
     }
 
     /// By slot, without the changes of any earlier attempt.
     fn take_states(&mut self, plan: &Plan, job: &Job) -> Result<Vec<State>> {
-        let is_fresh = job.sample.is_some() || self.source.options.snapshot;
+        let is_fresh = job.sample.is_some() || self.definition.is_snapshot();
         let mut states = Vec::new();
         for shape in &plan.steps.states {
             let held = self.states.iter().position(|(signature, _)| *signature == shape.signature && !is_fresh);
@@ -195,9 +197,11 @@ impl Stream {
 
     fn attempt(&self, job: &Job, plan: &Arc<Plan>, survey: Option<&Survey>, states: &mut [State]) -> Result<Attempt> {
         let reader = Reader { options: &self.options, schema: &plan.input, survey, is_surveying: false };
+        let patience = job.owner.patience();
         let turnstiles: Vec<Turnstile> = states.iter_mut().map(Turnstile::new).collect();
-        let mut scanned =
-            self.scan(job, &Ledger::default(), reader).run(|| self.worker(job, plan, reader, &turnstiles))?;
+        let mut scanned = self
+            .scan(job, &Ledger::default(), reader)
+            .run(|| self.worker(job, plan, reader, &turnstiles, &patience))?;
         drop(turnstiles);
         if scanned.needs_survey {
             return Ok(Attempt::NeedsSurvey);
@@ -221,21 +225,21 @@ impl Stream {
             .definition
             .watermark
             .as_ref()
-            .filter(|_| !self.source.options.snapshot)
+            .filter(|_| !self.definition.is_snapshot())
             .map(|watermark| watermark.delay.micros());
         processed.watermark =
             job.moment.watermark.max(processed.tally.latest_event.zip(delay).map(|(latest, delay)| latest - delay));
         if let Some(folding) = &plan.steps.folding {
             let selection = match self.definition.output_mode {
-                _ if job.sample.is_some() || self.source.options.snapshot => Selection::All,
+                _ if job.sample.is_some() || self.definition.is_snapshot() => Selection::All,
                 OutputMode::Append => Selection::ClosedBy(processed.watermark),
                 OutputMode::Update => Selection::Changed,
                 OutputMode::Complete if processed.tally.counts().rows_read > 0 => Selection::All,
                 OutputMode::Complete => Selection::Changed,
             };
-            let mut worker = self.worker(job, plan, reader, &[])?;
+            let mut worker = self.worker(job, plan, reader, &[], &patience)?;
             folding.emit(&states[folding.slot], selection, |results, keys| {
-                if job.abandon.is_cancelled() {
+                if job.owner.control.abandon.is_cancelled() {
                     return Err(Error::abandoned());
                 }
                 if matches!(selection, Selection::Changed) && keys.num_columns() > 0 {
@@ -249,42 +253,25 @@ impl Stream {
     }
 
     fn worker<'a, 'state>(
-        &self,
+        &'a self,
         job: &Job<'a>,
         plan: &'a Plan,
         reader: Reader<'a>,
         turnstiles: &'a [Turnstile<'state>],
+        patience: &'a Patience<'a>,
     ) -> Result<Worker<'a, 'state>> {
-        let (batch, mut writers) = (self.checkpoint.next_batch(), Vec::new());
-        for (position, (destination, outlet)) in self.places.destinations.iter().zip(&plan.outlets).enumerate() {
-            writers.push(
-                match (
-                    job.sample,
-                    destination.as_ref().zip(outlet.layout.as_ref()),
-                    self.definition.sinks.get(position),
-                ) {
-                    (Some(sample), ..) => Writer::Preview(Preview::new(sample.rows_kept)),
-                    (None, Some((to, layout)), _) => {
-                        Writer::Table(Box::new(TableWriter::new(&to.folder, layout, to.options.compression, batch)?))
-                    }
-                    (None, None, Some(Sink::Console(console))) => {
-                        Writer::Preview(Preview::new(console.rows.unwrap_or(CONSOLE_ROWS)))
-                    }
-                    (None, None, _) => unreachable!("only a console has no table"),
-                },
-            );
-        }
-        let (tally, reservation) = (Tally::default(), self.context.resources.reserve());
         Ok(Worker {
             plan,
             reader,
-            files: job.files,
-            batch,
-            moment: job.moment,
             turnstiles,
-            writers,
-            tally,
-            reservation,
+            feed: job.feed,
+            batch: self.checkpoint.next_batch(),
+            moment: job.moment,
+            lanes: (0..plan.outlets.len())
+                .map(|position| self.lane(plan, position, job.sample, patience))
+                .collect::<Result<_>>()?,
+            tally: Tally::default(),
+            reservation: self.context.resources.reserve(),
         })
     }
 }
@@ -311,8 +298,8 @@ struct Surveyor<'a> {
 impl Consumer for Surveyor<'_> {
     type Output = Survey;
 
-    fn take(&mut self, _: u64, chunk: Chunk) -> Result<(), ReadError> {
-        self.survey.observe(chunk, self.reader.schema, self.reader.options)
+    fn take(&mut self, place: u64, chunk: Chunk) -> Result<(), ReadError> {
+        self.survey.observe(&self.reader, place, chunk)
     }
 
     fn finish(self) -> Result<Survey> {

@@ -1,15 +1,15 @@
-//! Applies the last record to every table, and tidies up after it.
+//! Applies the last record to every table and folder, and tidies up after it.
 
 use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt};
-use tokio::task::block_in_place;
 
 use super::Stream;
+use super::dispatch::receipts;
 use super::failpoint::{Step, crash_if_asked};
-use crate::definition::CleanSource;
+
 use crate::error::{Error, Result};
-use crate::record::{FileStatus, FileVersion, Intent, TableWrite};
+use crate::record::{Intent, TableWrite};
 use crate::storage::{Folder, Location};
 use crate::table::{Publication, Table};
 use crate::telemetry::best_effort;
@@ -52,6 +52,15 @@ impl Stream {
                 .await?;
             crash_if_asked(Step::PublishedFirst, batch);
         }
+        for moves in &record.moves {
+            let folder = self.context.storage.folder(Location::parse(&moves.location)?, moves.storage.as_deref())?;
+            for (hidden, visible) in &moves.names {
+                // One that is gone was moved before, and a reader may have taken it away since.
+                if folder.rename(hidden, visible).await? {
+                    crash_if_asked(Step::PublishedFirst, batch);
+                }
+            }
+        }
         Ok(())
     }
 
@@ -59,7 +68,6 @@ impl Stream {
     pub(super) async fn tidy(&mut self) {
         best_effort("compact the checkpoint", self.checkpoint.compact().await);
         best_effort("remove outdated state", self.sweep().await);
-        self.clean_source(self.checkpoint.last().iter().flat_map(|record| &record.files).map(|entry| &entry.version));
     }
 
     /// Removes what settled batches wrote to the checkpoint and the last record does not need.
@@ -67,9 +75,11 @@ impl Stream {
         let Some(record) = self.checkpoint.last() else { return Ok(()) };
         let needed: HashSet<&str> =
             record.position.state.values().flat_map(|chain| &chain.files).map(|file| file.path.as_str()).collect();
-        let has_keys = record.writes.iter().any(|write| matches!(write.intent, Intent::Replace { .. }));
-        for (subfolder, _) in
-            [("state", !record.position.state.is_empty()), ("staged", has_keys)].iter().filter(|(_, is_used)| *is_used)
+        let has_staged = record.writes.iter().any(|write| matches!(write.intent, Intent::Replace { .. }))
+            || record.dispatches.iter().any(|dispatch| !dispatch.files.is_empty());
+        for (subfolder, _) in [("state", !record.position.state.is_empty()), ("staged", has_staged)]
+            .iter()
+            .filter(|(_, is_used)| *is_used)
         {
             for name in self.places.checkpoint.names(subfolder).await? {
                 let is_settled = name
@@ -78,32 +88,12 @@ impl Stream {
                     .and_then(|batch| batch.parse().ok())
                     .is_some_and(|batch: u64| batch <= record.summary.batch);
                 let path = format!("{subfolder}/{name}");
-                if is_settled && !needed.contains(path.as_str()) {
+                if is_settled && !needed.contains(path.as_str()) && !path.starts_with(&receipts(record.summary.batch)) {
                     self.places.checkpoint.delete(&path).await?;
                 }
             }
         }
         Ok(())
-    }
-
-    /// Only while every sink has all that the ledger says.
-    pub(super) fn clean_source<'a>(&self, present: impl Iterator<Item = &'a FileVersion>) {
-        if self.source.options.clean_source == CleanSource::Off {
-            return;
-        }
-        let loaded = present.filter_map(|version| {
-            self.checkpoint
-                .ledger()
-                .get(&version.path)
-                .filter(|entry| entry.version == *version && entry.status == FileStatus::Loaded)
-        });
-        block_in_place(|| {
-            for entry in loaded {
-                if let Err(error) = self.source.clean(entry) {
-                    self.source.warn_once(format!("`clean_source` cannot remove {}: {error}", entry.version.path));
-                }
-            }
-        });
     }
 }
 

@@ -6,31 +6,37 @@ use super::places::{CHECKPOINTS, Destination, Places};
 use super::plan::{self, Plan};
 use super::{Context, Stream};
 use crate::checkpoint::Checkpoint;
-use crate::definition::{Definition, OnChange};
+use crate::definition::{self, Definition};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::csv::Options;
+use crate::format::Options;
 use crate::record::{Position, Record};
+use crate::source::Source;
 use crate::source::files::FileSource;
+use crate::source::kafka::Topics;
 use crate::storage::Location;
 use crate::table::Table;
 
 impl Stream {
     pub async fn open(definition: &Definition, context: &Context) -> Result<Self> {
         plan::precheck(definition)?;
-        plan::known_input(definition, None)?;
+
         let options = Options::new(definition)?;
         let places = Places::new(definition, &context.storage).await?;
         let checkpoint = Checkpoint::open(places.checkpoint.clone()).await?;
-        let source = FileSource::new(
-            definition,
-            &context.storage,
-            &places.locations(),
-            checkpoint.position(),
-            context.allowlist.clone(),
-        )
-        .await;
-        let source =
-            source.map_err(|error| if error.kind == ErrorKind::Invalid { error.at("source.files") } else { error })?;
+        let source = match &definition.source {
+            definition::Source::Files(files) => {
+                let (own, allowlist) = (places.locations(), context.allowlist.clone());
+                let source =
+                    FileSource::new(files, definition, &context.storage, &own, checkpoint.position(), allowlist).await;
+                Source::Files(Arc::new(source.map_err(|error| {
+                    if error.kind == ErrorKind::Invalid { error.at("source.files") } else { error }
+                })?))
+            }
+            definition::Source::Kafka(kafka) => {
+                Source::Kafka(Arc::new(Topics::new(kafka).map_err(|error| error.at("source.kafka"))?))
+            }
+        };
+        let couriers = super::dispatch::couriers(definition, context)?;
         let (definition, context) = (definition.clone(), context.clone());
         let mut stream = Self {
             first_batch: checkpoint.next_batch(),
@@ -40,6 +46,8 @@ impl Stream {
             source,
             places,
             checkpoint,
+            couriers,
+            warned: Default::default(),
             plan: None,
             states: Vec::new(),
             touched: Vec::new(),
@@ -51,11 +59,11 @@ impl Stream {
             }
             stream.checkpoint = Checkpoint::open(stream.places.checkpoint.clone()).await?;
         }
-        match stream.checkpoint.position().filter(|position| position.totals.files > 0) {
+        match stream.checkpoint.position().filter(|position| position.has_begun()) {
             Some(position) => stream.match_source(position)?,
             None => stream.refuse_second_load().await?,
         }
-        if stream.source.options.on_change == OnChange::Replace
+        if stream.definition.replaces_files()
             && let Some((sink, other)) = stream.neighbours().await?.first()
         {
             let message = format!(
@@ -64,7 +72,7 @@ impl Stream {
             );
             return Err(Error::conflict(message).at("source.files.on_change"));
         }
-        let input = plan::known_input(&stream.definition, stream.shape())?;
+        let input = plan::known_input(&stream.options, stream.shape());
         if !input.columns.is_empty() {
             stream.plan =
                 Some(Arc::new(Plan::new(&stream.definition, &stream.options, input, &stream.places, stream.shape())?));
@@ -102,13 +110,21 @@ impl Stream {
     }
 
     fn match_source(&self, position: &Position) -> Result<()> {
-        let source = self.source.folder.location.to_string();
-        if position.source == source || self.source.options.moved {
+        let (source, is_same) = (
+            self.source.name(),
+            match &self.source {
+                Source::Files(files) => position.offsets.is_empty() && files.options.moved,
+                Source::Kafka(topics) => {
+                    !position.offsets.is_empty() && (topics.options.moved || topics.is_same_as(&position.source))
+                }
+            },
+        );
+        if position.source == source || is_same {
             return Ok(());
         }
         Err(Error::conflict(format!(
-            "the stream {:?} reads {}, not {source}. If its files have moved there, set `moved: true` in the source; \
-             to load another folder into the table, give the stream another name (`--name`)",
+            "the stream {:?} reads {}, not {source}. If its data has moved there, set `moved: true` in the source; \
+             to load another source too, give the stream another name (`--name`) and checkpoint",
             position.name, position.source
         )))
     }
@@ -120,11 +136,8 @@ impl Stream {
             for name in sink.folder.subfolders(CHECKPOINTS).await? {
                 let folder = sink.folder.child(&format!("{CHECKPOINTS}/{name}"))?;
                 if folder.location != self.places.checkpoint.location {
-                    let position = Checkpoint::open(folder)
-                        .await?
-                        .position()
-                        .filter(|position| position.totals.files > 0)
-                        .cloned();
+                    let position =
+                        Checkpoint::open(folder).await?.position().filter(|position| position.has_begun()).cloned();
                     neighbours.extend(position.map(|position| (&sink.folder.location, position)));
                 }
             }
@@ -133,14 +146,20 @@ impl Stream {
     }
 
     async fn refuse_second_load(&self) -> Result<()> {
-        let (ours, selection) = (&self.source.folder.location, &self.source.selection);
         for (sink, other) in self.neighbours().await? {
-            let theirs = Location::parse(&other.source)?;
-            let is_within =
-                (theirs.contains(ours) && other.glob.is_none()) || (ours.contains(&theirs) && selection.is_none());
-            if is_within || (theirs == *ours && other.glob == *selection) {
+            let theirs = &other.source;
+            let overlaps = match &self.source {
+                Source::Kafka(topics) => topics.is_same_as(theirs),
+                Source::Files(files) => Location::parse(theirs).is_ok_and(|theirs| {
+                    let (ours, selection) = (&files.folder.location, &files.selection);
+                    let is_within = (theirs.contains(ours) && other.glob.is_none())
+                        || (ours.contains(&theirs) && selection.is_none());
+                    is_within || (theirs == *ours && other.glob == *selection)
+                }),
+            };
+            if overlaps {
                 return Err(Error::conflict(format!(
-                    "the stream {:?} already loads {theirs} into {sink}, and a new name would load those files twice; \
+                    "the stream {:?} already loads {theirs} into {sink}, and a new name would load it twice; \
                      keep that name, or use another table",
                     other.name
                 )));

@@ -1,7 +1,6 @@
 //! What a batch tells people: its log lines, and the console sinks.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 
 use super::Stream;
 use super::process::Processed;
@@ -9,15 +8,15 @@ use super::scan::{Fate, Fates};
 use crate::definition::{OnChange, Sink};
 use crate::error::{Result, printable};
 use crate::record::{FileVersion, Summary};
-use crate::sink::render;
+use crate::sink::print;
 use crate::telemetry::best_effort;
-
-const CONSOLE_WIDTH: usize = 20;
 
 impl Stream {
     pub(super) fn report(&self, files: &[FileVersion], processed: &Processed, summary: &Summary) {
-        for warning in self.warnings(files, &processed.fates) {
-            tracing::warn!("{warning}");
+        self.warnings(files, &processed.fates).iter().for_each(|warning| tracing::warn!("{warning}"));
+        processed.tally.ignored_columns().into_iter().for_each(|warning| self.warned.once(warning));
+        if summary.totals.batches == 0 {
+            return;
         }
         let (totals, batch) = (&summary.totals, summary.batch);
         if let Some(first) = &processed.tally.first_reject {
@@ -40,7 +39,8 @@ impl Stream {
                 Fate::Failed(cause) => vec![format!("failed: {cause}")],
                 Fate::Skipped { reason, .. } => vec![format!("skipped: {reason}")],
                 Fate::Read { is_rewritten, outcome, .. } => {
-                    let reloads = *is_rewritten && self.source.options.on_change == OnChange::Reload;
+                    let reloads = *is_rewritten
+                        && self.definition.files().is_some_and(|files| files.on_change == OnChange::Reload);
                     let reloaded = reloads
                         .then(|| "was rewritten, and loads again beside its earlier rows; see `on_change`".to_owned());
                     outcome.warnings.iter().cloned().chain(reloaded).collect()
@@ -57,18 +57,13 @@ impl Stream {
     }
 
     fn print(&self, processed: &Processed, batch: u64) -> Result<()> {
-        let Some(plan) = &processed.plan else { return Ok(()) };
+        let is_printed = super::plan::is_live(&self.definition);
+        let Some(plan) = processed.plan.as_ref().filter(|plan| plan.has_columns() && !is_printed) else {
+            return Ok(());
+        };
         for (sink, payload) in self.definition.sinks.iter().zip(&processed.payloads) {
             let Sink::Console(console) = sink else { continue };
-            let rows = payload.preview.first_rows(&plan.steps.output)?;
-            let table = render(&rows, (console.truncate != Some(false)).then_some(CONSOLE_WIDTH))?;
-            let cut = if payload.preview.rows > rows.num_rows() {
-                format!("only showing the first {} of {} rows\n", rows.num_rows(), payload.preview.rows)
-            } else {
-                String::new()
-            };
-            // A closed pipe must not stop a load.
-            let _ = write!(std::io::stdout().lock(), "Batch: {batch}\n{table}\n{cut}");
+            print(console, batch, &payload.preview.first_rows(&plan.steps.output)?, payload.preview.rows)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The counts of one attempt at a batch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::definition::Level;
@@ -19,6 +19,8 @@ pub struct Tally {
     pub emitted: u64,
     /// The separator of the first chunk.
     pub separator: Option<String>,
+    /// Some of the columns that the schema lacks.
+    pub ignored: BTreeSet<String>,
 }
 
 /// The earliest of its kind, whichever worker met it.
@@ -37,6 +39,12 @@ impl Tally {
         sum.seen += rate.seen;
     }
 
+    pub fn ignore(&mut self, names: impl IntoIterator<Item = String>) {
+        const NAMES_KEPT: usize = 6;
+        let room = NAMES_KEPT.saturating_sub(self.ignored.len());
+        self.ignored.extend(names.into_iter().take(room));
+    }
+
     pub fn merge(&mut self, other: Self) {
         for (file, counts) in other.files {
             *self.files.entry(file).or_default() += counts;
@@ -50,7 +58,18 @@ impl Tally {
         self.first_reject = self.first_reject.take().into_iter().chain(other.first_reject).min();
         self.latest_event = self.latest_event.max(other.latest_event);
         self.emitted += other.emitted;
+        self.ignore(other.ignored);
         self.separator = self.separator.take().or(other.separator);
+    }
+
+    pub fn ignored_columns(&self) -> Option<String> {
+        let names: Vec<String> = self.ignored.iter().map(|name| format!("`{}`", crate::error::excerpt(name))).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "columns that are not in the schema are ignored, such as {}; see `on_new_columns`",
+                names.join(", ")
+            )
+        })
     }
 
     pub fn counts(&self) -> Counts {

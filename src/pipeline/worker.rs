@@ -1,34 +1,37 @@
 //! One thread's share of a batch: it decodes chunks, runs the steps, and writes to every sink.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 
+use super::feed::Feed;
+use super::lane::Lane;
+use super::metadata;
 use super::plan::Plan;
 use super::scan::Consumer;
 use super::tally::{Example, Tally};
 use crate::definition::Mode;
-use crate::error::{Error, Result, excerpt, printable};
-use crate::format::ReadError;
-use crate::format::csv::{Chunk, Reader, Text};
-use crate::record::{FileVersion, Reason};
+use crate::error::{Error, Result, excerpt};
+use crate::format::write::json_of;
+use crate::format::{Chunk, Decoded, Originals, ReadError, Reader};
+use crate::record::Reason;
 use crate::resources::Reservation;
-use crate::schema;
 use crate::sink::quarantine::{self, Provenance, Rejected};
-use crate::sink::{Payload, Writer};
+use crate::sink::{Message, Payload};
 use crate::step::{Account, Folding, Moment, Pass, Reject, Rows, Turnstile, is_true};
 
 pub struct Worker<'a, 'state> {
     pub plan: &'a Plan,
     pub reader: Reader<'a>,
-    pub files: &'a [FileVersion],
+    pub feed: Feed<'a>,
     pub batch: u64,
     pub moment: Moment,
     pub turnstiles: &'a [Turnstile<'state>],
     /// By destination, so the quarantine's is last.
-    pub writers: Vec<Writer>,
+    pub lanes: Vec<Lane<'a>>,
     pub tally: Tally,
     pub reservation: Reservation,
 }
@@ -40,56 +43,64 @@ impl Consumer for Worker<'_, '_> {
     type Output = Work;
 
     fn take(&mut self, place: u64, chunk: Chunk) -> Result<(), ReadError> {
-        let mut pass = Pass::new(self.moment, place, self.turnstiles);
-        let text = chunk.tokenized(self.reader.options)?;
-        let rows = self.decode(&text, &mut pass.account)?;
-        if let Some(rows) = self.plan.steps.apply(rows, &mut pass)? {
-            self.deliver(rows, place, &mut pass)?;
+        let (mut pass, file) = (Pass::new(self.moment, place, self.turnstiles), chunk.file());
+        let (decoded, originals) = self.reader.decode(chunk, &self.plan.decoded)?;
+        let origins = Origins::Records { originals: &originals, feed: self.feed, file };
+        let mut rows = self.count(decoded, &origins, &mut pass.account)?;
+        if self.plan.annotated.fields().len() > rows.batch.num_columns() {
+            let added = metadata::values(self.feed, file, &originals, &rows.origins, self.moment.now);
+            let columns = rows.batch.columns().iter().cloned().chain(added).collect();
+            rows.batch = RecordBatch::try_new(Arc::clone(&self.plan.annotated), columns).map_err(Error::from)?;
+        }
+        if self.plan.has_columns()
+            && let Some(rows) = self.plan.steps.apply(rows, &mut pass)?
+        {
+            self.deliver(rows, place, &origins, &mut pass)?;
         }
         let account = pass.finish();
-        let (file, path) = (text.part.file, self.files[text.part.file].path.as_str());
         *self.tally.files.entry(file).or_default() += account.counts;
         account.rates.iter().for_each(|&rate| self.tally.add_rate(file, rate));
         self.tally.latest_event = self.tally.latest_event.max(account.latest_event);
         if place == 0 {
-            self.tally.separator = Some(text.part.layout.dialect.sep.clone());
+            self.tally.separator = originals.separator().map(String::from);
         }
-        Ok(self.settle(account, place, &Origins::Records { text: &text, path })?)
+        Ok(self.settle(account, place, &origins)?)
     }
 
     fn finish(self) -> Result<Work> {
-        Ok((self.tally, self.writers.into_iter().map(Writer::finish).collect::<Result<_>>()?))
+        Ok((self.tally, self.lanes.into_iter().map(|lane| lane.writer.finish()).collect::<Result<_>>()?))
     }
 }
 
 impl Worker<'_, '_> {
     /// Takes a fold's results through the rest of the stream. They are no records, so they are not counted as such.
     pub fn take_results(&mut self, folding: &Folding, results: RecordBatch) -> Result<()> {
-        let place = self.tally.emitted;
+        let (place, origins) = (self.tally.emitted, Origins::Results(&results));
         self.tally.emitted += results.num_rows() as u64;
         let mut pass = Pass::new(self.moment, place, &[]);
         let rows = folding
             .refine(Rows { origins: (0..results.num_rows() as u32).collect(), batch: results.clone() }, &mut pass)?;
-        self.deliver(rows, place, &mut pass)?;
-        self.settle(pass.finish(), place, &Origins::Results(&results))
+        self.deliver(rows, place, &origins, &mut pass)?;
+        self.settle(pass.finish(), place, &origins)
     }
 
-    fn decode(&self, text: &Text, account: &mut Account) -> Result<Rows, ReadError> {
-        let decoded = self.reader.decode(text, &self.plan.decoded)?;
-        let (malformed, path) = (decoded.malformed.len() as u64, &self.files[text.part.file].path);
-        account.counts.rows_read = decoded.origins.len() as u64 + malformed;
-        match (self.reader.options.given.mode, decoded.malformed.first_key_value()) {
-            (Some(Mode::FailFast), Some((&origin, first))) => {
-                let place = Origins::Records { text, path }.place(origin);
-                return Err(
-                    Error::fatal(format!("{place}: {}; `mode: fail_fast` stops the stream", first.cause)).into()
-                );
+    fn count(&mut self, decoded: Decoded, origins: &Origins, account: &mut Account) -> Result<Rows> {
+        let malformed = decoded.malformed.len() as u64;
+        account.counts.rows_read = decoded.origins.len() as u64 + malformed + decoded.empty;
+        account.counts.rows_filtered = decoded.empty;
+        self.tally.ignore(decoded.ignored);
+        match (self.reader.options.mode, decoded.malformed.first_key_value()) {
+            (Mode::FailFast, Some((&origin, first))) => {
+                return Err(Error::fatal(format!(
+                    "{}: {}; `mode: fail_fast` stops the stream",
+                    origins.place(origin),
+                    first.cause
+                )));
             }
-            (Some(Mode::DropMalformed), _) => account.counts.rows_filtered = malformed,
+            (Mode::DropMalformed, _) => account.counts.rows_filtered += malformed,
             _ => {
                 account.counts.rows_quarantined = malformed;
-                let faults = decoded.malformed.into_iter();
-                account.rejects.extend(faults.map(|(origin, fault)| Reject {
+                account.rejects.extend(decoded.malformed.into_iter().map(|(origin, fault)| Reject {
                     origin,
                     reason: Reason::Malformed,
                     column: fault.column,
@@ -97,22 +108,10 @@ impl Worker<'_, '_> {
                 }));
             }
         }
-        let (mut columns, rows) = (decoded.batch.columns().to_vec(), decoded.origins.len());
-        if self.plan.annotated.fields().len() > columns.len() {
-            let lines = text.lines(decoded.origins.iter().copied());
-            columns.extend::<[ArrayRef; 3]>([
-                Arc::new(StringArray::new_repeated(path, rows)),
-                Arc::new(Int64Array::from_iter_values(lines.into_iter().map(|line| line as i64))),
-                Arc::new(
-                    TimestampMicrosecondArray::from_value(self.moment.now, rows).with_data_type(schema::timestamp()),
-                ),
-            ]);
-        }
-        let batch = RecordBatch::try_new(Arc::clone(&self.plan.annotated), columns).map_err(Error::from)?;
-        Ok(Rows { batch, origins: decoded.origins })
+        Ok(Rows { batch: decoded.batch, origins: decoded.origins })
     }
 
-    fn deliver(&mut self, mut rows: Rows, place: u64, pass: &mut Pass) -> Result<()> {
+    fn deliver(&mut self, mut rows: Rows, place: u64, origins: &Origins, pass: &mut Pass) -> Result<()> {
         let sinks = &self.plan.outlets[..self.plan.outlets.len() - 1];
         for &column in sinks.iter().filter_map(|outlet| outlet.layout.as_ref()).flat_map(|layout| &layout.required) {
             let name = self.plan.steps.output.field(column).name();
@@ -126,17 +125,68 @@ impl Worker<'_, '_> {
             })?;
         }
         let (rows, conditions) = pass.evaluate(rows, sinks.iter().filter_map(|outlet| outlet.condition.as_ref()))?;
+
+        let (mut conditions, mut shares, mut misfits) = (conditions.iter(), Vec::new(), BTreeMap::new());
+        for lane in &self.lanes[..sinks.len()] {
+            let wanted = lane.outlet.condition.as_ref().and_then(|_| conditions.next()).map(is_true);
+            let places = || {
+                wanted.as_ref().map_or_else(|| Vec::from_iter(0..rows.count()), |wanted| wanted.set_indices().collect())
+            };
+            let share = match &wanted {
+                Some(wanted) => filter_record_batch(&rows.batch, &BooleanArray::new(wanted.clone(), None))?,
+                None => rows.batch.clone(),
+            };
+            let mut messages = Vec::new();
+            if lane.writer.takes_messages() {
+                messages = Message::all_of(&share, lane.outlet.key)?;
+                self.label(&mut messages, places().into_iter().map(|row| rows.origins[row]).collect(), place, origins);
+            }
+            if let found @ [_, ..] = &mut lane.misfits(&share, &messages)?[..] {
+                let places = places();
+                misfits.extend(found.iter().map(|(row, reject)| (places[*row], reject.clone())));
+            }
+            shares.push((share, messages));
+        }
+        if !misfits.is_empty() {
+            // A record ends in one place, so no other sink gets it either.
+            let rejected = BooleanBuffer::collect_bool(rows.count(), |row| misfits.contains_key(&row));
+            let rows = pass.reject(rows, &rejected, |row| misfits[&row].clone())?;
+            return self.deliver(rows, place, origins, pass);
+        }
+
         pass.account.counts.rows_written += rows.count() as u64;
-        let mut conditions = conditions.iter();
-        for (outlet, writer) in sinks.iter().zip(&mut self.writers) {
-            match outlet.condition.as_ref().and_then(|_| conditions.next()) {
-                Some(wanted) => writer
-                    .write(&filter_record_batch(&rows.batch, &BooleanArray::new(is_true(wanted), None))?, place)?,
-                None => writer.write(&rows.batch, place)?,
+        let (quarantine, lanes) = self.lanes.split_last_mut().expect("there is a quarantine");
+        for (lane, (share, messages)) in lanes.iter_mut().zip(shares) {
+            if !lane.writer.takes_messages() {
+                lane.writer.write(&share, place)?;
+                continue;
+            }
+            for message in lane.writer.post(messages, place)? {
+                tracing::warn!("{} refuses a row as too large; it is quarantined", lane.field);
+                quarantine
+                    .writer
+                    .write(&quarantine::refused(&message, &lane.field, self.batch, self.moment.now)?, place)?;
             }
         }
-        self.reservation.set(self.writers.iter().map(Writer::held).sum());
+        self.reservation.set(self.lanes.iter().map(|lane| lane.writer.held()).sum());
         Ok(())
+    }
+
+    /// A row from Kafka may be sent ahead of its commit, and again in another batch, so its offset is its id.
+    fn label(&self, messages: &mut [Message], records: Vec<u32>, place: u64, origins: &Origins) {
+        let (stream, batch) = (self.moment.seed, self.batch);
+        let Origins::Records { originals, feed, file } = origins else {
+            let ids = records.iter().map(|&origin| format!("{stream:016x}-{batch}-{}", place + u64::from(origin)));
+            return messages.iter_mut().zip(ids).for_each(|(message, id)| message.id = id);
+        };
+        let (name, lines) = (feed.name(*file), originals.lines(records.iter().copied()));
+        for ((message, origin), line) in messages.iter_mut().zip(records).zip(lines) {
+            message.origin = Some((name.to_owned(), line));
+            message.id = match feed {
+                Feed::Kafka(_) => format!("{stream:016x}-{name}/{line}"),
+                Feed::Files(..) => format!("{stream:016x}-{batch}-{place}-{origin}"),
+            };
+        }
     }
 
     /// Counts the failures of rules, and writes what was rejected.
@@ -157,7 +207,9 @@ impl Worker<'_, '_> {
                 failures.count;
         }
         account.rejects.sort_by_key(|reject| reject.origin);
-        let (Some(first), Some(writer)) = (account.rejects.first(), self.writers.last_mut()) else { return Ok(()) };
+        let (Some(first), Some(Lane { writer, .. })) = (account.rejects.first(), self.lanes.last_mut()) else {
+            return Ok(());
+        };
         self.tally.first_reject.get_or_insert_with(|| Example {
             chunk,
             place: origins.place(first.origin),
@@ -165,12 +217,10 @@ impl Worker<'_, '_> {
         });
         let mut provenance = Provenance { batch: self.batch, source: None, header: None, now: self.moment.now };
         let (mut lines, mut member) = (Vec::new().into_iter(), None);
-        if let Origins::Records { text, path } = origins {
-            (provenance.source, provenance.header) = (Some(*path), text.part.layout.header.as_deref());
-            (lines, member) = (
-                text.lines(account.rejects.iter().map(|reject| reject.origin)).into_iter(),
-                text.part.member_name.as_ref(),
-            );
+        if let Origins::Records { originals, feed, file } = origins {
+            (provenance.source, provenance.header) = (Some(feed.name(*file)), originals.header());
+            (lines, member) =
+                (originals.lines(account.rejects.iter().map(|reject| reject.origin)).into_iter(), originals.member());
         }
         let rejected = account.rejects.into_iter().map(|Reject { origin, reason, column, detail }| Rejected {
             line: lines.next(),
@@ -185,28 +235,22 @@ impl Worker<'_, '_> {
 
 /// What a chunk's origins point into.
 enum Origins<'a> {
-    Records { text: &'a Text, path: &'a str },
+    Records { originals: &'a Originals, feed: Feed<'a>, file: usize },
     Results(&'a RecordBatch),
 }
 
 impl Origins<'_> {
     fn place(&self, origin: u32) -> String {
         match self {
-            Self::Records { text, path } => format!("{}, line {}", printable(path), text.lines([origin])[0]),
+            Self::Records { originals, feed, file } => feed.place(*file, originals.lines([origin])[0]),
             Self::Results(_) => "a result".to_owned(),
         }
     }
 
     fn record(&self, origin: u32) -> String {
         match self {
-            Self::Records { text, .. } => text.record(origin).to_owned(),
-            Self::Results(results) => {
-                let mut json = arrow::json::LineDelimitedWriter::new(Vec::new());
-                match json.write(&results.slice(origin as usize, 1)) {
-                    Ok(()) => String::from_utf8_lossy(&json.into_inner()).trim_end().to_owned(),
-                    Err(error) => error.to_string(),
-                }
-            }
+            Self::Records { originals, .. } => originals.record(origin),
+            Self::Results(results) => json_of(results, origin as usize),
         }
     }
 }

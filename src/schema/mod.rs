@@ -133,3 +133,22 @@ pub fn find_columns(fields: &Fields, names: &[String]) -> Result<Vec<usize>> {
     };
     names.iter().map(find).collect()
 }
+
+/// The type with the fields of both, those of `stored` first. `None` if they differ in anything else.
+pub fn merged(stored: &DataType, other: &DataType) -> Option<DataType> {
+    use DataType::*;
+    match (stored, other) {
+        (Struct(stored), Struct(others)) => {
+            let mut fields: Vec<Field> = stored.iter().map(|field| Field::clone(field)).collect();
+            for other in others {
+                match fields.iter_mut().find(|field| same_name(field.name(), other.name())) {
+                    Some(field) => field.set_data_type(merged(field.data_type(), other.data_type())?),
+                    None => fields.push(Field::clone(other)),
+                }
+            }
+            Some(Struct(fields.into()))
+        }
+        (List(stored), List(other)) => merged(stored.data_type(), other.data_type()).map(list_of),
+        _ => (stored == other).then(|| stored.clone()),
+    }
+}

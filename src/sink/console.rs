@@ -1,6 +1,7 @@
 //! The first rows of a batch, for a terminal.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
@@ -9,8 +10,10 @@ use arrow::datatypes::SchemaRef;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches;
 
+use crate::definition::ConsoleSink;
 use crate::error::{Result, printable};
 
+const WIDTH: usize = 20;
 const TIME: Option<&str> = Some("%Y-%m-%d %H:%M:%S%.f");
 const SPELLING: FormatOptions =
     FormatOptions::new().with_null("NULL").with_timestamp_tz_format(TIME).with_timestamp_format(TIME);
@@ -50,6 +53,16 @@ impl Preview {
     }
 }
 
+/// `rows` are the first of `count`.
+pub fn print(console: &ConsoleSink, batch: u64, rows: &RecordBatch, count: usize) -> Result<()> {
+    let shown = rows.num_rows().min(console.row_limit());
+    let table = render(&rows.slice(0, shown), (console.truncate != Some(false)).then_some(WIDTH))?;
+    let cut = if count > shown { format!("only showing the first {shown} of {count} rows\n") } else { String::new() };
+    // A closed pipe must not stop a load.
+    let _ = write!(std::io::stdout().lock(), "Batch: {batch}\n{table}\n{cut}");
+    Ok(())
+}
+
 /// A table of text. Values are cut to `width` characters, and none can steer the terminal.
 pub fn render(rows: &RecordBatch, width: Option<usize>) -> Result<String> {
     let shown = |text: String| match width {
@@ -63,6 +76,9 @@ pub fn render(rows: &RecordBatch, width: Option<usize>) -> Result<String> {
         let formatter = ArrayFormatter::try_new(column, &SPELLING)?;
         let values = (0..rows.num_rows()).map(|row| shown(formatter.value(row).to_string()));
         columns.push((printable(field.name()), Arc::new(StringArray::from_iter_values(values)) as ArrayRef));
+    }
+    if columns.is_empty() {
+        return Ok(String::new());
     }
     Ok(pretty_format_batches(&[RecordBatch::try_from_iter(columns)?])?.to_string())
 }

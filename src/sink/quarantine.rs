@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, SchemaRef};
 
+use super::Message;
 use crate::error::Result;
 use crate::record::Reason;
 use crate::schema::{self, Column, arrow_schema};
@@ -59,4 +60,13 @@ pub fn rows(rejected: &[Rejected], provenance: &Provenance) -> Result<RecordBatc
         text(rejected, |_| provenance.header),
     ];
     Ok(RecordBatch::try_new(schema(), columns)?)
+}
+
+/// For a row that was counted as written before its sink refused it.
+pub fn refused(message: &Message, sink: &str, batch: u64, now: i64) -> Result<RecordBatch> {
+    let (source, line) = message.origin.as_ref().map(|(source, line)| (source.as_str(), *line)).unzip();
+    let detail =
+        format!("{sink} refuses its {} bytes as too large; `record` is the row as it was sent", message.size());
+    let rejected = Rejected { line, reason: Reason::Check, column: None, detail, record: message.value.clone() };
+    rows(&[rejected], &Provenance { batch, source, header: None, now })
 }

@@ -43,6 +43,7 @@ pub fn is_true(values: &ArrayRef) -> BooleanBuffer {
 }
 
 /// A record for the quarantine.
+#[derive(Clone)]
 pub struct Reject {
     pub origin: u32,
     pub reason: Reason,
@@ -90,6 +91,7 @@ pub struct Moment {
     pub watermark: Option<i64>,
     /// Microseconds since the epoch.
     pub now: i64,
+    /// The checkpoint's id.
     pub seed: u64,
 }
 

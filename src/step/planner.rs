@@ -66,7 +66,7 @@ fn precheck_dedup(dedup: &Dedup, definition: &Definition) -> Result<()> {
 fn precheck_fold(window: Option<Span>, definition: &Definition) -> Result<()> {
     match window {
         Some(_) => needs_watermark(definition, "`window` needs"),
-        None if definition.output_mode == OutputMode::Append && !definition.files().snapshot => Err(Error::invalid(
+        None if definition.output_mode == OutputMode::Append && !definition.is_snapshot() => Err(Error::invalid(
             "without `window` a result is never final, so `append` cannot serve it; set `output_mode` to `update` or `complete`",
         )),
         None => Ok(()),
@@ -211,7 +211,7 @@ impl Planner<'_> {
     }
 
     fn closes(&self) -> bool {
-        self.definition.output_mode != OutputMode::Complete && !self.definition.files().snapshot
+        self.definition.output_mode != OutputMode::Complete && !self.definition.is_snapshot()
     }
 
     fn note<'e>(&mut self, expressions: impl IntoIterator<Item = &'e Expression>) {

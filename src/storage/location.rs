@@ -1,4 +1,4 @@
-//! Where something is: a local path or an S3 key, in one canonical spelling.
+//! Where something is: a local path or a key in a bucket, in one canonical spelling.
 
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
@@ -10,7 +10,31 @@ pub enum Location {
     /// Absolute, with `..` and links resolved.
     Local(PathBuf),
     /// The key has no slash at either end.
-    S3 { bucket: String, key: String },
+    Cloud { bucket: Bucket, key: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Bucket {
+    pub service: Service,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Service {
+    S3,
+    Azure,
+    Google,
+}
+
+impl fmt::Display for Bucket {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let scheme = match self.service {
+            Service::S3 => "s3",
+            Service::Azure => "az",
+            Service::Google => "gs",
+        };
+        write!(formatter, "{scheme}://{}", self.name)
+    }
 }
 
 impl Location {
@@ -24,24 +48,28 @@ impl Location {
                 Some(path) => resolve(&path).map(Self::Local),
                 None => Err(Error::invalid("a file URL starts with file:///")),
             },
-            Some(("s3" | "s3a" | "s3n", rest)) => {
+            Some((scheme @ ("s3" | "s3a" | "s3n" | "az" | "gs"), rest)) => {
+                let service = match scheme {
+                    "az" => Service::Azure,
+                    "gs" => Service::Google,
+                    _ => Service::S3,
+                };
                 let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
                 let is_name = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
                 if !bucket.starts_with(|first: char| first.is_ascii_alphanumeric()) || !bucket.chars().all(is_name) {
                     // Not quoted: what stands there may be a key and secret.
-                    return Err(Error::invalid(
-                        "the bucket's name is not valid; keys go in AWS_* variables or a profile",
-                    ));
+                    return Err(Error::invalid("the bucket's name is not valid; keys go in variables or a profile"));
                 }
                 let parts: Vec<&str> = key.split('/').filter(|part| !part.is_empty()).collect();
                 if parts.iter().any(|part| matches!(*part, "." | "..")) {
-                    return Err(Error::invalid("an S3 path cannot hold `.` or `..`"));
+                    return Err(Error::invalid("a bucket's path cannot hold `.` or `..`"));
                 }
-                Ok(Self::S3 { bucket: bucket.to_owned(), key: parts.join("/") })
+                Ok(Self::Cloud { bucket: Bucket { service, name: bucket.to_owned() }, key: parts.join("/") })
             }
-            Some((scheme, _)) => {
-                Err(Error::invalid(format!("`{}://` is not supported; use a local path or s3://", excerpt(scheme))))
-            }
+            Some((scheme, _)) => Err(Error::invalid(format!(
+                "`{}://` is not supported; use a local path, s3://, az:// or gs://",
+                excerpt(scheme)
+            ))),
         }
     }
 
@@ -49,9 +77,10 @@ impl Location {
     pub fn join(&self, relative: &str) -> Self {
         match self {
             Self::Local(path) => Self::Local(path.join(relative)),
-            Self::S3 { bucket, key } => {
-                Self::S3 { bucket: bucket.clone(), key: format!("{key}/{relative}").trim_start_matches('/').to_owned() }
-            }
+            Self::Cloud { bucket, key } => Self::Cloud {
+                bucket: bucket.clone(),
+                key: format!("{key}/{relative}").trim_start_matches('/').to_owned(),
+            },
         }
     }
 
@@ -59,10 +88,10 @@ impl Location {
     pub fn split_last(&self) -> Option<(Self, String)> {
         match self {
             Self::Local(path) => Some((Self::Local(path.parent()?.into()), path.file_name()?.to_str()?.to_owned())),
-            Self::S3 { key, .. } if key.is_empty() => None,
-            Self::S3 { bucket, key } => {
+            Self::Cloud { key, .. } if key.is_empty() => None,
+            Self::Cloud { bucket, key } => {
                 let (folder, name) = key.rsplit_once('/').unwrap_or(("", key));
-                Some((Self::S3 { bucket: bucket.clone(), key: folder.to_owned() }, name.to_owned()))
+                Some((Self::Cloud { bucket: bucket.clone(), key: folder.to_owned() }, name.to_owned()))
             }
         }
     }
@@ -71,7 +100,7 @@ impl Location {
     pub fn path_to(&self, inner: &Self) -> Option<PathBuf> {
         match (self, inner) {
             (Self::Local(outer), Self::Local(inner)) => inner.strip_prefix(outer).ok().map(PathBuf::from),
-            (Self::S3 { bucket, key }, Self::S3 { bucket: other, key: inner }) if bucket == other => {
+            (Self::Cloud { bucket, key }, Self::Cloud { bucket: other, key: inner }) if bucket == other => {
                 Path::new(inner).strip_prefix(key).ok().map(PathBuf::from)
             }
             _ => None,
@@ -87,8 +116,8 @@ impl fmt::Display for Location {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Local(path) => path.display().fmt(formatter),
-            Self::S3 { bucket, key } if key.is_empty() => write!(formatter, "s3://{bucket}"),
-            Self::S3 { bucket, key } => write!(formatter, "s3://{bucket}/{key}"),
+            Self::Cloud { bucket, key } if key.is_empty() => write!(formatter, "{bucket}"),
+            Self::Cloud { bucket, key } => write!(formatter, "{bucket}/{key}"),
         }
     }
 }
@@ -114,19 +143,4 @@ fn resolve(path: &Path) -> Result<PathBuf> {
         }
     }
     Ok(resolved)
-}
-
-/// The locations that a definition from an untrusted sender may name.
-#[derive(Clone, Debug)]
-pub struct Allowlist {
-    pub allowed: Vec<Location>,
-    /// The daemon's own files.
-    pub denied: Vec<Location>,
-}
-
-impl Allowlist {
-    pub fn permits(&self, location: &Location) -> bool {
-        let is_in = |list: &[Location]| list.iter().any(|listed| listed.contains(location));
-        is_in(&self.allowed) && !is_in(&self.denied)
-    }
 }

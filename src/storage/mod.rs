@@ -1,5 +1,7 @@
-//! Object stores, local and S3, behind one folder type whose writes are durable.
+//! Object stores, local and in the cloud, behind one folder type whose writes are durable.
 
+mod allowlist;
+mod cloud;
 mod local;
 mod location;
 mod s3;
@@ -7,20 +9,30 @@ mod upload;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{BackoffConfig, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use parking_lot::Mutex;
 use url::Url;
 
-pub use self::location::{Allowlist, Location};
+pub use self::allowlist::Allowlist;
+pub use self::location::Location;
+use self::location::{Bucket, Service};
 pub use self::upload::Upload;
-use crate::error::{Error, Result, suggest};
+use crate::error::{Error, ErrorKind, Result, suggest};
 use crate::settings::StorageProfile;
 
-type BucketKey = (Option<String>, String);
+/// Short, because a stream retries by itself and shows that it does.
+const RETRY: RetryConfig = RetryConfig {
+    backoff: BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(2), base: 2.0 },
+    max_retries: 5,
+    retry_timeout: Duration::from_secs(60),
+};
+
+type BucketKey = (Option<String>, Bucket);
 
 /// Opens folders, sharing one client per profile and bucket.
 #[derive(Default)]
@@ -38,11 +50,16 @@ impl Storage {
         let settings = profile.map(|name| self.profile(name)).transpose()?;
         let store: Arc<dyn ObjectStore> = match &location {
             Location::Local(_) => Arc::new(local::DurableDisk::default()),
-            Location::S3 { bucket, .. } => {
+            Location::Cloud { bucket, .. } => {
                 let key = (profile.map(String::from), bucket.clone());
                 let mut buckets = self.buckets.lock();
                 if !buckets.contains_key(&key) {
-                    buckets.insert(key.clone(), s3::connect(bucket, settings)?);
+                    let store = match bucket.service {
+                        Service::S3 => s3::connect(&bucket.name, settings),
+                        Service::Azure => cloud::connect_azure(bucket, settings),
+                        Service::Google => cloud::connect_google(bucket, settings),
+                    };
+                    buckets.insert(key.clone(), store?);
                 }
                 Arc::clone(&buckets[&key])
             }
@@ -81,7 +98,7 @@ impl Folder {
     fn new(store: Arc<dyn ObjectStore>, location: Location, profile: Option<String>) -> Result<Self> {
         let prefix = match &location {
             Location::Local(path) => Path::from_absolute_path(path),
-            Location::S3 { key, .. } => Path::parse(key),
+            Location::Cloud { key, .. } => Path::parse(key),
         };
         Ok(Self { store, prefix: prefix.map_err(Error::invalid)?, location, profile })
     }
@@ -98,7 +115,7 @@ impl Folder {
     pub fn url(&self) -> Result<Url> {
         let root = match &self.location {
             Location::Local(_) => "file:///".to_owned(),
-            Location::S3 { bucket, .. } => format!("s3://{bucket}/"),
+            Location::Cloud { bucket, .. } => format!("{bucket}/"),
         };
         let mut url = Url::parse(&root).map_err(Error::invalid)?;
         url.path_segments_mut().expect("the URL has a root").pop_if_empty().extend(self.prefix.parts()).push("");
@@ -146,6 +163,11 @@ impl Folder {
 
     pub async fn delete(&self, relative: &str) -> Result<()> {
         self.optional(self.store.delete(&self.path(relative)?).await).map(drop)
+    }
+
+    /// Moves an object, and says whether it was there to move. In a bucket, both names exist for a moment.
+    pub async fn rename(&self, from: &str, to: &str) -> Result<bool> {
+        Ok(self.optional(self.store.rename(&self.path(from)?, &self.path(to)?).await)?.is_some())
     }
 
     /// The names of the objects directly in a subfolder, sorted.
@@ -197,7 +219,7 @@ impl Folder {
     fn optional<T>(&self, result: object_store::Result<T>) -> Result<Option<T>> {
         match result {
             Ok(value) => Ok(Some(value)),
-            Err(error @ object_store::Error::NotFound { .. }) if !error.to_string().contains("NoSuchBucket") => {
+            Err(error @ object_store::Error::NotFound { .. }) if self.explain(&error).kind != ErrorKind::Missing => {
                 Ok(None)
             }
             Err(error) => Err(self.explain(&error)),
@@ -208,7 +230,10 @@ impl Folder {
     pub fn explain(&self, error: &(dyn std::error::Error + 'static)) -> Error {
         match &self.location {
             Location::Local(_) => local::explain(&self.location, error),
-            Location::S3 { bucket, .. } => s3::explain(&self.location, bucket, error),
+            Location::Cloud { bucket, .. } if bucket.service == Service::S3 => {
+                s3::explain(&self.location, &bucket.name, error)
+            }
+            Location::Cloud { bucket, .. } => cloud::explain(&self.location, bucket, error),
         }
     }
 }
@@ -217,4 +242,11 @@ fn causes<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
     std::iter::successors(Some(error), |error| error.source())
+}
+
+/// A reply's code and status. Only those are quoted: the rest of its body may echo a key or a token.
+fn answer_in(error: &str) -> (Option<String>, Option<u16>) {
+    let code = error.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|(code, _)| code);
+    let status = error.split_once("status code: ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
+    (code.map(String::from).or(status.map(|status| format!("HTTP {status}"))), status)
 }

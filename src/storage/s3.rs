@@ -1,25 +1,17 @@
 //! The S3 client, and its errors in plain words.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig};
+use object_store::{ClientConfigKey, ObjectStore};
 
-use super::{Location, causes};
+use super::{Location, RETRY, answer_in, causes};
 use crate::error::{Error, Result};
 use crate::settings::StorageProfile;
 
-/// Short, because a stream retries by itself and shows that it does.
-const RETRY: RetryConfig = RetryConfig {
-    backoff: BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(2), base: 2.0 },
-    max_retries: 5,
-    retry_timeout: Duration::from_secs(60),
-};
-
 pub fn connect(bucket: &str, profile: Option<&StorageProfile>) -> Result<Arc<dyn ObjectStore>> {
     let mut builder = match profile {
-        Some(profile) => from_profile(profile),
+        Some(profile) => from_profile(profile)?,
         None => AmazonS3Builder::from_env(),
     };
     let endpoint = builder.get_config_value(&Key::S3Endpoint).or_else(|| builder.get_config_value(&Key::Endpoint));
@@ -49,7 +41,11 @@ pub fn connect(bucket: &str, profile: Option<&StorageProfile>) -> Result<Arc<dyn
 }
 
 /// A profile takes nothing from the environment, so the process's keys never go to a profile's endpoint.
-fn from_profile(profile: &StorageProfile) -> AmazonS3Builder {
+fn from_profile(profile: &StorageProfile) -> Result<AmazonS3Builder> {
+    let mut builder = AmazonS3Builder::new();
+    for (key, value) in &profile.options {
+        builder = builder.with_config(key.parse().map_err(Error::invalid)?, value.reveal());
+    }
     let settings = [
         (Key::Endpoint, profile.endpoint.as_deref()),
         (Key::Region, profile.region.as_deref()),
@@ -57,19 +53,15 @@ fn from_profile(profile: &StorageProfile) -> AmazonS3Builder {
         (Key::SecretAccessKey, profile.secret_access_key.as_ref().map(|secret| secret.reveal())),
         (Key::Token, profile.session_token.as_ref().map(|secret| secret.reveal())),
     ];
-    settings.into_iter().fold(AmazonS3Builder::new(), |builder, (key, value)| match value {
+    Ok(settings.into_iter().fold(builder, |builder, (key, value)| match value {
         Some(value) => builder.with_config(key, value),
         None => builder,
-    })
+    }))
 }
 
-/// Quotes only the code of a reply's body: the rest may echo the key and the session token.
 pub fn explain(location: &Location, bucket: &str, error: &(dyn std::error::Error + 'static)) -> Error {
     let text = error.to_string();
-    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|(code, _)| code);
-    let status = text.split_once("status code: ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
-    let answer = code.map(String::from).or(status.map(|status| format!("HTTP {status}")));
-    match (answer, status) {
+    match answer_in(&text) {
         (Some(code), _) if code == "NoSuchBucket" => {
             Error::missing(format!("the bucket s3://{bucket} does not exist; create it, or correct the path"))
         }

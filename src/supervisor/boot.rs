@@ -17,19 +17,13 @@ impl Supervisor {
     /// `private` is a file that no stream may read.
     pub async fn boot(settings: &Settings, private: Option<&Path>) -> Result<Arc<Self>> {
         let catalog = Catalog::open(settings).await?;
-        let allowed = settings
-            .allowed_locations
-            .iter()
-            .map(|location| Location::parse(location).map_err(|error| error.at("allowed_locations")));
         let denied = [settings.data_dir.as_path()]
             .into_iter()
             .chain(private)
             .map(|path| Location::parse(&path.to_string_lossy()));
+        let allowlist = Allowlist::new(&settings.allowed_locations, denied.collect::<Result<_>>()?);
         let supervisor = Arc::new(Self {
-            allowlist: Arc::new(Allowlist {
-                allowed: allowed.collect::<Result<_>>()?,
-                denied: denied.collect::<Result<_>>()?,
-            }),
+            allowlist: Arc::new(allowlist.map_err(|error| error.at("allowed_locations"))?),
             streams_folder: settings
                 .streams
                 .as_ref()

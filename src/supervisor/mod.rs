@@ -1,6 +1,7 @@
 //! The daemon's streams and their lifecycle. Changes to one stream take turns; those to different streams do not.
 
 mod boot;
+mod confine;
 mod slot;
 mod status;
 
@@ -18,8 +19,8 @@ use crate::catalog::{Catalog, Stored};
 use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline::{Context, Observer, Places, Sample, Stream, default_checkpoint};
-use crate::source::files::split_pattern;
+use crate::pipeline::{Context, Observer, Places, Sample, Stream};
+
 use crate::storage::{Allowlist, Location};
 use crate::telemetry::Metrics;
 
@@ -63,34 +64,6 @@ impl Supervisor {
             turn
         };
         turn.lock_owned().await
-    }
-
-    /// The context for a definition that came over HTTP, if it names only what it may.
-    pub fn confine(&self, definition: &Definition) -> Result<Context> {
-        for (field, path) in definition.clone().locations_mut() {
-            let location = if field == "source.files.path" {
-                split_pattern(path).map(|(folder, _)| folder)
-            } else {
-                Location::parse(path)
-            };
-            let location = location.map_err(|error| error.at(&field))?;
-            // The stream also writes below what it names, and a link there may lead anywhere.
-            let below = match field.as_str() {
-                "checkpoint" => ["log", "snapshots", "state", "staged", "quarantine"].map(String::from).to_vec(),
-                _ if field.starts_with("source") => Vec::new(),
-                _ => vec!["_delta_log".to_owned(), format!("{}/quarantine", default_checkpoint(&definition.name))],
-            };
-            let is_permitted = |name: &String| {
-                Location::parse(&location.join(name).to_string()).is_ok_and(|inner| self.allowlist.permits(&inner))
-            };
-            // A file archived there would be a trusted definition at the next start.
-            let plants_definitions = field == "source.files.archive_path"
-                && self.streams_folder.as_ref().is_some_and(|folder| location.contains(folder));
-            if !self.allowlist.permits(&location) || !below.iter().all(is_permitted) || plants_definitions {
-                return Err(Error::new(ErrorKind::Forbidden, "lies outside the daemon's `allowed_locations`").at(field));
-            }
-        }
-        Ok(Context { allowlist: Some(Arc::clone(&self.allowlist)), ..self.context.clone() })
     }
 
     /// Creates or updates a stream, and says whether it is new. A refusal changes nothing.

@@ -78,7 +78,7 @@ impl Slot {
             error: view.error.clone(),
             totals: view.totals.clone(),
             last_progress: view.progress.last().cloned(),
-            definition: view.stored.as_ref().map(|stored| stored.definition.to_json()),
+            definition: view.stored.as_ref().map(|stored| stored.definition.redacted().to_json()),
         }
     }
 
@@ -164,6 +164,10 @@ impl Observer for Slot {
         metrics.set(&metrics.all.backlog_files, files as f64);
         metrics.set(&metrics.all.backlog_bytes, bytes as f64);
         metrics.set(&metrics.all.backlog_records, records);
+    }
+
+    fn lag(&self, messages: u64) {
+        self.metrics.set(&self.metrics.all.backlog_records, messages as f64);
     }
 
     fn committed(&self, record: &Record, checks: &[(Arc<str>, Level, u64)]) {

@@ -102,7 +102,7 @@ impl Progress {
     pub fn new(summary: &Summary, previous: Option<&Summary>, position: &crate::record::Position) -> Self {
         let (totals, rows) = (&summary.totals, summary.totals.counts.rows_read);
         let rate = |milliseconds: i64| rows as f64 * 1e3 / milliseconds.max(1) as f64;
-        let sink = position.tables.iter().find(|mark| !mark.is_quarantine).map_or("console", |mark| &mark.location);
+        let sink = position.sinks.join(", ");
         Self {
             id: position.checkpoint_id.to_string(),
             name: position.name.clone(),
@@ -119,10 +119,7 @@ impl Progress {
                 (!position.state.is_empty()).then_some(StateOperator { num_rows_total: summary.state_keys }),
             ),
             sources: vec![SourceProgress { description: position.source.clone(), num_input_rows: rows }],
-            sink: SinkProgress {
-                description: sink.to_owned(),
-                num_output_rows: totals.counts.rows_written + totals.rows_emitted,
-            },
+            sink: SinkProgress { description: sink, num_output_rows: totals.counts.rows_written + totals.rows_emitted },
             totals: totals.clone(),
         }
     }

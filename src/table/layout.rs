@@ -1,15 +1,16 @@
 //! How a stream's rows fit a table: its names, types, partitioning and NOT NULL columns.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, AsArray, ListArray, RecordBatch, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use deltalake::kernel::{Metadata, StructType};
 
 use super::Table;
 use crate::error::{Error, Result, excerpt};
-use crate::schema::{Column, arrow_schema, find_columns, same_name, storable, type_name};
+use crate::schema::{Column, arrow_schema, find_columns, merged, same_name, storable, type_name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layout {
@@ -52,7 +53,8 @@ impl Layout {
                 }
                 continue;
             };
-            if !widens(&column.data_type, &stored[at].data_type) {
+            let merged = merged(&stored[at].data_type, &column.data_type);
+            if merged.is_none() && !widens(&column.data_type, &stored[at].data_type) {
                 let (theirs, ours) = (type_name(&stored[at].data_type), type_name(&column.data_type));
                 return refuse(format!(
                     "has `{}` as {theirs}, and the stream gives {ours}; declare or cast it as {theirs}, or rebuild \
@@ -60,7 +62,7 @@ impl Layout {
                     column.name
                 ));
             }
-            *column = stored[at].clone();
+            *column = Column::new(&stored[at].name, merged.unwrap_or_else(|| stored[at].data_type.clone()));
             if !table.schema.field(at).is_nullable() {
                 self.required.push(position);
             }
@@ -105,16 +107,32 @@ pub(super) fn columns_of(schema: &Schema) -> Vec<Column> {
 
 /// The columns of `schema`, taken from `batch` by name. One that it lacks is null.
 pub(super) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let exact = CastOptions { safe: false, ..CastOptions::default() };
     let given = batch.schema_ref().fields();
     let columns = schema.fields().iter().enumerate().map(|(at, field)| {
         let is_it = |&position: &usize| given.get(position).is_some_and(|other| same_name(other.name(), field.name()));
         match std::iter::once(at).chain(0..given.len()).find(is_it) {
-            Some(position) => cast_with_options(batch.column(position), field.data_type(), &exact),
+            Some(position) => conform_column(batch.column(position), field.data_type()),
             None => Ok(new_null_array(field.data_type(), batch.num_rows())),
         }
     });
-    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<Vec<ArrayRef>, _>>()?)?)
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<Vec<ArrayRef>>>()?)?)
+}
+
+fn conform_column(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    Ok(match (column.data_type(), to) {
+        (from, to) if from == to => Arc::clone(column),
+        (DataType::Struct(_), DataType::Struct(fields)) => {
+            let (given, members, nulls) = column.as_struct().clone().into_parts();
+            let members = RecordBatch::try_new(Arc::new(Schema::new(given)), members)?;
+            let members = conform(&members, &Arc::new(Schema::new(fields.clone())))?;
+            Arc::new(StructArray::try_new(fields.clone(), members.columns().to_vec(), nulls)?)
+        }
+        (DataType::List(_), DataType::List(item)) => {
+            let (_, offsets, items, nulls) = column.as_list::<i32>().clone().into_parts();
+            Arc::new(ListArray::try_new(Arc::clone(item), offsets, conform_column(&items, item.data_type())?, nulls)?)
+        }
+        _ => cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })?,
+    })
 }
 
 /// A writer must uphold these, and we do not.

@@ -21,7 +21,9 @@ use deltalake::operations::create::CreateBuilder;
 use deltalake::{DeltaTable, DeltaTableError};
 use object_store::prefix::PrefixStore;
 
+pub use self::file::{Encoding, visible_name};
 pub use self::layout::{Layout, check_properties};
+pub use self::partition::fits_folder;
 pub use self::publish::Publication;
 pub use self::replace::KeyFile;
 pub use self::writer::{TableWriter, Written};

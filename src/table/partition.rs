@@ -1,6 +1,6 @@
 //! Partition values as the Delta protocol spells them, and the folders that they name.
 
-use arrow::array::{Array, ArrayRef, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -25,9 +25,19 @@ pub fn value(array: &dyn Array, row: usize) -> Result<Option<String>> {
     })
 }
 
-pub fn folder(name: &str, value: Option<&str>) -> String {
+/// Whether a folder's name can hold the value whole, as it must where there is no log.
+pub fn fits_folder(name: &str, array: &dyn Array, row: usize) -> bool {
+    let Some(text) = array.as_string_opt::<i32>().map(|texts| texts.value(row)) else { return true };
+    3 * (name.len() + text.len()) < MAX_FOLDER_BYTES || whole_folder(name, Some(text)).len() <= MAX_FOLDER_BYTES
+}
+
+fn whole_folder(name: &str, value: Option<&str>) -> String {
     let escaped = |text| utf8_percent_encode(text, ESCAPED);
-    let mut folder = format!("{}={}", escaped(name), escaped(value.unwrap_or("__HIVE_DEFAULT_PARTITION__")));
+    format!("{}={}", escaped(name), escaped(value.unwrap_or("__HIVE_DEFAULT_PARTITION__")))
+}
+
+pub fn folder(name: &str, value: Option<&str>) -> String {
+    let mut folder = whole_folder(name, value);
     if folder.len() > MAX_FOLDER_BYTES {
         let cut = folder[..MAX_FOLDER_BYTES].find('%').unwrap_or(MAX_FOLDER_BYTES);
         folder.truncate(cut);

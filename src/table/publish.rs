@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 
+use deltalake::kernel::engine::arrow_conversion::TryIntoKernel;
 use deltalake::kernel::transaction::CommitData;
-use deltalake::kernel::{Action, Add, MetadataExt, StructType, Transaction};
+use deltalake::kernel::{Action, Add, MetadataExt, StructField, StructType, Transaction};
 use deltalake::protocol::{DeltaOperation, OutputMode};
 use deltalake::{DeltaTableError, checkpoints};
 
 use super::{Table, batch_app_id, checkpoint_app_id, commit_name, delta_fields, load};
 use crate::error::{Error, Result};
 use crate::record::{DataFile, Intent, TableWrite};
-use crate::schema::{same_name, type_name};
+use crate::schema::{merged, same_name, type_name};
 use crate::storage::{Created, Folder};
 use crate::telemetry::best_effort;
 
@@ -97,31 +98,32 @@ impl Table {
     }
 
     fn evolved_metadata(&self, write: &TableWrite) -> Result<Option<Action>> {
-        let (stored, mut added) = (self.columns(), Vec::new());
+        let stored = self.columns();
+        let mut fields: Vec<StructField> =
+            self.metadata.parse_schema().map_err(Error::fatal)?.fields().cloned().collect();
+        let mut has_grown = false;
         for column in &write.columns {
-            match stored.iter().find(|other| same_name(&other.name, &column.name)) {
-                None => added.push(column.clone()),
-                Some(other) if other.data_type == column.data_type => {}
-                Some(other) => {
-                    return Err(Error::conflict(format!(
-                        "another writer has made `{}` of {} a {}, and a committed batch has it as {}; restore the table",
-                        column.name,
-                        self.folder.location,
-                        type_name(&other.data_type),
-                        type_name(&column.data_type)
-                    )));
-                }
+            let Some(at) = stored.iter().position(|other| same_name(&other.name, &column.name)) else {
+                fields.extend(delta_fields(std::slice::from_ref(column))?);
+                has_grown = true;
+                continue;
+            };
+            let data_type = merged(&stored[at].data_type, &column.data_type).ok_or_else(|| {
+                Error::conflict(format!(
+                    "another writer has made `{}` of {} a {}, and a committed batch has it as {}; restore the table",
+                    column.name,
+                    self.folder.location,
+                    type_name(&stored[at].data_type),
+                    type_name(&column.data_type)
+                ))
+            })?;
+            if data_type != stored[at].data_type {
+                fields[at].data_type = (&data_type).try_into_kernel()?;
+                has_grown = true;
             }
         }
         let mut metadata = self.metadata.clone();
-        if !added.is_empty() {
-            let fields = metadata
-                .parse_schema()
-                .map_err(Error::fatal)?
-                .fields()
-                .cloned()
-                .chain(delta_fields(&added)?)
-                .collect::<Vec<_>>();
+        if has_grown {
             metadata =
                 metadata.with_schema(&StructType::try_new(fields).map_err(Error::fatal)?).map_err(Error::fatal)?;
         }

@@ -73,7 +73,12 @@ impl Table {
         };
         let keys = block_in_place(|| KeySet::read(stored, &layout, window))?;
         let (schema, snapshot) = (layout.schema(), self.snapshot().await?);
-        let mut survivors = TableWriter::new(&self.folder, &layout, publication.write.compression, publication.batch)?;
+        let mut survivors = TableWriter::new(
+            &self.folder,
+            &layout,
+            super::Encoding::Delta(publication.write.compression),
+            publication.batch,
+        )?;
         let mut actions = Vec::new();
         let files: Vec<LogicalFileView> = snapshot.log_data().into_iter().filter(|file| keys.may_be_in(file)).collect();
         for file in files {

@@ -11,10 +11,10 @@ use parquet::file::properties::WriterProperties;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use super::file::{self, OpenFile};
+use super::file::{self, Encoding, OpenFile};
 use super::layout::conform;
 use super::{Layout, partition};
-use crate::definition::Codec;
+
 use crate::error::Result;
 use crate::record::DataFile;
 use crate::schema::find_columns;
@@ -33,7 +33,7 @@ pub struct TableWriter {
     schema: SchemaRef,
     partition_columns: Vec<usize>,
     data_columns: Vec<usize>,
-    codec: Codec,
+    encoding: Encoding,
     properties: Option<WriterProperties>,
     batch: u64,
     /// Small batches, until they are worth a write together.
@@ -65,7 +65,7 @@ pub struct Written {
 }
 
 impl TableWriter {
-    pub fn new(folder: &Folder, layout: &Layout, codec: Codec, batch: u64) -> Result<Self> {
+    pub fn new(folder: &Folder, layout: &Layout, encoding: Encoding, batch: u64) -> Result<Self> {
         let schema = layout.schema();
         let partition_columns = find_columns(schema.fields(), &layout.partition_by)?;
         let key_types = partition_columns.iter().map(|&at| SortField::new(schema.field(at).data_type().clone()));
@@ -74,7 +74,7 @@ impl TableWriter {
             data_columns: (0..schema.fields().len()).filter(|at| !partition_columns.contains(at)).collect(),
             partition_columns,
             schema,
-            codec,
+            encoding,
             properties: None,
             batch,
             waiting: Vec::new(),
@@ -121,7 +121,7 @@ impl TableWriter {
             several => concat_batches(&self.schema, several)?,
         };
         let data = rows.project(&self.data_columns)?;
-        self.properties.get_or_insert_with(|| file::properties(self.codec, &data));
+        self.properties.get_or_insert_with(|| file::properties(self.encoding, &data));
         let mut to_park = Vec::new();
         for partition in self.sort_into_partitions(&rows)? {
             let own = std::mem::take(&mut self.partitions[partition].rows);
@@ -184,12 +184,17 @@ impl TableWriter {
     /// Opens a file, and moves the partition's parked rows into it.
     fn start_file(&mut self, partition: usize, schema: SchemaRef) -> Result<OpenFile> {
         let Partition { values, parked, .. } = &mut self.partitions[partition];
-        let folders: String =
-            values.iter().map(|(name, value)| partition::folder(name, value.as_deref()) + "/").collect();
-        let path = format!("{folders}part-{:05}-{}.parquet", self.batch, uuid::Uuid::new_v4());
+        let path = values.iter().map(|(name, value)| partition::folder(name, value.as_deref()) + "/").collect();
         let entry =
             DataFile { path, size: 0, rows: 0, partition: values.iter().cloned().collect(), stats: String::new() };
-        let mut file = OpenFile::new(&self.written.folder, entry, schema, self.properties.clone().unwrap_or_default())?;
+        let mut file = OpenFile::new(
+            &self.written.folder,
+            entry,
+            self.batch,
+            schema,
+            self.encoding,
+            self.properties.clone().unwrap_or_default(),
+        )?;
         for places in std::mem::take(parked).chunks(8192) {
             // Interleaving costs time in the number of batches given, so it gets only those it needs.
             let (mut batches, mut last) = (Vec::new(), usize::MAX);
@@ -245,6 +250,10 @@ impl Written {
             Handle::current().block_on(closing)??;
         }
         Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
     }
 
     pub fn keep(mut self) -> Vec<DataFile> {

@@ -64,7 +64,7 @@ impl Metrics {
         Arc::new(Self {
             rows_read: counter("rows_read_total", "Records read.", &["stream"]),
             rows: counter("rows_total", "Records by where they ended.", &["stream", "outcome"]),
-            bytes_read: counter("bytes_read_total", "Size of the files read.", &["stream"]),
+            bytes_read: counter("bytes_read_total", "Size of the files or messages read.", &["stream"]),
             files: counter("files_total", "Files by what became of them.", &["stream", "outcome"]),
             check_failures: counter("check_failures_total", "Failures of rules.", &["stream", "code", "level"]),
             errors: counter("errors_total", "Faults that stopped or paused a stream.", &["stream", "kind"]),
@@ -75,7 +75,7 @@ impl Metrics {
             ),
             ingest_latency: histogram(
                 "ingest_latency_seconds",
-                "Time from a file's arrival to its commit.",
+                "Time from the arrival of a file, or of a batch's oldest message, to its commit.",
                 &["stream"],
             ),
             state: registered(
@@ -88,7 +88,7 @@ impl Metrics {
             failed_files: gauge("failed_files", "Files whose last attempt failed."),
             backlog_files: gauge("backlog_files", "Files that wait to be loaded."),
             backlog_bytes: gauge("backlog_bytes", "Size of the files that wait."),
-            backlog_records: gauge("backlog_records", "Records that wait, estimated from the last batch."),
+            backlog_records: gauge("backlog_records", "Records that wait: Kafka's lag, or an estimate for files."),
             watermark: gauge("watermark_timestamp_seconds", "The watermark, or 0."),
             last_commit: gauge("last_commit_timestamp_seconds", "When the last batch was committed, or 0."),
             state_keys: gauge("state_keys", "Keys in the stream's state."),
@@ -208,6 +208,9 @@ impl StreamMetrics {
         all.bytes_read.with_label_values(&[stream]).inc_by(summary.bytes);
         all.batch_duration.with_label_values(&[stream]).observe(summary.duration_ms as f64 / 1e3);
         let now = chrono::Utc::now().timestamp_micros() as f64 / 1e6;
+        if let Some(sent) = summary.oldest_message {
+            all.ingest_latency.with_label_values(&[stream]).observe((now - sent as f64 / 1e3).max(0.0));
+        }
         for file in record.files.iter().filter(|file| file.batch == summary.batch) {
             all.files.with_label_values(&[stream, file.status.label()]).inc();
             if file.status == FileStatus::Loaded {

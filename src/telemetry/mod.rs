@@ -35,3 +35,17 @@ pub fn best_effort(task: &str, outcome: Result<()>) {
         tracing::warn!("cannot {task}: {error}");
     }
 }
+
+/// Warnings that would otherwise be repeated by every listing or batch.
+#[derive(Default)]
+pub struct Warnings(parking_lot::Mutex<std::collections::HashSet<String>>);
+
+impl Warnings {
+    pub fn once(&self, warning: String) {
+        let mut given = self.0.lock();
+        if !given.contains(&warning) {
+            tracing::warn!("{}", crate::error::printable(&warning));
+            given.insert(warning);
+        }
+    }
+}

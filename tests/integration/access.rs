@@ -5,7 +5,9 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
+use crate::broker::Broker;
 use crate::daemon::{Daemon, definition, definition_with};
+use crate::endpoint::Endpoint;
 use crate::process::assert_mentions;
 use crate::sandbox::Sandbox;
 
@@ -156,4 +158,49 @@ fn a_broken_settings_file_is_not_quoted() {
     sandbox.write("alluvium.toml", "token = 'hush-token\n");
     let refusal = sandbox.alluvium(&["serve", "--listen", "127.0.0.1:0", "--config", "alluvium.toml"]).exits(2);
     assert!(!refusal.says(&["line 1"]).stderr.contains("hush-"));
+}
+
+#[test]
+fn brokers_urls_and_the_files_of_kafka_options_must_be_allowed() {
+    let (sandbox, broker, endpoint) = (Sandbox::new(), Broker::new(1), Endpoint::new(|_, _| 200));
+    let allowed = format!(".,{},{}", broker.address, endpoint.url);
+    let daemon = Daemon::start(sandbox.env("ALLUVIUM_ALLOWED_LOCATIONS", &allowed));
+    let put = |sink| {
+        let mut definition = definition_with("s", "sinks", json!([sink]));
+        definition["checkpoint"] = json!("progress");
+        daemon.put(&definition)
+    };
+    let kafka =
+        |servers: &str, options| json!({"kafka": {"bootstrap_servers": servers, "topic": "out", "options": options}});
+    let other = Broker::new(1);
+    for (sink, field) in [
+        (kafka(&format!("{},{}", broker.address, other.address), json!({})), "kafka.bootstrap_servers"),
+        (kafka(&broker.address, json!({"ssl.ca.location": "../ca.pem"})), "kafka.options.ssl.ca.location"),
+        (kafka(&broker.address, json!({"plugin.library.paths": "x"})), "kafka.options"),
+        (json!({"http": {"url": format!("{}/../other", endpoint.url)}}), "http.url"),
+        (json!({"http": {"url": format!("{}2", endpoint.url)}}), "http.url"),
+        (json!({"files": {"path": "../out"}}), "files.path"),
+    ] {
+        assert_eq!(put(sink).problem(403)["field"], format!("sinks[0].{field}"));
+    }
+    put(json!({"http": {"url": format!("{}?a=1", endpoint.url)}})).is(201);
+    put(kafka(&broker.address, json!({}))).is(200);
+}
+
+#[test]
+fn the_secrets_of_a_definition_are_neither_shown_nor_overwritten_by_their_stand_ins() {
+    let (sandbox, broker, endpoint) = (Sandbox::new(), Broker::new(1), Endpoint::new(|_, _| 200));
+    let daemon =
+        Daemon::start(sandbox.env("ALLUVIUM_ALLOWED_LOCATIONS", &format!(".,{},{}", broker.address, endpoint.url)));
+    let sinks = json!([
+        {"delta": {"path": "table"}},
+        {"http": {"url": format!("{}?key=hunter22", endpoint.url), "headers": {"X-Key": "hunter22"}}},
+        {"kafka": {"bootstrap_servers": broker.address, "topic": "out", "options": {"sasl.password": "hunter22"}}},
+    ]);
+    sandbox.deliver("a.csv", "id\n1\n");
+    let created = daemon.put(&definition_with("s", "sinks", sinks)).is(201).text();
+    let status = daemon.await_read("s", 1);
+    let record = std::fs::read_to_string(sandbox.path("table/_alluvium/s/log/00000000000000000000.json")).unwrap();
+    assert!(!format!("{created}{status}{record}").contains("hunter22"));
+    assert_mentions(&daemon.put(&status["definition"]).problem(422).to_string(), &["put the secret back"]);
 }

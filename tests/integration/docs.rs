@@ -79,3 +79,26 @@ fn the_sample_orders_load_under_the_example_settings() {
         serde_json::json!([["check"], ["malformed"]])
     );
 }
+
+#[test]
+fn the_sample_companies_are_flattened_marked_and_sent_on() {
+    let (sandbox, broker) = (Sandbox::new(), crate::broker::Broker::new(1));
+    for line in text_of("config/sample/companies/events.tsv").lines() {
+        let (key, value) = line.split_once('\t').unwrap();
+        broker.send_record(rdkafka::producer::BaseRecord::to("in").key(key).payload(value));
+    }
+    let definition = text_of("config/companies.yaml").replace("[companies]", "[in]").replace("ch-address", "out");
+    sandbox.write("stream.yaml", definition).env("BROKERS", &broker.address).env("CHECKPOINT", "progress");
+    let counts = [
+        "check_postcode(postal_code): 1",
+        "check_not_null(postal_code): 1",
+        "check_postcode_in_address(address_line_2): 1",
+    ];
+    sandbox.alluvium(&["run", "stream.yaml", "--trigger", "once"]).exits(0).says(&counts);
+
+    let received = broker.received();
+    let (fourth, codes) = (&received[3], received[3].value["sic_codes"].as_str().unwrap());
+    assert_eq!((received.len(), fourth.key.as_deref(), codes.split(',').count()), (20, Some("SA000004"), 2));
+    assert_eq!(fourth.value["postal_code"], "NOT KNOWN");
+    assert_eq!(fourth.value["_errors"], serde_json::json!(["check_postcode(postal_code)"]));
+}

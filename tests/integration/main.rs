@@ -1,7 +1,9 @@
 //! Drives the real binary, as a user would. These tests need no server and no outside file.
 
 // The harness.
+mod broker;
 mod daemon;
+mod endpoint;
 mod process;
 mod sandbox;
 
@@ -20,6 +22,15 @@ mod dialects;
 mod drift;
 mod malformed;
 mod values;
+
+// Other formats, sources and sinks.
+mod columnar;
+mod embedding;
+mod file_sinks;
+mod http_sinks;
+mod json;
+mod kafka_sinks;
+mod kafka_sources;
 
 // Steps.
 mod accounting;

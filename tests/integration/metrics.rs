@@ -125,3 +125,27 @@ fn latency_counts_from_a_files_arrival_not_from_its_date() {
     let within_an_hour = series(&daemon).into_iter().find(|line| line.contains("latency_seconds_bucket{le=\"3600\"}"));
     assert!(within_an_hour.unwrap().ends_with(" 1"));
 }
+
+#[test]
+fn lag_is_a_metric_and_a_broker_that_is_down_shows_as_retrying() {
+    let (sandbox, broker) = (Sandbox::new(), crate::broker::Broker::new(2));
+    let daemon = Daemon::start(sandbox.env("ALLUVIUM_ALLOWED_LOCATIONS", &format!(".,kafka://{}", broker.address)));
+    let source = serde_json::json!({"kafka": {"bootstrap_servers": broker.address, "topics": "in", "starting_offsets": "earliest"}});
+    let mut definition = crate::daemon::definition_with("s", "source", source);
+    (definition["format"], definition["trigger"]) =
+        (serde_json::json!({"json": {}}), serde_json::json!({"interval": "30d"}));
+    broker.send_ids(0, [1]);
+    daemon.put(&definition).is(201);
+    daemon.await_read("s", 1);
+
+    broker.send_ids(0, [2]);
+    broker.send_ids(1, [3, 4]);
+    crate::process::eventually(|| {
+        let metrics = daemon.call("GET /metrics").text();
+        if metrics.contains("alluvium_backlog_records{stream=\"s\"} 3\n") { Ok(()) } else { Err(metrics) }
+    });
+    broker.cluster.broker_down(1).unwrap();
+    assert!(daemon.await_state("s", "retrying")["error"].as_str().unwrap().contains(&broker.address));
+    broker.cluster.broker_up(1).unwrap();
+    daemon.await_state("s", "running");
+}

@@ -2,19 +2,13 @@
 
 use std::collections::HashMap;
 
+use super::FolderColumn;
 use super::layout::Layout;
 use super::options::Options;
 use crate::definition::OnNewColumns;
 use crate::error::excerpt;
 use crate::record::{InputSchema, Origin};
 use crate::schema::{loose_name, safe_name};
-
-/// A `key=value` folder on a file's path.
-#[derive(Clone, Debug)]
-pub struct FolderColumn {
-    pub name: String,
-    pub value: Option<String>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Supply {

@@ -39,7 +39,7 @@ impl<'a> Parser<'a> {
             _ => reading,
         };
         let is_strict = !matches!(input.origin, Origin::Declared | Origin::Folder);
-        Self { data_type, options, reading, is_strict, patterns: options.patterns_for(&input.column.name) }
+        Self { data_type, options, reading, is_strict, patterns: options.times.patterns_for(&input.column.name) }
     }
 
     /// Values that do not fit are null in the array, and listed in `misfits` by row.
@@ -63,7 +63,7 @@ impl<'a> Parser<'a> {
             DataType::Timestamp(_, zone) => self.primitive::<TimestampMicrosecondType>(values, misfits, |text| {
                 let moment = self.moment(text)?;
                 Ok(if zone.is_some() {
-                    moment.micros(self.options.zone.as_ref())
+                    moment.micros(self.options.times.zone.as_ref())
                 } else {
                     moment.local.and_utc().timestamp_micros()
                 })

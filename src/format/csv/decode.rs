@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, StringArray, new_null_array};
-use arrow::compute::filter_record_batch;
+use arrow::array::{ArrayRef, RecordBatch, StringArray, new_null_array};
+
 use arrow::datatypes::{DataType, SchemaRef};
 
 use super::binding::Supply;
@@ -16,21 +16,9 @@ use super::tokenize::Record;
 use super::{ReadError, Reader, Text};
 use crate::definition::{Mode, OnNewColumns};
 use crate::error::{Error, excerpt};
+use crate::format::decoded::{Decoded, Malformed};
 use crate::record::{InputColumn, Origin};
 use crate::schema::type_name;
-
-pub struct Decoded {
-    pub batch: RecordBatch,
-    /// For each row, its record in the chunk.
-    pub origins: Vec<u32>,
-    /// By record, with the first fault of each.
-    pub malformed: BTreeMap<u32, Malformed>,
-}
-
-pub struct Malformed {
-    pub column: Option<String>,
-    pub cause: String,
-}
 
 impl Reader<'_> {
     /// `schema` is that of the input's columns, and then `_rescued` if new columns are rescued.
@@ -45,10 +33,9 @@ impl Reader<'_> {
                 malformed.insert(origin, Malformed { column: None, cause: class.cause(record, &text.part.layout) });
             }
         }
-        let (mut columns, mut is_sound) = (Vec::with_capacity(schema.fields().len()), vec![true; rows.len()]);
+        let mut columns = Vec::with_capacity(schema.fields().len());
         for (position, input) in self.schema.columns.iter().enumerate() {
             let mut reject = |row: usize, cause: String| {
-                is_sound[row] = false;
                 malformed.entry(origins[row]).or_insert(Malformed { column: Some(input.column.name.clone()), cause });
             };
             let mut misfits = Misfits::new();
@@ -56,29 +43,25 @@ impl Reader<'_> {
             for (row, misfit) in misfits {
                 let value = excerpt(&value_of(text, text.part.binding.supplies[position], &rows[row]));
                 match misfit {
+                    Misfit::Ambiguous if text.part.is_messages => reject(row, ambiguous(input, &value)),
                     Misfit::Ambiguous | Misfit::Surprising if self.survey.is_none() => {
                         return Err(ReadError::NeedsSurvey);
                     }
-                    Misfit::Ambiguous => return Err(ambiguous(input, &value, text.lines([origins[row]])[0])),
+                    Misfit::Ambiguous => {
+                        let line = text.lines([origins[row]])[0];
+                        return Err(ReadError::Unreadable(format!("line {line}, {}", ambiguous(input, &value))));
+                    }
                     _ if is_permissive => {}
                     _ => reject(row, unfit(input, &value)),
                 }
-            }
-            for row in (0..array.len()).filter(|&row| input.required && array.is_null(row)) {
-                reject(row, format!("column `{}` is declared NOT NULL, and has no value", input.column.name));
             }
             columns.push(array);
         }
         if self.options.new_columns() == OnNewColumns::Rescue {
             columns.push(rescued(text, &rows));
         }
-        let mut batch = RecordBatch::try_new(Arc::clone(schema), columns).map_err(Error::from)?;
-        if is_sound.contains(&false) {
-            origins =
-                origins.iter().zip(&is_sound).filter(|(_, is_sound)| **is_sound).map(|(origin, _)| *origin).collect();
-            batch = filter_record_batch(&batch, &BooleanArray::from(is_sound)).map_err(Error::from)?;
-        }
-        Ok(Decoded { batch, origins, malformed })
+        let batch = RecordBatch::try_new(Arc::clone(schema), columns).map_err(Error::from)?;
+        Ok(Decoded { malformed, ..Decoded::new(batch, origins) })
     }
 
     fn column(&self, text: &Text, rows: &[Record], position: usize, misfits: &mut Misfits) -> ArrayRef {
@@ -128,7 +111,7 @@ fn unfit(input: &InputColumn, value: &str) -> String {
     format!("column `{}`: `{value}` does not fit {}{advice}", input.column.name, type_name(&input.column.data_type))
 }
 
-fn ambiguous(input: &InputColumn, value: &str, line: u64) -> ReadError {
+fn ambiguous(input: &InputColumn, value: &str) -> String {
     let advice = match input.column.data_type {
         DataType::Date32 => "the day or the month may come first; set `date_format`, such as dd/MM/yyyy or MM/dd/yyyy",
         DataType::Timestamp(..) => {
@@ -137,5 +120,5 @@ fn ambiguous(input: &InputColumn, value: &str, line: u64) -> ReadError {
         }
         _ => "its mark may part decimals or thousands; set `decimal_separator`",
     };
-    ReadError::Unreadable(format!("line {line}, column `{}`: `{value}` has two readings: {advice}", input.column.name))
+    format!("column `{}`: `{value}` has two readings: {advice}", input.column.name)
 }

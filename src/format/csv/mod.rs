@@ -8,6 +8,7 @@ mod fields;
 mod header;
 mod infer;
 mod layout;
+mod messages;
 mod options;
 mod reading;
 mod records;
@@ -20,25 +21,22 @@ use std::io::Read;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use self::binding::Binding;
-pub use self::binding::FolderColumn;
+
 use self::fields::Fields;
 use self::infer::Findings;
 use self::layout::Layout;
 pub use self::options::Options;
 use self::reading::Reading;
-pub use self::split::CHUNK_BYTES;
+
 use self::split::{Piece, Splitter};
 pub use self::survey::Survey;
 use self::tokenize::{Index, QuoteFault, tokenize};
-use super::ReadError;
 use super::compression::{compression_of, unpack};
+use super::{CHUNK_BYTES, FolderColumn, Input, MAX_RECORD_BYTES, Outcome, ReadError, spelling};
 use crate::definition::{FileCompression, OnNewColumns};
-use crate::record::{Habits, InputSchema, Resume};
-
-pub const MAX_RECORD_BYTES: usize = 32 << 20;
+use crate::record::{InputSchema, Resume};
 
 /// Reads the files of one attempt at a batch.
 #[derive(Clone, Copy)]
@@ -51,16 +49,6 @@ pub struct Reader<'a> {
     pub is_surveying: bool,
 }
 
-/// A file to read.
-pub struct Input<'a> {
-    /// Its place in the batch.
-    pub file: usize,
-    pub path: &'a str,
-    pub size: u64,
-    pub folders: Vec<FolderColumn>,
-    pub resume: Option<Resume>,
-}
-
 /// One text, which is a file or a member of a zip, and all that was decided about it.
 pub struct Part {
     pub file: usize,
@@ -70,14 +58,8 @@ pub struct Part {
     folders: Vec<FolderColumn>,
     binding: Binding,
     readings: Vec<Reading>,
-}
-
-/// What reading a file gives beside its chunks.
-#[derive(Default)]
-pub struct Outcome {
-    pub resume: Option<Resume>,
-    pub warnings: Vec<String>,
-    pub habits: Habits,
+    /// Its records stand alone: none can fail the others.
+    is_messages: bool,
 }
 
 pub type Emit<'a> = dyn FnMut(Chunk) -> Result<(), ReadError> + 'a;
@@ -86,14 +68,8 @@ impl Reader<'_> {
     pub fn read(&self, raw: &mut dyn Read, input: &Input, emit: &mut Emit) -> Result<Outcome, ReadError> {
         let compression = compression_of(input.path, self.options.compression);
         let (mut outcome, mut members) = (Outcome::default(), 0..);
-        unpack(raw, compression, |bytes, name| {
-            let mut decoding = DecodeReaderBytesBuilder::new();
-            let mut text = decoding
-                .encoding(self.options.encoding)
-                .bom_override(true)
-                .strip_bom(true)
-                .utf8_passthru(true)
-                .build(bytes);
+        unpack(raw, compression, &["csv", "tsv"], |bytes, name| {
+            let mut text = spelling::decoded(bytes, self.options.encoding);
             let splitter = Splitter::new(&mut text, input.size);
             self.read_text(splitter, input, (members.next().unwrap_or(0), name), &mut outcome, emit)
         })?;
@@ -126,10 +102,7 @@ impl Reader<'_> {
             let closes_a_quote = first_line.iter().filter(|&&byte| Some(byte) == dialect.quote).count() % 2 == 1;
             let is_continued = unterminated && dialect.line_break(splitter.buffered()).is_none();
             if let Some(line) = resume.open_quote.filter(|_| closes_a_quote).or(is_continued.then_some(splitter.line)) {
-                return Err(ReadError::Unreadable(format!(
-                    "line {line} grew after it was loaded, so the table holds only its start. Correct that row, and send \
-                     the rest under a new name; write files under a name that ends in .tmp until they are whole"
-                )));
+                return Err(ReadError::grown(line));
             }
         }
         let reserve = (16 + 4 * options.given.skip_footer.unwrap_or(0)) << 10;
@@ -203,7 +176,7 @@ impl Reader<'_> {
             format!("loads as one column, though {mark:?} parts every line alike; see `sep`, and `quote` if whole lines are quoted")
         }));
         let (member_name, folders) = (member_name.map(String::from), input.folders.clone());
-        Ok(Some(Part { file: input.file, member, member_name, layout, folders, binding, readings }))
+        Ok(Some(Part { file: input.file, member, member_name, layout, folders, binding, readings, is_messages: false }))
     }
 
     fn sample_findings(&self, text: &str, layout: &Layout, binding: &Binding, is_final: bool) -> Vec<Findings> {
@@ -241,16 +214,7 @@ fn head<'a>(splitter: &'a Splitter, options: &Options) -> Result<&'a str, ReadEr
 }
 
 fn checked<'a>(bytes: &'a [u8], first_line: u64, options: &Options) -> Result<&'a str, ReadError> {
-    let (at, encoding) = match (simdutf8::compat::from_utf8(bytes), options.encoding) {
-        (Err(error), _) => (error.valid_up_to(), "UTF-8"),
-        // The decoder puts this character where it met bytes that its encoding does not have.
-        (Ok(text), Some(encoding)) if let Some(at) = text.find('\u{fffd}') => (at, encoding.name()),
-        (Ok(text), _) => return Ok(text),
-    };
-    let line = first_line + options.dialect.count_lines(&bytes[..at]);
-    Err(ReadError::Unreadable(format!(
-        "line {line} is not valid {encoding}; set `encoding` to what the file was saved in, such as windows-1252"
-    )))
+    spelling::checked(bytes, options.encoding, |at| first_line + options.dialect.count_lines(&bytes[..at]))
 }
 
 /// Whole records of one text.
@@ -287,7 +251,7 @@ pub struct Text {
 
 impl Text {
     fn fields(&self) -> Fields<'_> {
-        // SAFETY: `Chunk::tokenized` makes every `Text`, and has checked these bytes.
+        // SAFETY: `Chunk::tokenized` and `decode_messages` make every `Text`, and have checked these bytes.
         let text = unsafe { std::str::from_utf8_unchecked(&self.bytes) };
         Fields { text, index: &self.index, dialect: &self.part.layout.dialect }
     }

@@ -1,14 +1,13 @@
 //! The CSV options of a definition, checked and made ready to use.
 
-use arrow::array::timezone::Tz;
 use encoding_rs::Encoding;
 
 use super::dialect::Dialect;
 use crate::definition::{CsvOptions, Definition, FileCompression, OnNewColumns, Patterns};
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, Result};
+use crate::format::spelling::{self, Times};
 use crate::schema::loose_name;
 use crate::value::number::Notation;
-use crate::value::pattern::DatePatterns;
 
 const MAX_SKIP_FOOTER: usize = 1000;
 
@@ -18,45 +17,42 @@ pub struct Options {
     pub dialect: Dialect,
     pub encoding: Option<&'static Encoding>,
     pub compression: Option<FileCompression>,
-    pub zone: Option<Tz>,
+    pub times: Times,
     pub notation: Option<Notation>,
     pub is_declared: bool,
     pub on_new_columns: Option<OnNewColumns>,
-    dates: ColumnPatterns,
-    timestamps: ColumnPatterns,
 }
 
-/// Patterns by loose column name; `None` stands for every column.
-type ColumnPatterns = Vec<(Option<String>, DatePatterns)>;
-
 impl Options {
-    pub fn new(definition: &Definition) -> Result<Self> {
-        Self::check(definition).map_err(|error| error.at("format.csv"))
-    }
-
-    fn check(definition: &Definition) -> Result<Self> {
-        let given = definition.csv();
+    pub fn new(given: &CsvOptions, definition: &Definition) -> Result<Self> {
+        let mut given = given.clone();
+        if definition.kafka().is_some() {
+            if given.header.replace(false) == Some(true) {
+                return Err(
+                    Error::invalid("a message is one record, with no header; `schema` names its columns").at("header")
+                );
+            }
+            if definition.schema.is_none() {
+                return Err(Error::invalid(
+                    "CSV in Kafka has no header, so it needs a `schema`; for JSON, set `format: {json: {}}`",
+                ));
+            }
+        }
         if given.sampling_ratio.is_some_and(|ratio| !(ratio > 0.0 && ratio <= 1.0)) {
             return Err(Error::invalid("must be above 0 and at most 1").at("sampling_ratio"));
         }
         if given.skip_footer.is_some_and(|records| records > MAX_SKIP_FOOTER) {
             return Err(Error::invalid(format!("must be at most {MAX_SKIP_FOOTER}")).at("skip_footer"));
         }
-        let zone = given.time_zone.as_deref().map(|name| {
-            let advice = format!("unknown zone `{}`; write it like Europe/London or +01:00", excerpt(name));
-            name.parse::<Tz>().map_err(|_| Error::invalid(advice).at("time_zone"))
-        });
         Ok(Self {
-            given: given.clone(),
-            dialect: dialect(given)?,
-            encoding: given.encoding.as_deref().map(encoding).transpose()?.filter(|&found| found != encoding_rs::UTF_8),
-            compression: given.compression.or(definition.files().compression),
-            zone: zone.transpose()?,
-            notation: notation(given)?,
+            dialect: dialect(&given)?,
+            encoding: spelling::encoding(given.encoding.as_deref())?,
+            compression: definition.compression(),
+            times: Times::new(given.time_zone.as_deref(), given.date_format.as_ref(), given.timestamp_format.as_ref())?,
+            notation: notation(&given)?,
             is_declared: definition.schema.is_some(),
             on_new_columns: definition.on_new_columns,
-            dates: patterns(given.date_format.as_ref()).map_err(|error| error.at("date_format"))?,
-            timestamps: patterns(given.timestamp_format.as_ref()).map_err(|error| error.at("timestamp_format"))?,
+            given,
         })
     }
 
@@ -70,12 +66,6 @@ impl Options {
 
     pub fn by_position(&self) -> bool {
         self.given.enforce_schema == Some(true) || !self.has_header()
-    }
-
-    /// The patterns for a column's dates and timestamps. Either kind of column takes both.
-    pub fn patterns_for(&self, column: &str) -> Vec<&DatePatterns> {
-        let applies = |name: &Option<String>| name.as_ref().is_none_or(|name| *name == loose_name(column));
-        self.timestamps.iter().chain(&self.dates).filter(|(name, _)| applies(name)).map(|(_, found)| found).collect()
     }
 
     pub fn aliases_of(&self, column: &str) -> impl Iterator<Item = &String> {
@@ -144,16 +134,6 @@ fn dialect(given: &CsvOptions) -> Result<Dialect> {
     })
 }
 
-fn encoding(label: &str) -> Result<&'static Encoding> {
-    let lookup = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
-    let lower = label.to_lowercase();
-    // Python spells them `latin-1` and `utf-8-sig`.
-    lookup(&lower).or_else(|| lookup(&lower.trim_end_matches("-sig").replace(['-', '_'], ""))).ok_or_else(|| {
-        let advice = "write it like utf-8, utf-16le, windows-1252 or shift_jis";
-        Error::invalid(format!("unknown encoding `{}`; {advice}", excerpt(label))).at("encoding")
-    })
-}
-
 fn notation(given: &CsvOptions) -> Result<Option<Notation>> {
     let group = given.thousands_separator.as_deref().map(|text| {
         let mark = text.parse::<char>().ok().filter(|mark| !mark.is_alphanumeric());
@@ -170,14 +150,4 @@ fn notation(given: &CsvOptions) -> Result<Option<Notation>> {
         return Err(Error::invalid("must differ from `decimal_separator`").at("thousands_separator"));
     }
     Ok(Some(Notation { decimal, group }))
-}
-
-fn patterns(given: Option<&Patterns>) -> Result<ColumnPatterns> {
-    match given {
-        None => Ok(Vec::new()),
-        Some(Patterns::Everywhere(list)) => Ok(vec![(None, DatePatterns::compile(list)?)]),
-        Some(Patterns::ByColumn(columns)) => {
-            columns.iter().map(|(name, list)| Ok((Some(loose_name(name)), DatePatterns::compile(list)?))).collect()
-        }
-    }
 }

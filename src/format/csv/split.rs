@@ -6,10 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::dialect::Dialect;
 use super::tokenize::{Index, tokenize};
-use super::{MAX_RECORD_BYTES, ReadError};
-
-/// A chunk, its index and its arrays fit a core's cache together.
-pub const CHUNK_BYTES: usize = 512 << 10;
+use super::{CHUNK_BYTES, MAX_RECORD_BYTES, ReadError};
 
 pub struct Splitter<'a> {
     text: &'a mut dyn Read,
@@ -60,11 +57,7 @@ impl<'a> Splitter<'a> {
         // Just past the limit, so that the tokenizer can give up on a quote that opens early in the record.
         let most = MAX_RECORD_BYTES + CHUNK_BYTES + reserve;
         if self.buffer.len() >= most {
-            return Err(ReadError::Unreadable(format!(
-                "line {}: a record is over {} MiB, the limit; if lines end in something unusual, set `line_sep`",
-                self.line,
-                MAX_RECORD_BYTES >> 20
-            )));
+            return Err(ReadError::too_long(self.line, "if lines end in something unusual, set `line_sep`"));
         }
         self.fill((self.buffer.len() * 2).min(most))
     }

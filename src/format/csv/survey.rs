@@ -117,7 +117,9 @@ impl Survey {
             }
         }
         for (input, found) in schema.columns[known.columns.len()..].iter_mut().zip(&types) {
-            let stored = table.iter().find(|column| same_name(&column.name, &input.column.name));
+            let stored = table
+                .iter()
+                .find(|column| same_name(&column.name, &input.column.name) && !column.data_type.is_nested());
             input.column.data_type = stored.map_or_else(|| found.data_type(), |column| column.data_type.clone());
         }
         schema
@@ -164,7 +166,8 @@ pub fn observe(fields: Fields, rows: &[Record], questions: &Questions, options: 
     for (field, (asked, found)) in questions.iter().zip(findings).enumerate() {
         let Some((question, name)) = *asked else { continue };
         let name = options.column_for_alias(name).unwrap_or(name);
-        let observer = Observer { question, options, patterns: options.patterns_for(name), sep: &fields.dialect.sep };
+        let observer =
+            Observer { question, options, patterns: options.times.patterns_for(name), sep: &fields.dialect.sep };
         for record in rows {
             found.observe(&fields.bare(record, field), &observer);
             if found.is_text() {

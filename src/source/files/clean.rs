@@ -20,7 +20,7 @@ impl FileSource {
                 Location::Local(root) => {
                     remove_local(root, &entry.version, &Pinned::open(&self.folder, &entry.version)?)
                 }
-                Location::S3 { .. } => Ok(Handle::current().block_on(self.remove_object(&entry.version))?),
+                Location::Cloud { .. } => Ok(Handle::current().block_on(self.remove_object(&entry.version))?),
             }
         });
         match cleaned {

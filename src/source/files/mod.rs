@@ -1,4 +1,4 @@
-//! The `files` source: a local folder or an S3 prefix.
+//! The `files` source: a local folder, or one in a bucket.
 
 mod clean;
 mod delivery;
@@ -7,7 +7,7 @@ mod pinned;
 mod scope;
 mod watch;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,10 +22,12 @@ pub use self::pinned::Pinned;
 use self::scope::Scope;
 pub use self::scope::{folder_columns, split_pattern};
 use crate::definition::{CleanSource, Definition, FileCompression, FilesSource};
-use crate::error::{Error, Result, printable};
+use crate::error::{Error, Result};
 use crate::format::ReadError;
 use crate::record::{FileVersion, Position};
 use crate::storage::{Allowlist, Folder, Location, Storage};
+
+use crate::telemetry::Warnings;
 
 const DEFAULT_SETTLE: Duration = Duration::from_secs(5);
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(5);
@@ -43,19 +45,19 @@ pub struct FileSource {
     allowlist: Option<Arc<Allowlist>>,
     /// When each unfinished file was first seen as it is now.
     watched: Mutex<HashMap<String, (String, Instant)>>,
-    warned: Mutex<HashSet<String>>,
+    warned: Warnings,
 }
 
 impl FileSource {
     /// `own` are the folders that the stream writes, and `position` is what it has stored.
     pub async fn new(
+        options: &FilesSource,
         definition: &Definition,
         storage: &Storage,
         own: &[&Location],
         position: Option<&Position>,
         allowlist: Option<Arc<Allowlist>>,
     ) -> Result<Self> {
-        let options = definition.files();
         let profile = options.storage.as_deref().or(definition.storage.as_deref());
         let (location, pattern) = split_pattern(&options.path).map_err(|error| error.at("path"))?;
         let mut scope = Scope::new(options, pattern.as_deref())?;
@@ -65,7 +67,7 @@ impl FileSource {
             let is_file = match &folder.location {
                 Location::Local(path) => path.is_file(),
                 // Keys that may list the prefix alone are refused the rest.
-                Location::S3 { .. } => {
+                Location::Cloud { .. } => {
                     parent.head(&name).await.is_ok_and(|object| object.is_some_and(|object| object.size > 0))
                 }
             };
@@ -98,11 +100,11 @@ impl FileSource {
         Ok(Self {
             selection: Some(narrowing.join(" and ")).filter(|text| !text.is_empty()),
             archive: archive.filter(|_| options.clean_source == CleanSource::Archive),
-            compression: definition.csv().compression.or(options.compression),
-            must_be_whole: options.snapshot || definition.csv().skip_footer.is_some_and(|lines| lines > 0),
+            compression: definition.compression(),
+            must_be_whole: options.snapshot || definition.format.needs_whole_files(),
             options: options.clone(),
             watched: Mutex::default(),
-            warned: Mutex::default(),
+            warned: Warnings::default(),
             folder,
             scope,
             allowlist,
@@ -186,10 +188,6 @@ impl FileSource {
     }
 
     pub fn warn_once(&self, warning: String) {
-        let mut warned = self.warned.lock();
-        if !warned.contains(&warning) {
-            tracing::warn!("{}", printable(&warning));
-            warned.insert(warning);
-        }
+        self.warned.once(warning);
     }
 }

@@ -52,7 +52,7 @@ impl Pinned {
                 }
                 Origin::Disk(file)
             }
-            Location::S3 { .. } => {
+            Location::Cloud { .. } => {
                 let mut download =
                     Download { folder: folder.clone(), requested: 0, parts: VecDeque::new(), at_hand: Bytes::new() };
                 download.request(version, 1);

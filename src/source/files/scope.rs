@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::definition::FilesSource;
 use crate::error::{Error, Result, excerpt};
-use crate::format::csv::FolderColumn;
+use crate::format::FolderColumn;
 use crate::storage::Location;
 
 const UNFINISHED: [&str; 7] = [".tmp", ".part", ".crdownload", "._copying_", ".partial", ".filepart", "~"];

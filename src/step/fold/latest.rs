@@ -9,7 +9,7 @@ use arrow::datatypes::SchemaRef;
 use super::{Fold, Results};
 use crate::definition::NullKeys;
 use crate::error::{Error, Result};
-use crate::schema::{Column, same_name, type_name};
+use crate::schema::{Column, merged, same_name, type_name};
 use crate::state::{Cell, Entry, Key, NEVER};
 use crate::step::dedup::Keys;
 use crate::step::event_time::{EventTime, Windows};
@@ -35,7 +35,11 @@ impl KeepLatest {
     /// Adds new columns to `stored`, and returns each column's cell.
     pub fn place_columns(schema: &SchemaRef, stored: &mut Vec<Column>) -> Result<Vec<usize>> {
         let place = |column: Column| match stored.iter().position(|other| same_name(&other.name, &column.name)) {
-            Some(at) if stored[at].data_type == column.data_type => Ok(at + 1),
+            // A struct may gain fields at its end, which older entries read as null.
+            Some(at) if merged(&stored[at].data_type, &column.data_type).as_ref() == Some(&column.data_type) => {
+                stored[at].data_type = column.data_type;
+                Ok(at + 1)
+            }
             Some(at) => Err(Error::conflict(format!(
                 "the state holds `{}` as {}; to change its type, rebuild into a new table",
                 column.name,

@@ -1,0 +1,97 @@
+//! The `format` of a definition.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{CsvOptions, FileCompression, Mode, Patterns};
+
+/// How the source's bytes are read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Csv(Box<CsvOptions>),
+    Json(Box<JsonOptions>),
+    Parquet(NoOptions),
+    Orc(NoOptions),
+    Text(TextOptions),
+}
+
+impl Default for Format {
+    fn default() -> Self {
+        Self::Csv(Box::default())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct JsonOptions {
+    /// True for an array or a document of several lines, false for a record a line. Default: found from the file.
+    #[serde(alias = "multiLine", alias = "multiline")]
+    pub multi_line: Option<bool>,
+    /// Default: UTF-8, or what a byte order mark says.
+    pub encoding: Option<String>,
+    #[serde(alias = "dateFormat")]
+    pub date_format: Option<Patterns>,
+    #[serde(alias = "timestampFormat")]
+    pub timestamp_format: Option<Patterns>,
+    /// The zone of times that name none. Default: UTC.
+    #[serde(alias = "timeZone", alias = "timezone")]
+    pub time_zone: Option<String>,
+    pub mode: Option<Mode>,
+    /// Default: by each file's extension.
+    pub compression: Option<FileCompression>,
+}
+
+/// Each line is a row, with the one column `value`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TextOptions {
+    /// Default: UTF-8, or what a byte order mark says.
+    pub encoding: Option<String>,
+    /// Default: by each file's extension.
+    pub compression: Option<FileCompression>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NoOptions {}
+
+impl Format {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Csv(_) => "csv",
+            Self::Json(_) => "json",
+            Self::Parquet(_) => "parquet",
+            Self::Orc(_) => "orc",
+            Self::Text(_) => "text",
+        }
+    }
+
+    pub fn mode(&self) -> Mode {
+        match self {
+            Self::Csv(csv) => csv.mode.unwrap_or_default(),
+            Self::Json(json) => json.mode.unwrap_or_default(),
+            _ => Mode::default(),
+        }
+    }
+
+    pub(super) fn compression(&self) -> Option<FileCompression> {
+        match self {
+            Self::Csv(csv) => csv.compression,
+            Self::Json(json) => json.compression,
+            Self::Text(text) => text.compression,
+            // `a.snappy.parquet` names what is inside it.
+            Self::Parquet(_) | Self::Orc(_) => None,
+        }
+    }
+
+    /// Whether the start of a file could pass for all of it, or be read differently.
+    pub fn needs_whole_files(&self) -> bool {
+        match self {
+            Self::Csv(csv) => csv.skip_footer.is_some_and(|lines| lines > 0),
+            Self::Json(json) => json.multi_line == Some(true),
+            Self::Parquet(_) | Self::Orc(_) => true,
+            Self::Text(_) => false,
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! The Kafka source and sink of a definition.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::units::{List, Scalar};
+use crate::error::{Error, Result, excerpt, suggest};
+
+/// Kafka topics. Each message is one record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KafkaSource {
+    #[serde(alias = "kafka.bootstrap.servers", alias = "bootstrap.servers", alias = "bootstrapServers")]
+    pub bootstrap_servers: List,
+    #[serde(alias = "subscribe", alias = "topic")]
+    pub topics: List,
+    /// Where a topic is first read from. Default: `latest`.
+    #[serde(default, alias = "startingOffsets")]
+    pub starting_offsets: StartingOffsets,
+    /// Shared between the partitions by their backlog. Default: 10 million.
+    #[serde(alias = "maxOffsetsPerTrigger")]
+    pub max_offsets_per_trigger: Option<u64>,
+    /// Whether the stream stops when messages were deleted before it read them. Default: true.
+    #[serde(alias = "failOnDataLoss")]
+    pub fail_on_data_loss: Option<bool>,
+    #[serde(default)]
+    pub tombstones: Tombstones,
+    /// Says that the checkpoint's offsets hold for these brokers.
+    #[serde(default)]
+    pub moved: bool,
+    /// Adds `_topic`, `_partition`, `_offset`, `_timestamp`, `_timestamp_type` and `_key`.
+    #[serde(default)]
+    pub metadata: bool,
+    #[serde(default)]
+    pub options: ClientOptions,
+}
+
+/// A Kafka topic, which gets each row as JSON, at least once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KafkaSink {
+    #[serde(alias = "kafka.bootstrap.servers", alias = "bootstrap.servers", alias = "bootstrapServers")]
+    pub bootstrap_servers: List,
+    pub topic: String,
+    /// The column that is each message's key.
+    pub key: Option<String>,
+    #[serde(default)]
+    pub options: ClientOptions,
+    /// Only rows for which this SQL condition is true.
+    #[serde(rename = "where")]
+    pub condition: Option<String>,
+}
+
+/// librdkafka's settings, such as `security.protocol` and `sasl.username`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct ClientOptions(#[schemars(with = "BTreeMap<String, Scalar>")] pub BTreeMap<String, String>);
+
+/// What a message with no value becomes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Tombstones {
+    /// It counts as filtered.
+    #[default]
+    Skip,
+    /// A row of nulls, which `metadata` gives its key.
+    Keep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Edge {
+    Latest,
+    Earliest,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum StartingOffsets {
+    Edge(Edge),
+    /// By topic and partition; -1 is the latest and -2 the earliest. Others start at the earliest.
+    Exact(BTreeMap<String, BTreeMap<String, i64>>),
+}
+
+impl Default for StartingOffsets {
+    fn default() -> Self {
+        Self::Edge(Edge::Latest)
+    }
+}
+
+impl<'de> Deserialize<'de> for StartingOffsets {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(OffsetsVisitor)
+    }
+}
+
+struct OffsetsVisitor;
+
+impl<'de> Visitor<'de> for OffsetsVisitor {
+    type Value = StartingOffsets;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("`latest`, `earliest` or {topic: {partition: offset}}")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<StartingOffsets, E> {
+        if text.starts_with('{') {
+            // Spark takes the map as JSON in a string.
+            return serde_json::from_str(text).map(StartingOffsets::Exact).map_err(E::custom);
+        }
+        Edge::deserialize(StrDeserializer::new(text)).map(StartingOffsets::Edge)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, topics: A) -> Result<StartingOffsets, A::Error> {
+        BTreeMap::deserialize(MapAccessDeserializer::new(topics)).map(StartingOffsets::Exact)
+    }
+}
+
+impl KafkaSource {
+    pub(super) fn validate(&self) -> Result<()> {
+        validate_client(&self.bootstrap_servers, &self.options)?;
+        let topics = self.topics.items();
+        if topics.is_empty() {
+            return Err(Error::invalid("name at least one topic").at("topics"));
+        }
+        topics.iter().try_for_each(|topic| validate_topic(topic)).map_err(|error| error.at("topics"))?;
+        if self.max_offsets_per_trigger == Some(0) {
+            return Err(Error::invalid("must be at least 1").at("max_offsets_per_trigger"));
+        }
+        let StartingOffsets::Exact(exact) = &self.starting_offsets else { return Ok(()) };
+        for (topic, offsets) in exact {
+            if !topics.contains(&topic.as_str()) {
+                let message = format!("`{}` is not in `topics`{}", excerpt(topic), suggest(topic, &topics));
+                return Err(Error::invalid(message).at("starting_offsets"));
+            }
+            if offsets.iter().any(|(partition, &offset)| partition.parse::<u32>().is_err() || offset < -2) {
+                return Err(Error::invalid("write it like {orders: {0: 42, 1: -2}}").at("starting_offsets"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl KafkaSink {
+    pub(super) fn validate(&self) -> Result<()> {
+        validate_client(&self.bootstrap_servers, &self.options)?;
+        validate_topic(&self.topic).map_err(|error| error.at("topic"))
+    }
+}
+
+impl ClientOptions {
+    /// The options that name a file, such as `ssl.ca.location`, with their fields.
+    pub(super) fn files_mut(&mut self, client: &str) -> Vec<(String, &mut String)> {
+        let files = self.0.iter_mut().filter(|(name, value)| name.ends_with(".location") && *value != "probe");
+        files.map(|(name, path)| (format!("{client}.options.{}", excerpt(name)), path)).collect()
+    }
+
+    /// An option that makes librdkafka run code, or call a host that is no broker.
+    pub fn reaching_out(&self) -> Option<&String> {
+        let prefixes = ["plugin.", "ssl.engine", "ssl.providers", "sasl.kerberos", "sasl.oauthbearer", "test."];
+        self.0.keys().find(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
+    }
+}
+
+fn validate_client(servers: &List, options: &ClientOptions) -> Result<()> {
+    /// What is read, and that nothing is lost, rests on these.
+    const OURS: &str = "bootstrap.servers metadata.broker.list enable.auto.commit auto.commit.enable auto.offset.reset \
+                        enable.partition.eof transactional.id delivery.report.only.error";
+    let is_address = |server: &&str| {
+        server.chars().all(|character| character.is_ascii_alphanumeric() || ".-_:[]".contains(character))
+    };
+    if servers.items().is_empty() || !servers.items().iter().all(is_address) {
+        let advice = "write it like host:9092; TLS and SASL go in `options`";
+        return Err(Error::invalid(advice).at("bootstrap_servers"));
+    }
+    for (name, value) in &options.0 {
+        let plain = name.trim_start_matches("topic.");
+        let weakens_acks = matches!(plain, "acks" | "request.required.acks") && !matches!(value.as_str(), "all" | "-1");
+        if weakens_acks || OURS.split_whitespace().any(|ours| ours == plain) {
+            return Err(Error::invalid(format!("Alluvium sets `{name}` itself; leave it out")).at("options"));
+        }
+    }
+    Ok(())
+}
+
+fn validate_topic(name: &str) -> Result<()> {
+    let is_legal = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+    if (1..=249).contains(&name.len()) && name.chars().all(is_legal) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "`{}` is no topic's name, which has only letters, digits, `.`, `_` and `-`",
+        excerpt(name)
+    )))
+}

@@ -1,0 +1,166 @@
+//! The library's public face: one stream inside another program. It shows no type of a dependency.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::definition::{Definition, Level, from_yaml};
+use crate::pipeline::{self, Context, Control, Observer};
+use crate::record::{self, Record};
+use crate::settings::Settings;
+use crate::sink::{Answer, Courier, Message};
+
+/// A stream to run in this process.
+///
+/// ```no_run
+/// # fn main() -> Result<(), alluvium::Error> {
+/// let totals = alluvium::Stream::from_file("orders.yaml")?.run()?;
+/// println!("{} rows written", totals.rows_written);
+/// # Ok(())
+/// # }
+/// ```
+pub struct Stream {
+    definition: Definition,
+    context: Context,
+    control: Control,
+}
+
+/// Takes the rows of a definition's `custom` sink, at least once.
+pub trait Sink: Send + Sync + 'static {
+    /// Gets committed rows in order, about a megabyte at a time. `Ok` says that they are safe with you. After an
+    /// error the stream pauses and gives the same rows again; after a crash, those of its last batch.
+    fn write(&self, rows: &[Row<'_>]) -> Result<(), Box<dyn std::error::Error + Send + Sync>>;
+}
+
+/// One row for a [`Sink`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Row<'a> {
+    /// The same whenever this row is given again.
+    pub id: &'a str,
+    /// A JSON object with a member for each column.
+    pub json: &'a str,
+}
+
+/// Where the records of one run went. `rows_read` is the sum of the five counts after it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    pub rows_read: u64,
+    pub rows_written: u64,
+    pub rows_duplicate: u64,
+    pub rows_filtered: u64,
+    pub rows_quarantined: u64,
+    pub rows_aggregated: u64,
+    pub files_failed: u64,
+}
+
+/// Ends a running [`Stream`] from another thread.
+#[derive(Clone, Debug)]
+pub struct Stopper(CancellationToken);
+
+/// Why a stream cannot run, or has stopped. Its text names the remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+impl Error {
+    fn new(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+impl Stream {
+    /// Reads a definition as `alluvium run` does. Settings come from the `ALLUVIUM_*` variables.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::new(Definition::load(path.as_ref()).map_err(Error::new)?)
+    }
+
+    /// Relative paths start at the working directory, and `${VAR}` is not expanded.
+    pub fn from_yaml(text: &str) -> Result<Self, Error> {
+        let mut definition: Definition = from_yaml(text).map_err(Error::new)?;
+        definition.anchor(&std::env::current_dir().map_err(Error::new)?);
+        definition.validate().map_err(Error::new)?;
+        Self::new(definition)
+    }
+
+    fn new(definition: Definition) -> Result<Self, Error> {
+        Ok(Self {
+            definition,
+            context: Context::new(&Settings::load(None).map_err(Error::new)?),
+            control: Control::default(),
+        })
+    }
+
+    /// Supplies the sink that the definition names as `custom: {name: …}`.
+    #[must_use]
+    pub fn sink(mut self, name: &str, sink: impl Sink) -> Self {
+        self.context.custom_sinks.insert(name.to_owned(), Arc::new(Custom(sink)));
+        self
+    }
+
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.control.stop.clone())
+    }
+
+    /// Blocks until the trigger ends the stream, or it is stopped or fails. It logs through `tracing`.
+    pub fn run(self) -> Result<Totals, Error> {
+        // On a thread of its own, since the caller's may have a small stack or belong to another runtime.
+        let runner = std::thread::Builder::new().stack_size(crate::resources::STACK_BYTES).spawn(move || {
+            let (runtime, counter) = (crate::resources::runtime().map_err(Error::new)?, Counter::default());
+            runtime
+                .block_on(pipeline::run(&self.definition, &self.context, &self.control, &counter))
+                .map_err(Error::new)?;
+            Ok(counter.0.into_inner())
+        });
+        let totals = runner.map_err(Error::new)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let record::Counts {
+            rows_read,
+            rows_written,
+            rows_duplicate,
+            rows_filtered,
+            rows_quarantined,
+            rows_aggregated,
+        } = totals.counts;
+        let files_failed = totals.files_failed;
+        Ok(Totals {
+            rows_read,
+            rows_written,
+            rows_duplicate,
+            rows_filtered,
+            rows_quarantined,
+            rows_aggregated,
+            files_failed,
+        })
+    }
+}
+
+impl Stopper {
+    /// The batch in flight is finished first.
+    pub fn stop(&self) {
+        self.0.cancel();
+    }
+}
+
+struct Custom<S>(S);
+
+impl<S: Sink> Courier for Custom<S> {
+    fn send(&self, messages: &[&Message], _: &CancellationToken) -> crate::error::Result<Answer> {
+        let rows: Vec<Row> = messages.iter().map(|message| Row { id: &message.id, json: &message.value }).collect();
+        Ok(self
+            .0
+            .write(&rows)
+            .map_or_else(|cause| Answer::Later(crate::error::Error::transient(cause), None), |()| Answer::Taken))
+    }
+}
+
+#[derive(Default)]
+struct Counter(Mutex<record::Totals>);
+
+impl Observer for Counter {
+    fn committed(&self, record: &Record, _: &[(Arc<str>, Level, u64)]) {
+        *self.0.lock() += &record.summary.totals;
+    }
+}

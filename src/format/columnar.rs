@@ -1,0 +1,129 @@
+//! Parquet and ORC. A column of the right type is taken as it is; any other is held to the rules of JSON.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, UInt32Array};
+use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::datatypes::{DataType, SchemaRef};
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+
+use super::decoded::Decoded;
+use super::json::{Builder, Names};
+use super::{CHUNK_BYTES, FolderColumn, Input, ReadError, Reader, write};
+use crate::definition::OnNewColumns;
+use crate::error::Error;
+use crate::schema::storable;
+
+const MAX_ROWS_PER_CHUNK: usize = 8192;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Parquet,
+    Orc,
+}
+
+pub struct Chunk {
+    pub file: usize,
+    pub folders: Vec<FolderColumn>,
+    pub rows: RecordBatch,
+    /// From 1.
+    pub first_row: u64,
+}
+
+impl Kind {
+    /// With `columns_only`, it gives one chunk with no rows.
+    pub fn read(
+        self,
+        raw: &mut dyn Read,
+        input: &Input,
+        columns_only: bool,
+        emit: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
+        // Both formats are read from their end.
+        let file = match &input.on_disk {
+            Some(file) => file.try_clone(),
+            None => tempfile::tempfile().and_then(|mut spool| io::copy(raw, &mut spool).map(|_| spool)),
+        };
+        let file = file
+            .map_err(|error| Error::transient(format!("cannot set a file aside in the temporary folder: {error}")))?;
+        let (mut batches, mut first_row) = (self.guarded(|| self.open(file))?, 1);
+        let chunk = |rows, first_row| Chunk { file: input.file, folders: input.folders.clone(), rows, first_row };
+        while !columns_only && let Some(rows) = self.guarded(|| Ok(batches.next().transpose()?))? {
+            let count = rows.num_rows() as u64;
+            emit(chunk(rows, first_row))?;
+            first_row += count;
+        }
+        if first_row == 1 { emit(chunk(RecordBatch::new_empty(batches.schema()), 1)) } else { Ok(()) }
+    }
+
+    fn open(self, file: File) -> Result<Box<dyn RecordBatchReader>, Box<dyn std::error::Error>> {
+        if let Self::Orc = self {
+            let builder = orc_rust::ArrowReaderBuilder::try_new(file)?.with_batch_size(MAX_ROWS_PER_CHUNK / 2);
+            return Ok(Box::new(
+                builder.with_timestamp_precision(orc_rust::schema::TimestampPrecision::Microsecond).build(),
+            ));
+        }
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)?;
+        let row_bytes =
+            builder.metadata().row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1));
+        let rows = (4 * CHUNK_BYTES / row_bytes.max().unwrap_or(1).max(1) as usize).clamp(1, MAX_ROWS_PER_CHUNK);
+        Ok(Box::new(builder.with_batch_size(rows).build()?))
+    }
+
+    /// Both libraries panic on some damaged files.
+    fn guarded<T>(self, read: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>) -> Result<T, ReadError> {
+        let outcome = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err("it is damaged".into()));
+        outcome.map_err(|cause| {
+            ReadError::Unreadable(format!("cannot be read as {self:?} ({cause}); to pass over other files, set `glob`"))
+        })
+    }
+}
+
+impl Chunk {
+    pub fn decode(&self, reader: &Reader, schema: &SchemaRef) -> Result<Decoded, ReadError> {
+        let names = Names::new(reader.schema.columns.iter().map(|input| input.column.name.as_str()));
+        let mut builder = Builder::new(reader, &self.folders)?;
+        let (mut ready, mut others, mut is_related) = (Vec::<(usize, ArrayRef)>::new(), Vec::new(), false);
+        for (position, (field, values)) in self.rows.schema_ref().fields().iter().zip(self.rows.columns()).enumerate() {
+            let found = names.find(field.name());
+            is_related |= found.is_some();
+            match found.map(|found| found.at()).filter(|at| ready.iter().all(|(taken, _)| taken != at)) {
+                Some(at) if let Some(values) = as_it_is(values, schema.field(at).data_type()) => {
+                    ready.push((at, values))
+                }
+                None if reader.options.new_columns == OnNewColumns::Ignore => builder.note_ignored(field.name()),
+                _ => others.push(position),
+            }
+        }
+        if !is_related && reader.options.new_columns == OnNewColumns::Ignore {
+            return Err(ReadError::Unreadable(
+                "has none of the schema's columns; correct `schema`, or set `glob`".to_owned(),
+            ));
+        }
+        let others = self.rows.project(&others).map_err(Error::from)?;
+        let lines = write::json_lines(&others).map_err(|error| ReadError::Unreadable(error.message))?;
+        builder.is_partial = true;
+        for (origin, json) in (0..).zip(lines.lines()) {
+            builder.push_json(origin, json)?;
+        }
+        let mut decoded = builder.finish(schema)?;
+        let (mut columns, sound) = (decoded.batch.columns().to_vec(), UInt32Array::from(decoded.origins.clone()));
+        for (at, values) in ready {
+            columns[at] =
+                if sound.len() == values.len() { values } else { take(&values, &sound, None).map_err(Error::from)? };
+        }
+        decoded.batch = RecordBatch::try_new(Arc::clone(schema), columns).map_err(Error::from)?;
+        Ok(decoded)
+    }
+}
+
+fn as_it_is(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+    let from = storable(values.data_type())?;
+    let is_exact =
+        from == *to || (from.is_integer() && to.is_integer()) || (from.is_floating() && *to == DataType::Float64);
+    is_exact.then(|| cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() }).ok())?
+}

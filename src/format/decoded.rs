@@ -1,0 +1,123 @@
+//! A decoded chunk: its rows, what was wrong with its other records, and each record as it arrived.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+
+use super::{Envelope, Records, as_text, columnar, csv, write};
+use crate::error::Result;
+use crate::record::InputSchema;
+
+pub struct Decoded {
+    pub batch: RecordBatch,
+    /// For each row, its record in the chunk. They ascend.
+    pub origins: Vec<u32>,
+    /// By record, with the first fault of each.
+    pub malformed: BTreeMap<u32, Malformed>,
+    /// Messages that hold nothing.
+    pub empty: u64,
+    /// Some of the columns that were left out unasked.
+    pub ignored: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Malformed {
+    pub column: Option<String>,
+    pub cause: String,
+}
+
+impl Malformed {
+    pub(super) fn record(cause: impl Into<String>) -> Self {
+        Self { column: None, cause: cause.into() }
+    }
+}
+
+impl Decoded {
+    pub(super) fn new(batch: RecordBatch, origins: Vec<u32>) -> Self {
+        Self { batch, origins, malformed: BTreeMap::new(), empty: 0, ignored: Vec::new() }
+    }
+
+    /// Leaves out the rows that are malformed, among them those that lack a NOT NULL column.
+    pub(super) fn keep_sound(&mut self, schema: &InputSchema) -> Result<()> {
+        for (input, values) in schema.columns.iter().zip(self.batch.columns()).filter(|(input, _)| input.required) {
+            for row in (0..values.len()).filter(|&row| values.is_null(row)) {
+                let cause = format!("column `{}` is declared NOT NULL, and has no value", input.column.name);
+                self.malformed
+                    .entry(self.origins[row])
+                    .or_insert(Malformed { column: Some(input.column.name.clone()), cause });
+            }
+        }
+        if self.malformed.is_empty() {
+            return Ok(());
+        }
+        let sound = (0..).zip(&self.origins).filter(|(_, origin)| !self.malformed.contains_key(origin));
+        self.rearrange(sound.map(|(row, &origin)| (origin, Some(row))).collect())
+    }
+
+    pub(super) fn add_null_rows(&mut self, origins: Vec<u32>) -> Result<()> {
+        if origins.is_empty() {
+            return Ok(());
+        }
+        let rows = (0..).zip(&self.origins).map(|(row, &origin)| (origin, Some(row)));
+        let mut rows: Vec<_> = rows.chain(origins.into_iter().map(|origin| (origin, None))).collect();
+        rows.sort_unstable();
+        self.rearrange(rows)
+    }
+
+    fn rearrange(&mut self, rows: Vec<(u32, Option<u32>)>) -> Result<()> {
+        if self.batch.num_columns() > 0 {
+            self.batch = take_record_batch(&self.batch, &rows.iter().map(|(_, row)| *row).collect::<UInt32Array>())?;
+        }
+        self.origins = rows.into_iter().map(|(origin, _)| origin).collect();
+        Ok(())
+    }
+}
+
+/// What a chunk's origins point into.
+pub enum Originals {
+    Csv(csv::Text),
+    Records(Records),
+    Columnar(columnar::Chunk),
+}
+
+impl Originals {
+    pub fn record(&self, origin: u32) -> String {
+        match self {
+            Self::Csv(text) => text.record(origin).to_owned(),
+            Self::Records(records) => as_text(records.bytes_of(origin)).into_owned(),
+            Self::Columnar(chunk) => write::json_of(&chunk.rows, origin as usize),
+        }
+    }
+
+    /// The first line, the row or the offset of each of these records, which must ascend.
+    pub fn lines(&self, origins: impl IntoIterator<Item = u32>) -> Vec<u64> {
+        match self {
+            Self::Csv(text) => text.lines(origins),
+            Self::Records(records) => origins.into_iter().map(|origin| records.line_of(origin)).collect(),
+            Self::Columnar(chunk) => origins.into_iter().map(|origin| chunk.first_row + u64::from(origin)).collect(),
+        }
+    }
+
+    /// By origin. Empty unless the records are messages.
+    pub fn envelopes(&self) -> &[Envelope] {
+        if let Self::Records(records) = self { &records.envelopes } else { &[] }
+    }
+
+    pub fn header(&self) -> Option<&str> {
+        if let Self::Csv(text) = self { text.part.layout.header.as_deref() } else { None }
+    }
+
+    pub fn separator(&self) -> Option<&str> {
+        if let Self::Csv(text) = self { Some(&text.part.layout.dialect.sep) } else { None }
+    }
+
+    /// The name within a zip.
+    pub fn member(&self) -> Option<&str> {
+        match self {
+            Self::Csv(text) => text.part.member_name.as_deref(),
+            Self::Records(records) => records.member.as_deref(),
+            Self::Columnar(_) => None,
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! One column as it is built from JSON values. A record that turns out malformed is taken back.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, ListArray, MapArray, NullBufferBuilder, StructArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::DataType;
+use serde::Deserialize;
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::names::Text;
+use super::object::Object;
+use super::scalar::Scalars;
+use super::{Notes, Stop};
+use crate::definition::Mode;
+use crate::error::{Result, excerpt};
+use crate::format::Options;
+use crate::format::decoded::Malformed;
+use crate::schema::type_name;
+
+pub struct Column<'a> {
+    path: String,
+    data_type: &'a DataType,
+    nulls: NullBufferBuilder,
+    values: Values<'a>,
+}
+
+enum Values<'a> {
+    Scalars(Scalars<'a>),
+    Struct(Object<'a>),
+    List { offsets: Vec<i32>, items: Box<Column<'a>> },
+    Map { offsets: Vec<i32>, keys: Box<Column<'a>>, values: Box<Column<'a>> },
+}
+
+impl<'a> Column<'a> {
+    pub fn new(path: String, data_type: &'a DataType, options: &'a Options) -> Self {
+        let part = |data_type| Box::new(Self::new(path.clone(), data_type, options));
+        let values = match data_type {
+            DataType::Struct(fields) => {
+                let members = fields.iter().map(|field| (field.name().as_str(), field.data_type()));
+                Values::Struct(Object::new(&format!("{path}."), members.collect(), options))
+            }
+            DataType::List(item) => Values::List { offsets: vec![0], items: part(item.data_type()) },
+            DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
+                Values::Map { offsets: vec![0], keys: part(pair[0].data_type()), values: part(pair[1].data_type()) }
+            }
+            _ => Values::Scalars(Scalars::new(data_type, &path, &options.times)),
+        };
+        Self { path, data_type, nulls: NullBufferBuilder::new(0), values }
+    }
+
+    pub fn len(&self) -> usize {
+        self.nulls.len()
+    }
+
+    pub fn seed<'s>(&'s mut self, notes: &'s mut Notes<'a>) -> Seed<'s, 'a> {
+        Seed { column: self, notes }
+    }
+
+    pub fn push_null(&mut self) {
+        self.nulls.append_null();
+        match &mut self.values {
+            Values::Scalars(scalars) => scalars.push_null(),
+            Values::Struct(object) => object.push_nulls(),
+            Values::List { offsets, items } | Values::Map { offsets, keys: items, .. } => {
+                offsets.push(items.len() as i32)
+            }
+        }
+    }
+
+    /// A value that came as a string.
+    #[inline]
+    pub fn push_text(&mut self, text: &str) -> Result<(), Malformed> {
+        match self.scalars().and_then(|scalars| scalars.push_text(text)) {
+            Some(()) => self.nulls.append_non_null(),
+            // Forms and exports write it for a missing number or date.
+            None if text.is_empty() => self.push_null(),
+            None => return Err(self.misfit(text)),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push_scalar(&mut self, json: &str) -> Result<(), Malformed> {
+        match json.as_bytes() {
+            b"null" => self.push_null(),
+            [b'"', inner @ .., _] if memchr::memchr(b'\\', inner).is_none() => {
+                self.push_text(&json[1..json.len() - 1])?
+            }
+            [b'"', ..] => {
+                let text: String =
+                    serde_json::from_str(json).map_err(|_| self.fault("it has half of a surrogate pair"))?;
+                self.push_text(&text)?;
+            }
+            _ => {
+                self.scalars().and_then(|scalars| scalars.push_literal(json)).ok_or_else(|| self.misfit(json))?;
+                self.nulls.append_non_null();
+            }
+        }
+        Ok(())
+    }
+
+    fn scalars(&mut self) -> Option<&mut Scalars<'a>> {
+        if let Values::Scalars(scalars) = &mut self.values { Some(scalars) } else { None }
+    }
+
+    fn misfit(&self, value: &str) -> Malformed {
+        let advice = match self.data_type {
+            DataType::Date32 => "; see `date_format`",
+            DataType::Timestamp(..) => "; see `timestamp_format`. A number is read as seconds since 1970",
+            _ => "",
+        };
+        self.fault(&format!("`{}` does not fit {}{advice}", excerpt(value), excerpt(&type_name(self.data_type))))
+    }
+
+    pub fn fault(&self, cause: &str) -> Malformed {
+        Malformed { column: Some(self.path.clone()), cause: format!("column `{}`: {cause}", self.path) }
+    }
+
+    pub fn truncate(&mut self, rows: usize) {
+        self.nulls.truncate(rows);
+        match &mut self.values {
+            Values::Scalars(scalars) => scalars.truncate(rows),
+            Values::Struct(object) => object.truncate(rows),
+            Values::List { offsets, items } => {
+                offsets.truncate(rows + 1);
+                items.truncate(offsets[rows] as usize);
+            }
+            Values::Map { offsets, keys, values } => {
+                offsets.truncate(rows + 1);
+                keys.truncate(offsets[rows] as usize);
+                values.truncate(offsets[rows] as usize);
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Result<ArrayRef> {
+        let nulls = self.nulls.finish();
+        Ok(match (self.values, self.data_type) {
+            (Values::Scalars(scalars), _) => scalars.finish(nulls)?,
+            (Values::Struct(object), DataType::Struct(fields)) => {
+                Arc::new(StructArray::try_new(fields.clone(), object.finish()?, nulls)?)
+            }
+            (Values::List { offsets, items }, DataType::List(item)) => Arc::new(ListArray::try_new(
+                Arc::clone(item),
+                OffsetBuffer::new(offsets.into()),
+                items.finish()?,
+                nulls,
+            )?),
+            (Values::Map { offsets, keys, values }, DataType::Map(entries, _))
+                if let DataType::Struct(pair) = entries.data_type() =>
+            {
+                let pairs = StructArray::try_new(pair.clone(), vec![keys.finish()?, values.finish()?], None)?;
+                Arc::new(MapArray::try_new(
+                    Arc::clone(entries),
+                    OffsetBuffer::new(offsets.into()),
+                    pairs,
+                    nulls,
+                    false,
+                )?)
+            }
+            _ => unreachable!("`new` chooses the values by the type"),
+        })
+    }
+}
+
+pub struct Seed<'s, 'a> {
+    column: &'s mut Column<'a>,
+    notes: &'s mut Notes<'a>,
+}
+
+impl Seed<'_, '_> {
+    fn refuse<E: de::Error>(self, value: &str) -> Result<(), E> {
+        Err(self.notes.stop(Stop::Misfit(self.column.misfit(value))))
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Seed<'_, '_> {
+    type Value = ();
+
+    #[inline]
+    fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
+        let (is_scalar, is_permissive) =
+            (matches!(self.column.values, Values::Scalars(_)), self.notes.options.mode == Mode::Permissive);
+        if !is_scalar && !is_permissive {
+            return json.deserialize_any(self);
+        }
+        // As text, a number keeps all its digits.
+        let (Self { column, notes }, raw) = (self, <&RawValue>::deserialize(json)?);
+        let row = column.len();
+        let outcome = if is_scalar {
+            column.push_scalar(raw.get()).map_err(|fault| notes.stop(Stop::Misfit(fault)))
+        } else {
+            de::Deserializer::deserialize_any(raw, column.seed(notes)).map_err(de::Error::custom)
+        };
+        if outcome.is_err() && is_permissive && notes.stop.take_if(|stop| matches!(stop, Stop::Misfit(_))).is_some() {
+            column.truncate(row);
+            column.push_null();
+            return Ok(());
+        }
+        outcome
+    }
+}
+
+impl<'de> Visitor<'de> for Seed<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object or an array")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        self.column.push_null();
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        let row = self.column.len();
+        match &mut self.column.values {
+            Values::Struct(object) => object.read(members, row, self.notes)?,
+            Values::Map { offsets, keys, values } => {
+                // Spark and DuckDB cannot read a map that has a key twice.
+                let mut seen = hashbrown::HashSet::new();
+                while let Some(Text(key)) = members.next_key()? {
+                    let is_missing = key.is_empty() && *keys.data_type != DataType::Utf8;
+                    let pushed = match is_missing || !seen.insert(key.clone()) {
+                        true => Err(keys.fault("a key is missing, or is there twice")),
+                        false => keys.push_text(&key),
+                    };
+                    pushed.map_err(|fault| self.notes.stop(Stop::Misfit(fault)))?;
+                    members.next_value_seed(values.seed(self.notes))?;
+                }
+                offsets.push(keys.len() as i32);
+            }
+            _ => return self.refuse("{…}"),
+        }
+        self.column.nulls.append_non_null();
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
+        match &mut self.column.values {
+            Values::List { offsets, items } => {
+                while elements.next_element_seed(items.seed(self.notes))?.is_some() {}
+                offsets.push(items.len() as i32);
+            }
+            _ => return self.refuse("[…]"),
+        }
+        self.column.nulls.append_non_null();
+        Ok(())
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
+        self.refuse(text)
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<(), E> {
+        self.refuse(&value.to_string())
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<(), E> {
+        self.refuse(&value.to_string())
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<(), E> {
+        self.refuse(&value.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<(), E> {
+        self.refuse(&value.to_string())
+    }
+}

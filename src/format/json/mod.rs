@@ -1,0 +1,207 @@
+//! JSON. serde_json parses each record straight into the columns, with no tree in between.
+
+mod column;
+mod names;
+mod object;
+mod scalar;
+mod shape;
+mod survey;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions, StringBuilder};
+use arrow::datatypes::SchemaRef;
+use indexmap::IndexMap;
+use serde::de::DeserializeSeed;
+use serde_json::Value;
+
+pub use self::names::Names;
+use self::object::Object;
+pub use self::survey::Survey;
+use super::decoded::{Decoded, Malformed};
+use super::options::Kind;
+use super::split::Nesting;
+use super::{FolderColumn, MAX_RECORD_BYTES, Options, ReadError, Reader, Records};
+use crate::definition::{Mode, OnNewColumns};
+use crate::error::{Error, excerpt};
+
+const MAX_DEPTH: usize = 100;
+const IGNORED_NAMES_KEPT: usize = 6;
+
+/// Text goes the same way, as a record with one member.
+pub fn decode(reader: &Reader, records: &Records, schema: &SchemaRef) -> Result<Decoded, ReadError> {
+    let mut builder = Builder::new(reader, &records.folders)?;
+    for (origin, text) in records.texts() {
+        match text {
+            Ok(line) if matches!(reader.options.kind, Kind::Text) => builder.push_line(origin, line)?,
+            Ok(json) => builder.push_json(origin, json)?,
+            Err(fault) => drop(builder.malformed.insert(origin, fault)),
+        }
+    }
+    builder.finish(schema)
+}
+
+/// The columns of one chunk.
+pub struct Builder<'a> {
+    root: Object<'a>,
+    notes: Notes<'a>,
+    is_surveyed: bool,
+    /// The records are only some columns of each row.
+    pub is_partial: bool,
+    rescued: StringBuilder,
+    origins: Vec<u32>,
+    malformed: BTreeMap<u32, Malformed>,
+}
+
+/// What reading a record finds beside its values.
+struct Notes<'a> {
+    options: &'a Options,
+    /// What made serde stop, if it was not the syntax.
+    stop: Option<Stop>,
+    /// As JSON, by path. Within an array, a path may have several.
+    rescued: IndexMap<String, Vec<String>>,
+    ignored: Vec<String>,
+    /// How many of the last object's members have a column, and how many have none.
+    members: (usize, usize),
+}
+
+enum Stop {
+    Misfit(Malformed),
+    NewColumn(String),
+}
+
+impl Notes<'_> {
+    fn stop<E: serde::de::Error>(&mut self, stop: Stop) -> E {
+        self.stop = Some(stop);
+        E::custom("")
+    }
+
+    fn note_ignored(&mut self, name: &str) {
+        let is_wanted = self.options.warns_of_new_columns && self.ignored.len() < IGNORED_NAMES_KEPT;
+        if is_wanted && self.ignored.iter().all(|known| known != name) {
+            self.ignored.push(name.to_owned());
+        }
+    }
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(reader: &Reader<'a>, folders: &'a [FolderColumn]) -> Result<Self, ReadError> {
+        let columns = reader.schema.columns.iter().map(|input| (input.column.name.as_str(), &input.column.data_type));
+        let (options, mut root) = (reader.options, Object::new("", columns.collect(), reader.options));
+        if !root.default_to(folders) && reader.survey.is_none() {
+            return Err(ReadError::NeedsSurvey);
+        }
+        Ok(Self {
+            root,
+            notes: Notes { options, stop: None, rescued: IndexMap::new(), ignored: Vec::new(), members: (0, 0) },
+            is_surveyed: reader.survey.is_some(),
+            is_partial: false,
+            rescued: StringBuilder::new(),
+            origins: Vec::new(),
+            malformed: BTreeMap::new(),
+        })
+    }
+
+    pub fn note_ignored(&mut self, name: &str) {
+        self.notes.note_ignored(name);
+    }
+
+    pub fn push_json(&mut self, origin: u32, json: &str) -> Result<(), ReadError> {
+        let outcome =
+            refusal(json).map_or_else(|| self.read(json), |cause| Err(Stop::Misfit(Malformed::record(cause))));
+        self.settle(origin, outcome)
+    }
+
+    fn push_line(&mut self, origin: u32, line: &str) -> Result<(), ReadError> {
+        let outcome = self.root.push_only(line, self.origins.len());
+        self.settle(origin, outcome.map_err(Stop::Misfit))
+    }
+
+    fn read(&mut self, json: &str) -> Result<(), Stop> {
+        let mut parser = serde_json::Deserializer::from_str(json);
+        let parsed =
+            self.root.seed(self.origins.len(), &mut self.notes).deserialize(&mut parser).and_then(|()| parser.end());
+        if let Err(error) = parsed {
+            return Err(self.notes.stop.take().unwrap_or_else(|| Stop::Misfit(not_json(&error))));
+        }
+        let (options, (known, unknown)) = (self.notes.options, self.notes.members);
+        let is_all_ignored =
+            unknown > 0 && options.new_columns == OnNewColumns::Ignore && options.mode != Mode::Permissive;
+        if known == 0 && !self.is_partial && (is_all_ignored || self.root.is_empty()) {
+            return Err(Stop::Misfit(Malformed::record("it has none of the schema's columns")));
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self, origin: u32, outcome: Result<(), Stop>) -> Result<(), ReadError> {
+        let fault = match outcome {
+            Ok(()) => {
+                self.origins.push(origin);
+                self.keep_rescued();
+                return Ok(());
+            }
+            Err(Stop::Misfit(fault)) => fault,
+            Err(Stop::NewColumn(path)) if self.notes.options.new_columns == OnNewColumns::Fail => {
+                let cause = format!("brings `{}`, and `on_new_columns` is `fail`; extend `schema`", excerpt(&path));
+                return Err(ReadError::Unreadable(cause));
+            }
+            Err(Stop::NewColumn(_)) if !self.is_surveyed => return Err(ReadError::NeedsSurvey),
+            Err(Stop::NewColumn(path)) => Malformed::record(format!(
+                "no column can be added for `{}`: its record is broken, or there are too many; declare a map for \
+                 names that are data",
+                excerpt(&path)
+            )),
+        };
+        self.notes.rescued.clear();
+        self.root.truncate(self.origins.len());
+        self.malformed.insert(origin, fault);
+        Ok(())
+    }
+
+    fn keep_rescued(&mut self) {
+        if self.notes.options.new_columns != OnNewColumns::Rescue {
+            return;
+        }
+        let member = |(path, values): (String, Vec<String>)| match &values[..] {
+            [only] => format!("{}:{only}", Value::from(path)),
+            several => format!("{}:[{}]", Value::from(path), several.join(",")),
+        };
+        let members: Vec<String> = self.notes.rescued.drain(..).map(member).collect();
+        self.rescued.append_option((!members.is_empty()).then(|| format!("{{{}}}", members.join(","))));
+    }
+
+    pub fn finish(mut self, schema: &SchemaRef) -> Result<Decoded, ReadError> {
+        let mut columns = self.root.finish()?;
+        if schema.fields().len() > columns.len() {
+            columns.push(Arc::new(self.rescued.finish()));
+        }
+        let count = RecordBatchOptions::new().with_row_count(Some(self.origins.len()));
+        let batch = RecordBatch::try_new_with_options(Arc::clone(schema), columns, &count).map_err(Error::from)?;
+        Ok(Decoded { malformed: self.malformed, ignored: self.notes.ignored, ..Decoded::new(batch, self.origins) })
+    }
+}
+
+/// Why a record is not worth parsing.
+fn refusal(json: &str) -> Option<String> {
+    if json.len() > MAX_RECORD_BYTES {
+        return Some(format!("it is over {} MiB, the limit", MAX_RECORD_BYTES >> 20));
+    }
+    let is_too_deep = || {
+        let mut nesting = Nesting::default();
+        json.bytes().any(|byte| {
+            nesting.follow(byte);
+            nesting.depth > MAX_DEPTH
+        })
+    };
+    let has_many_brackets = memchr::memchr2_iter(b'{', b'[', json.as_bytes()).nth(MAX_DEPTH).is_some();
+    (has_many_brackets && is_too_deep()).then(|| format!("it is nested too deep: over {MAX_DEPTH} levels"))
+}
+
+fn not_json(error: &serde_json::Error) -> Malformed {
+    Malformed::record(if error.is_data() {
+        "it is not a JSON object".to_owned()
+    } else {
+        format!("it is not JSON: {error}")
+    })
+}

@@ -1,0 +1,175 @@
+//! The columns that the members of a JSON object go to.
+
+use std::fmt;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use hashbrown::HashMap;
+use serde::de::{self, DeserializeSeed, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::column::Column;
+use super::names::{Match, Names, Text};
+use super::{Notes, Stop};
+use crate::definition::OnNewColumns;
+use crate::error::Result;
+use crate::format::decoded::Malformed;
+use crate::format::{FolderColumn, Options};
+
+pub struct Object<'a> {
+    /// Such as `data.address.`, and empty at the top.
+    prefix: String,
+    keys: Vec<&'a str>,
+    columns: Vec<Column<'a>>,
+    names: Names,
+    seen: HashMap<String, Option<Match>>,
+    /// By column: what stands for a missing member.
+    defaults: Vec<Option<&'a str>>,
+}
+
+impl<'a> Object<'a> {
+    pub fn new(prefix: &str, members: Vec<(&'a str, &'a DataType)>, options: &'a Options) -> Self {
+        Self {
+            prefix: prefix.to_owned(),
+            keys: members.iter().map(|(name, _)| *name).collect(),
+            columns: members
+                .iter()
+                .map(|(name, data_type)| Column::new(format!("{prefix}{name}"), data_type, options))
+                .collect(),
+            names: Names::new(members.iter().map(|(name, _)| *name)),
+            seen: HashMap::new(),
+            defaults: vec![None; members.len()],
+        }
+    }
+
+    /// Returns false if a folder has no column.
+    pub fn default_to(&mut self, folders: &'a [FolderColumn]) -> bool {
+        let mut has_all = true;
+        for folder in folders {
+            match self.names.find(&folder.name) {
+                Some(found) => self.defaults[found.at()] = folder.value.as_deref(),
+                None => has_all = false,
+            }
+        }
+        has_all
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.columns.is_empty()
+    }
+
+    pub fn seed<'s>(&'s mut self, row: usize, notes: &'s mut Notes<'a>) -> Seed<'s, 'a> {
+        Seed { object: self, row, notes }
+    }
+
+    /// Reads an object as row number `row`.
+    pub fn read<'de, A: MapAccess<'de>>(
+        &mut self,
+        mut members: A,
+        row: usize,
+        notes: &mut Notes<'a>,
+    ) -> Result<(), A::Error> {
+        let (mut next, mut loose, mut known, mut unknown) = (0, Vec::new(), 0, 0);
+        while let Some(Text(key)) = members.next_key()? {
+            // Keys mostly come in the order of the columns.
+            let found = if self.keys.get(next) == Some(&&*key) { Some(Match::Exact(next)) } else { self.find(&key) };
+            match found {
+                Some(Match::Exact(at)) if self.columns[at].len() > row => {
+                    return Err(notes.stop(Stop::Misfit(self.columns[at].fault("the record has it twice"))));
+                }
+                Some(Match::Exact(at)) => {
+                    members.next_value_seed(self.columns[at].seed(notes))?;
+                    (next, known) = (at + 1, known + 1);
+                }
+                Some(Match::Loose(at)) => loose.push((at, key, members.next_value::<&RawValue>()?)),
+                None => {
+                    self.stray(&key, members.next_value()?, notes)?;
+                    unknown += 1;
+                }
+            }
+        }
+        for (at, key, value) in loose {
+            if self.columns[at].len() > row {
+                self.stray(&key, value, notes)?;
+            } else {
+                self.columns[at].seed(notes).deserialize(value).map_err(de::Error::custom)?;
+                known += 1;
+            }
+        }
+        notes.members = (known, unknown);
+        self.fill(row).map_err(|fault| notes.stop(Stop::Misfit(fault)))
+    }
+
+    /// A row whose only member is the first.
+    pub fn push_only(&mut self, text: &str, row: usize) -> Result<(), Malformed> {
+        self.columns[0].push_text(text)?;
+        self.fill(row)
+    }
+
+    /// Gives every column that lacks the row a value for it.
+    pub fn fill(&mut self, row: usize) -> Result<(), Malformed> {
+        for (column, default) in self.columns.iter_mut().zip(&self.defaults).filter(|(column, _)| column.len() == row) {
+            match default {
+                Some(text) => column.push_text(text)?,
+                None => column.push_null(),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn push_nulls(&mut self) {
+        self.columns.iter_mut().for_each(Column::push_null);
+    }
+
+    pub fn truncate(&mut self, rows: usize) {
+        self.columns.iter_mut().for_each(|column| column.truncate(rows));
+    }
+
+    pub fn finish(self) -> Result<Vec<ArrayRef>> {
+        self.columns.into_iter().map(Column::finish).collect()
+    }
+
+    fn find(&mut self, key: &str) -> Option<Match> {
+        *self.seen.entry_ref(key).or_insert_with(|| self.names.find(key))
+    }
+
+    fn stray<E: de::Error>(&self, key: &str, value: &RawValue, notes: &mut Notes) -> Result<(), E> {
+        match notes.options.new_columns {
+            OnNewColumns::Ignore if self.prefix.is_empty() => notes.note_ignored(key),
+            OnNewColumns::Ignore => {}
+            OnNewColumns::Rescue => {
+                notes.rescued.entry(format!("{}{key}", self.prefix)).or_default().push(value.get().to_owned())
+            }
+            OnNewColumns::Add | OnNewColumns::Fail => {
+                return Err(notes.stop(Stop::NewColumn(format!("{}{key}", self.prefix))));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub struct Seed<'s, 'a> {
+    object: &'s mut Object<'a>,
+    row: usize,
+    notes: &'s mut Notes<'a>,
+}
+
+impl<'de> DeserializeSeed<'de> for Seed<'_, '_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
+        json.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Seed<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<(), A::Error> {
+        self.object.read(members, self.row, self.notes)
+    }
+}

@@ -1,0 +1,165 @@
+//! The values of a column that is not nested. A value fits if nothing of it is lost.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::array::timezone::Tz;
+use arrow::array::{ArrayRef, BinaryArray, Decimal128Array, Float64Array, Int64Array, StringArray};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use crate::error::Result;
+use crate::format::spelling::Times;
+use crate::value::pattern::DatePatterns;
+use crate::value::{self, number, time};
+
+/// The years 1 to 9999, in microseconds. Milliseconds that are taken for seconds fall outside.
+const TIMESTAMPS: RangeInclusive<i128> = -62_135_596_800_000_000..=253_402_300_799_999_999;
+
+pub struct Scalars<'a> {
+    data_type: &'a DataType,
+    patterns: Vec<&'a DatePatterns>,
+    zone: Option<&'a Tz>,
+    store: Store,
+}
+
+enum Store {
+    Bytes {
+        offsets: Vec<i32>,
+        bytes: Vec<u8>,
+    },
+    /// Also booleans, dates and timestamps.
+    Integers(Vec<i64>),
+    Floats(Vec<f64>),
+    Decimals(Vec<i128>),
+}
+
+impl<'a> Scalars<'a> {
+    pub fn new(data_type: &'a DataType, path: &str, times: &'a Times) -> Self {
+        let store = match data_type {
+            DataType::Utf8 | DataType::Binary => Store::Bytes { offsets: vec![0], bytes: Vec::new() },
+            DataType::Float32 | DataType::Float64 => Store::Floats(Vec::new()),
+            DataType::Decimal128(..) => Store::Decimals(Vec::new()),
+            _ => Store::Integers(Vec::new()),
+        };
+        let zone = times.zone.as_ref().filter(|_| matches!(data_type, DataType::Timestamp(_, Some(_))));
+        Self { data_type, patterns: times.patterns_for(path), zone, store }
+    }
+
+    pub fn push_null(&mut self) {
+        match &mut self.store {
+            Store::Bytes { offsets, bytes } => offsets.push(bytes.len() as i32),
+            Store::Integers(values) => values.push(0),
+            Store::Floats(values) => values.push(0.0),
+            Store::Decimals(values) => values.push(0),
+        }
+    }
+
+    /// The inside of a string. Gives `None` if it does not fit.
+    #[inline]
+    pub fn push_text(&mut self, text: &str) -> Option<()> {
+        let moment =
+            || self.patterns.iter().find_map(|patterns| patterns.parse(text)).or_else(|| time::unambiguous(text));
+        match self.data_type {
+            DataType::Utf8 => self.push_bytes(text.as_bytes()),
+            DataType::Binary => self.push_bytes(&BASE64_STANDARD.decode(text).ok()?),
+            DataType::Boolean => self.push_integer(value::boolean(text)?.into()),
+            DataType::Date32 => self.push_integer(moment()?.date()?.into()),
+            DataType::Timestamp(_, zone) => {
+                let moment = moment()?;
+                self.push_integer(if zone.is_some() {
+                    moment.micros(self.zone)
+                } else {
+                    moment.local.and_utc().timestamp_micros()
+                })
+            }
+            _ if number::is_plain(text) => self.push_literal(text),
+            // NaN and the infinities.
+            _ if let Store::Floats(values) = &mut self.store => text.parse().ok().map(|value| values.push(value)),
+            _ => None,
+        }
+    }
+
+    /// A number, a boolean, an object or an array, as it is written.
+    #[inline]
+    pub fn push_literal(&mut self, json: &str) -> Option<()> {
+        let is_number = json.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first));
+        match (self.data_type, &mut self.store) {
+            (DataType::Utf8, _) => self.push_bytes(json.as_bytes()),
+            (DataType::Boolean, _) => self.push_text(json),
+            _ if !is_number => None,
+            (DataType::Date32 | DataType::Timestamp(..), _)
+                if self.patterns.iter().any(|patterns| patterns.parse(json).is_some()) =>
+            {
+                self.push_text(json)
+            }
+            (DataType::Timestamp(..), _) => {
+                self.push_integer(number::decimal(json, 38, 6).filter(|micros| TIMESTAMPS.contains(micros))? as i64)
+            }
+            (&DataType::Decimal128(precision, scale), Store::Decimals(values)) => {
+                number::decimal(json, precision, scale).map(|value| values.push(value))
+            }
+            (data_type, Store::Floats(values)) => {
+                let fits = |value: &f64| {
+                    if *data_type == DataType::Float32 { (*value as f32).is_finite() } else { value.is_finite() }
+                };
+                lexical_core::parse(json.as_bytes()).ok().filter(fits).map(|value| values.push(value))
+            }
+            (DataType::Int8, _) => self.push_integer(i8::try_from(number::integer(json)?).ok()?.into()),
+            (DataType::Int16, _) => self.push_integer(i16::try_from(number::integer(json)?).ok()?.into()),
+            (DataType::Int32, _) => self.push_integer(i32::try_from(number::integer(json)?).ok()?.into()),
+            (DataType::Int64, _) => self.push_integer(number::integer(json)?),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn push_bytes(&mut self, value: &[u8]) -> Option<()> {
+        let Store::Bytes { offsets, bytes } = &mut self.store else { return None };
+        bytes.extend_from_slice(value);
+        offsets.push(bytes.len() as i32);
+        Some(())
+    }
+
+    fn push_integer(&mut self, value: i64) -> Option<()> {
+        let Store::Integers(values) = &mut self.store else { return None };
+        values.push(value);
+        Some(())
+    }
+
+    pub fn truncate(&mut self, rows: usize) {
+        match &mut self.store {
+            Store::Bytes { offsets, bytes } => {
+                offsets.truncate(rows + 1);
+                bytes.truncate(offsets[rows] as usize);
+            }
+            Store::Integers(values) => values.truncate(rows),
+            Store::Floats(values) => values.truncate(rows),
+            Store::Decimals(values) => values.truncate(rows),
+        }
+    }
+
+    pub fn finish(self, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+        let data_type = self.data_type.clone();
+        Ok(match self.store {
+            Store::Bytes { offsets, bytes } => {
+                let values = BinaryArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls)?;
+                if data_type == DataType::Utf8 {
+                    Arc::new(StringArray::try_from_binary(values)?)
+                } else {
+                    Arc::new(values)
+                }
+            }
+            Store::Integers(values) if matches!(data_type, DataType::Timestamp(..)) => {
+                let micros = Int64Array::new(values.into(), nulls).reinterpret_cast::<TimestampMicrosecondType>();
+                Arc::new(micros.with_data_type(data_type))
+            }
+            Store::Integers(values) => cast(&Int64Array::new(values.into(), nulls), &data_type)?,
+            Store::Floats(values) => cast(&Float64Array::new(values.into(), nulls), &data_type)?,
+            Store::Decimals(values) => Arc::new(Decimal128Array::new(values.into(), nulls).with_data_type(data_type)),
+        })
+    }
+}

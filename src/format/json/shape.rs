@@ -1,0 +1,241 @@
+//! What the values at one place have in common, and the type that holds them all without loss.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use arrow::datatypes::{DataType, Field};
+use indexmap::IndexMap;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::names::{Match, Names, Text, column_name, twin_name};
+use crate::schema::{Column, MAX_COLUMNS, list_of, storable};
+use crate::value::number;
+
+/// What lies deeper stays JSON text.
+const MAX_DEPTH: usize = 16;
+/// A nested object with more keys is a map rather than a struct, and stays JSON text.
+const MAX_FIELDS: usize = 1000;
+
+#[derive(Clone, Default)]
+pub enum Shape {
+    #[default]
+    Null,
+    Whole {
+        fits_double: bool,
+    },
+    Typed(DataType),
+    List(Box<Shape>),
+    Object(Members),
+}
+
+const TEXT: Shape = Shape::Typed(DataType::Utf8);
+
+#[derive(Clone, Default)]
+pub struct Members {
+    all: IndexMap<String, Member>,
+    /// By lower-case name: the first key that has it.
+    cases: HashMap<String, usize>,
+    objects: u64,
+}
+
+#[derive(Clone, Default)]
+struct Member {
+    shape: Shape,
+    /// The first member whose key differs only in case; often itself.
+    eldest: usize,
+    /// For an eldest: the last object that had one of its kind, and which.
+    last_seen: (u64, usize),
+    /// It has shared an object with such a key.
+    is_twin: bool,
+}
+
+impl Shape {
+    pub fn of_type(data_type: &DataType) -> Self {
+        match storable(data_type) {
+            Some(DataType::Struct(fields)) => Self::Object(Members::of_fields(&fields)),
+            Some(DataType::List(item)) => Self::List(Box::new(Self::of_type(item.data_type()))),
+            _ if *data_type == DataType::Null => Self::Null,
+            stored => stored.map_or(TEXT, Self::Typed),
+        }
+    }
+
+    /// `json` is valid.
+    pub fn observe(&mut self, json: &str, depth: usize) {
+        let first = json.as_bytes()[0];
+        match (&mut *self, first) {
+            (_, b'n') | (Self::Typed(DataType::Utf8), _) => {}
+            (_, b'{' | b'[') if depth > MAX_DEPTH => *self = TEXT,
+            (Self::Null, b'{' | b'[') => {
+                *self = if first == b'{' { Self::Object(Members::default()) } else { Self::List(Box::default()) };
+                self.observe(json, depth);
+            }
+            (Self::Object(members), b'{') => members.observe(json, depth),
+            (Self::List(item), b'[') => {
+                let elements: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
+                elements.iter().for_each(|element| item.observe(element.get(), depth + 1));
+            }
+            (_, b't' | b'f') => self.merge(&Self::Typed(DataType::Boolean)),
+            (_, b'-' | b'0'..=b'9') => self.merge(&Self::of_number(json)),
+            _ => *self = TEXT,
+        }
+        if matches!(self, Self::Object(members) if members.all.len() > MAX_FIELDS) {
+            *self = TEXT;
+        }
+    }
+
+    fn of_number(json: &str) -> Self {
+        let fits_double = number::fits_double(json);
+        match json.parse::<i64>() {
+            Ok(_) => Self::Whole { fits_double },
+            Err(_) if fits_double && json.parse().is_ok_and(f64::is_finite) => Self::Typed(DataType::Float64),
+            Err(_) => TEXT,
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        const DOUBLE: Shape = Shape::Typed(DataType::Float64);
+        match (&mut *self, other) {
+            (_, Self::Null) | (Self::Typed(DataType::Float64), Self::Whole { fits_double: true }) => {}
+            (Self::Null, _) => *self = other.clone(),
+            (Self::Whole { fits_double }, Self::Whole { fits_double: too }) => *fits_double &= too,
+            (Self::Whole { fits_double: true }, Self::Typed(DataType::Float64)) => *self = DOUBLE,
+            (Self::Typed(ours), Self::Typed(theirs)) if ours == theirs => {}
+            (Self::Typed(ours), Self::Typed(theirs)) if ours.is_integer() && theirs.is_integer() => {
+                *ours = DataType::Int64
+            }
+            (Self::Typed(ours), Self::Typed(theirs)) if ours.is_numeric() && theirs.is_floating() => *self = DOUBLE,
+            (Self::Typed(ours), Self::Typed(theirs)) if ours.is_floating() && theirs.is_numeric() => *self = DOUBLE,
+            (Self::List(ours), Self::List(theirs)) => ours.merge(theirs),
+            (Self::Object(ours), Self::Object(theirs)) if ours.all.len() <= MAX_FIELDS => ours.merge(theirs),
+            _ => *self = TEXT,
+        }
+    }
+
+    /// `known` with the fields that these values add to it; without it, their own type.
+    pub fn data_type(&self, known: Option<&DataType>) -> DataType {
+        let as_struct = |members: &Members, mut columns: Vec<Column>| {
+            members.grow(&mut columns, &[], MAX_FIELDS);
+            DataType::Struct(
+                columns.into_iter().map(|column| Field::new(column.name, column.data_type, true)).collect(),
+            )
+        };
+        match (self, known) {
+            (Self::Object(members), Some(DataType::Struct(fields))) => as_struct(
+                members,
+                fields.iter().map(|field| Column::new(field.name(), field.data_type().clone())).collect(),
+            ),
+            (Self::List(item), Some(DataType::List(known))) => list_of(item.data_type(Some(known.data_type()))),
+            (_, Some(known)) => known.clone(),
+            (Self::Object(members), None) if (1..=MAX_FIELDS).contains(&members.all.len()) => {
+                as_struct(members, Vec::new())
+            }
+            (Self::List(item), None) => list_of(item.data_type(None)),
+            (Self::Whole { .. }, None) => DataType::Int64,
+            (Self::Typed(data_type), None) => data_type.clone(),
+            (Self::Null | Self::Object(_), None) => DataType::Utf8,
+        }
+    }
+}
+
+impl Members {
+    pub fn of_fields(fields: &arrow::datatypes::Fields) -> Self {
+        let mut members = Self { objects: 1, ..Self::default() };
+        for field in fields {
+            members.meet(field.name()).into_iter().for_each(|shape| *shape = Shape::of_type(field.data_type()));
+        }
+        members
+    }
+
+    /// `json` is a valid object.
+    pub fn observe(&mut self, json: &str, depth: usize) {
+        self.objects += 1;
+        // Only a key with half of a surrogate pair fails, and its record is quarantined when it is decoded.
+        let _ = serde_json::Deserializer::from_str(json).deserialize_map(Observer { members: self, depth });
+    }
+
+    /// The shape of a key of the object at hand, if there is room for it.
+    fn meet(&mut self, key: &str) -> Option<&mut Shape> {
+        let at = self.position(key)?;
+        let eldest = self.all[at].eldest;
+        let (object, sibling) = std::mem::replace(&mut self.all[eldest].last_seen, (self.objects, at));
+        if object == self.objects && sibling != at {
+            (self.all[at].is_twin, self.all[sibling].is_twin) = (true, true);
+        }
+        Some(&mut self.all[at].shape)
+    }
+
+    fn position(&mut self, key: &str) -> Option<usize> {
+        let next = self.all.len();
+        self.all.get_index_of(key).or_else(|| {
+            let eldest =
+                (next < MAX_COLUMNS).then(|| *self.cases.entry(column_name(key).to_lowercase()).or_insert(next))?;
+            Some(self.all.insert_full(key.to_owned(), Member { eldest, ..Member::default() }).0)
+        })
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for (key, theirs) in &other.all {
+            if let Some(at) = self.position(key) {
+                self.all[at].shape.merge(&theirs.shape);
+                self.all[at].is_twin |= theirs.is_twin;
+            }
+        }
+    }
+
+    /// Adds a column for each key that has none, up to `limit`. One that `table` has takes its type.
+    pub fn grow(&self, columns: &mut Vec<Column>, table: &[Column], limit: usize) {
+        let (mut names, known) = (Names::new(columns.iter().map(|column| column.name.as_str())), columns.len());
+        let mut shapes = vec![Shape::Null; known];
+        for (key, member) in &self.all {
+            let name = match names.find(key) {
+                Some(Match::Loose(_)) if member.is_twin && names.find(&twin_name(key)).is_none() => twin_name(key),
+                Some(found) => {
+                    shapes[found.at()].merge(&member.shape);
+                    continue;
+                }
+                None => column_name(key),
+            };
+            if columns.len() < limit {
+                names.add(&name);
+                columns.push(Column::new(name, DataType::Null));
+                shapes.push(member.shape.clone());
+            }
+        }
+        let stored = Names::new(table.iter().map(|column| column.name.as_str()));
+        for (at, (column, shape)) in columns.iter_mut().zip(shapes).enumerate() {
+            let in_table = stored.find(&column.name).map(|found| &table[found.at()].data_type);
+            column.data_type = shape.data_type(if at < known { Some(&column.data_type) } else { in_table });
+        }
+    }
+
+    /// Adds a value that a folder's name gives.
+    pub fn observe_folder(&mut self, key: &str, value: Option<&str>) {
+        let shape = value.map_or(Shape::Null, |text| match crate::value::time::iso(text) {
+            Some(moment) if !moment.has_time => Shape::Typed(DataType::Date32),
+            _ if text.parse::<i64>().is_ok_and(|number| number.to_string() == text) => Shape::of_number(text),
+            _ => TEXT,
+        });
+        self.position(key).into_iter().for_each(|at| self.all[at].shape.merge(&shape));
+    }
+}
+
+struct Observer<'a> {
+    members: &'a mut Members,
+    depth: usize,
+}
+
+impl<'de> Visitor<'de> for Observer<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
+        while let Some((Text(key), value)) = object.next_entry::<Text, &RawValue>()? {
+            self.members.meet(&key).into_iter().for_each(|shape| shape.observe(value.get(), self.depth + 1));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The columns that a batch of JSON, text, Parquet or ORC brings.
+
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
+
+use super::refusal;
+use super::shape::Members;
+use crate::definition::OnNewColumns;
+use crate::format::{FolderColumn, Records, columnar};
+use crate::record::{InputColumn, InputSchema, Origin};
+use crate::schema::{Column, MAX_COLUMNS};
+
+/// By the chunk's place in the batch, so that columns come in the same order whichever thread saw them.
+#[derive(Default)]
+pub struct Survey(BTreeMap<u64, Found>);
+
+struct Found {
+    file: usize,
+    members: Members,
+    folders: Vec<FolderColumn>,
+}
+
+impl Survey {
+    pub fn observe(&mut self, place: u64, records: &Records, is_json: bool) {
+        let mut members = Members::default();
+        for json in records.texts().filter_map(|(_, text)| text.ok()).filter(|json| is_json && refusal(json).is_none())
+        {
+            if let Some(object) = serde_json::from_str::<&RawValue>(json).ok().filter(|raw| raw.get().starts_with('{'))
+            {
+                members.observe(object.get(), 0);
+            }
+        }
+        self.0.insert(place, Found { file: records.file, members, folders: records.folders.clone() });
+    }
+
+    pub fn observe_columns(&mut self, place: u64, chunk: &columnar::Chunk) {
+        let members = Members::of_fields(chunk.rows.schema_ref().fields());
+        self.0.insert(place, Found { file: chunk.file, members, folders: chunk.folders.clone() });
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    pub fn has_records(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    pub fn extend(
+        &self,
+        known: &InputSchema,
+        policy: OnNewColumns,
+        table: &[Column],
+        wanted: impl Fn(usize) -> bool,
+    ) -> InputSchema {
+        let (mut members, mut folders) = (Members::default(), Members::default());
+        for found in self.0.values().filter(|found| wanted(found.file)) {
+            members.merge(&found.members);
+            found.folders.iter().for_each(|folder| folders.observe_folder(&folder.name, folder.value.as_deref()));
+        }
+        let mut columns: Vec<Column> = known.columns.iter().map(|input| input.column.clone()).collect();
+        if columns.is_empty() || policy == OnNewColumns::Add {
+            members.grow(&mut columns, table, MAX_COLUMNS);
+        }
+        let from_records = columns.len();
+        if from_records > 0 {
+            folders.grow(&mut columns, table, MAX_COLUMNS);
+        }
+        let input = |(at, column): (usize, Column)| match known.columns.get(at) {
+            Some(earlier) => InputColumn { column, ..*earlier },
+            None if at >= from_records => InputColumn { column, origin: Origin::Folder, required: false },
+            None if known.columns.is_empty() => InputColumn { column, origin: Origin::Inferred, required: false },
+            None => InputColumn { column, origin: Origin::Added, required: false },
+        };
+        InputSchema { columns: columns.into_iter().enumerate().map(input).collect(), habits: known.habits.clone() }
+    }
+}

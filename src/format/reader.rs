@@ -1,0 +1,158 @@
+//! Reads any format, by handing the work to its own module.
+
+use std::io::Read;
+
+use arrow::datatypes::SchemaRef;
+
+use super::compression::{compression_of, unpack};
+use super::decoded::{Decoded, Originals};
+use super::options::{Kind, Options};
+use super::split::Splitter;
+use super::{Input, Outcome, ReadError, Records, columnar, csv, json, spelling};
+use crate::definition::FileCompression;
+use crate::record::InputSchema;
+use crate::schema::Column;
+
+/// Reads the input of one attempt at a batch.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub options: &'a Options,
+    pub schema: &'a InputSchema,
+    /// What a pass over the whole batch found, if one was needed.
+    pub survey: Option<&'a Survey>,
+    /// This is that pass.
+    pub is_surveying: bool,
+}
+
+/// Whole records of one file or partition.
+pub enum Chunk {
+    Csv(csv::Chunk),
+    Records(Records),
+    Columnar(columnar::Chunk),
+}
+
+impl Chunk {
+    /// The place of its file or partition in the batch.
+    pub fn file(&self) -> usize {
+        match self {
+            Self::Csv(chunk) => chunk.part.file,
+            Self::Records(records) => records.file,
+            Self::Columnar(chunk) => chunk.file,
+        }
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn read(
+        &self,
+        raw: &mut dyn Read,
+        input: &Input,
+        emit: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
+    ) -> Result<Outcome, ReadError> {
+        let (compression, mut outcome) = (compression_of(input.path, self.options.compression), Outcome::default());
+        match &self.options.kind {
+            Kind::Csv(options) => return self.csv(options).read(raw, input, &mut |chunk| emit(Chunk::Csv(chunk))),
+            Kind::Columnar(kind) => {
+                kind.read(raw, input, self.is_surveying, &mut |chunk| emit(Chunk::Columnar(chunk)))?
+            }
+            kind => unpack(raw, compression, kind.extensions(), |bytes, member| {
+                let mut records = Records::new(input.file);
+                (records.member, records.folders) = (member.map(String::from), input.folders.clone());
+                let splitter = Splitter { records, emit: &mut |records| emit(Chunk::Records(records)) };
+                let text = spelling::decoded(bytes, self.options.encoding);
+                outcome.resume = match kind {
+                    Kind::Json { multi_line } => splitter.json(text, *multi_line, input.resume)?,
+                    _ => Some(splitter.lines(text, true, input.resume)?),
+                };
+                Ok(())
+            })?,
+        }
+        Ok(Outcome { resume: outcome.resume.filter(|_| compression == FileCompression::None), ..outcome })
+    }
+
+    /// `schema` is that of the input's columns, and then `_rescued` if new columns are rescued.
+    pub fn decode(&self, chunk: Chunk, schema: &SchemaRef) -> Result<(Decoded, Originals), ReadError> {
+        let (mut decoded, originals) = match (chunk, &self.options.kind) {
+            (Chunk::Csv(chunk), Kind::Csv(options)) => {
+                let text = chunk.tokenized(options)?;
+                (self.csv(options).decode(&text, schema)?, Originals::Csv(text))
+            }
+            (Chunk::Records(records), kind) => {
+                records.check_encoding(self.options.encoding)?;
+                let mut decoded = match kind {
+                    Kind::Csv(options) => self.csv(options).decode_messages(&records, schema)?,
+                    _ => json::decode(self, &records, schema)?,
+                };
+                if self.options.keeps_tombstones && !self.schema.columns.is_empty() {
+                    decoded.add_null_rows(records.tombstones())?;
+                }
+                (decoded, Originals::Records(records))
+            }
+            (Chunk::Columnar(chunk), _) => (chunk.decode(self, schema)?, Originals::Columnar(chunk)),
+            (Chunk::Csv(_), _) => unreachable!("only CSV is cut into such chunks"),
+        };
+        decoded.keep_sound(self.schema)?;
+        if let Originals::Records(records) = &originals {
+            decoded.empty = (records.count() - decoded.origins.len() - decoded.malformed.len()) as u64;
+        }
+        Ok((decoded, originals))
+    }
+
+    fn csv(&self, options: &'a csv::Options) -> csv::Reader<'a> {
+        let survey = self.survey.map(|survey| &survey.csv);
+        csv::Reader { options, schema: self.schema, survey, is_surveying: self.is_surveying }
+    }
+}
+
+impl Kind {
+    fn extensions(&self) -> &'static [&'static str] {
+        if matches!(self, Self::Text) { &[] } else { &["json", "jsonl", "ndjson"] }
+    }
+}
+
+/// A pass over a batch that only looks: for new columns and their types.
+#[derive(Default)]
+pub struct Survey {
+    csv: csv::Survey,
+    others: json::Survey,
+}
+
+impl Survey {
+    /// `place` counts chunks through the whole batch.
+    pub fn observe(&mut self, reader: &Reader, place: u64, chunk: Chunk) -> Result<(), ReadError> {
+        match (chunk, &reader.options.kind) {
+            (Chunk::Csv(chunk), Kind::Csv(options)) => self.csv.observe(chunk, reader.schema, options)?,
+            (Chunk::Records(records), kind) => {
+                records.check_encoding(reader.options.encoding)?;
+                self.others.observe(place, &records, matches!(kind, Kind::Json { .. }));
+            }
+            (Chunk::Columnar(chunk), _) => self.others.observe_columns(place, &chunk),
+            (Chunk::Csv(_), _) => unreachable!("only CSV is cut into such chunks"),
+        }
+        Ok(())
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.csv.merge(other.csv);
+        self.others.merge(other.others);
+    }
+
+    /// Sound or not.
+    pub fn has_records(&self) -> bool {
+        self.csv.has_records || self.others.has_records()
+    }
+
+    /// The schema with the columns that the `wanted` files bring. A new column that `table` has takes its type.
+    pub fn extend(
+        &self,
+        known: &InputSchema,
+        options: &Options,
+        table: &[Column],
+        wanted: impl Fn(usize) -> bool,
+    ) -> InputSchema {
+        match &options.kind {
+            Kind::Csv(csv) => self.csv.extend(known, csv, table, wanted),
+            _ => self.others.extend(known, options.new_columns, table, wanted),
+        }
+    }
+}

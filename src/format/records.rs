@@ -1,0 +1,98 @@
+//! A chunk of records that are already told apart: lines, JSON documents or Kafka messages.
+
+use std::borrow::Cow;
+
+use encoding_rs::Encoding;
+
+use super::decoded::Malformed;
+use super::{CHUNK_BYTES, FolderColumn, ReadError, spelling};
+
+/// However short they are, since each takes a place in every column.
+const MAX_RECORDS: usize = 8192;
+
+#[derive(Default)]
+pub struct Records {
+    /// The place of their file or partition in the batch.
+    pub(super) file: usize,
+    pub(super) member: Option<String>,
+    pub(super) folders: Vec<FolderColumn>,
+    pub(super) envelopes: Vec<Envelope>,
+    bytes: Vec<u8>,
+    /// Where each record ends, and its line or offset.
+    ends: Vec<(usize, u64)>,
+}
+
+/// What a Kafka message has beside its value.
+pub struct Envelope {
+    pub key: Option<String>,
+    /// In milliseconds since the epoch.
+    pub timestamp: Option<i64>,
+    pub is_append_time: bool,
+    pub is_tombstone: bool,
+}
+
+impl Records {
+    pub fn new(file: usize) -> Self {
+        Self { file, ..Self::default() }
+    }
+
+    pub fn push_message(&mut self, value: &[u8], offset: u64, envelope: Envelope) {
+        self.push(value, offset);
+        self.envelopes.push(envelope);
+    }
+
+    pub(super) fn push(&mut self, record: &[u8], line: u64) {
+        self.bytes.extend_from_slice(record);
+        self.ends.push((self.bytes.len(), line));
+    }
+
+    pub fn count(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() >= CHUNK_BYTES || self.count() >= MAX_RECORDS
+    }
+
+    /// Leaves an empty chunk of the same file.
+    pub(super) fn take(&mut self) -> Self {
+        let bytes = Vec::with_capacity(if self.is_full() { CHUNK_BYTES + (16 << 10) } else { 0 });
+        let next = Self { member: self.member.clone(), folders: self.folders.clone(), bytes, ..Self::new(self.file) };
+        std::mem::replace(self, next)
+    }
+
+    pub(super) fn bytes_of(&self, origin: u32) -> &[u8] {
+        let start = origin.checked_sub(1).map_or(0, |before| self.ends[before as usize].0);
+        &self.bytes[start..self.ends[origin as usize].0]
+    }
+
+    pub(super) fn line_of(&self, origin: u32) -> u64 {
+        self.ends[origin as usize].1
+    }
+
+    pub(super) fn tombstones(&self) -> Vec<u32> {
+        (0..).zip(&self.envelopes).filter(|(_, envelope)| envelope.is_tombstone).map(|(origin, _)| origin).collect()
+    }
+
+    /// A file in another encoding fails as a whole, where a message fails alone.
+    pub(super) fn check_encoding(&self, encoding: Option<&'static Encoding>) -> Result<(), ReadError> {
+        let line_at = |at: usize| self.ends[self.ends.partition_point(|(end, _)| *end <= at)].1;
+        if self.envelopes.is_empty() { spelling::checked(&self.bytes, encoding, line_at).map(drop) } else { Ok(()) }
+    }
+
+    /// Every record but the tombstones, with its origin.
+    pub(super) fn texts(&self) -> impl Iterator<Item = (u32, Result<&str, Malformed>)> {
+        let is_tombstone =
+            |origin: u32| self.envelopes.get(origin as usize).is_some_and(|envelope| envelope.is_tombstone);
+        (0..self.count() as u32).filter(move |&origin| !is_tombstone(origin)).map(|origin| {
+            let text = simdutf8::basic::from_utf8(self.bytes_of(origin));
+            (origin, text.map_err(|_| Malformed::record("it is not UTF-8 text; `record` spells such bytes \\xNN")))
+        })
+    }
+}
+
+/// Bytes that are not UTF-8 are spelled `\xNN`, so that none is lost.
+pub fn as_text(bytes: &[u8]) -> Cow<'_, str> {
+    let spelled = |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
+    std::str::from_utf8(bytes).map_or_else(|_| bytes.utf8_chunks().map(spelled).collect(), Cow::Borrowed)
+}

@@ -1,0 +1,140 @@
+//! Cuts a text into lines, or into the documents and array elements of JSON.
+
+use std::io::{BufRead, BufReader, Read};
+
+use super::{MAX_RECORD_BYTES, ReadError, Records};
+use crate::record::Resume;
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub struct Splitter<'a> {
+    pub records: Records,
+    pub emit: &'a mut dyn FnMut(Records) -> Result<(), ReadError>,
+}
+
+impl Splitter<'_> {
+    pub fn json(
+        self,
+        mut text: impl Read,
+        multi_line: Option<bool>,
+        resume: Option<Resume>,
+    ) -> Result<Option<Resume>, ReadError> {
+        let mut head = Vec::new();
+        text.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut head)?;
+        let text = head.as_slice().chain(text);
+        if multi_line.unwrap_or_else(|| resume.is_none_or(|resume| resume.offset == 0) && spans_lines(&head)) {
+            self.documents(text).map(|()| None)
+        } else {
+            self.lines(text, false, resume).map(Some)
+        }
+    }
+
+    pub fn lines(mut self, text: impl Read, keeps_blank: bool, resume: Option<Resume>) -> Result<Resume, ReadError> {
+        let (mut text, loaded) =
+            (BufReader::with_capacity(BUFFER_BYTES, text), resume.map_or(0, |resume| resume.offset));
+        let (mut line, mut end) = (Vec::new(), Resume { offset: 0, unterminated: false, open_quote: None });
+        for number in 1.. {
+            line.clear();
+            if text.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+                break;
+            }
+            if line.len() > MAX_RECORD_BYTES {
+                return Err(ReadError::too_long(number, "each line must be one record"));
+            }
+            let record = line.strip_suffix(b"\n").unwrap_or(&line);
+            let record = record.strip_suffix(b"\r").unwrap_or(record);
+            if end.offset >= loaded && (keeps_blank || !record.trim_ascii().is_empty()) {
+                self.push(record, number)?;
+            } else if (end.offset + 1..end.offset + record.len() as u64).contains(&loaded) {
+                return Err(ReadError::grown(number));
+            }
+            (end.offset, end.unterminated) = (end.offset + line.len() as u64, !line.ends_with(b"\n"));
+        }
+        self.finish().map(|()| end)
+    }
+
+    /// Only brackets and quotes are followed here. Whether a record is JSON shows when it is decoded.
+    fn documents(mut self, text: impl Read) -> Result<(), ReadError> {
+        let (mut record, mut nesting, mut is_in_array, mut line, mut first_line) =
+            (Vec::new(), Nesting::default(), false, 1, 1);
+        for byte in BufReader::with_capacity(BUFFER_BYTES, text).bytes() {
+            let byte = byte?;
+            let is_between = nesting.is_closed()
+                && (byte.is_ascii_whitespace() || byte == b',' || byte == if is_in_array { b']' } else { b'[' });
+            if is_between {
+                is_in_array ^= matches!(byte, b'[' | b']');
+            } else {
+                first_line = if record.is_empty() { line } else { first_line };
+                nesting.follow(byte);
+                record.push(byte);
+            }
+            if !record.is_empty() && (is_between || (nesting.is_closed() && byte == b'}')) {
+                self.push(&record, first_line)?;
+                record.clear();
+            }
+            if record.len() > MAX_RECORD_BYTES {
+                return Err(ReadError::too_long(first_line, "give the records as an array, or one on each line"));
+            }
+            line += u64::from(byte == b'\n');
+        }
+        if is_in_array || !nesting.is_closed() {
+            return Err(ReadError::Unreadable(format!(
+                "a bracket or quote is still open after line {first_line}, so the file is cut short or damaged; \
+                 if each line is one record, set `multi_line: false`"
+            )));
+        }
+        if !record.is_empty() {
+            self.push(&record, first_line)?;
+        }
+        self.finish()
+    }
+
+    fn push(&mut self, record: &[u8], line: u64) -> Result<(), ReadError> {
+        self.records.push(record, line);
+        if self.records.is_full() { (self.emit)(self.records.take()) } else { Ok(()) }
+    }
+
+    fn finish(self) -> Result<(), ReadError> {
+        if self.records.count() > 0 { (self.emit)(self.records) } else { Ok(()) }
+    }
+}
+
+/// Whether a text starts with an array of objects, or with an object that goes on past its first line.
+fn spans_lines(head: &[u8]) -> bool {
+    let mut lines = head.trim_ascii_start().split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let (first, second) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+    match head.trim_ascii_start() {
+        [b'[', rest @ ..] => matches!(rest.trim_ascii_start().first(), Some(b'{' | b']')),
+        [b'{', ..] => {
+            let mut nesting = Nesting::default();
+            first.iter().for_each(|&byte| nesting.follow(byte));
+            !nesting.is_closed() && !nesting.is_quoted && (first.ends_with(b"[") || second.starts_with(b"\""))
+        }
+        _ => false,
+    }
+}
+
+/// How deep in brackets a byte of JSON lies.
+#[derive(Default)]
+pub struct Nesting {
+    pub depth: usize,
+    is_quoted: bool,
+    is_escaped: bool,
+}
+
+impl Nesting {
+    pub fn follow(&mut self, byte: u8) {
+        match byte {
+            _ if self.is_escaped => self.is_escaped = false,
+            b'"' => self.is_quoted = !self.is_quoted,
+            _ if self.is_quoted => self.is_escaped = byte == b'\\',
+            b'{' | b'[' => self.depth += 1,
+            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        self.depth == 0 && !self.is_quoted
+    }
+}

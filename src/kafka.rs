@@ -1,0 +1,104 @@
+//! What the Kafka source and sink share: a client's settings, and its errors in plain words.
+
+use std::ops::Deref;
+
+use parking_lot::Mutex;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, ClientContext};
+
+use crate::definition::{ClientOptions, List};
+use crate::error::{Error, Result, excerpt, printable};
+
+/// The user's options override `defaults`.
+pub fn config(servers: &List, options: &ClientOptions, defaults: &[(&str, &str)]) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", servers.items().join(",")).set("client.id", "alluvium");
+    config
+        .set("socket.nagle.disable", "true")
+        .set("socket.keepalive.enable", "true")
+        .set("reconnect.backoff.max.ms", "2000");
+    for (name, value) in defaults.iter().copied().chain(options.0.iter().map(|(name, value)| (&**name, &**value))) {
+        config.set(name, value);
+    }
+    config.set_log_level(RDKafkaLogLevel::Emerg);
+    config
+}
+
+/// A client whose end, which waits for its threads, holds up no other task.
+pub struct Client<T>(Option<T>);
+
+impl<T> Client<T> {
+    pub fn new<C: ClientContext>(config: &ClientConfig, context: C) -> Result<Self>
+    where
+        T: FromClientConfigAndContext<C>,
+    {
+        let explain = |error| match error {
+            // Its own text would show the value.
+            KafkaError::ClientConfig(_, cause, name, value) => {
+                let cause = if value.len() > 3 { cause.replace(&value, "…") } else { cause };
+                format!("`{}`: {}", excerpt(&name), cause.trim_end_matches('\0'))
+            }
+            error => error.to_string(),
+        };
+        Ok(Self(Some(
+            config.create_with_context(context).map_err(|error| Error::invalid(explain(error)).at("options"))?,
+        )))
+    }
+}
+
+impl<T> Deref for Client<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("only `drop` takes it")
+    }
+}
+
+impl<T> Drop for Client<T> {
+    fn drop(&mut self) {
+        tokio::task::block_in_place(|| self.0 = None);
+    }
+}
+
+/// A request only times out; why the connection failed is reported apart, and kept here.
+pub struct Trouble {
+    servers: String,
+    last: Mutex<Option<(Code, String)>>,
+}
+
+impl ClientContext for Trouble {
+    fn error(&self, error: KafkaError, reason: &str) {
+        if let Some(code) = error.rdkafka_error_code().filter(|code| *code != Code::AllBrokersDown) {
+            *self.last.lock() = Some((code, printable(reason)));
+        }
+    }
+}
+
+impl Trouble {
+    pub fn new(servers: &List) -> Self {
+        Self { servers: servers.items().join(","), last: Mutex::default() }
+    }
+
+    /// After a success, earlier trouble explains nothing.
+    pub fn forget(&self) {
+        self.last.lock().take();
+    }
+
+    pub fn explain(&self, code: Option<Code>, topic: &str) -> Error {
+        let (servers, code) = (&self.servers, code.unwrap_or(Code::Fail));
+        match (code, self.last.lock().clone()) {
+            (Code::UnknownTopicOrPartition | Code::UnknownTopic, _) => {
+                Error::missing(format!("Kafka at {servers} has no topic `{topic}`; create it, or correct the name"))
+            }
+            (Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed, _) => {
+                Error::fatal(format!("Kafka at {servers} denies access to `{topic}`; check its ACLs and `options`"))
+            }
+            (_, Some((Code::Authentication, reason))) => {
+                Error::fatal(format!("Kafka at {servers} refuses the credentials in `options`: {reason}"))
+            }
+            (_, Some((_, reason))) => Error::transient(format!("cannot reach Kafka at {servers}: {reason}")),
+            (code, None) => Error::transient(format!("Kafka at {servers}, topic `{topic}`: {code}")),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What a batch reads, and the one thread that cuts it into chunks.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+
+use super::scan::{Fate, Fates, Faults, Scan, ends_the_pass, fate_after, note};
+use crate::error::Error;
+use crate::format::{CHUNK_BYTES, Chunk, Input, ReadError};
+use crate::record::{Consumed, FileVersion};
+use crate::source::files::{Delivery, FileSource, Pinned, Verdict, folder_columns};
+use crate::source::kafka::{Partition, Range};
+
+/// A guess, for choosing the number of workers.
+const BYTES_PER_MESSAGE: u64 = 200;
+
+#[derive(Clone, Copy)]
+pub enum Feed<'a> {
+    Files(&'a FileSource, &'a [FileVersion]),
+    /// Each partition stands where a file would.
+    Kafka(&'a Range<'a>),
+}
+
+impl<'a> Feed<'a> {
+    pub fn name(self, file: usize) -> &'a str {
+        match self {
+            Self::Files(_, files) => &files[file].path,
+            Self::Kafka(range) => &range.names[file],
+        }
+    }
+
+    pub fn files(self) -> &'a [FileVersion] {
+        if let Self::Files(_, files) = self { files } else { &[] }
+    }
+
+    pub fn bytes(self) -> u64 {
+        match self {
+            Self::Files(_, files) => files.iter().map(|file| file.size).sum(),
+            Self::Kafka(range) => range.partitions.iter().map(Partition::count).sum::<u64>() * BYTES_PER_MESSAGE,
+        }
+    }
+
+    /// Such as `a.csv, line 7`.
+    pub fn place(self, file: usize, line: u64) -> String {
+        let unit = if matches!(self, Self::Kafka(_)) { "offset" } else { "line" };
+        format!("{}, {unit} {line}", crate::error::printable(self.name(file)))
+    }
+}
+
+impl Scan<'_> {
+    /// Returns the fates, and for each file whether it gave chunks.
+    pub(super) fn read_all(&self, chunks: SyncSender<(u64, Chunk)>, faults: &Faults) -> (Fates, Vec<bool>) {
+        let range = match self.feed {
+            Feed::Files(source, files) => return self.read_files(source, files, chunks, faults),
+            Feed::Kafka(range) => range,
+        };
+        let mut places = 0..;
+        let read = range.read(self.abandon, &mut |records| {
+            let is_wanted = faults.lock().is_empty() && !self.abandon.is_cancelled();
+            let sent = places
+                .next()
+                .filter(|_| is_wanted)
+                .and_then(|place| chunks.send((place, Chunk::Records(records))).ok());
+            sent.ok_or_else(Error::abandoned)
+        });
+        // A worker's fault is the cause, if there is one.
+        if let Some(error) = read.err().filter(|_| faults.lock().is_empty()) {
+            note(faults, 0, u64::MAX - 1, error.into());
+        }
+        (Fates::new(), vec![true; range.names.len()])
+    }
+
+    fn read_files(
+        &self,
+        source: &FileSource,
+        files: &[FileVersion],
+        chunks: SyncSender<(u64, Chunk)>,
+        faults: &Faults,
+    ) -> (Fates, Vec<bool>) {
+        let (mut fates, mut given) = (self.settled.clone(), vec![false; files.len()]);
+        let mut delivery = Delivery::new(source, self.ledger);
+        let mut unopened = files.iter().enumerate().filter(|(file, _)| !self.settled.contains_key(file));
+        let (mut opened, mut place, mut bytes_before) = (VecDeque::new(), 0, 0);
+        loop {
+            let ahead = unopened.by_ref().take(source.files_ahead() - opened.len());
+            opened.extend(ahead.map(|(file, version)| (file, version, source.open(version))));
+            let Some((file, version, bytes)) = opened.pop_front() else { break };
+            let (first_place, mut is_cut_short) = (place, false);
+            let mut emit = |chunk: Chunk| {
+                is_cut_short = place - first_place == self.max_chunks_per_file
+                    || faults.lock().iter().any(|(at, (_, error))| *at == file || ends_the_pass(error));
+                self.observer.reading(bytes_before + version.size.min((place - first_place) * CHUNK_BYTES as u64));
+                if is_cut_short || self.abandon.is_cancelled() || chunks.send((place, chunk)).is_err() {
+                    return Err(Error::abandoned().into());
+                }
+                place += 1;
+                Ok(())
+            };
+            let read = bytes.and_then(|mut bytes| {
+                let fate = self.read(file, version, &mut bytes, &mut delivery, &mut emit);
+                bytes.judge(fate)
+            });
+            given[file] = place > first_place;
+            match read {
+                Ok(fate) => drop(fates.insert(file, fate)),
+                Err(_) if is_cut_short => drop(
+                    fates.insert(file, Fate::Read { consumed: None, is_rewritten: false, outcome: Arc::default() }),
+                ),
+                // Workers need not throw their work away for a file that gave them none.
+                Err(error) if !given[file] && !ends_the_pass(&error) => drop(fates.insert(file, fate_after(error))),
+                Err(error) => note(faults, file, place, error),
+            }
+            if faults.lock().values().any(|(_, error)| ends_the_pass(error)) {
+                break;
+            }
+            bytes_before += version.size;
+        }
+        (fates, given)
+    }
+
+    fn read<'a>(
+        &self,
+        file: usize,
+        version: &'a FileVersion,
+        bytes: &mut Pinned,
+        delivery: &mut Delivery<'a>,
+        emit: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
+    ) -> Result<Fate, ReadError> {
+        let (resume, is_rewritten) = match delivery.judge(version, bytes)? {
+            Verdict::Read { resume, is_rewritten } => (resume, is_rewritten),
+            Verdict::Wait => return Ok(Fate::Deferred),
+            Verdict::Touched => return Ok(Fate::Touched),
+            Verdict::Skip { reason, consumed } => return Ok(Fate::Skipped { reason, consumed }),
+        };
+        bytes.rewind();
+        let on_disk = bytes.file().filter(|_| self.reader.options.is_columnar()).and_then(|file| file.try_clone().ok());
+        let (path, size) = (&version.path, version.size);
+        let input = Input { file, path, size, folders: folder_columns(path), resume, on_disk };
+        let mut outcome = self.reader.read(bytes, &input, emit)?;
+        let consumed = Consumed { content: bytes.content_to(version.size)?, resume: outcome.resume };
+        // A survey looks at both of two twins, since the first may yet fail.
+        if !self.reader.is_surveying
+            && let Some(original) = delivery.note_read(&version.path, consumed)
+        {
+            outcome.warnings.push(format!("has the same bytes as {original}, and loads all the same; see `on_repeat`"));
+        }
+        Ok(Fate::Read { consumed: Some(consumed), is_rewritten, outcome: Arc::new(outcome) })
+    }
+}

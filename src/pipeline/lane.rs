@@ -1,0 +1,88 @@
+//! One worker's way to one sink.
+
+use arrow::array::RecordBatch;
+
+use super::Stream;
+use super::plan::{self, Outlet, Plan};
+use super::process::Sample;
+use crate::definition::{FileCompression, FileFormat, Sink};
+use crate::error::{Result, excerpt};
+use crate::record::Reason;
+use crate::sink::outbox::Outbox;
+use crate::sink::{Message, Patience, Preview, Writer};
+use crate::step::Reject;
+use crate::table::{Encoding, TableWriter, fits_folder};
+
+pub struct Lane<'a> {
+    pub outlet: &'a Outlet,
+    pub writer: Writer<'a>,
+    /// Such as `sinks[0].kafka`.
+    pub field: String,
+    max_size: Option<usize>,
+    /// Its partition values are kept nowhere but in the names of folders.
+    is_plain: bool,
+}
+
+impl Stream {
+    pub(super) fn lane<'a>(
+        &'a self,
+        plan: &'a Plan,
+        position: usize,
+        sample: Option<Sample>,
+        patience: &'a Patience<'a>,
+    ) -> Result<Lane<'a>> {
+        let (outlet, sink, batch) =
+            (&plan.outlets[position], self.definition.sinks.get(position), self.checkpoint.next_batch());
+        let (courier, is_live) = (self.couriers.get(&position), plan::is_live(&self.definition));
+        let files = |folder, layout, encoding| {
+            TableWriter::new(folder, layout, encoding, batch).map(Box::new).map(Writer::Files)
+        };
+        let writer = match (sink, &self.places.destinations[position], &outlet.layout, courier) {
+            _ if let Some(sample) = sample => Writer::Preview(Preview::new(sample.rows_kept)),
+            (_, Some(to), Some(layout), _) => files(&to.folder, layout, Encoding::Delta(to.options.compression))?,
+            (Some(Sink::Files(sink)), _, Some(layout), _) => {
+                let encoding = match sink.format {
+                    FileFormat::Parquet => Encoding::Parquet(sink.codec()?),
+                    format => Encoding::Text(format, sink.compression.unwrap_or(FileCompression::None)),
+                };
+                files(&self.places.plain[&position], layout, encoding)?
+            }
+            (Some(Sink::Console(console)), ..) if is_live => Writer::LiveConsole(console, batch),
+            (Some(Sink::Console(console)), ..) => Writer::Preview(Preview::new(console.row_limit())),
+            (Some(Sink::Kafka(_)), .., Some(courier)) if is_live => Writer::Live(&**courier, patience),
+            (.., Some(_)) => Writer::Outbox(Box::new(Outbox::new(&self.places.checkpoint, batch)?)),
+            // A plan without columns gives its sinks nothing.
+            _ => Writer::Preview(Preview::default()),
+        };
+        Ok(Lane {
+            field: sink.map(|sink| sink.field(position)).unwrap_or_default(),
+            max_size: courier.and_then(|courier| courier.max_size()),
+            is_plain: self.places.plain.contains_key(&position),
+            outlet,
+            writer,
+        })
+    }
+}
+
+impl Lane<'_> {
+    /// The rows that the sink can never take. `messages` are those rows, if it takes messages.
+    pub fn misfits(&self, rows: &RecordBatch, messages: &[Message]) -> Result<Vec<(usize, Reject)>> {
+        let mut misfits = Vec::new();
+        for (row, message) in messages.iter().enumerate() {
+            if let Some(limit) = self.max_size.filter(|&limit| message.size() > limit) {
+                let (size, sink) = (message.size(), &self.field);
+                let detail = format!(
+                    "its message of {size} bytes is too large for {sink}, which takes {limit}; see `message.max.bytes`"
+                );
+                misfits.push((row, Reject::new(Reason::Check, None, detail)));
+            }
+        }
+        for name in self.outlet.layout.iter().filter(|_| self.is_plain).flat_map(|layout| &layout.partition_by) {
+            let values = rows.column(rows.schema_ref().index_of(name)?);
+            let detail = || format!("`{}` is too long for the name of a folder in {}", excerpt(name), self.field);
+            let too_long = (0..rows.num_rows()).filter(|&row| !fits_folder(name, values, row));
+            misfits.extend(too_long.map(|row| (row, Reject::new(Reason::Check, Some(name), detail()))));
+        }
+        Ok(misfits)
+    }
+}

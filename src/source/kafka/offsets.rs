@@ -1,0 +1,134 @@
+//! Where each partition's next batch starts and ends.
+
+use super::Topics;
+use crate::definition::{Edge, StartingOffsets};
+use crate::error::{Error, Result};
+use crate::record::Offsets;
+
+/// Some offsets of one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    pub topic: String,
+    pub id: i32,
+    pub start: i64,
+    /// The first that is not among them.
+    pub end: i64,
+}
+
+impl Partition {
+    pub fn count(&self) -> u64 {
+        (self.end - self.start).max(0) as u64
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.topic, self.id)
+    }
+}
+
+impl Topics {
+    /// Moves each start past what `stored` says is loaded. Returns true if a start rests on what the brokers hold
+    /// just now, and so must be stored before anything is read.
+    pub fn skip_loaded(&self, partitions: &mut [Partition], stored: &Offsets) -> Result<bool> {
+        let mut must_store = false;
+        for (topic, known) in stored.iter().filter(|(topic, _)| self.options.topics.items().contains(&topic.as_str())) {
+            let count = partitions.iter().filter(|partition| partition.topic == *topic).count();
+            if known.len() > count {
+                self.lose(format!("`{topic}` had {} partitions and has {count}, so it was made anew", known.len()))?;
+                must_store = true;
+            }
+        }
+        for partition in partitions {
+            let next = match stored.get(&partition.topic) {
+                // A partition that was added is read from its very start.
+                Some(known) => known.get(&partition.id).copied().unwrap_or(0),
+                None => self.first_offset(partition).unwrap_or_else(|| {
+                    must_store = true;
+                    partition.end
+                }),
+            };
+            if (partition.start..=partition.end).contains(&next) {
+                partition.start = next;
+                continue;
+            }
+            let (name, Partition { start, end, .. }) = (partition.name(), &partition);
+            self.lose(match next < *start {
+                true => format!("offsets {next} to {} of {name} were deleted before they were read", start - 1),
+                false => {
+                    format!("{name} ends at offset {end}, before the next to read, {next}; it was cut or made anew")
+                }
+            })?;
+            must_store = true;
+        }
+        Ok(must_store)
+    }
+
+    /// `None` is the latest.
+    fn first_offset(&self, partition: &Partition) -> Option<i64> {
+        let given = match &self.options.starting_offsets {
+            StartingOffsets::Edge(Edge::Latest) => Some(-1),
+            StartingOffsets::Edge(Edge::Earliest) => None,
+            StartingOffsets::Exact(topics) => {
+                topics.get(&partition.topic).and_then(|ids| ids.get(&partition.id.to_string())).copied()
+            }
+        };
+        match given {
+            Some(-1) => None,
+            Some(-2) | None => Some(partition.start),
+            offset => offset,
+        }
+    }
+
+    fn lose(&self, what: String) -> Result<()> {
+        if self.options.fail_on_data_loss != Some(false) {
+            return Err(Error::fatal(format!(
+                "{what}. To go on from the earliest that is left, set `fail_on_data_loss: false`"
+            )));
+        }
+        tracing::warn!("{what}; going on from the earliest that is left");
+        Ok(())
+    }
+}
+
+/// Cuts the partitions to `limit` offsets in all, each by its share, so that event times advance together.
+pub fn share_out(partitions: &mut [Partition], limit: u64) {
+    let total: u64 = partitions.iter().map(Partition::count).sum();
+    let (mut before, mut given) = (0, 0);
+    for partition in partitions.iter_mut().filter(|_| total > limit) {
+        before += partition.count();
+        let due = (u128::from(before) * u128::from(limit) / u128::from(total)) as u64;
+        partition.end = partition.start + (due - std::mem::replace(&mut given, due)) as i64;
+    }
+}
+
+pub fn to_offsets(partitions: &[Partition], offset: impl Fn(&Partition) -> i64) -> Offsets {
+    let mut offsets = Offsets::new();
+    for partition in partitions {
+        offsets.entry(partition.topic.clone()).or_default().insert(partition.id, offset(partition));
+    }
+    offsets
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(200))]
+
+        #[test]
+        fn shares_fill_the_limit_and_follow_the_backlog(counts in prop::collection::vec(0..1000_i64, 1..8), limit in 1..3000_u64) {
+            let partition = |count: &i64| Partition { topic: String::new(), id: 0, start: 7, end: 7 + count };
+            let mut partitions: Vec<Partition> = counts.iter().map(partition).collect();
+            share_out(&mut partitions, limit);
+
+            let total = counts.iter().sum::<i64>() as u64;
+            prop_assert_eq!(partitions.iter().map(Partition::count).sum::<u64>(), limit.min(total));
+            for (partition, &count) in partitions.iter().zip(&counts) {
+                prop_assert!(partition.count() <= count as u64);
+                prop_assert!(partition.count().abs_diff(count as u64 * limit.min(total) / total.max(1)) <= 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The messages of one batch. The first whole reading settles which they are; any later one gives the same.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Partition, Topics, to_offsets};
+use crate::error::{Error, Result};
+use crate::format::{CHUNK_BYTES, Records};
+
+/// How soon a wait notices that the stream is stopped.
+const POLL: Duration = Duration::from_millis(100);
+const STALL: Duration = Duration::from_secs(30);
+/// In chunks that are not full, over all partitions.
+const MAX_PENDING_BYTES: usize = 16 * CHUNK_BYTES;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    /// Up to each partition's end, and no further.
+    Exactly,
+    /// Until each partition is at its end. What comes meanwhile is taken along, which saves fetching it again.
+    CaughtUp,
+    /// For a time, or up to a number of messages. Each is handed on as soon as no other waits.
+    Elapsed(Duration, u64),
+}
+
+pub struct Range<'a> {
+    topics: &'a Topics,
+    pub partitions: Vec<Partition>,
+    pub names: Vec<String>,
+    until: Until,
+    stop: &'a CancellationToken,
+    pub reached: OnceLock<Reached>,
+}
+
+pub struct Reached {
+    /// Each with the end that was reached.
+    pub partitions: Vec<Partition>,
+    pub bytes: u64,
+    pub oldest_timestamp: Option<i64>,
+}
+
+impl Topics {
+    /// Returns true as soon as there is something to read after the partitions' starts.
+    pub fn await_news(&self, partitions: &[Partition], patience: Duration, stop: &CancellationToken) -> Result<bool> {
+        let (mut fetcher, started) = (self.fetcher.lock(), Instant::now());
+        fetcher.seek(partitions)?;
+        while started.elapsed() < patience && !stop.is_cancelled() {
+            let Some(event) = fetcher.poll(POLL)? else { continue };
+            if !event.is_end() || event.place_in(partitions).is_some_and(|at| event.offset() > partitions[at].start) {
+                fetcher.held = Some(event);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl<'a> Range<'a> {
+    pub fn new(topics: &'a Topics, partitions: Vec<Partition>, until: Until, stop: &'a CancellationToken) -> Self {
+        Self {
+            names: partitions.iter().map(Partition::name).collect(),
+            topics,
+            partitions,
+            until,
+            stop,
+            reached: OnceLock::new(),
+        }
+    }
+
+    /// Each chunk is of one partition, and has its place as its file.
+    pub fn read(&self, abandon: &CancellationToken, emit: &mut dyn FnMut(Records) -> Result<()>) -> Result<()> {
+        let (goals, until) =
+            self.reached.get().map_or((&self.partitions, self.until), |first| (&first.partitions, Until::Exactly));
+        let mut fetcher = self.topics.fetcher.lock();
+        fetcher.seek(goals)?;
+        fetcher.at = None;
+
+        let mut next: Vec<i64> = goals.iter().map(|goal| goal.start).collect();
+        let mut open = goals.iter().filter(|goal| goal.count() > 0).count();
+        let (mut pending, mut has_overrun, started, mut last_event) =
+            (Pending::default(), false, Instant::now(), Instant::now());
+        loop {
+            let wait = match until {
+                Until::Elapsed(time, limit) => match time.checked_sub(started.elapsed()) {
+                    Some(left) if pending.count < limit && !self.stop.is_cancelled() => left.min(POLL),
+                    _ => break,
+                },
+                _ if open == 0 && (until == Until::Exactly || fetcher.held.is_none()) => break,
+                _ => POLL,
+            };
+            let is_eager = matches!(until, Until::Elapsed(..));
+            let Some(event) =
+                fetcher.poll(if is_eager && !pending.chunks.is_empty() { Duration::ZERO } else { wait })?
+            else {
+                if abandon.is_cancelled() {
+                    return Err(Error::abandoned());
+                } else if !is_eager && last_event.elapsed() > STALL {
+                    return Err(Error::transient(format!("{} has sent nothing for {STALL:?}", self.topics.name())));
+                }
+                pending.flush(emit)?;
+                continue;
+            };
+            last_event = Instant::now();
+            let Some(at) = event.place_in(goals).filter(|&at| event.offset() >= next[at]) else { continue };
+            let (end, was_open) = (goals[at].end, next[at] < goals[at].end);
+            // Transactions and compaction leave gaps, so the last offset before an end may never come.
+            if until == Until::Exactly && event.offset() >= end + i64::from(event.is_end()) {
+                (next[at], has_overrun) = (end.max(next[at]), true);
+            } else if event.is_end() {
+                next[at] = event.offset();
+            } else {
+                next[at] = event.offset() + 1;
+                pending.add(at, &event, emit)?;
+            }
+            open -= usize::from(was_open && next[at] >= end);
+        }
+        pending.flush(emit)?;
+
+        let partitions: Vec<Partition> =
+            goals.iter().zip(next).map(|(goal, end)| Partition { end, ..goal.clone() }).collect();
+        fetcher.at = (!has_overrun).then(|| to_offsets(&partitions, |partition| partition.end));
+        self.reached.get_or_init(|| Reached {
+            partitions,
+            bytes: pending.bytes,
+            oldest_timestamp: pending.oldest_timestamp,
+        });
+        Ok(())
+    }
+}
+
+/// The chunks that are being filled, and what has gone into all chunks.
+#[derive(Default)]
+struct Pending {
+    chunks: BTreeMap<usize, Records>,
+    count: u64,
+    bytes: u64,
+    flushed_at: u64,
+    oldest_timestamp: Option<i64>,
+}
+
+impl Pending {
+    fn add(
+        &mut self,
+        at: usize,
+        event: &super::fetch::Event,
+        emit: &mut dyn FnMut(Records) -> Result<()>,
+    ) -> Result<()> {
+        let (value, envelope) = event.message();
+        (self.count, self.bytes) = (self.count + 1, self.bytes + value.len() as u64);
+        self.oldest_timestamp = self.oldest_timestamp.into_iter().chain(envelope.timestamp).min();
+        let chunk = self.chunks.entry(at).or_insert_with(|| Records::new(at));
+        chunk.push_message(value, event.offset() as u64, envelope);
+        if chunk.is_full() {
+            self.chunks.remove(&at).into_iter().try_for_each(&mut *emit)?;
+        }
+        if self.bytes - self.flushed_at > MAX_PENDING_BYTES as u64 { self.flush(emit) } else { Ok(()) }
+    }
+
+    fn flush(&mut self, emit: &mut dyn FnMut(Records) -> Result<()>) -> Result<()> {
+        self.flushed_at = self.bytes;
+        std::mem::take(&mut self.chunks).into_values().try_for_each(emit)
+    }
+}

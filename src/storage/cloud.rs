@@ -1,0 +1,70 @@
+//! The clients of Azure Blob Storage and Google Cloud Storage, and their errors in plain words.
+
+use std::sync::Arc;
+
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::{ClientConfigKey, ObjectStore};
+
+use super::location::{Bucket, Service};
+use super::{Location, RETRY, answer_in, causes};
+use crate::error::{Error, Result};
+use crate::settings::StorageProfile;
+
+pub fn connect_azure(bucket: &Bucket, profile: Option<&StorageProfile>) -> Result<Arc<dyn ObjectStore>> {
+    let mut builder = if profile.is_some() { MicrosoftAzureBuilder::new() } else { MicrosoftAzureBuilder::from_env() };
+    if let Some(endpoint) = profile.and_then(|profile| profile.endpoint.clone()) {
+        builder = builder.with_endpoint(endpoint);
+    }
+    for (key, value) in profile.iter().flat_map(|profile| &profile.options) {
+        builder = builder.with_config(key.parse().map_err(Error::invalid)?, value.reveal());
+    }
+    if builder.get_config_value(&AzureConfigKey::Endpoint).is_some_and(|endpoint| endpoint.starts_with("http://")) {
+        builder = builder.with_config(AzureConfigKey::Client(ClientConfigKey::AllowHttp), "true");
+    }
+    let store = builder.with_container_name(&bucket.name).with_retry(RETRY).build();
+    Ok(Arc::new(store.map_err(|error| cannot_set_up(bucket, &error))?))
+}
+
+pub fn connect_google(bucket: &Bucket, profile: Option<&StorageProfile>) -> Result<Arc<dyn ObjectStore>> {
+    let mut builder =
+        if profile.is_some() { GoogleCloudStorageBuilder::new() } else { GoogleCloudStorageBuilder::from_env() };
+    for (key, value) in profile.iter().flat_map(|profile| &profile.options) {
+        builder = builder.with_config(key.parse().map_err(Error::invalid)?, value.reveal());
+    }
+    let store = builder.with_bucket_name(&bucket.name).with_retry(RETRY).build();
+    Ok(Arc::new(store.map_err(|error| cannot_set_up(bucket, &error))?))
+}
+
+fn cannot_set_up(bucket: &Bucket, error: &object_store::Error) -> Error {
+    Error::fatal(format!("cannot set up {bucket}: {error}; check {}", credentials(bucket)))
+}
+
+fn credentials(bucket: &Bucket) -> &'static str {
+    match bucket.service {
+        Service::Azure => "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY, or the storage profile",
+        _ => "GOOGLE_APPLICATION_CREDENTIALS, or the storage profile",
+    }
+}
+
+/// The error's own text is not quoted: its URL may hold a signature.
+pub fn explain(location: &Location, bucket: &Bucket, error: &(dyn std::error::Error + 'static)) -> Error {
+    let text = error.to_string();
+    match answer_in(&text) {
+        (Some(code), _) if matches!(code.as_str(), "ContainerNotFound" | "NoSuchBucket") => {
+            Error::missing(format!("{bucket} does not exist; create it, or correct the path"))
+        }
+        (Some(answer), Some(400 | 401 | 403)) => {
+            Error::fatal(format!("{location}: access denied ({answer}); check {}", credentials(bucket)))
+        }
+        (Some(answer), _) => Error::transient(format!("{location}: the store answered {answer}")),
+        (None, _) if text.contains("Error performing") || text.contains("HTTP error") => {
+            let cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
+            Error::transient(format!(
+                "cannot reach {location}: {cause}; check the endpoint and {}",
+                credentials(bucket)
+            ))
+        }
+        (None, _) => Error::fatal(format!("{location}: {text}")),
+    }
+}

@@ -1,0 +1,64 @@
+//! Parquet and ORC files. The service tests read those of other writers.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array, Int32Array, RecordBatch, StringArray, UInt64Array};
+use serde_json::json;
+
+use crate::sandbox::Sandbox;
+
+fn file(format: &str, columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
+    let (rows, mut bytes) = (RecordBatch::try_from_iter(columns).unwrap(), Vec::new());
+    if format == "orc" {
+        let mut writer = orc_rust::ArrowWriterBuilder::new(&mut bytes, rows.schema()).try_build().unwrap();
+        writer.write(&rows).unwrap();
+        writer.close().unwrap();
+    } else {
+        let mut writer = parquet::arrow::ArrowWriter::try_new(&mut bytes, rows.schema(), None).unwrap();
+        writer.write(&rows).unwrap();
+        writer.close().unwrap();
+    }
+    bytes
+}
+
+fn ids(ids: impl IntoIterator<Item = i32>) -> (&'static str, ArrayRef) {
+    ("id", Arc::new(Int32Array::from_iter_values(ids)))
+}
+
+#[test]
+fn columns_are_matched_by_name_and_added_as_they_come() {
+    for format in ["parquet", "orc"] {
+        let stream = Sandbox::new();
+        stream.set("format", &format!("{{{format}: {{}}}}")).deliver("n=1/a", file(format, vec![ids(0..20_000)])).run();
+        let names = ("Full Name", Arc::new(StringArray::from(vec!["a"])) as ArrayRef);
+        stream
+            .deliver("n=2/b", file(format, vec![names, ids([-1])]))
+            .deliver("c.csv", "id\n1\n")
+            .run_exiting(3)
+            .counts("read=1 written=1");
+        assert_eq!(stream.columns(), "id integer, n long, Full_Name string");
+        assert_eq!(
+            stream.sql("select n, count(distinct id), max(full_name) from output group by 1 order by 1"),
+            json!([[1, 20_000, null], [2, 1, "a"]])
+        );
+        stream.assert_failed("c.csv", &["cannot be read as", "`glob`"]);
+    }
+}
+
+#[test]
+fn a_value_that_its_column_would_change_is_quarantined() {
+    let whole = ("whole", Arc::new(Float64Array::from(vec![1.0, 2.5, 3.0])) as ArrayRef);
+    let large = ("large", Arc::new(UInt64Array::from(vec![1, 2, u64::MAX])) as ArrayRef);
+    let stream = Sandbox::new();
+    stream.set("format", "{parquet: {}}").schema("id long, whole int, large long");
+    stream
+        .deliver("a.parquet", file("parquet", vec![ids(1..=3), whole, large]))
+        .run()
+        .counts("read=3 written=1 quarantined=2");
+    assert_eq!(stream.output(), json!([[1, 1, 1]]));
+    let expected = json!([
+        [2, "whole", r#"{"id":2,"whole":2.5,"large":2}"#],
+        [3, "large", r#"{"id":3,"whole":3.0,"large":18446744073709551615}"#]
+    ]);
+    assert_eq!(stream.sql("select line, \"column\", record from quarantine order by 1"), expected);
+}
