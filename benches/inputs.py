@@ -65,6 +65,10 @@ def trips(cache: Path, rows: int, files: int) -> Input:
     return cached(cache, write_trips, rows, files)
 
 
+def json_trips(cache: Path, rows: int, files: int) -> Input:
+    return cached(cache, write_json_trips, rows, files)
+
+
 def keys(cache: Path, rows: int, files: int) -> Input:
     return cached(cache, write_keys, rows, files)
 
@@ -86,16 +90,20 @@ def write_trips(folder: Path, rows: int, files: int) -> int:
     return write_files(TRIPS, folder, rows, files, f"select count(distinct ride_id) from data where {IS_VALID}")
 
 
+def write_json_trips(folder: Path, rows: int, files: int) -> int:
+    return write_files(TRIPS, folder, rows, files, "select count(*) from data", "json")
+
+
 def write_keys(folder: Path, rows: int, files: int) -> int:
     return write_files(KEYS, folder, rows, files, "select count(*) from data")
 
 
-def write_files(recipe: str, folder: Path, rows: int, files: int, count_clean: str) -> int:
+def write_files(recipe: str, folder: Path, rows: int, files: int, count_clean: str, kind: str = "csv") -> int:
     import duckdb
 
     database = duckdb.connect()
     database.execute("set enable_progress_bar = false;" + recipe.format(rows=rows, seed=SEED))
     for number in range(files):
         share = f"i >= {rows * number // files} and i < {rows * (number + 1) // files}"
-        database.sql(f"select * exclude (i) from data where {share}").write_csv(str(folder / f"{number:04}.csv"))
+        database.execute(f"copy (select * exclude (i) from data where {share}) to '{folder}/{number:04}.{kind}'")
     return int(database.sql(count_clean).fetchall()[0][0])

@@ -83,6 +83,17 @@ def clean(bench: Bench) -> list[Result]:
     return compare(race(bench, contenders, trips.clean_rows), trips.rows)
 
 
+def json(bench: Bench) -> list[Result]:
+    """The same trips typed, from JSON Lines."""
+    trips = inputs.json_trips(bench.cache, bench.scaled(5_000_000), files=50)
+
+    def from_json(table: Path) -> Command:
+        return bench.command({**trip_stream(trips.folder, table, typed=True), "format": {"json": {}}}, table.parent)
+
+    rivals = {name: peer(name, "json", trips.folder) for name in peers.PEERS}
+    return compare(race(bench, {"Alluvium": from_json, **rivals}, trips.rows), trips.rows)
+
+
 def rules(bench: Bench) -> list[Result]:
     """The same trips typed, with ten rules and with none."""
     trips = bench.trips()

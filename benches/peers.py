@@ -1,6 +1,6 @@
 """Other tools doing the same job. Neither keeps a checkpoint or a quarantine.
 
-usage: peers.py PEER append|clean SOURCE TABLE
+usage: peers.py PEER append|clean|json SOURCE TABLE
 """
 
 import sys
@@ -10,23 +10,32 @@ from trips import IS_VALID, PARTITION_BY, column_types
 # Each peer imports its libraries itself, so that it pays for no others.
 
 
-def with_polars(clean: bool, source: str, table: str) -> None:
+def with_polars(workload: str, source: str, table: str) -> None:
     import polars
 
     types = {"string": polars.String(), "timestamp": polars.Datetime("us"), "double": polars.Float64()}
-    rows = polars.scan_csv(f"{source}/*.csv", schema={name: types[kind] for name, kind in column_types(clean).items()})
-    if clean:
+    schema = {name: types[kind] for name, kind in column_types(workload != "append").items()}
+    if workload == "json":
+        rows = polars.scan_ndjson(f"{source}/*.json", schema=schema)
+    else:
+        rows = polars.scan_csv(f"{source}/*.csv", schema=schema)
+    if workload == "clean":
         rows = rows.filter(polars.sql_expr(IS_VALID)).unique("ride_id", keep="first")
     rows.sink_delta(table, delta_write_options={"partition_by": PARTITION_BY})
 
 
-def with_duckdb(clean: bool, source: str, table: str) -> None:
+def with_duckdb(workload: str, source: str, table: str) -> None:
     import duckdb
     from deltalake import write_deltalake
 
-    scan = f"read_csv('{source}/*.csv', header=true, auto_detect=false, columns={column_types(clean)})"
-    query = f"select distinct on (ride_id) * from {scan} where {IS_VALID}" if clean else f"select * from {scan}"
-    rows = duckdb.sql(query)
+    columns = column_types(workload != "append")
+    csv = f"read_csv('{source}/*.csv', header=true, auto_detect=false, columns={columns})"
+    queries = {
+        "append": f"select * from {csv}",
+        "clean": f"select distinct on (ride_id) * from {csv} where {IS_VALID}",
+        "json": f"select * from read_json('{source}/*.json', format='newline_delimited', columns={columns})",
+    }
+    rows = duckdb.sql(queries[workload])
     assert rows is not None
     write_deltalake(table, rows.to_arrow_reader(65536), partition_by=PARTITION_BY)
 
@@ -35,4 +44,4 @@ PEERS = {"Polars": with_polars, "DuckDB with delta-rs": with_duckdb}
 
 if __name__ == "__main__":
     peer, workload, source, table = sys.argv[1:]
-    PEERS[peer](workload == "clean", source, table)
+    PEERS[peer](workload, source, table)

@@ -8,16 +8,20 @@ from pathlib import Path
 
 import daemon
 import loads
+import topics
 from bench import HEADER, Bench
 
 WORKLOADS = {
     workload.__name__: workload
-    for workload in [loads.append, loads.one_file, loads.clean, loads.rules, loads.keys, daemon.idle, daemon.busy]
+    for workload in [
+        *[loads.append, loads.one_file, loads.clean, loads.rules, loads.json, loads.keys],
+        *[topics.kafka, topics.continuous, daemon.idle, daemon.busy],
+    ]
 }
 
 
 def main() -> None:
-    listing = "\n".join(f"  {name:10}{workload.__doc__}" for name, workload in WORKLOADS.items())
+    listing = "\n".join(f"  {name:12}{workload.__doc__}" for name, workload in WORKLOADS.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"workloads:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
