@@ -32,9 +32,9 @@ impl Stream {
                     if error.kind == ErrorKind::Invalid { error.at("source.files") } else { error }
                 })?))
             }
-            definition::Source::Kafka(kafka) => {
-                Source::Kafka(Arc::new(Topics::new(kafka).map_err(|error| error.at("source.kafka"))?))
-            }
+            definition::Source::Kafka(kafka) => Source::Kafka(Arc::new(
+                Topics::new(kafka, plan::is_live(definition)).map_err(|error| error.at("source.kafka"))?,
+            )),
         };
         let couriers = super::dispatch::couriers(definition, context)?;
         let (definition, context) = (definition.clone(), context.clone());

@@ -16,15 +16,13 @@ use crate::format::{Envelope, as_text};
 use crate::kafka::{self, Client, Trouble};
 use crate::record::Offsets;
 
-const SETTINGS: [(&str, &str); 8] = [
+const SETTINGS: [(&str, &str); 7] = [
     // librdkafka assigns partitions only to a consumer with a group, though it never joins it.
     ("group.id", "alluvium"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
     ("auto.offset.reset", "error"),
     ("enable.partition.eof", "true"),
-    // A seek waits for the fetch in flight.
-    ("fetch.wait.max.ms", "100"),
     ("fetch.queue.backoff.ms", "5"),
     ("queued.max.messages.kbytes", "32768"),
 ];
@@ -38,8 +36,10 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(options: &KafkaSource) -> Result<Self> {
-        let config = kafka::config(&options.bootstrap_servers, &options.options, &SETTINGS);
+    pub fn new(options: &KafkaSource, is_live: bool) -> Result<Self> {
+        // A seek waits for the fetch in flight, and not every broker ends a fetch early when a message comes.
+        let wait = [("fetch.wait.max.ms", if is_live { "5" } else { "100" })];
+        let config = kafka::config(&options.bootstrap_servers, &options.options, &[&SETTINGS[..], &wait].concat());
         Ok(Self { held: None, at: None, consumer: Client::new(&config, Trouble::new(&options.bootstrap_servers))? })
     }
 

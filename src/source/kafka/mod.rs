@@ -32,10 +32,11 @@ pub struct Topics {
 }
 
 impl Topics {
-    pub fn new(options: &KafkaSource) -> Result<Self> {
+    /// `is_live` buys a short delay with frequent requests.
+    pub fn new(options: &KafkaSource, is_live: bool) -> Result<Self> {
         let config = kafka::config(&options.bootstrap_servers, &options.options, &[]);
         let inspector = Client::new(&config, Trouble::new(&options.bootstrap_servers))?;
-        Ok(Self { inspector, fetcher: Mutex::new(Fetcher::new(options)?), options: options.clone() })
+        Ok(Self { inspector, fetcher: Mutex::new(Fetcher::new(options, is_live)?), options: options.clone() })
     }
 
     pub fn name(&self) -> String {
