@@ -165,6 +165,7 @@ pub struct FileMoves {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dispatch {
     pub kind: String,
+    pub condition: Option<String>,
     /// A hash of where it sends them, by which it is found after an edit.
     pub target: u64,
     pub files: Vec<String>,

@@ -82,6 +82,7 @@ pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -
         print(match totals.batches {
             _ if as_json => serde_json::to_string(&totals)? + "\n",
             0 => "Nothing new to load.\n".to_owned(),
+            _ if outcome.is_err() => format!("Committed {totals} before the error.\n"),
             _ => format!("Loaded {totals}.\n"),
         })?;
     }

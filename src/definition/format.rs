@@ -37,9 +37,36 @@ pub struct JsonOptions {
     /// The zone of times that name none. Default: UTC.
     #[serde(alias = "timeZone", alias = "timezone")]
     pub time_zone: Option<String>,
+    /// What a number in a timestamp column counts since 1970. Default: `seconds`.
+    pub epoch_unit: Option<EpochUnit>,
     pub mode: Option<Mode>,
     /// Default: by each file's extension.
     pub compression: Option<FileCompression>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum EpochUnit {
+    #[default]
+    Seconds,
+    #[serde(alias = "ms", alias = "milliseconds")]
+    Millis,
+    #[serde(alias = "microseconds")]
+    Micros,
+    #[serde(alias = "nanoseconds")]
+    Nanos,
+}
+
+impl EpochUnit {
+    /// One unit is ten to this many microseconds.
+    pub fn micros_exponent(self) -> i8 {
+        match self {
+            Self::Seconds => 6,
+            Self::Millis => 3,
+            Self::Micros => 0,
+            Self::Nanos => -3,
+        }
+    }
 }
 
 /// Each line is a row, with the one column `value`.

@@ -36,6 +36,9 @@ pub struct KafkaSource {
     /// Adds `_topic`, `_partition`, `_offset`, `_timestamp`, `_timestamp_type` and `_key`.
     #[serde(default)]
     pub metadata: bool,
+    /// Makes `_key` binary, not text.
+    #[serde(default)]
+    pub binary_keys: bool,
     #[serde(default)]
     pub options: ClientOptions,
 }

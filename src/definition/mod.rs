@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::csv::{CsvOptions, Mode, Patterns, ShortRows};
-pub use self::format::Format;
+pub use self::format::{EpochUnit, Format};
 pub use self::kafka::{ClientOptions, Edge, KafkaSink, KafkaSource, StartingOffsets, Tombstones};
 pub use self::parse::{MAX_DEFINITION_BYTES, from_yaml, name_in};
 pub use self::sink::{Codec, ConsoleSink, DeltaSink, FileFormat, FilesSink, HttpSink, Sink};

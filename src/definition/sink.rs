@@ -124,6 +124,9 @@ pub struct HttpSink {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Scalar>")]
     pub headers: BTreeMap<String, String>,
+    /// Statuses, such as 422, that blame a row and not the request. 413 always does.
+    #[serde(default)]
+    pub quarantine_on: Vec<u16>,
     /// Only rows for which this SQL condition is true.
     #[serde(rename = "where")]
     pub condition: Option<String>,

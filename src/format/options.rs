@@ -48,6 +48,7 @@ impl Options {
                     given.date_format.as_ref(),
                     given.timestamp_format.as_ref(),
                 )?;
+                times.epoch_unit = given.epoch_unit.unwrap_or_default();
                 (Kind::Json { multi_line: given.multi_line }, given.encoding.as_deref())
             }
             Format::Text(given) => (Kind::Text, given.encoding.as_deref()),

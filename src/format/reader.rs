@@ -51,6 +51,11 @@ impl<'a> Reader<'a> {
     ) -> Result<Outcome, ReadError> {
         let (compression, mut outcome) = (compression_of(input.path, self.options.compression), Outcome::default());
         match &self.options.kind {
+            Kind::Csv(_) if let Some(format) = format_by_name(input.path) => {
+                return Err(ReadError::Unreadable(format!(
+                    "is not CSV by its name; set `format` (`--format {format}`), or `glob` to pass over it"
+                )));
+            }
             Kind::Csv(options) => return self.csv(options).read(raw, input, &mut |chunk| emit(Chunk::Csv(chunk))),
             Kind::Columnar(kind) => {
                 kind.read(raw, input, self.is_surveying, &mut |chunk| emit(Chunk::Columnar(chunk)))?
@@ -104,6 +109,16 @@ impl<'a> Reader<'a> {
     }
 }
 
+fn format_by_name(path: &str) -> Option<&'static str> {
+    let is_packed = compression_of(path, None) != FileCompression::None;
+    match path.rsplit('.').nth(is_packed.into())?.to_lowercase().as_str() {
+        "json" | "jsonl" | "ndjson" => Some("json"),
+        "parquet" => Some("parquet"),
+        "orc" => Some("orc"),
+        _ => None,
+    }
+}
+
 impl Kind {
     fn extensions(&self) -> &'static [&'static str] {
         if matches!(self, Self::Text) { &[] } else { &["json", "jsonl", "ndjson"] }
@@ -122,9 +137,9 @@ impl Survey {
     pub fn observe(&mut self, reader: &Reader, place: u64, chunk: Chunk) -> Result<(), ReadError> {
         match (chunk, &reader.options.kind) {
             (Chunk::Csv(chunk), Kind::Csv(options)) => self.csv.observe(chunk, reader.schema, options)?,
-            (Chunk::Records(records), kind) => {
+            (Chunk::Records(records), _) => {
                 records.check_encoding(reader.options.encoding)?;
-                self.others.observe(place, &records, matches!(kind, Kind::Json { .. }));
+                self.others.observe(reader, place, &records)?;
             }
             (Chunk::Columnar(chunk), _) => self.others.observe_columns(place, &chunk),
             (Chunk::Csv(_), _) => unreachable!("only CSV is cut into such chunks"),

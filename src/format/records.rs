@@ -24,7 +24,7 @@ pub struct Records {
 
 /// What a Kafka message has beside its value.
 pub struct Envelope {
-    pub key: Option<String>,
+    pub key: Option<Vec<u8>>,
     /// In milliseconds since the epoch.
     pub timestamp: Option<i64>,
     pub is_append_time: bool,

@@ -7,7 +7,7 @@ use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::ReadError;
-use crate::definition::Patterns;
+use crate::definition::{EpochUnit, Patterns};
 use crate::error::{Error, Result, excerpt};
 use crate::schema::loose_name;
 use crate::value::pattern::DatePatterns;
@@ -57,6 +57,7 @@ pub fn checked<'a>(
 #[derive(Default)]
 pub struct Times {
     pub zone: Option<Tz>,
+    pub epoch_unit: EpochUnit,
     patterns: ColumnPatterns,
 }
 
@@ -71,7 +72,7 @@ impl Times {
         });
         let mut all = patterns(timestamps).map_err(|error| error.at("timestamp_format"))?;
         all.extend(patterns(dates).map_err(|error| error.at("date_format"))?);
-        Ok(Self { zone: zone.transpose()?, patterns: all })
+        Ok(Self { zone: zone.transpose()?, epoch_unit: EpochUnit::default(), patterns: all })
     }
 
     /// The patterns for a column's dates and timestamps. Either kind of column takes both.

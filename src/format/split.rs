@@ -99,17 +99,20 @@ impl Splitter<'_> {
     }
 }
 
-/// Whether a text starts with an array of objects, or with an object that goes on past its first line.
+/// Whether a text starts with an array of objects, or with an object that does not have its line to itself.
 fn spans_lines(head: &[u8]) -> bool {
-    let mut lines = head.trim_ascii_start().split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let mut lines = head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
     let (first, second) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
-    match head.trim_ascii_start() {
-        [b'[', rest @ ..] => matches!(rest.trim_ascii_start().first(), Some(b'{' | b']')),
-        [b'{', ..] => {
-            let mut nesting = Nesting::default();
-            first.iter().for_each(|&byte| nesting.follow(byte));
-            !nesting.is_closed() && !nesting.is_quoted && (first.ends_with(b"[") || second.starts_with(b"\""))
-        }
+    let mut nesting = Nesting::default();
+    let end = first.iter().position(|&byte| {
+        nesting.follow(byte);
+        nesting.is_closed()
+    });
+    match (head.trim_ascii_start(), end) {
+        ([b'[', rest @ ..], _) => matches!(rest.trim_ascii_start().first(), Some(b'{' | b']')),
+        // Firehose puts nothing between records.
+        ([b'{', ..], Some(end)) => first[end + 1..].trim_ascii().starts_with(b"{"),
+        ([b'{', ..], None) => !nesting.is_quoted && (first.ends_with(b"[") || matches!(second, [b'"' | b',', ..])),
         _ => false,
     }
 }

@@ -61,7 +61,12 @@ impl Stream {
         let dispatch = |&position: &usize| {
             let (sink, payload) = (&self.definition.sinks[position], processed.payloads.get_mut(position));
             let files = payload.map(|payload| std::mem::take(&mut payload.staged)).unwrap_or_default();
-            Dispatch { kind: sink.kind().to_owned(), target: target(sink), files }
+            Dispatch {
+                kind: sink.kind().to_owned(),
+                condition: sink.condition().map(String::from),
+                target: target(sink),
+                files,
+            }
         };
         self.couriers.keys().map(dispatch).collect()
     }
@@ -83,6 +88,9 @@ impl Stream {
                 );
                 continue;
             };
+            if target(&self.definition.sinks[sink]) != dispatch.target {
+                tracing::warn!("the waiting rows of batch {batch} go to the new address of sinks[{sink}]");
+            }
             let before = refused.len();
             let sent = self.send(dispatch, sink, &mut refused, owner).await;
             // Another process may have sent them, and cleared them away.
@@ -98,7 +106,7 @@ impl Stream {
         (!refused.is_empty()).then(|| block_in_place(|| self.quarantine(&refused, owner))).transpose()
     }
 
-    /// Today's sink for each: the one with its target or else, after a typo was mended, a new one of its kind.
+    /// Today's sink for each: the one with its target or else, after a typo was mended, a new one that is otherwise alike.
     fn addressees(&self, dispatches: &[Dispatch]) -> Vec<Option<usize>> {
         let mut free: Vec<usize> = self.couriers.keys().copied().collect();
         let mut take = |is_it: &dyn Fn(&Sink) -> bool| {
@@ -108,7 +116,11 @@ impl Stream {
             dispatches.iter().map(|dispatch| take(&|sink| target(sink) == dispatch.target)).collect();
         same.into_iter()
             .zip(dispatches)
-            .map(|(same, dispatch)| same.or_else(|| take(&|sink| sink.kind() == dispatch.kind)))
+            .map(|(same, dispatch)| {
+                same.or_else(|| {
+                    take(&|sink| sink.kind() == dispatch.kind && sink.condition() == dispatch.condition.as_deref())
+                })
+            })
             .collect()
     }
 
@@ -122,9 +134,9 @@ impl Stream {
             refused.extend(left.into_iter().map(|message| (field.clone(), message)));
             match refused.iter().map(|(_, message)| message.size()).sum::<usize>() {
                 ..=MAX_REFUSED_BYTES => Ok(()),
-                _ => Err(Error::fatal(format!(
-                    "{field} refuses over 256 MiB of one batch as too large; raise its limit"
-                ))),
+                _ => {
+                    Err(Error::fatal(format!("{field} refuses over 256 MiB of one batch; mend it, or raise its limit")))
+                }
             }
         };
         let (mut group, mut bytes) = (Vec::new(), 0);
@@ -148,11 +160,7 @@ impl Stream {
         refused
             .iter()
             .try_for_each(|(sink, message)| writer.write(&quarantine::refused(message, sink, batch, now)?, 0))?;
-        tracing::warn!(
-            "{} refuses {} row(s) of batch {batch} as too large; they are quarantined",
-            refused[0].0,
-            refused.len()
-        );
+        tracing::warn!("{} refuses {} row(s) of batch {batch}; they are quarantined", refused[0].0, refused.len());
         let payloads = self.definition.sinks.iter().map(|_| Payload::default()).chain([writer.finish()?]).collect();
         Ok(Processed { plan: Some(Arc::new(plan)), payloads, ..Processed::default() })
     }

@@ -35,7 +35,7 @@ pub struct DryRun {
 impl Stream {
     /// Whether the columns are known without a look at the files.
     pub fn is_planned(&self) -> bool {
-        self.plan.is_some()
+        self.plan.as_ref().is_some_and(|plan| plan.has_columns())
     }
 
     pub async fn dry_run(mut self, sample: Sample) -> Result<DryRun> {

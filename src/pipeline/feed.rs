@@ -55,13 +55,9 @@ impl Scan<'_> {
             Feed::Kafka(range) => range,
         };
         let mut places = 0..;
-        let read = range.read(self.abandon, &mut |records| {
-            let is_wanted = faults.lock().is_empty() && !self.abandon.is_cancelled();
-            let sent = places
-                .next()
-                .filter(|_| is_wanted)
-                .and_then(|place| chunks.send((place, Chunk::Records(records))).ok());
-            sent.ok_or_else(Error::abandoned)
+        let read = range.read(self.abandon, &|| !faults.lock().is_empty(), &mut |records| {
+            let place = places.next().filter(|_| !self.abandon.is_cancelled());
+            place.and_then(|place| chunks.send((place, Chunk::Records(records))).ok()).ok_or_else(Error::abandoned)
         });
         // A worker's fault is the cause, if there is one.
         if let Some(error) = read.err().filter(|_| faults.lock().is_empty()) {

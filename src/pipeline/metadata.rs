@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Array, Int64Array, StringArray, TimestampMicrosecondArray};
-use arrow::datatypes::DataType::{Int32, Int64, Utf8};
+use arrow::datatypes::DataType::{Binary, Int32, Int64, Utf8};
 
 use super::feed::Feed;
 use crate::format::{Envelope, Originals};
@@ -15,14 +15,14 @@ pub fn of_files() -> Vec<Column> {
         .into()
 }
 
-pub fn of_messages() -> Vec<Column> {
+pub fn of_messages(binary_keys: bool) -> Vec<Column> {
     let columns = [
         ("_topic", Utf8),
         ("_partition", Int32),
         ("_offset", Int64),
         ("_timestamp", timestamp()),
         ("_timestamp_type", Int32),
-        ("_key", Utf8),
+        ("_key", if binary_keys { Binary } else { Utf8 }),
     ];
     columns.map(|(name, kind)| Column::new(name, kind)).into()
 }
@@ -46,6 +46,6 @@ pub fn values(feed: Feed, file: usize, originals: &Originals, origins: &[u32], n
         lines,
         Arc::new(times.with_data_type(timestamp())),
         Arc::new(Int32Array::from_iter_values(envelopes().map(time_type))),
-        Arc::new(envelopes().map(|envelope| envelope.key.as_deref()).collect::<StringArray>()),
+        range.topics.keys(envelopes()),
     ]
 }

@@ -114,7 +114,7 @@ impl Plan {
         let decoded = arrow_schema(&columns);
         let metadata = match &definition.source {
             Source::Files(files) if files.metadata => metadata::of_files(),
-            Source::Kafka(kafka) if kafka.metadata => metadata::of_messages(),
+            Source::Kafka(kafka) if kafka.metadata => metadata::of_messages(kafka.binary_keys),
             _ => Vec::new(),
         };
         columns.extend(metadata);

@@ -72,6 +72,9 @@ impl Stream {
             if let Some((survey, fates)) = &mut survey {
                 self.fail_files_that_break_the_plan(&mut job, survey, &known, &stored);
                 input = survey.extend(&known, &self.options, &stored, |file| !job.settled.contains_key(&file));
+                if matches!(job.feed, Feed::Kafka(_)) && !known.columns.is_empty() {
+                    input = self.without_columns_that_break_the_plan(input, &known);
+                }
                 // Types inferred from no values at all would bind the stream to text.
                 let is_blank = input.columns.is_empty() && (self.options.is_csv() || !survey.has_records());
                 if is_blank || (known.columns.is_empty() && !survey.has_records() && job.sample.is_none()) {
@@ -116,6 +119,27 @@ impl Stream {
                     .or_insert(Fate::Failed(format!("its new columns do not fit the stream: {error}")));
             }
         }
+    }
+
+    /// The same for Kafka: without their columns, the messages that bring them are quarantined.
+    fn without_columns_that_break_the_plan(&self, wanted: InputSchema, known: &InputSchema) -> InputSchema {
+        let fits = |input: &InputSchema| {
+            Plan::new(&self.definition, &self.options, input.clone(), &self.places, self.shape()).is_ok()
+        };
+        if fits(&wanted) {
+            return wanted;
+        }
+        let changed =
+            wanted.columns.into_iter().enumerate().filter(|(at, column)| known.columns.get(*at) != Some(column));
+        changed.fold(known.clone(), |input, (at, column)| {
+            let mut grown = input.clone();
+            if at < known.columns.len() {
+                grown.columns[at] = column
+            } else {
+                grown.columns.push(column)
+            }
+            if fits(&grown) { grown } else { input }
+        })
     }
 
     fn unless_a_file_stops_it(&self, job: &Job, processed: Processed) -> Result<Processed> {
@@ -209,7 +233,9 @@ impl Stream {
         let mut processed = Processed { plan: Some(Arc::clone(plan)), ..Processed::default() };
         scanned.outputs.drain(..).for_each(|work| processed.add(work));
         let mut spoiled: Fates = scanned.spoiled.iter().map(|file| (*file, scanned.fates[file].clone())).collect();
-        if spoiled.is_empty() {
+        if spoiled.is_empty() && matches!(job.feed, Feed::Kafka(_)) {
+            processed.tally.require_error_rate_of_whole()?;
+        } else if spoiled.is_empty() {
             // A later file may fail only for repeating the keys of one that is about to go.
             let at_once =
                 if states.is_empty() || job.settled.len() >= FILES_FAILED_ONE_BY_ONE { usize::MAX } else { 1 };

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::definition::Level;
+use crate::error::{Error, Result, excerpt};
 use crate::record::Counts;
 use crate::step::ErrorRate;
 
@@ -63,7 +64,7 @@ impl Tally {
     }
 
     pub fn ignored_columns(&self) -> Option<String> {
-        let names: Vec<String> = self.ignored.iter().map(|name| format!("`{}`", crate::error::excerpt(name))).collect();
+        let names: Vec<String> = self.ignored.iter().map(|name| format!("`{}`", excerpt(name))).collect();
         (!names.is_empty()).then(|| {
             format!(
                 "columns that are not in the schema are ignored, such as {}; see `on_new_columns`",
@@ -76,6 +77,18 @@ impl Tally {
         let mut sum = Counts::default();
         self.files.values().for_each(|counts| sum += *counts);
         sum
+    }
+
+    /// For messages, which have no file to fail. A few of them prove no rate.
+    pub fn require_error_rate_of_whole(&self) -> Result<()> {
+        const MIN_ROWS: u64 = 100;
+        let mut whole = Self::default();
+        self.rates.values().for_each(|rate| whole.add_rate(0, *rate));
+        whole.rates.retain(|_, rate| rate.seen >= MIN_ROWS);
+        whole
+            .over_error_rate()
+            .next()
+            .map_or(Ok(()), |(_, cause)| Err(Error::fatal(format!("{cause}, which stops a stream from Kafka"))))
     }
 
     /// The files that fail as a whole, and why.

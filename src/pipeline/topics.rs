@@ -58,7 +58,8 @@ impl Runner<'_> {
                 }
                 _ if lag > limit => Until::Exactly,
                 _ if lag == 0 && !block_in_place(|| topics.await_news(&waiting, LOOK_INTERVAL, stop))? => continue,
-                Trigger::Continuous(interval) => Until::Elapsed(interval.0, limit),
+                // Rows would wait for the interval while their types are inferred.
+                Trigger::Continuous(interval) if stream.is_planned() => Until::Elapsed(interval.0, limit),
                 _ if topics.options.max_offsets_per_trigger.is_some() && lag > 0 => Until::Exactly,
                 _ => Until::CaughtUp,
             };

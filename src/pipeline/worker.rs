@@ -162,7 +162,7 @@ impl Worker<'_, '_> {
                 continue;
             }
             for message in lane.writer.post(messages, place)? {
-                tracing::warn!("{} refuses a row as too large; it is quarantined", lane.field);
+                tracing::warn!("{} refuses a row; it is quarantined", lane.field);
                 quarantine
                     .writer
                     .write(&quarantine::refused(&message, &lane.field, self.batch, self.moment.now)?, place)?;

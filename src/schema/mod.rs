@@ -86,7 +86,10 @@ pub fn storable(data_type: &DataType) -> Option<DataType> {
 }
 
 pub fn same_name(a: &str, b: &str) -> bool {
-    a == b || a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+    if a.is_ascii() && b.is_ascii() {
+        return a.eq_ignore_ascii_case(b);
+    }
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 
 /// A name without its case, spaces and punctuation: `Start Time` is `starttime`.

@@ -1,4 +1,4 @@
-//! Delivery at least once: to a sink that may be down, or may refuse a message as too large.
+//! Delivery at least once: to a sink that may be down, or may refuse a message.
 
 use std::time::Duration;
 
@@ -25,8 +25,8 @@ pub trait Courier: Send + Sync {
 
 pub enum Answer {
     Taken,
-    /// These are too large, together or alone. It has the others.
-    TooLarge(Vec<usize>),
+    /// It will not take these together, and perhaps not alone. It has the others.
+    Refused(Vec<usize>),
     /// All are to be sent again; after this long, if the sink said.
     Later(Error, Option<Duration>),
 }
@@ -44,8 +44,8 @@ pub struct Patience<'a> {
 pub fn deliver(courier: &dyn Courier, messages: &[Message], patience: &Patience) -> Result<Vec<Message>> {
     let (mut groups, mut refused) = (vec![Vec::from_iter(messages)], Vec::new());
     while let Some(group) = groups.pop() {
-        let too_large = if group.is_empty() { Vec::new() } else { persist(courier, &group, patience)? };
-        let mut first: Vec<&Message> = too_large.iter().map(|&at| group[at]).collect();
+        let not_taken = if group.is_empty() { Vec::new() } else { persist(courier, &group, patience)? };
+        let mut first: Vec<&Message> = not_taken.iter().map(|&at| group[at]).collect();
         match (group.len(), first.len()) {
             (_, 0) => {}
             (1, _) => refused.push(group[0].clone()),
@@ -57,10 +57,10 @@ pub fn deliver(courier: &dyn Courier, messages: &[Message], patience: &Patience)
 
 fn persist(courier: &dyn Courier, group: &[&Message], patience: &Patience) -> Result<Vec<usize>> {
     let mut tries = 0;
-    let too_large = loop {
+    let not_taken = loop {
         let (fault, asked) = match courier.send(group, patience.abandon)? {
             Answer::Taken => break Vec::new(),
-            Answer::TooLarge(places) => break places,
+            Answer::Refused(places) => break places,
             Answer::Later(fault, asked) => (fault, asked),
         };
         let backoff = FIRST_BACKOFF.saturating_mul(1 << tries.min(10)).min(MAX_BACKOFF);
@@ -77,5 +77,5 @@ fn persist(courier: &dyn Courier, group: &[&Message], patience: &Patience) -> Re
     if tries > 0 {
         (patience.report)(None);
     }
-    Ok(too_large)
+    Ok(not_taken)
 }

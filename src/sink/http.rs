@@ -20,6 +20,7 @@ pub struct Http {
     url: Url,
     /// All that a message may show of the URL.
     origin: String,
+    quarantine_on: Vec<u16>,
 }
 
 impl Http {
@@ -34,7 +35,12 @@ impl Http {
         // A redirect could lead the rows and the headers anywhere.
         let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).default_headers(headers);
         let client = client.user_agent(concat!("alluvium/", env!("CARGO_PKG_VERSION"))).timeout(ANSWER_TIME).build();
-        Ok(Self { client: client.map_err(Error::fatal)?, url: options.parsed_url()?, origin: options.origin() })
+        Ok(Self {
+            client: client.map_err(Error::fatal)?,
+            url: options.parsed_url()?,
+            origin: options.origin(),
+            quarantine_on: options.quarantine_on.clone(),
+        })
     }
 }
 
@@ -58,13 +64,16 @@ impl Courier for Http {
         let answered = format!("{} answered {}", self.origin, reply.status());
         match reply.status().as_u16() {
             200..300 => Ok(Answer::Taken),
-            413 => Ok(Answer::TooLarge((0..messages.len()).collect())),
+            status if status == 413 || self.quarantine_on.contains(&status) => {
+                Ok(Answer::Refused((0..messages.len()).collect()))
+            }
             // 409 is how a server says that it is still at work on the same key.
             408 | 409 | 425 | 429 | 500.. => {
                 Ok(Answer::Later(Error::transient(answered), retry_after(reply.headers())))
             }
             _ => Err(Error::fatal(format!(
-                "{answered}; check the sink's `url` and `headers`. The rows wait in the checkpoint"
+                "{answered}; check the sink's `url` and `headers`, or if a row is to blame, set `quarantine_on`. \
+                 The rows wait in the checkpoint"
             ))),
         }
     }

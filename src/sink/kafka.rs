@@ -95,7 +95,7 @@ impl Courier for Kafka {
             None => {
                 trouble.forget();
                 too_large.sort_unstable();
-                Ok(if too_large.is_empty() { Answer::Taken } else { Answer::TooLarge(too_large) })
+                Ok(if too_large.is_empty() { Answer::Taken } else { Answer::Refused(too_large) })
             }
             Some((Some(Code::InvalidRecord), error)) => {
                 Err(Error::fatal(format!("{error}; a compacted topic needs a `key` that is never null")))

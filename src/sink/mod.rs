@@ -54,7 +54,7 @@ impl Writer<'_> {
         }
     }
 
-    /// Gives back the messages that the sink has refused as too large.
+    /// Gives back the messages that the sink has refused.
     pub fn post(&mut self, messages: Vec<Message>, chunk: u64) -> Result<Vec<Message>> {
         match self {
             Self::Outbox(outbox) => outbox.add(&messages, chunk).map(|()| Vec::new()),

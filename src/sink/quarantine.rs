@@ -65,8 +65,10 @@ pub fn rows(rejected: &[Rejected], provenance: &Provenance) -> Result<RecordBatc
 /// For a row that was counted as written before its sink refused it.
 pub fn refused(message: &Message, sink: &str, batch: u64, now: i64) -> Result<RecordBatch> {
     let (source, line) = message.origin.as_ref().map(|(source, line)| (source.as_str(), *line)).unzip();
-    let detail =
-        format!("{sink} refuses its {} bytes as too large; `record` is the row as it was sent", message.size());
+    let detail = format!(
+        "{sink} refuses the row, as too large ({} bytes) or by `quarantine_on`; `record` is as it was sent",
+        message.size()
+    );
     let rejected = Rejected { line, reason: Reason::Check, column: None, detail, record: message.value.clone() };
     rows(&[rejected], &Provenance { batch, source, header: None, now })
 }

@@ -11,6 +11,7 @@ use crate::error::Result;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// Below every file system's limit. Readers take the value from the log, not from the folder.
 const MAX_FOLDER_BYTES: usize = 200;
+const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 const SPELLING: FormatOptions = FormatOptions::new()
     .with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.6fZ"))
     .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.6f"));
@@ -31,13 +32,25 @@ pub fn fits_folder(name: &str, array: &dyn Array, row: usize) -> bool {
     3 * (name.len() + text.len()) < MAX_FOLDER_BYTES || whole_folder(name, Some(text)).len() <= MAX_FOLDER_BYTES
 }
 
-fn whole_folder(name: &str, value: Option<&str>) -> String {
-    let escaped = |text| utf8_percent_encode(text, ESCAPED);
-    format!("{}={}", escaped(name), escaped(value.unwrap_or("__HIVE_DEFAULT_PARTITION__")))
+/// For plain files. Spark decodes a folder's name byte by byte, so only ASCII may be escaped.
+pub fn whole_folder(name: &str, value: Option<&str>) -> String {
+    let escaped = |text: &str| -> String {
+        let spelled = |character: char| {
+            if character.is_ascii() {
+                utf8_percent_encode(&character.to_string(), ESCAPED).to_string()
+            } else {
+                character.into()
+            }
+        };
+        text.chars().map(spelled).collect()
+    };
+    format!("{}={}", escaped(name), escaped(value.unwrap_or(NULL_FOLDER)))
 }
 
+/// For a table.
 pub fn folder(name: &str, value: Option<&str>) -> String {
-    let mut folder = whole_folder(name, value);
+    let escaped = |text| utf8_percent_encode(text, ESCAPED);
+    let mut folder = format!("{}={}", escaped(name), escaped(value.unwrap_or(NULL_FOLDER)));
     if folder.len() > MAX_FOLDER_BYTES {
         let cut = folder[..MAX_FOLDER_BYTES].find('%').unwrap_or(MAX_FOLDER_BYTES);
         folder.truncate(cut);

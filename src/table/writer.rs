@@ -184,7 +184,8 @@ impl TableWriter {
     /// Opens a file, and moves the partition's parked rows into it.
     fn start_file(&mut self, partition: usize, schema: SchemaRef) -> Result<OpenFile> {
         let Partition { values, parked, .. } = &mut self.partitions[partition];
-        let path = values.iter().map(|(name, value)| partition::folder(name, value.as_deref()) + "/").collect();
+        let folder = if let Encoding::Delta(_) = self.encoding { partition::folder } else { partition::whole_folder };
+        let path = values.iter().map(|(name, value)| folder(name, value.as_deref()) + "/").collect();
         let entry =
             DataFile { path, size: 0, rows: 0, partition: values.iter().cloned().collect(), stats: String::new() };
         let mut file = OpenFile::new(

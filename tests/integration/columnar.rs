@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int32Array, RecordBatch, StringArray, UInt64Array};
+use arrow::array::{
+    ArrayRef, BinaryArray, Decimal128Array, Float64Array, Int32Array, RecordBatch, StringArray, UInt64Array,
+};
 use serde_json::json;
 
 use crate::sandbox::Sandbox;
@@ -61,4 +63,24 @@ fn a_value_that_its_column_would_change_is_quarantined() {
         [3, "large", r#"{"id":3,"whole":3.0,"large":18446744073709551615}"#]
     ]);
     assert_eq!(stream.sql("select line, \"column\", record from quarantine order by 1"), expected);
+}
+
+#[test]
+fn decimals_of_several_files_widen_and_text_may_come_as_bytes() {
+    let decimal = |value, precision, scale| {
+        (
+            "price",
+            Arc::new(Decimal128Array::from(vec![value]).with_precision_and_scale(precision, scale).unwrap())
+                as ArrayRef,
+        )
+    };
+    let stream = Sandbox::new();
+    stream.set("format", "{parquet: {}}").schema("name string").set("on_new_columns", "add");
+    stream.deliver(
+        "a",
+        file("parquet", vec![decimal(1255, 4, 3), ("name", Arc::new(BinaryArray::from_vec(vec![b"hi"])))]),
+    );
+    stream.deliver("b", file("parquet", vec![decimal(10050, 5, 2)])).run();
+    assert_eq!(stream.columns(), "name string, price decimal(6,3)");
+    assert_eq!(stream.output(), json!([["hi", 1.255], [null, 100.5]]));
 }

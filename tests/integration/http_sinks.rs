@@ -82,3 +82,12 @@ fn rows_for_a_sink_that_was_removed_go_to_no_other() {
     stream.set("sinks", &format!("[{}]", sink(&other, 2))).run().says(&["removed"]);
     assert_eq!(other.ids(), json!([2]));
 }
+
+#[test]
+fn a_row_that_the_server_rejects_stops_the_stream_until_its_status_is_listed() {
+    let endpoint = Endpoint::new(|_, body| if body.contains('2') { 422 } else { 200 });
+    let stream = stream_to(&endpoint);
+    stream.deliver("a.csv", "id\n1\n2\n3\n").run_exiting(1).says(&["422", "quarantine_on"]);
+    stream.set("sinks", &format!("[{{http: {{url: '{}', quarantine_on: [422]}}}}]", endpoint.url)).run();
+    assert_eq!((endpoint.ids(), stream.column("select line from quarantine")), (json!([1, 3]), json!([3])));
+}

@@ -21,16 +21,17 @@ fn files_as_people_save_them_read_alike_with_no_options() {
     let texts = [
         "{\"id\":1,\"name\":\"a]}\\\"\"}\n{\"id\":2,\"name\":\"b\"}\n",
         "\u{feff}{\"id\":1,\"name\":\"a]}\\\"\"}\r\n\r\n {\"name\":\"\\u0062\",\"id\":2}",
+        "{\"id\":1,\"name\":\"a]}\\\"\"}{\"id\":2,\"name\":\"b\"}",
         "[{\"id\":1,\"name\":\"a]}\\\"\"},{\"id\":2,\"name\":\"b\"}]",
         "[\n  {\n    \"id\": 1,\n    \"name\": \"a]}\\\"\"\n  },\n  {\"ID\": 2, \"Name\": \"b\"}\n]\n",
         "{\n  \"id\": 1,\n  \"name\": \"a]}\\\"\"\n}\n{\n  \"id\": 2,\n  \"name\": \"b\"\n}\n",
     ];
     texts.iter().enumerate().for_each(|(number, text)| _ = stream.deliver(&format!("{number}.json"), text));
     stream.deliver("empty.json", "[]\n").deliver("packed.json.zst", zstd::encode_all(texts[0].as_bytes(), 1).unwrap());
-    stream.run().counts("read=12 written=12");
+    stream.run().counts("read=14 written=14");
     assert_eq!(
         stream.sql("select *, count(*) from output group by 1, 2 order by 1"),
-        json!([[1, "a]}\"", 6], [2, "b", 6]])
+        json!([[1, "a]}\"", 7], [2, "b", 7]])
     );
 }
 
@@ -179,4 +180,24 @@ fn infer_writes_a_definition_that_runs() {
     let definition =
         stream.alluvium(&["infer", "in", "--format", "json"]).exits(0).prints(&["at struct<x_y: array<long>>"]).stdout;
     stream.write("stream.yaml", definition).run().counts("read=1 written=1");
+}
+
+#[test]
+fn epoch_unit_says_what_a_number_counts() {
+    for (unit, count) in [("millis", "1700000000123"), ("micros", "1700000000123000"), ("nanos", "1700000000123000001")]
+    {
+        let stream = of_json(&format!("epoch_unit: {unit}"));
+        stream.schema("at timestamp").deliver("a.json", format!("{{\"at\":{count}}}\n")).run();
+        assert_eq!(stream.output(), json!([["2023-11-14T22:13:20.123Z"]]), "{unit}");
+    }
+}
+
+#[test]
+fn json_is_not_read_as_csv() {
+    let stream = Sandbox::new();
+    stream
+        .deliver("a.JSON", "[\n{\n\"a\": 1\n}\n]\n")
+        .alluvium(&["ingest", "in", "table"])
+        .exits(3)
+        .says(&["--format json"]);
 }

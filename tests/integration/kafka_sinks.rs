@@ -107,7 +107,7 @@ fn a_row_that_the_broker_refuses_is_quarantined_and_the_stream_goes_on() {
     let broker = Broker::new(1);
     broker.cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE]);
     let stream = from_files(&broker, "");
-    stream.batch_per_file().deliver("a.csv", "id\n1\n").deliver("b.csv", "id\n2\n").run().says(&["too large"]);
+    stream.batch_per_file().deliver("a.csv", "id\n1\n").deliver("b.csv", "id\n2\n").run().says(&["refuses 1 row"]);
     stream.run();
     assert_eq!(ids(&broker), json!([2]));
     assert_eq!(stream.sql("select source, line, record from quarantine"), json!([["a.csv", 2, "{\"id\":1}"]]));
@@ -136,4 +136,21 @@ fn a_stream_with_no_table_must_name_its_checkpoint() {
         .run_exiting(2)
         .says(&["checkpoint"]);
     stream.set("checkpoint", "progress").run_exiting(2).says(&["sinks[0].kafka.key", "did you mean `name`"]);
+}
+
+#[test]
+fn a_new_column_does_not_hold_rows_back_under_continuous() {
+    let broker = Broker::new(1);
+    let stream = broker.stream("");
+    let mut running = stream
+        .set("sinks", &format!("[{}]", broker.sink("")))
+        .set("checkpoint", "progress")
+        .set("trigger", "{continuous: 1h}")
+        .start();
+    for message in [r#"{"id":1}"#, r#"{"id":2,"new":1}"#] {
+        broker.send(0, [message]);
+        running.until(|_| {
+            broker.received().last().filter(|last| serde_json::to_string(&last.value).unwrap() == message).map(drop)
+        });
+    }
 }

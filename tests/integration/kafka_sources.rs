@@ -232,3 +232,40 @@ fn a_wrong_option_is_refused_without_showing_its_value() {
         assert!(!refused.stderr.contains("hunter22"));
     }
 }
+
+#[test]
+fn a_message_that_is_quarantined_or_would_break_the_stream_brings_no_columns() {
+    let broker = Broker::new(1);
+    let stream = broker.stream("metadata: true");
+    broker.send_ids(0, [1]);
+    stream.run();
+    let flood: Vec<String> = (0..300).map(|key| format!("\"k{key}\":1")).collect();
+    broker.send(
+        0,
+        [
+            r#"{"amount":true,"id":"x"}"#,
+            r#"{"id":9,"_key":"x"}"#,
+            &format!("{{{}}}", flood.join(",")),
+            r#"{"id":2,"n":1}"#,
+        ],
+    );
+    stream.run().counts("read=4 written=1 quarantined=3");
+    broker.send(0, [r#"{"id":3,"amount":5}"#]);
+    stream.run();
+    assert_eq!(
+        stream.sql("select id, n, amount from output order by 1"),
+        json!([[1, null, null], [2, 1, null], [3, null, 5]])
+    );
+}
+
+#[test]
+fn the_error_rate_is_that_of_a_whole_batch() {
+    let broker = Broker::new(2);
+    let stream = broker.stream("");
+    stream.steps(&["check: {max_error_rate: 0.2, rules: [{rule: positive_number, columns: [id]}]}"]);
+    broker.send_ids(0, 1..=100);
+    broker.send_ids(1, [0]);
+    stream.run().counts("read=101 written=100 quarantined=1");
+    broker.send_ids(1, [0; 100]);
+    stream.run_exiting(1).says(&["100 of 100", "max_error_rate"]);
+}

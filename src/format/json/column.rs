@@ -109,7 +109,7 @@ impl<'a> Column<'a> {
     fn misfit(&self, value: &str) -> Malformed {
         let advice = match self.data_type {
             DataType::Date32 => "; see `date_format`",
-            DataType::Timestamp(..) => "; see `timestamp_format`. A number is read as seconds since 1970",
+            DataType::Timestamp(..) => "; see `timestamp_format`, or for a number `epoch_unit`",
             _ => "",
         };
         self.fault(&format!("`{}` does not fit {}{advice}", excerpt(value), excerpt(&type_name(self.data_type))))

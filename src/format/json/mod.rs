@@ -13,7 +13,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions, StringBuilder};
 use arrow::datatypes::SchemaRef;
 use indexmap::IndexMap;
-use serde::de::DeserializeSeed;
+use serde::de::{DeserializeSeed, IgnoredAny};
 use serde_json::Value;
 
 pub use self::names::Names;
@@ -27,6 +27,7 @@ use crate::definition::{Mode, OnNewColumns};
 use crate::error::{Error, excerpt};
 
 const MAX_DEPTH: usize = 100;
+const MAX_NEW_COLUMNS_PER_RECORD: usize = 200;
 const IGNORED_NAMES_KEPT: usize = 6;
 
 /// Text goes the same way, as a record with one member.
@@ -40,6 +41,19 @@ pub fn decode(reader: &Reader, records: &Records, schema: &SchemaRef) -> Result<
         }
     }
     builder.finish(schema)
+}
+
+/// The records that may bring columns. One that is going to the quarantine must not decide their types.
+fn sound_records<'r>(reader: &Reader, records: &'r Records) -> Result<Vec<&'r str>, ReadError> {
+    let mut builder = Builder::new(reader, &[])?;
+    (builder.is_partial, builder.notes.new_columns) = (true, OnNewColumns::Ignore);
+    let mut sound = Vec::new();
+    for (origin, json) in records.texts().filter_map(|(origin, text)| Some((origin, text.ok()?))) {
+        builder.push_json(origin, json)?;
+        let is_flood = !builder.root.is_empty() && builder.notes.members.1 > MAX_NEW_COLUMNS_PER_RECORD;
+        sound.extend((builder.origins.last() == Some(&origin) && !is_flood).then_some(json));
+    }
+    Ok(sound)
 }
 
 /// The columns of one chunk.
@@ -57,6 +71,7 @@ pub struct Builder<'a> {
 /// What reading a record finds beside its values.
 struct Notes<'a> {
     options: &'a Options,
+    new_columns: OnNewColumns,
     /// What made serde stop, if it was not the syntax.
     stop: Option<Stop>,
     /// As JSON, by path. Within an array, a path may have several.
@@ -94,7 +109,14 @@ impl<'a> Builder<'a> {
         }
         Ok(Self {
             root,
-            notes: Notes { options, stop: None, rescued: IndexMap::new(), ignored: Vec::new(), members: (0, 0) },
+            notes: Notes {
+                options,
+                new_columns: options.new_columns,
+                stop: None,
+                rescued: IndexMap::new(),
+                ignored: Vec::new(),
+                members: (0, 0),
+            },
             is_surveyed: reader.survey.is_some(),
             is_partial: false,
             rescued: StringBuilder::new(),
@@ -123,7 +145,10 @@ impl<'a> Builder<'a> {
         let parsed =
             self.root.seed(self.origins.len(), &mut self.notes).deserialize(&mut parser).and_then(|()| parser.end());
         if let Err(error) = parsed {
-            return Err(self.notes.stop.take().unwrap_or_else(|| Stop::Misfit(not_json(&error))));
+            // A broken record is that, whatever came before the break.
+            let broken = serde_json::from_str::<IgnoredAny>(json).err();
+            let stop = self.notes.stop.take().filter(|_| broken.is_none());
+            return Err(stop.unwrap_or_else(|| Stop::Misfit(not_json(&broken.unwrap_or(error)))));
         }
         let (options, (known, unknown)) = (self.notes.options, self.notes.members);
         let is_all_ignored =
@@ -148,8 +173,8 @@ impl<'a> Builder<'a> {
             }
             Err(Stop::NewColumn(_)) if !self.is_surveyed => return Err(ReadError::NeedsSurvey),
             Err(Stop::NewColumn(path)) => Malformed::record(format!(
-                "no column can be added for `{}`: its record is broken, or there are too many; declare a map for \
-                 names that are data",
+                "no column can be added for `{}`: it clashes with one that the stream makes, or there are too many; \
+                 see `on_new_columns`",
                 excerpt(&path)
             )),
         };

@@ -134,7 +134,7 @@ impl<'a> Object<'a> {
     }
 
     fn stray<E: de::Error>(&self, key: &str, value: &RawValue, notes: &mut Notes) -> Result<(), E> {
-        match notes.options.new_columns {
+        match notes.new_columns {
             OnNewColumns::Ignore if self.prefix.is_empty() => notes.note_ignored(key),
             OnNewColumns::Ignore => {}
             OnNewColumns::Rescue => {

@@ -11,6 +11,7 @@ use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use crate::definition::EpochUnit;
 use crate::error::Result;
 use crate::format::spelling::Times;
 use crate::value::pattern::DatePatterns;
@@ -23,6 +24,7 @@ pub struct Scalars<'a> {
     data_type: &'a DataType,
     patterns: Vec<&'a DatePatterns>,
     zone: Option<&'a Tz>,
+    epoch_unit: EpochUnit,
     store: Store,
 }
 
@@ -46,7 +48,7 @@ impl<'a> Scalars<'a> {
             _ => Store::Integers(Vec::new()),
         };
         let zone = times.zone.as_ref().filter(|_| matches!(data_type, DataType::Timestamp(_, Some(_))));
-        Self { data_type, patterns: times.patterns_for(path), zone, store }
+        Self { data_type, patterns: times.patterns_for(path), zone, epoch_unit: times.epoch_unit, store }
     }
 
     pub fn push_null(&mut self) {
@@ -96,9 +98,7 @@ impl<'a> Scalars<'a> {
             {
                 self.push_text(json)
             }
-            (DataType::Timestamp(..), _) => {
-                self.push_integer(number::decimal(json, 38, 6).filter(|micros| TIMESTAMPS.contains(micros))? as i64)
-            }
+            (DataType::Timestamp(..), _) => self.push_epoch(json),
             (&DataType::Decimal128(precision, scale), Store::Decimals(values)) => {
                 number::decimal(json, precision, scale).map(|value| values.push(value))
             }
@@ -106,7 +106,10 @@ impl<'a> Scalars<'a> {
                 let fits = |value: &f64| {
                     if *data_type == DataType::Float32 { (*value as f32).is_finite() } else { value.is_finite() }
                 };
-                lexical_core::parse(json.as_bytes()).ok().filter(fits).map(|value| values.push(value))
+                let is_exact = |&value: &f64| {
+                    json.len() < 16 || !json.parse::<i64>().is_ok_and(|whole| i128::from(whole) != value as i128)
+                };
+                lexical_core::parse(json.as_bytes()).ok().filter(fits).filter(is_exact).map(|value| values.push(value))
             }
             (DataType::Int8, _) => self.push_integer(i8::try_from(number::integer(json)?).ok()?.into()),
             (DataType::Int16, _) => self.push_integer(i16::try_from(number::integer(json)?).ok()?.into()),
@@ -122,6 +125,11 @@ impl<'a> Scalars<'a> {
         bytes.extend_from_slice(value);
         offsets.push(bytes.len() as i32);
         Some(())
+    }
+
+    fn push_epoch(&mut self, count: &str) -> Option<()> {
+        let micros = number::decimal(count, 38, self.epoch_unit.micros_exponent());
+        self.push_integer(micros.filter(|micros| TIMESTAMPS.contains(micros))? as i64)
     }
 
     fn push_integer(&mut self, value: i64) -> Option<()> {

@@ -104,6 +104,10 @@ impl Shape {
             (Self::Typed(ours), Self::Typed(theirs)) if ours.is_integer() && theirs.is_integer() => {
                 *ours = DataType::Int64
             }
+            (Self::Typed(ours), Self::Typed(theirs)) if let (Some(a), Some(b)) = (digits(ours), digits(theirs)) => {
+                let (whole, scale) = (a.0.max(b.0), a.1.max(b.1));
+                *ours = DataType::Decimal128((whole + scale).min(38) as u8, scale);
+            }
             (Self::Typed(ours), Self::Typed(theirs)) if ours.is_numeric() && theirs.is_floating() => *self = DOUBLE,
             (Self::Typed(ours), Self::Typed(theirs)) if ours.is_floating() && theirs.is_numeric() => *self = DOUBLE,
             (Self::List(ours), Self::List(theirs)) => ours.merge(theirs),
@@ -135,6 +139,14 @@ impl Shape {
             (Self::Typed(data_type), None) => data_type.clone(),
             (Self::Null | Self::Object(_), None) => DataType::Utf8,
         }
+    }
+}
+
+/// Of an exact number, before and after the point.
+fn digits(data_type: &DataType) -> Option<(i8, i8)> {
+    match *data_type {
+        DataType::Decimal128(precision, scale) => Some((precision as i8 - scale, scale)),
+        _ => data_type.is_integer().then_some((19, 0)),
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::value::RawValue;
-
-use super::refusal;
 use super::shape::Members;
+use super::sound_records;
 use crate::definition::OnNewColumns;
-use crate::format::{FolderColumn, Records, columnar};
+use crate::format::options::Kind;
+use crate::format::{FolderColumn, ReadError, Reader, Records, columnar};
 use crate::record::{InputColumn, InputSchema, Origin};
 use crate::schema::{Column, MAX_COLUMNS};
 
@@ -22,16 +21,13 @@ struct Found {
 }
 
 impl Survey {
-    pub fn observe(&mut self, place: u64, records: &Records, is_json: bool) {
+    pub fn observe(&mut self, reader: &Reader, place: u64, records: &Records) -> Result<(), ReadError> {
         let mut members = Members::default();
-        for json in records.texts().filter_map(|(_, text)| text.ok()).filter(|json| is_json && refusal(json).is_none())
-        {
-            if let Some(object) = serde_json::from_str::<&RawValue>(json).ok().filter(|raw| raw.get().starts_with('{'))
-            {
-                members.observe(object.get(), 0);
-            }
+        if matches!(reader.options.kind, Kind::Json { .. }) {
+            sound_records(reader, records)?.into_iter().for_each(|json| members.observe(json, 0));
         }
         self.0.insert(place, Found { file: records.file, members, folders: records.folders.clone() });
+        Ok(())
     }
 
     pub fn observe_columns(&mut self, place: u64, chunk: &columnar::Chunk) {

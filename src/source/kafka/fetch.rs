@@ -12,7 +12,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::{Partition, to_offsets};
 use crate::definition::KafkaSource;
 use crate::error::{Error, Result};
-use crate::format::{Envelope, as_text};
+use crate::format::Envelope;
 use crate::kafka::{self, Client, Trouble};
 use crate::record::Offsets;
 
@@ -115,7 +115,7 @@ impl Event {
         let timestamp = unsafe { native::rd_kafka_message_timestamp(fields, &mut kind) };
         let value = bytes(fields.payload, fields.len);
         let envelope = Envelope {
-            key: bytes(fields.key, fields.key_len).map(|key| as_text(key).into_owned()),
+            key: bytes(fields.key, fields.key_len).map(<[u8]>::to_vec),
             timestamp: (timestamp >= 0).then_some(timestamp),
             is_append_time: kind == native::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME,
             is_tombstone: value.is_none(),

@@ -4,8 +4,11 @@ mod fetch;
 mod offsets;
 mod range;
 
+use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::{ArrayRef, BinaryArray, StringArray};
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
@@ -16,7 +19,9 @@ pub use self::offsets::{Partition, share_out, to_offsets};
 pub use self::range::{Range, Until};
 use crate::definition::KafkaSource;
 use crate::error::{Error, Result};
+use crate::format::{Envelope, as_text};
 use crate::kafka::{self, Client, Trouble};
+use crate::telemetry::Warnings;
 
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 const SCHEME: &str = "kafka://";
@@ -29,6 +34,7 @@ pub struct Topics {
     /// Has its own connections, so that no question waits behind a fetch.
     inspector: Client<BaseConsumer<Trouble>>,
     fetcher: Mutex<Fetcher>,
+    warned: Warnings,
 }
 
 impl Topics {
@@ -36,7 +42,12 @@ impl Topics {
     pub fn new(options: &KafkaSource, is_live: bool) -> Result<Self> {
         let config = kafka::config(&options.bootstrap_servers, &options.options, &[]);
         let inspector = Client::new(&config, Trouble::new(&options.bootstrap_servers))?;
-        Ok(Self { inspector, fetcher: Mutex::new(Fetcher::new(options, is_live)?), options: options.clone() })
+        Ok(Self {
+            inspector,
+            fetcher: Mutex::new(Fetcher::new(options, is_live)?),
+            options: options.clone(),
+            warned: Warnings::default(),
+        })
     }
 
     pub fn name(&self) -> String {
@@ -53,6 +64,20 @@ impl Topics {
         name.strip_prefix(SCHEME).and_then(|name| name.split_once('/')).is_some_and(|(servers, topics)| {
             shares(servers, self.options.bootstrap_servers.items()) && shares(topics, self.options.topics.items())
         })
+    }
+
+    /// The column `_key`.
+    pub fn keys<'a>(&self, envelopes: impl Iterator<Item = &'a Envelope>) -> ArrayRef {
+        let keys = envelopes.map(|envelope| envelope.key.as_deref());
+        if self.options.binary_keys {
+            return Arc::new(keys.collect::<BinaryArray>());
+        }
+        let texts = keys.map(|key| key.map(as_text)).inspect(|text| {
+            if let Some(Cow::Owned(_)) = text {
+                self.warned.once("`_key` spells bytes that are not UTF-8 as \\xNN; see `binary_keys`".to_owned());
+            }
+        });
+        Arc::new(texts.collect::<StringArray>())
     }
 
     /// Every partition in order, from its first offset to its end.

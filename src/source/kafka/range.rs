@@ -27,7 +27,7 @@ pub enum Until {
 }
 
 pub struct Range<'a> {
-    topics: &'a Topics,
+    pub topics: &'a Topics,
     pub partitions: Vec<Partition>,
     pub names: Vec<String>,
     until: Until,
@@ -70,8 +70,13 @@ impl<'a> Range<'a> {
         }
     }
 
-    /// Each chunk is of one partition, and has its place as its file.
-    pub fn read(&self, abandon: &CancellationToken, emit: &mut dyn FnMut(Records) -> Result<()>) -> Result<()> {
+    /// Each chunk is of one partition, and has its place as its file. Once `is_spoiled`, it has to be read again.
+    pub fn read(
+        &self,
+        abandon: &CancellationToken,
+        is_spoiled: &dyn Fn() -> bool,
+        emit: &mut dyn FnMut(Records) -> Result<()>,
+    ) -> Result<()> {
         let (goals, until) =
             self.reached.get().map_or((&self.partitions, self.until), |first| (&first.partitions, Until::Exactly));
         let mut fetcher = self.topics.fetcher.lock();
@@ -85,9 +90,10 @@ impl<'a> Range<'a> {
         loop {
             let wait = match until {
                 Until::Elapsed(time, limit) => match time.checked_sub(started.elapsed()) {
-                    Some(left) if pending.count < limit && !self.stop.is_cancelled() => left.min(POLL),
+                    Some(left) if pending.count < limit && !self.stop.is_cancelled() && !is_spoiled() => left.min(POLL),
                     _ => break,
                 },
+                _ if is_spoiled() => return Ok(()),
                 _ if open == 0 && (until == Until::Exactly || fetcher.held.is_none()) => break,
                 _ => POLL,
             };

@@ -1,6 +1,7 @@
 //! Parquet and ORC. A column of the right type is taken as it is; any other is held to the rules of JSON.
 
-use std::fs::File;
+mod open;
+
 use std::io::{self, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -8,16 +9,13 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, UInt32Array};
 use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, SchemaRef};
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
 use super::decoded::Decoded;
 use super::json::{Builder, Names};
-use super::{CHUNK_BYTES, FolderColumn, Input, ReadError, Reader, write};
+use super::{FolderColumn, Input, ReadError, Reader, write};
 use crate::definition::OnNewColumns;
 use crate::error::Error;
 use crate::schema::storable;
-
-const MAX_ROWS_PER_CHUNK: usize = 8192;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
@@ -49,7 +47,13 @@ impl Kind {
         };
         let file = file
             .map_err(|error| Error::transient(format!("cannot set a file aside in the temporary folder: {error}")))?;
-        let (mut batches, mut first_row) = (self.guarded(|| self.open(file))?, 1);
+        let (mut batches, mut first_row) = (
+            self.guarded(|| match self {
+                Self::Parquet => open::parquet(file),
+                Self::Orc => open::orc(file),
+            })?,
+            1,
+        );
         let chunk = |rows, first_row| Chunk { file: input.file, folders: input.folders.clone(), rows, first_row };
         while !columns_only && let Some(rows) = self.guarded(|| Ok(batches.next().transpose()?))? {
             let count = rows.num_rows() as u64;
@@ -59,24 +63,10 @@ impl Kind {
         if first_row == 1 { emit(chunk(RecordBatch::new_empty(batches.schema()), 1)) } else { Ok(()) }
     }
 
-    fn open(self, file: File) -> Result<Box<dyn RecordBatchReader>, Box<dyn std::error::Error>> {
-        if let Self::Orc = self {
-            let builder = orc_rust::ArrowReaderBuilder::try_new(file)?.with_batch_size(MAX_ROWS_PER_CHUNK / 2);
-            return Ok(Box::new(
-                builder.with_timestamp_precision(orc_rust::schema::TimestampPrecision::Microsecond).build(),
-            ));
-        }
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)?;
-        let row_bytes =
-            builder.metadata().row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1));
-        let rows = (4 * CHUNK_BYTES / row_bytes.max().unwrap_or(1).max(1) as usize).clamp(1, MAX_ROWS_PER_CHUNK);
-        Ok(Box::new(builder.with_batch_size(rows).build()?))
-    }
-
     /// Both libraries panic on some damaged files.
     fn guarded<T>(self, read: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>) -> Result<T, ReadError> {
-        let outcome = catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err("it is damaged".into()));
+        let outcome = catch_unwind(AssertUnwindSafe(read))
+            .unwrap_or_else(|_| Err("it is damaged, or holds a value that the reader cannot".into()));
         outcome.map_err(|cause| {
             ReadError::Unreadable(format!("cannot be read as {self:?} ({cause}); to pass over other files, set `glob`"))
         })
@@ -94,6 +84,12 @@ impl Chunk {
             match found.map(|found| found.at()).filter(|at| ready.iter().all(|(taken, _)| taken != at)) {
                 Some(at) if let Some(values) = as_it_is(values, schema.field(at).data_type()) => {
                     ready.push((at, values))
+                }
+                Some(at) if is_text_as_bytes(values, schema.field(at).data_type()) => {
+                    return Err(ReadError::Unreadable(format!(
+                        "`{}` holds bytes that are not UTF-8; declare it binary",
+                        schema.field(at).name()
+                    )));
                 }
                 None if reader.options.new_columns == OnNewColumns::Ignore => builder.note_ignored(field.name()),
                 _ => others.push(position),
@@ -123,7 +119,14 @@ impl Chunk {
 
 fn as_it_is(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     let from = storable(values.data_type())?;
-    let is_exact =
-        from == *to || (from.is_integer() && to.is_integer()) || (from.is_floating() && *to == DataType::Float64);
+    let is_exact = from == *to
+        || is_text_as_bytes(values, to)
+        || (from.is_integer() && to.is_integer())
+        || (from.is_floating() && *to == DataType::Float64);
     is_exact.then(|| cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() }).ok())?
+}
+
+/// As Hive and Impala once wrote it.
+fn is_text_as_bytes(values: &ArrayRef, to: &DataType) -> bool {
+    (values.data_type(), to) == (&DataType::Binary, &DataType::Utf8)
 }

@@ -1,0 +1,93 @@
+//! Opens Parquet and ORC so that every timestamp survives. In nanoseconds, their default, 9999-12-31 overflows.
+
+use std::error::Error;
+use std::fs::File;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchIterator, RecordBatchReader, StructArray, make_array,
+};
+use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Fields, Schema, TimeUnit, TimestampMicrosecondType};
+use arrow::error::ArrowError;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type;
+
+use crate::format::CHUNK_BYTES;
+
+const MAX_ROWS_PER_CHUNK: usize = 8192;
+/// Seconds, to the nanosecond.
+const EXACT_TIME: DataType = DataType::Decimal128(38, 9);
+const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+
+type Opened = Result<Box<dyn RecordBatchReader>, Box<dyn Error>>;
+
+pub fn parquet(file: File) -> Opened {
+    let plain = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
+    let mut is_int96 = plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
+    let fields =
+        retyped(plain.schema().fields(), &mut |leaf| if is_int96.next() == Some(true) { MICROS } else { leaf.clone() });
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    let metadata = ArrowReaderMetadata::try_new(Arc::clone(plain.metadata()), options)?;
+
+    let row_bytes = plain.metadata().row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1));
+    let rows = (4 * CHUNK_BYTES / row_bytes.max().unwrap_or(1).max(1) as usize).clamp(1, MAX_ROWS_PER_CHUNK);
+    Ok(Box::new(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata).with_batch_size(rows).build()?))
+}
+
+/// Asked for microseconds, orc-rust refuses a timestamp that has more digits.
+pub fn orc(file: File) -> Opened {
+    let builder = orc_rust::ArrowReaderBuilder::try_new(file)?.with_batch_size(MAX_ROWS_PER_CHUNK / 2);
+    let with_times = |time: DataType| {
+        retyped(builder.schema().fields(), &mut |leaf| {
+            if let DataType::Timestamp(..) = leaf { time.clone() } else { leaf.clone() }
+        })
+    };
+    let (read, given) = (with_times(EXACT_TIME), with_times(MICROS));
+    let (schema, row) = (Arc::new(Schema::new(given.clone())), DataType::Struct(given));
+    let convert = move |rows: Result<RecordBatch, ArrowError>| {
+        Ok(cut_times(Arc::new(StructArray::from(rows?)), &row)?.as_struct().into())
+    };
+    Ok(Box::new(RecordBatchIterator::new(
+        builder.with_schema(Arc::new(Schema::new(read))).build().map(convert),
+        schema,
+    )))
+}
+
+/// Visits the leaves in order.
+fn retyped(fields: &Fields, leaf: &mut dyn FnMut(&DataType) -> DataType) -> Fields {
+    fields.iter().map(|field| retyped_field(field, leaf)).collect()
+}
+
+fn retyped_field(field: &FieldRef, leaf: &mut dyn FnMut(&DataType) -> DataType) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(retyped(fields, leaf)),
+        DataType::List(item) => DataType::List(retyped_field(item, leaf)),
+        DataType::Map(entries, is_sorted) => DataType::Map(retyped_field(entries, leaf), *is_sorted),
+        other => leaf(other),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
+fn cut_times(values: ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    let children = match to {
+        _ if values.data_type() == to => return Ok(values),
+        DataType::Struct(fields) => fields.to_vec(),
+        DataType::List(child) | DataType::Map(child, _) => vec![Arc::clone(child)],
+        _ => {
+            let micros = |nanos: i128| {
+                i64::try_from(nanos.div_euclid(1000)).map_err(|error| ArrowError::ExternalError(error.into()))
+            };
+            return Ok(Arc::new(
+                values.as_primitive::<Decimal128Type>().try_unary::<_, TimestampMicrosecondType, _>(micros)?,
+            ));
+        }
+    };
+    let data = values.to_data();
+    let cut = data
+        .child_data()
+        .iter()
+        .zip(children)
+        .map(|(child, field)| Ok(cut_times(make_array(child.clone()), field.data_type())?.to_data()));
+    let children = cut.collect::<Result<_, ArrowError>>()?;
+    Ok(make_array(data.into_builder().data_type(to.clone()).child_data(children).build()?))
+}
