@@ -3,7 +3,7 @@
 
 tools=${ALLUVIUM_TOOLS:-/var/tmp/alluvium-tools}
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-/var/tmp/alluvium-target}
-export PATH=$tools/venv/bin:$tools/minio/bin:$tools/debian/usr/bin:$PATH
+export PATH=$tools/venv/bin:$tools/minio/bin:$tools/debian/usr/bin:$tools/azurite/node_modules/.bin:$PATH:$tools/kcat/bin
 export PYTHONDONTWRITEBYTECODE=1 RUFF_NO_CACHE=true MYPY_CACHE_DIR=$tools/mypy-cache
 
 has() {
@@ -37,4 +37,18 @@ need_debian_program() {
     "${apt[@]}" update
     (cd "$tools/apt" && "${apt[@]}" download "$1")
     dpkg-deb --extract "$tools/apt/$1"_*.deb "$tools/debian"
+}
+
+# Debian's kcat needs librdkafka, which need_debian_program would not bring.
+need_kcat() {
+    has kcat && return
+    has micromamba || missing kcat micromamba
+    micromamba create --quiet --yes --prefix "$tools/kcat" --channel conda-forge kafkacat
+}
+
+# The version is pinned because 3.37 needs Node 22.
+need_azurite() {
+    has azurite-blob && return
+    has npm || missing azurite-blob npm
+    npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$tools/azurite" azurite@3.35.0
 }

@@ -1,16 +1,19 @@
+import base64
 import os
 import secrets
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from pyarrow import fs
 
+from brokers import mock_cluster, real_cluster
 from processes import answers, free_address, server
 from product import Alluvium
 from stores import Store
 
 # The readers in this process get their keys from the tests alone.
-for name in [name for name in os.environ if name.startswith("AWS_")]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_"))]:
     del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -69,6 +72,52 @@ def bucket(minio, alluvium):
     return Store(name, client, "s3://", {**minio, "AWS_ALLOW_HTTP": "true"})
 
 
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    """The AZURE_* variables that reach an Azurite of our own."""
+    folder, address = tmp_path_factory.mktemp("azurite"), free_address()
+    account, key = f"account{secrets.token_hex(4)}", base64.b64encode(secrets.token_bytes(64)).decode()
+    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "AZURITE_ACCOUNTS": f"{account}:{key}"}
+    host, port = address.split(":")
+    command = ["azurite-blob", "--blobHost", host, "--blobPort", port, "--inMemoryPersistence", "--disableTelemetry"]
+    # pyarrow's client may be newer than Azurite.
+    command.append("--skipApiVersionCheck")
+    log = folder / "log"
+    with server(command, log, lambda: "successfully listens" in log.read_text(), cwd=folder, env=environment):
+        yield {
+            "AZURE_STORAGE_ACCOUNT_NAME": account,
+            "AZURE_STORAGE_ACCOUNT_KEY": key,
+            "AZURE_STORAGE_ENDPOINT": f"http://{address}/{account}",
+        }
+
+
+@pytest.fixture
+def new_container(azurite, alluvium):
+    """Makes empty containers. The binary is given their key."""
+    address = urlsplit(azurite["AZURE_STORAGE_ENDPOINT"]).netloc
+    client = fs.AzureFileSystem(
+        azurite["AZURE_STORAGE_ACCOUNT_NAME"],
+        account_key=azurite["AZURE_STORAGE_ACCOUNT_KEY"],
+        blob_storage_authority=address,
+        dfs_storage_authority=address,
+        blob_storage_scheme="http",
+        dfs_storage_scheme="http",
+    )
+    alluvium.variables.update(azurite)
+
+    def create():
+        name = f"container-{secrets.token_hex(6)}"
+        client.create_dir(name)
+        return Store(name, client, "az://", {**azurite, "AZURE_ALLOW_HTTP": "true"})
+
+    return create
+
+
+@pytest.fixture
+def container(new_container):
+    return new_container()
+
+
 @pytest.fixture
 def disk(tmp_path):
     (tmp_path / "store").mkdir()
@@ -78,3 +127,17 @@ def disk(tmp_path):
 @pytest.fixture(params=["disk", "bucket"])
 def store(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def broker():
+    address = os.environ.get("ALLUVIUM_KAFKA")
+    with real_cluster(address) if address else mock_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def real_broker(request):
+    if not os.environ.get("ALLUVIUM_KAFKA"):
+        pytest.skip("the mock cannot do this; set ALLUVIUM_KAFKA to a real broker's address")
+    return request.getfixturevalue("broker")

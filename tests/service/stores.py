@@ -1,4 +1,4 @@
-"""A folder or a bucket: tests put files in it, and read its tables back with other people's readers."""
+"""A folder, bucket or container: tests put files in it, and read its tables back with other people's readers."""
 
 import csv
 import io
@@ -53,6 +53,10 @@ class Store:
         """A table's rows as a multiset of tuples, read by delta-rs."""
         rows = self.table(name).to_pyarrow_table(columns=columns, engine="datafusion").to_pylist()
         return Counter(tuple(row.values()) for row in rows)
+
+    def dicts(self, name="table"):
+        """A table's rows, for where nested values cannot be counted."""
+        return self.table(name).to_pyarrow_table(engine="datafusion").to_pylist()
 
     def types(self, name="table"):
         return {column.name: column.type.type for column in self.table(name).schema().fields}
