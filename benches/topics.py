@@ -47,7 +47,7 @@ def fill(address: str, folder: Path) -> list[str]:
 
     producer = Producer({"bootstrap.servers": address})
     lines = (line for file in sorted(folder.iterdir()) for line in file.read_bytes().splitlines())
-    topics = []
+    topics: list[str] = []
     for number, line in enumerate(lines):
         place, within = divmod(number, MESSAGES_PER_PARTITION)
         if within == 0 and place % PARTITIONS == 0:

@@ -98,6 +98,9 @@ impl Trouble {
                 Error::fatal(format!("Kafka at {servers} refuses the credentials in `options`: {reason}"))
             }
             (_, Some((_, reason))) => Error::transient(format!("cannot reach Kafka at {servers}: {reason}")),
+            (Code::BrokerTransportFailure | Code::AllBrokersDown, None) => {
+                Error::transient(format!("cannot reach Kafka at {servers}"))
+            }
             (code, None) => Error::transient(format!("Kafka at {servers}, topic `{topic}`: {code}")),
         }
     }

@@ -27,9 +27,8 @@ impl Stream {
         let job = Job { feed: Feed::Files(source, &files), settled, moment, sample: None, owner };
         let mut processed = block_in_place(|| self.process(job))?;
         self.set_aside(source, &files, &mut processed.fates, deferred);
-        let has_moved = self.checkpoint.position().is_some_and(|position| position.source != self.source.name());
         let mut outcome = Outcome::Idle;
-        if !processed.fates.is_empty() || (has_moved && backlog.is_empty()) {
+        if !processed.fates.is_empty() || (self.has_moved() && backlog.is_empty()) {
             let counts = |file: &usize| processed.tally.files.get(file).copied().unwrap_or_default();
             let entries =
                 processed.fates.iter().filter_map(|(file, fate)| self.entry(&files[*file], fate, counts(file)));
@@ -44,6 +43,11 @@ impl Stream {
             self.clean_source(source, files.iter());
         }
         Ok(outcome)
+    }
+
+    /// The checkpoint has yet to record where the source is now, even if there is nothing to load.
+    pub(super) fn has_moved(&self) -> bool {
+        self.checkpoint.position().is_some_and(|position| position.source != self.source.name())
     }
 
     /// Leaves only the fates that are worth a record.

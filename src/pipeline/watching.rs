@@ -40,6 +40,10 @@ impl Runner<'_> {
             .backlog(backlog.len() + deferred.len(), backlog.iter().chain(deferred).map(|file| file.size).sum());
     }
 
+    fn has_work(&self, stream: &Stream, backlog: &Backlog) -> bool {
+        (!backlog.is_empty() || stream.has_moved()) && !self.owner.control.stop.is_cancelled()
+    }
+
     async fn load(
         &mut self,
         stream: &mut Stream,
@@ -58,7 +62,7 @@ impl Runner<'_> {
         let (mut backlog, mut first_wait) = (self.list(stream, source).await?, None);
         loop {
             let mut deferred = Vec::new();
-            while !backlog.is_empty() && !self.owner.control.stop.is_cancelled() {
+            while self.has_work(stream, &backlog) {
                 if self.load(stream, source, &mut backlog, &mut deferred).await? == Outcome::Lost {
                     return Ok(Outcome::Lost);
                 }
@@ -90,7 +94,7 @@ impl Runner<'_> {
             let listed_at = Instant::now();
             let (mut backlog, mut deferred, mut pause) = (self.list(stream, source).await?, Vec::new(), None);
             let listing_took = listed_at.elapsed();
-            while pause.is_none() && !backlog.is_empty() && !self.owner.control.stop.is_cancelled() {
+            while pause.is_none() && self.has_work(stream, &backlog) {
                 let started = Instant::now();
                 let is_stale =
                     source.options.latest_first || listed_at.elapsed() > poll_interval.max(10 * listing_took);

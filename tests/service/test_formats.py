@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import orc, parquet
 
-from product import stream
+from product import stream, summary
 
 SECOND = datetime(2024, 2, 29, 23, 59, 58, tzinfo=UTC)
 MILLI, MICRO = SECOND.replace(microsecond=123000), SECOND.replace(microsecond=123456)
@@ -55,7 +55,7 @@ COLUMNS = {
     "map": (pa.map_(pa.string(), pa.int64()), [[], [("a", 1), ("b", None)]]),
     "map_of_structs": (pa.map_(pa.int32(), POINT), [[(7, {"x": 1, "tags": ["a"]})]]),
 }
-NOT_IN_ORC = {"uint8", "uint32", "uint64", "dictionary"}
+NOT_IN_ORC = {"uint8", "uint32", "uint64", "dictionary", "before_1970"}
 CASES = [("parquet", name) for name in COLUMNS] + [("orc", name) for name in COLUMNS if name not in NOT_IN_ORC]
 
 
@@ -99,6 +99,14 @@ def test_an_unsigned_number_beyond_long_is_quarantined(alluvium, disk):
     assert load(alluvium, disk, "parquet") == [{"id": 1}]
     (rejected,) = disk.dicts("table/_alluvium/test/quarantine")
     assert str(2**64 - 1) in rejected["record"]
+
+
+def test_a_fraction_before_1970_in_arrows_orc_fails_the_file_and_is_not_misread(alluvium, disk):
+    disk.write("in/a.orc", encoded(pa.table({"at": [BEFORE_1970]}), "orc"))
+
+    totals = summary(alluvium.attempt(stream(disk.url("in"), disk.url("table"), format={"orc": {}})), status=3)
+
+    assert (totals["files_failed"], totals["rows_written"]) == (1, 0)
 
 
 def test_sparks_int96_timestamps_load(alluvium, disk):

@@ -132,6 +132,10 @@ fn swallows_records(fields: Fields, record: &Record) -> bool {
         || whole.lines().all(|line| is_data(line.rsplit(sep).next()))
 }
 
+fn is_end_mark(text: &str) -> bool {
+    ["trailer", "eof", "end"].iter().any(|mark| text.eq_ignore_ascii_case(mark))
+}
+
 /// A spreadsheet pads its notes with separators, so their width does not give them away.
 fn mark_footer(fields: Fields, classes: &mut [Class]) {
     const TOTALS: [&str; 9] =
@@ -155,8 +159,7 @@ fn mark_footer(fields: Fields, classes: &mut [Class]) {
         && last > 0
         && !filled[..last].iter().any(|&at| fields.bare(&records[at], label_field) == label);
     let has_gap_before = |place: usize| place > 0 && filled.get(place).is_some_and(|&at| at > filled[place - 1] + 1);
-    let is_trailer = ["trailer", "eof", "end"].contains(&label.to_lowercase().as_str())
-        || (has_gap_before(last) && label.contains(' '));
+    let is_trailer = is_end_mark(label) || (has_gap_before(last) && label.contains(' '));
     if is_totals {
         classes[filled[last]] = Class::Totals;
     } else if is_trailer && is_under_data && fields.kind(last_row, margin) == Kind::Text {
@@ -177,8 +180,13 @@ fn mark_footer(fields: Fields, classes: &mut [Class]) {
         let spaces = text.matches(' ').count();
         let is_labelled =
             text.starts_with("* ") || (text.contains(": ") && !fields.bare(last_row, margin).contains(": "));
+        let is_last_word = first_column_is_data && Some(&at) == filled.last() && is_end_mark(text);
         let is_sentence = if first_column_is_data { spaces > usual_spaces } else { spaces > 2 * usual_spaces + 3 };
-        if is_totals || is_labelled || is_sentence || (is_set_apart && (first_column_is_data || spaces > usual_spaces))
+        if is_totals
+            || is_labelled
+            || is_last_word
+            || is_sentence
+            || (is_set_apart && (first_column_is_data || spaces > usual_spaces))
         {
             classes[at] = Class::Note;
         }

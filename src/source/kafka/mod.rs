@@ -101,7 +101,7 @@ impl Topics {
         for (partition, (start, end)) in partitions.iter_mut().zip(starts.into_iter().zip(ends)) {
             (partition.start, partition.end) = (start, end.max(start));
         }
-        self.take_events();
+        self.take_events(Duration::ZERO);
         self.inspector.context().forget();
         Ok(partitions)
     }
@@ -129,12 +129,13 @@ impl Topics {
     }
 
     fn explain(&self, error: &KafkaError, topic: &str) -> Error {
-        self.take_events();
+        // A poll that may not wait ends at the first log line.
+        self.take_events(Duration::from_millis(10));
         self.inspector.context().explain(error.rdkafka_error_code(), topic)
     }
 
     /// Polling is what hands the client's errors to its context.
-    fn take_events(&self) {
-        while self.inspector.poll(Duration::ZERO).is_some() {}
+    fn take_events(&self, wait: Duration) {
+        while self.inspector.poll(wait).is_some() {}
     }
 }
