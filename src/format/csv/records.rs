@@ -159,7 +159,7 @@ fn mark_footer(fields: Fields, classes: &mut [Class]) {
         && last > 0
         && !filled[..last].iter().any(|&at| fields.bare(&records[at], label_field) == label);
     let has_gap_before = |place: usize| place > 0 && filled.get(place).is_some_and(|&at| at > filled[place - 1] + 1);
-    let is_trailer = is_end_mark(label) || (has_gap_before(last) && label.contains(' '));
+    let is_trailer = is_end_mark(&label) || (has_gap_before(last) && label.contains(' '));
     if is_totals {
         classes[filled[last]] = Class::Totals;
     } else if is_trailer && is_under_data && fields.kind(last_row, margin) == Kind::Text {
@@ -180,7 +180,7 @@ fn mark_footer(fields: Fields, classes: &mut [Class]) {
         let spaces = text.matches(' ').count();
         let is_labelled =
             text.starts_with("* ") || (text.contains(": ") && !fields.bare(last_row, margin).contains(": "));
-        let is_last_word = first_column_is_data && Some(&at) == filled.last() && is_end_mark(text);
+        let is_last_word = first_column_is_data && Some(&at) == filled.last() && is_end_mark(&text);
         let is_sentence = if first_column_is_data { spaces > usual_spaces } else { spaces > 2 * usual_spaces + 3 };
         if is_totals
             || is_labelled
