@@ -36,9 +36,11 @@ pub struct Patience<'a> {
     pub stop: &'a CancellationToken,
     pub abandon: &'a CancellationToken,
     pub is_endless: bool,
-    /// Hears of each fault, and of `None` when the sink is back.
-    pub report: Box<dyn Fn(Option<&Error>) + Send + Sync + 'a>,
+    pub report: Report<'a>,
 }
+
+/// Hears of each fault, and of `None` when the sink is back.
+type Report<'a> = Box<dyn Fn(Option<&Error>) + Send + Sync + 'a>;
 
 /// Blocks until the sink has the messages. Gives back those that it refuses even when they come alone.
 pub fn deliver(courier: &dyn Courier, messages: &[Message], patience: &Patience) -> Result<Vec<Message>> {

@@ -43,7 +43,7 @@ enum Encoder {
         /// For each column with statistics.
         has_nan: Vec<bool>,
     },
-    Text(FileFormat, Packer),
+    Text(FileFormat, Box<Packer>),
 }
 
 /// The name that a file with a hidden one is to get.
@@ -70,7 +70,7 @@ impl OpenFile {
                 FileFormat::Json => "json",
                 _ => "txt",
             };
-            (Encoder::Text(format, packer), format!("{name}.{extension}{packed}"))
+            (Encoder::Text(format, Box::new(packer)), format!("{name}.{extension}{packed}"))
         } else {
             let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
             let writer = Box::new(ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?);
