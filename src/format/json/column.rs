@@ -3,13 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray, MapArray, NullBufferBuilder, StructArray};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::{ArrayRef, ListArray, MapArray, StructArray};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::flat::Scalar;
 use super::names::Text;
 use super::object::Object;
 use super::scalar::Scalars;
@@ -23,7 +24,7 @@ use crate::schema::type_name;
 pub struct Column<'a> {
     path: String,
     data_type: &'a DataType,
-    nulls: NullBufferBuilder,
+    is_valid: Vec<bool>,
     values: Values<'a>,
 }
 
@@ -48,11 +49,11 @@ impl<'a> Column<'a> {
             }
             _ => Values::Scalars(Scalars::new(data_type, &path, &options.times)),
         };
-        Self { path, data_type, nulls: NullBufferBuilder::new(0), values }
+        Self { path, data_type, is_valid: Vec::new(), values }
     }
 
     pub fn len(&self) -> usize {
-        self.nulls.len()
+        self.is_valid.len()
     }
 
     pub fn seed<'s>(&'s mut self, notes: &'s mut Notes<'a>) -> Seed<'s, 'a> {
@@ -60,7 +61,7 @@ impl<'a> Column<'a> {
     }
 
     pub fn push_null(&mut self) {
-        self.nulls.append_null();
+        self.is_valid.push(false);
         match &mut self.values {
             Values::Scalars(scalars) => scalars.push_null(),
             Values::Struct(object) => object.push_nulls(),
@@ -74,12 +75,29 @@ impl<'a> Column<'a> {
     #[inline]
     pub fn push_text(&mut self, text: &str) -> Result<(), Malformed> {
         match self.scalars().and_then(|scalars| scalars.push_text(text)) {
-            Some(()) => self.nulls.append_non_null(),
+            Some(()) => self.is_valid.push(true),
             // Forms and exports write it for a missing number or date.
             None if text.is_empty() => self.push_null(),
             None => return Err(self.misfit(text)),
         }
         Ok(())
+    }
+
+    /// Gives `None` if it does not fit.
+    #[inline(always)]
+    pub fn push_flat(&mut self, value: Scalar) -> Option<()> {
+        let scalars = self.scalars()?;
+        let is_valid = match value {
+            Scalar::Text(text) if scalars.push_text(text).is_some() => true,
+            Scalar::Literal(json) if scalars.push_literal(json).is_some() => true,
+            Scalar::Null | Scalar::Text("") => {
+                scalars.push_null();
+                false
+            }
+            _ => return None,
+        };
+        self.is_valid.push(is_valid);
+        Some(())
     }
 
     #[inline]
@@ -96,7 +114,7 @@ impl<'a> Column<'a> {
             }
             _ => {
                 self.scalars().and_then(|scalars| scalars.push_literal(json)).ok_or_else(|| self.misfit(json))?;
-                self.nulls.append_non_null();
+                self.is_valid.push(true);
             }
         }
         Ok(())
@@ -120,7 +138,7 @@ impl<'a> Column<'a> {
     }
 
     pub fn truncate(&mut self, rows: usize) {
-        self.nulls.truncate(rows);
+        self.is_valid.truncate(rows);
         match &mut self.values {
             Values::Scalars(scalars) => scalars.truncate(rows),
             Values::Struct(object) => object.truncate(rows),
@@ -136,8 +154,8 @@ impl<'a> Column<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Result<ArrayRef> {
-        let nulls = self.nulls.finish();
+    pub fn finish(self) -> Result<ArrayRef> {
+        let nulls = self.is_valid.contains(&false).then(|| NullBuffer::from(self.is_valid));
         Ok(match (self.values, self.data_type) {
             (Values::Scalars(scalars), _) => scalars.finish(nulls)?,
             (Values::Struct(object), DataType::Struct(fields)) => {
@@ -236,7 +254,7 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
             }
             _ => return self.refuse("{…}"),
         }
-        self.column.nulls.append_non_null();
+        self.column.is_valid.push(true);
         Ok(())
     }
 
@@ -248,7 +266,7 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
             }
             _ => return self.refuse("[…]"),
         }
-        self.column.nulls.append_non_null();
+        self.column.is_valid.push(true);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
-//! JSON. serde_json parses each record straight into the columns, with no tree in between.
+//! JSON. Each record is parsed straight into the columns, with no tree in between.
 
 mod column;
+mod flat;
 mod names;
 mod object;
 mod scalar;
@@ -63,6 +64,8 @@ pub struct Builder<'a> {
     is_surveyed: bool,
     /// The records are only some columns of each row.
     pub is_partial: bool,
+    /// How many records the quick way has given up on.
+    not_flat: usize,
     rescued: StringBuilder,
     origins: Vec<u32>,
     malformed: BTreeMap<u32, Malformed>,
@@ -119,6 +122,7 @@ impl<'a> Builder<'a> {
             },
             is_surveyed: reader.survey.is_some(),
             is_partial: false,
+            not_flat: 0,
             rescued: StringBuilder::new(),
             origins: Vec::new(),
             malformed: BTreeMap::new(),
@@ -130,6 +134,9 @@ impl<'a> Builder<'a> {
     }
 
     pub fn push_json(&mut self, origin: u32, json: &str) -> Result<(), ReadError> {
+        if self.read_flat(json) {
+            return self.settle(origin, Ok(()));
+        }
         let outcome =
             refusal(json).map_or_else(|| self.read(json), |cause| Err(Stop::Misfit(Malformed::record(cause))));
         self.settle(origin, outcome)
@@ -138,6 +145,21 @@ impl<'a> Builder<'a> {
     fn push_line(&mut self, origin: u32, line: &str) -> Result<(), ReadError> {
         let outcome = self.root.push_only(line, self.origins.len());
         self.settle(origin, outcome.map_err(Stop::Misfit))
+    }
+
+    fn read_flat(&mut self, json: &str) -> bool {
+        let row = self.origins.len();
+        // A failed try is wasted work, so few are allowed.
+        if self.not_flat > row / 8 || json.len() > MAX_RECORD_BYTES {
+            return false;
+        }
+        let Some(known) = self.root.read_flat(json, row) else {
+            self.root.truncate(row);
+            self.not_flat += 1;
+            return false;
+        };
+        self.notes.members = (known, 0);
+        true
     }
 
     fn read(&mut self, json: &str) -> Result<(), Stop> {

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::column::Column;
 use super::names::{Match, Names, Text};
-use super::{Notes, Stop};
+use super::{Notes, Stop, flat};
 use crate::definition::OnNewColumns;
 use crate::error::Result;
 use crate::format::decoded::Malformed;
@@ -71,9 +71,7 @@ impl<'a> Object<'a> {
     ) -> Result<(), A::Error> {
         let (mut next, mut loose, mut known, mut unknown) = (0, Vec::new(), 0, 0);
         while let Some(Text(key)) = members.next_key()? {
-            // Keys mostly come in the order of the columns.
-            let found = if self.keys.get(next) == Some(&&*key) { Some(Match::Exact(next)) } else { self.find(&key) };
-            match found {
+            match self.find(&key, next) {
                 Some(Match::Exact(at)) if self.columns[at].len() > row => {
                     return Err(notes.stop(Stop::Misfit(self.columns[at].fault("the record has it twice"))));
                 }
@@ -98,6 +96,20 @@ impl<'a> Object<'a> {
         }
         notes.members = (known, unknown);
         self.fill(row).map_err(|fault| notes.stop(Stop::Misfit(fault)))
+    }
+
+    /// Reads a flat record whose members all fit a column, and counts them. After `None`, part of the row may be there.
+    pub fn read_flat(&mut self, json: &str, row: usize) -> Option<usize> {
+        let (mut next, mut known) = (0, 0);
+        flat::members(json, |key, value| {
+            let Match::Exact(at) = self.find(key, next)? else { return None };
+            (next, known) = (at + 1, known + 1);
+            self.columns.get_mut(at).filter(|column| column.len() == row)?.push_flat(value)
+        })?;
+        if known < self.columns.len() {
+            self.fill(row).ok()?;
+        }
+        Some(known)
     }
 
     /// A row whose only member is the first.
@@ -129,7 +141,14 @@ impl<'a> Object<'a> {
         self.columns.into_iter().map(Column::finish).collect()
     }
 
-    fn find(&mut self, key: &str) -> Option<Match> {
+    /// Keys mostly come in the order of the columns, so `next` is tried first.
+    #[inline]
+    fn find(&mut self, key: &str, next: usize) -> Option<Match> {
+        if self.keys.get(next) == Some(&key) { Some(Match::Exact(next)) } else { self.look_up(key) }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, key: &str) -> Option<Match> {
         *self.seen.entry_ref(key).or_insert_with(|| self.names.find(key))
     }
 

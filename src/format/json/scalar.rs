@@ -20,6 +20,9 @@ use crate::value::{self, number, time};
 /// The years 1 to 9999, in microseconds. Milliseconds that are taken for seconds fall outside.
 const TIMESTAMPS: RangeInclusive<i128> = -62_135_596_800_000_000..=253_402_300_799_999_999;
 
+/// Below this, a double holds every whole number.
+const EXACT_FLOATS: f64 = (1_u64 << 53) as f64;
+
 pub struct Scalars<'a> {
     data_type: &'a DataType,
     patterns: Vec<&'a DatePatterns>,
@@ -61,12 +64,15 @@ impl<'a> Scalars<'a> {
     }
 
     /// The inside of a string. Gives `None` if it does not fit.
-    #[inline]
+    #[inline(always)]
     pub fn push_text(&mut self, text: &str) -> Option<()> {
+        if matches!(self.data_type, DataType::Utf8) { self.push_bytes(text.as_bytes()) } else { self.push_parsed(text) }
+    }
+
+    fn push_parsed(&mut self, text: &str) -> Option<()> {
         let moment =
             || self.patterns.iter().find_map(|patterns| patterns.parse(text)).or_else(|| time::unambiguous(text));
         match self.data_type {
-            DataType::Utf8 => self.push_bytes(text.as_bytes()),
             DataType::Binary => self.push_bytes(&BASE64_STANDARD.decode(text).ok()?),
             DataType::Boolean => self.push_integer(value::boolean(text)?.into()),
             DataType::Date32 => self.push_integer(moment()?.date()?.into()),
@@ -88,7 +94,7 @@ impl<'a> Scalars<'a> {
     /// A number, a boolean, an object or an array, as it is written.
     #[inline]
     pub fn push_literal(&mut self, json: &str) -> Option<()> {
-        let is_number = json.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first));
+        let is_number = matches!(json.as_bytes(), [b'0'..=b'9' | b'+' | b'-' | b'.', ..]);
         match (self.data_type, &mut self.store) {
             (DataType::Utf8, _) => self.push_bytes(json.as_bytes()),
             (DataType::Boolean, _) => self.push_text(json),
@@ -104,10 +110,11 @@ impl<'a> Scalars<'a> {
             }
             (data_type, Store::Floats(values)) => {
                 let fits = |value: &f64| {
-                    if *data_type == DataType::Float32 { (*value as f32).is_finite() } else { value.is_finite() }
+                    if matches!(data_type, DataType::Float32) { (*value as f32).is_finite() } else { value.is_finite() }
                 };
                 let is_exact = |&value: &f64| {
-                    json.len() < 16 || !json.parse::<i64>().is_ok_and(|whole| i128::from(whole) != value as i128)
+                    value.abs() < EXACT_FLOATS
+                        || !json.parse::<i64>().is_ok_and(|whole| i128::from(whole) != value as i128)
                 };
                 lexical_core::parse(json.as_bytes()).ok().filter(fits).filter(is_exact).map(|value| values.push(value))
             }
