@@ -16,7 +16,10 @@ def with_polars(workload: str, source: str, table: str) -> None:
     types = {"string": polars.String(), "timestamp": polars.Datetime("us"), "double": polars.Float64()}
     schema = {name: types[kind] for name, kind in column_types(workload != "append").items()}
     if workload == "json":
-        rows = polars.scan_ndjson(f"{source}/*.json", schema=schema)
+        # Its JSON reader parses times many times slower than this does.
+        times = {name: polars.String() for name, kind in schema.items() if kind == types["timestamp"]}
+        rows = polars.scan_ndjson(f"{source}/*.json", schema=schema | times)
+        rows = rows.with_columns(polars.col(*times).str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us"))
     else:
         rows = polars.scan_csv(f"{source}/*.csv", schema=schema)
     if workload == "clean":
