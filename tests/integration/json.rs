@@ -79,6 +79,32 @@ fn a_malformed_record_leaves_nothing_behind_in_the_columns() {
 }
 
 #[test]
+fn flat_records_read_as_those_with_an_escape_do() {
+    let members = [
+        r#""id":1,"price":2.5,"sold":true"#,
+        r#""sold": false, "price": "", "id": "2""#,
+        r#""id":3,"price":null"#,
+        r#""ID":4,"other":1"#,
+        r#""id":5,"price":"x""#,
+        r#""id":6,"id":6"#,
+        r#""id":07"#,
+        r#""id":8,"price":9007199254740993"#,
+    ];
+    // A file for each, since one that is not flat would send the next the slow way.
+    let load = |name: &str| {
+        let stream = of_json("");
+        stream.schema("'name string, id int, price double, sold boolean'");
+        for (number, members) in members.iter().enumerate() {
+            stream.deliver(&format!("{number}.json"), format!("{{\"name\":\"{name}\",{members}}}\n{{\"id\":0}}\n"));
+        }
+        stream.run().counts("read=16 written=12 quarantined=4");
+        stream.sql("select * from output where name is not null or id > 0 order by id")
+    };
+    let expected = json!([["a", 1, 2.5, true], ["a", 2, null, false], ["a", 3, null, null], ["a", 4, null, null]]);
+    assert_eq!([load("a"), load("\\u0061")], [expected.clone(), expected]);
+}
+
+#[test]
 fn permissive_mode_loads_what_fits() {
     let stream = of_json("mode: permissive");
     stream
