@@ -7,6 +7,7 @@ use fjall::config::{CompressionPolicy, PartitioningPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 
 use super::entry::{self, Key, Value, heap_size};
+use super::set::KeySet;
 use super::sieve::Sieve;
 use crate::error::{Error, Result};
 use crate::resources::{Reservation, Resources};
@@ -17,6 +18,8 @@ const KEYS_PER_CHECK: usize = 1 << 14;
 pub struct Layer {
     memory: hashbrown::HashMap<Key, Value>,
     heap: usize,
+    /// The keys with no entry. They never gain one, and never close.
+    bare: KeySet,
     /// Older than what is in memory.
     disk: Option<Disk>,
     reservation: Reservation,
@@ -31,7 +34,13 @@ struct Disk {
 
 impl Layer {
     pub fn new(resources: &Arc<Resources>) -> Self {
-        Self { memory: hashbrown::HashMap::new(), heap: 0, disk: None, reservation: resources.reserve() }
+        Self {
+            memory: hashbrown::HashMap::new(),
+            heap: 0,
+            bare: KeySet::new(),
+            disk: None,
+            reservation: resources.reserve(),
+        }
     }
 
     /// Leaves this one empty.
@@ -41,15 +50,22 @@ impl Layer {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.memory.is_empty() && self.disk.is_none()
+        self.memory.is_empty() && self.bare.len() == 0 && self.disk.is_none()
     }
 
     pub fn bytes(&self) -> usize {
-        self.memory.allocation_size() + self.heap
+        self.memory.allocation_size() + self.heap + self.bare.bytes()
+    }
+
+    pub fn warm(&self, keys: &[Key]) {
+        self.bare.warm(keys);
     }
 
     #[inline]
     pub fn get(&self, key: Key) -> Result<Option<Cow<'_, Value>>> {
+        if self.bare.contains(key) {
+            return Ok(Some(Cow::Borrowed(&None)));
+        }
         if let Some(value) = self.memory.get(&key) {
             return Ok(Some(Cow::Borrowed(value)));
         }
@@ -71,6 +87,9 @@ impl Layer {
 
     #[inline]
     pub fn put(&mut self, key: Key, value: Value) {
+        if value.is_none() {
+            return self.bare.insert(key);
+        }
         self.heap += heap_size(&value);
         if let Some(old) = self.memory.insert(key, value) {
             self.heap -= heap_size(&old);
@@ -86,10 +105,11 @@ impl Layer {
 
     pub fn for_each(&self, mut visit: impl FnMut(Key, &Value) -> Result<()>) -> Result<()> {
         self.memory.iter().try_for_each(|(key, value)| visit(*key, value))?;
+        self.bare.iter().try_for_each(|key| visit(key, &None))?;
         for stored in self.disk.iter().flat_map(|disk| disk.keyspace.iter()) {
             let (key, value) = stored.into_inner().map_err(failed)?;
             let (key, value) = Key::decode(&mut &key[..]).zip(entry::decode(&mut &value[..])).ok_or_else(damaged)?;
-            if !self.memory.contains_key(&key) {
+            if !self.memory.contains_key(&key) && !self.bare.contains(key) {
                 visit(key, &value)?;
             }
         }
@@ -99,7 +119,11 @@ impl Layer {
     /// `put`, for a long run of keys.
     pub fn put_within_budget(&mut self, key: Key, value: Value) -> Result<()> {
         self.put(key, value);
-        if self.memory.len().is_multiple_of(KEYS_PER_CHECK / 2) { self.keep_within_budget() } else { Ok(()) }
+        if (self.memory.len() + self.bare.len()).is_multiple_of(KEYS_PER_CHECK / 2) {
+            self.keep_within_budget()
+        } else {
+            Ok(())
+        }
     }
 
     /// Moves to disk once the process holds over 60% of its budget, unless this is too small to matter.
@@ -123,18 +147,27 @@ impl Layer {
         let mut sorted: Vec<(Key, Value)> = std::mem::take(&mut self.memory).into_iter().collect();
         sorted.sort_unstable_by_key(|(key, _)| *key);
         self.heap = 0;
-        let (mut run, mut encoded) = (disk.keyspace.start_ingestion().map_err(failed)?, Vec::new());
+        disk.ingest(sorted.into_iter())?;
+        disk.ingest(std::mem::replace(&mut self.bare, KeySet::new()).into_sorted().map(|key| (key, None)))
+    }
+}
+
+impl Disk {
+    fn ingest(&mut self, sorted: impl Iterator<Item = (Key, Value)>) -> Result<()> {
+        let mut sorted = sorted.peekable();
+        if sorted.peek().is_none() {
+            return Ok(());
+        }
+        let (mut run, mut encoded) = (self.keyspace.start_ingestion().map_err(failed)?, Vec::new());
         for (key, value) in sorted {
-            disk.sieve.add(key);
+            self.sieve.add(key);
             encoded.clear();
             entry::encode(&value, &mut encoded);
             run.write(key.to_bytes(), encoded.as_slice()).map_err(failed)?;
         }
         run.finish().map_err(failed)
     }
-}
 
-impl Disk {
     fn new() -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("alluvium-state-").tempdir().map_err(failed)?;
         let builder = Database::builder(folder.path()).cache_size(64 << 20).worker_threads(1);

@@ -4,6 +4,7 @@ mod cell;
 mod chain;
 mod entry;
 mod layer;
+mod set;
 mod sieve;
 
 use std::borrow::Cow;
@@ -58,6 +59,12 @@ impl State {
             None => self.committed.get(key),
             changed => Ok(changed),
         }
+    }
+
+    /// Makes it quicker to claim these keys next.
+    pub fn warm(&self, keys: &[Key]) {
+        self.changes.warm(keys);
+        self.committed.warm(keys);
     }
 
     /// Returns false if the key is known.
