@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::entry::{self, Key, NEVER, Value, expiry};
@@ -54,13 +55,15 @@ impl State {
     pub fn stage(&self, folder: &Folder, chain: &StateChain, batch: u64, watermark: Option<i64>) -> Result<StateChain> {
         let keys = self.committed_keys + self.new_keys - self.closed_by(watermark).count() as u64;
         let is_stale = chain.files.iter().map(|file| file.entries).sum::<u64>() > 2 * keys + TOLERATED_ENTRIES;
-        let mut writer = ChainWriter { folder, batch, files: Vec::new(), pending: Vec::new(), entries: 0 };
+        let mut writer =
+            ChainWriter { folder, batch, files: Vec::new(), pending: Vec::new(), entries: 0, upload: None };
         if !is_stale {
             writer.go_on_from(&chain.files)?;
         }
         let add = |key, value: &Value| if is_open(value, watermark) { writer.add(key, value) } else { Ok(()) };
         if is_stale { self.for_each(add) } else { self.changes.for_each(add) }?;
         writer.end_file()?;
+        writer.await_upload()?;
         Ok(StateChain { files: writer.files, keys })
     }
 }
@@ -71,6 +74,8 @@ struct ChainWriter<'a> {
     files: Vec<StateFile>,
     pending: Vec<u8>,
     entries: u64,
+    /// One file is stored while the next is made.
+    upload: Option<JoinHandle<Result<()>>>,
 }
 
 impl ChainWriter<'_> {
@@ -89,7 +94,11 @@ impl ChainWriter<'_> {
         self.pending.extend_from_slice(&key.to_bytes());
         entry::encode(value, &mut self.pending);
         self.entries += 1;
-        if self.pending.len() >= FILE_BYTES { self.end_file() } else { Ok(()) }
+        if self.pending.len() >= FILE_BYTES {
+            self.end_file()?;
+            self.pending.reserve(FILE_BYTES + (64 << 10));
+        }
+        Ok(())
     }
 
     fn end_file(&mut self) -> Result<()> {
@@ -104,7 +113,14 @@ impl ChainWriter<'_> {
             bytes: bytes.len() as u64,
             checksum: xxh3_64(&bytes),
         });
-        Handle::current().block_on(self.folder.write(&path, bytes.into()))
+        self.await_upload()?;
+        let folder = self.folder.clone();
+        self.upload = Some(tokio::spawn(async move { folder.write(&path, bytes.into()).await }));
+        Ok(())
+    }
+
+    fn await_upload(&mut self) -> Result<()> {
+        self.upload.take().map_or(Ok(()), |upload| Handle::current().block_on(upload)?)
     }
 }
 

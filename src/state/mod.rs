@@ -18,6 +18,9 @@ use self::layer::Layer;
 use crate::error::Result;
 use crate::resources::Resources;
 
+/// Few enough that their pages stay in the TLB.
+const KEYS_AHEAD: usize = 32;
+
 pub struct State {
     committed: Layer,
     committed_keys: u64,
@@ -61,10 +64,14 @@ impl State {
         }
     }
 
-    /// Makes it quicker to claim these keys next.
-    pub fn warm(&self, keys: &[Key]) {
-        self.changes.warm(keys);
-        self.committed.warm(keys);
+    /// Called before each key of a run is claimed, it makes the claims quicker.
+    #[inline]
+    pub fn look_ahead(&self, keys: &[Key], next: usize) {
+        if next.is_multiple_of(KEYS_AHEAD) {
+            let coming = &keys[next..keys.len().min(next + KEYS_AHEAD)];
+            self.changes.warm(coming);
+            self.committed.warm(coming);
+        }
     }
 
     /// Returns false if the key is known.

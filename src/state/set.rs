@@ -60,10 +60,13 @@ impl KeySet {
 
     /// Brings the keys' slots into the cache. No load here waits for another.
     pub fn warm(&self, keys: &[Key]) {
+        if self.len == 0 {
+            return;
+        }
         let touch = |&key: &Key| {
             let shard = &self.shards[shard_of(key)];
             let word = |at: usize| shard.slots.get(at).map_or(0, |slot| slot.0);
-            word(shard.home(key)) ^ word(shard.home(key) + 3)
+            word(shard.home(key)) ^ word(shard.home(key) + 4)
         };
         std::hint::black_box(keys.iter().map(touch).fold(0, |all, word| all ^ word));
     }

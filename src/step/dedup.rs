@@ -83,9 +83,9 @@ impl Stage for KeepFirst {
         let keys = self.keys.of(&rows.batch, pass.moment.seed);
         let times = self.event_time.as_ref().map(|event_time| (event_time.of(&rows.batch), event_time.delay));
         let is_first = pass.with_state(self.slot, |state| {
-            state.warm(&keys);
             let mut is_first = BooleanBufferBuilder::new(keys.len());
             for (row, &key) in keys.iter().enumerate() {
+                state.look_ahead(&keys, row);
                 let expires = times.as_ref().map_or(NEVER, |(times, delay)| times.value(row) + delay);
                 is_first.append(keyless.value(row) || state.claim(key, expires)?);
             }

@@ -171,5 +171,7 @@ fn rarely_repeats(column: &ArrayRef) -> bool {
     let sample = column.slice(0, column.len().min(2048));
     let converter = RowConverter::new(vec![SortField::new(sample.data_type().clone())]);
     let Ok(rows) = converter.and_then(|converter| converter.convert_columns(&[sample])) else { return false };
-    rows.num_rows() >= 256 && rows.iter().collect::<HashSet<_>>().len() * 10 > rows.num_rows() * 9
+    // A time repeats among its neighbours at most, where other values may come again later.
+    let tenths = if matches!(column.data_type(), DataType::Timestamp(..)) { 5 } else { 9 };
+    rows.num_rows() >= 256 && rows.iter().collect::<HashSet<_>>().len() * 10 > rows.num_rows() * tenths
 }

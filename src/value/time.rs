@@ -29,6 +29,7 @@ impl Moment {
     }
 
     /// Microseconds since the epoch. Like Spark, it takes the first of a repeated hour, and moves a skipped one on.
+    #[inline]
     pub fn micros(&self, zone: Option<&Tz>) -> i64 {
         let in_zone = |zone: &Tz| {
             let before_gap = || zone.offset_from_utc_datetime(&(self.local - TimeDelta::days(1)));
