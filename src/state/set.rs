@@ -11,7 +11,6 @@ pub struct KeySet {
     /// In the order of their keys.
     shards: Vec<Shard>,
     len: usize,
-    bytes: usize,
 }
 
 /// Open addressing with linear probing.
@@ -25,7 +24,7 @@ struct Shard {
 impl KeySet {
     pub fn new() -> Self {
         let shard = |_| Shard { slots: Vec::new(), len: 0, multiplier: fastrand::u64(..) | 1 };
-        Self { shards: (0..1 << SHARD_BITS).map(shard).collect(), len: 0, bytes: 0 }
+        Self { shards: (0..1 << SHARD_BITS).map(shard).collect(), len: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -33,7 +32,7 @@ impl KeySet {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.shards.iter().map(|shard| size_of_val(&shard.slots[..])).sum()
     }
 
     #[inline]
@@ -48,9 +47,7 @@ impl KeySet {
         let shard = &mut self.shards[number];
         if shard.len * 5 >= shard.slots.len() * 4 {
             // Shards start at different sizes, so that they fill up at different times.
-            let size = (2 * shard.slots.len()).max(16 + number % 16);
-            self.bytes += (size - shard.slots.len()) * size_of::<Key>();
-            shard.grow(size);
+            shard.grow((2 * shard.slots.len()).max(16 + number % 16));
         }
         let place = shard.place(key);
         let is_new = usize::from(std::mem::replace(&mut shard.slots[place], key) == VACANT);

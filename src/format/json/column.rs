@@ -71,33 +71,34 @@ impl<'a> Column<'a> {
         }
     }
 
+    /// Gives `None` if it does not fit.
+    #[inline(always)]
+    fn push(&mut self, value: Scalar) -> Option<()> {
+        let pushed = self.scalars().and_then(|scalars| match value {
+            Scalar::Text(text) => scalars.push_text(text),
+            Scalar::Literal(json) => scalars.push_literal(json),
+            Scalar::Null => None,
+        });
+        match (pushed, value) {
+            (Some(()), _) => self.is_valid.push(true),
+            // Forms and exports write an empty string for a missing number or date.
+            (None, Scalar::Null | Scalar::Text("")) => self.push_null(),
+            (None, _) => return None,
+        }
+        Some(())
+    }
+
     /// A value that came as a string.
     #[inline]
     pub fn push_text(&mut self, text: &str) -> Result<(), Malformed> {
-        match self.scalars().and_then(|scalars| scalars.push_text(text)) {
-            Some(()) => self.is_valid.push(true),
-            // Forms and exports write it for a missing number or date.
-            None if text.is_empty() => self.push_null(),
-            None => return Err(self.misfit(text)),
-        }
-        Ok(())
+        self.push(Scalar::Text(text)).ok_or_else(|| self.misfit(text))
     }
 
-    /// Gives `None` if it does not fit.
+    /// Gives `None` if it does not fit, or the column is nested.
     #[inline(always)]
     pub fn push_flat(&mut self, value: Scalar) -> Option<()> {
-        let scalars = self.scalars()?;
-        let is_valid = match value {
-            Scalar::Text(text) if scalars.push_text(text).is_some() => true,
-            Scalar::Literal(json) if scalars.push_literal(json).is_some() => true,
-            Scalar::Null | Scalar::Text("") => {
-                scalars.push_null();
-                false
-            }
-            _ => return None,
-        };
-        self.is_valid.push(is_valid);
-        Some(())
+        self.scalars()?;
+        self.push(value)
     }
 
     #[inline]
@@ -112,10 +113,7 @@ impl<'a> Column<'a> {
                     serde_json::from_str(json).map_err(|_| self.fault("it has half of a surrogate pair"))?;
                 self.push_text(&text)?;
             }
-            _ => {
-                self.scalars().and_then(|scalars| scalars.push_literal(json)).ok_or_else(|| self.misfit(json))?;
-                self.is_valid.push(true);
-            }
+            _ => self.push(Scalar::Literal(json)).ok_or_else(|| self.misfit(json))?,
         }
         Ok(())
     }
