@@ -59,7 +59,7 @@ impl SmallFiles {
     pub(super) async fn of(table: &mut Table, earlier: Option<Self>) -> Result<Self> {
         let seen = Instant::now();
         table.refresh().await?;
-        if let Some(mut files) = earlier
+        if let Some(mut files) = earlier.filter(|files| files.is_recent(table))
             && files.catch_up(table).await?
         {
             return Ok(Self { seen, ..files });
@@ -90,9 +90,13 @@ impl SmallFiles {
                 _ => return Ok(false),
             }
         }
-        // Once a commit is cleaned away, a writer that wakes may put one in its place that never counted.
-        let trusted_for = table.retention.log.map_or(LONGEST_REMEMBERED, |log| LONGEST_REMEMBERED.min(log / 2));
-        Ok(self.version == table.version && self.seen.elapsed() < trusted_for)
+        // Asked again, since the process may have been paused as it read.
+        Ok(self.version == table.version && self.is_recent(table))
+    }
+
+    /// Once a commit is cleaned away, a writer that wakes may put one in its place that never counted.
+    fn is_recent(&self, table: &Table) -> bool {
+        self.seen.elapsed() < table.retention.log.map_or(LONGEST_REMEMBERED, |log| LONGEST_REMEMBERED.min(log / 2))
     }
 
     fn apply(&mut self, commit: Vec<Action>, stream: Tag) {
