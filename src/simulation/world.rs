@@ -177,10 +177,7 @@ impl World {
         }
         self.start_trapped(job, request, is_after, Life::Paused).await?;
         match rival {
-            Some(job) => {
-                let process = self.start(job, Faults::default()).await;
-                self.watch(process).await?;
-            }
+            Some(job) => self.start_watched(job, Faults::default()).await?,
             None => self.change_a_file(1).await?,
         }
         if self.paused.len() > paused { self.wake(paused).await } else { Ok(()) }
@@ -191,14 +188,17 @@ impl World {
         for _ in 0..4 {
             self.deliver_sound().await;
         }
-        let process = self.start(Job::Run, Faults::default()).await;
-        self.watch(process).await?;
+        self.start_watched(Job::Run, Faults::default()).await?;
         self.change_a_file(1).await
     }
 
     async fn start_trapped(&mut self, job: Job, request: Request, is_after: bool, then: Life) -> Verdict {
         let traps = vec![Trap { request, nth: 0, is_after, then }];
-        let process = self.start(job, Faults { traps, ..Faults::default() }).await;
+        self.start_watched(job, Faults { traps, ..Faults::default() }).await
+    }
+
+    async fn start_watched(&mut self, job: Job, faults: Faults) -> Verdict {
+        let process = self.start(job, faults).await;
         self.watch(process).await
     }
 
@@ -283,9 +283,7 @@ impl World {
             traps.push(Trap { request, nth: self.dice.u64(..most), is_after: self.dice.bool(), then });
         }
         let percent = self.dice.choice([0, 0, 5, 20]).unwrap();
-        let process =
-            self.start(job, Faults { seed: self.dice.clone().u64(..), percent, traps, cannot_delete: false }).await;
-        self.watch(process).await
+        self.start_watched(job, Faults { seed: self.dice.clone().u64(..), percent, traps, cannot_delete: false }).await
     }
 
     async fn wake_one(&mut self) -> Verdict {
