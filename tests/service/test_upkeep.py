@@ -49,7 +49,7 @@ def define(store, sink=None, **settings):
 
 @contextmanager
 def running(alluvium, store, definition):
-    """Yields a function that waits until so many files are loaded, or the stream fails, and gives its status."""
+    """Yields the daemon, and a function that waits until so many files are in the table, or the stream fails."""
     alluvium.variables["ALLUVIUM_ALLOWED_LOCATIONS"] = store.url("")
     with alluvium.serve() as daemon:
         daemon.create(definition | {"trigger": "asap"})
@@ -67,7 +67,7 @@ def running(alluvium, store, definition):
         def batch():
             return store.table().transaction_version("alluvium:test")
 
-        yield await_files
+        yield daemon, await_files
 
 
 def test_a_thousand_one_row_batches_leave_few_files_and_do_not_pile_up(alluvium, disk):
@@ -273,16 +273,22 @@ def test_another_program_appends_deletes_compacts_and_vacuums_while_the_stream_r
                 os.utime(f"{store.root}/table/_delta_log/{version:020}.json", (0, 0))
         table.cleanup_metadata()
 
+    def has_loaded(count):
+        # Not from the table: delta-rs fails to open one while `clean_the_log` deletes the commits that it has listed.
+        status = daemon.get("/v1/streams/test").json()
+        assert status["state"] != "failed", status["error"]
+        return status["totals"]["files"] >= count
+
     def feed():
         key = 0
         while not is_done.wait(0.05) or key < 40:
             key += 1
             deliver(store, [key])
-            await_files(key - 2)
+            wait_for(lambda count=key - 2: has_loaded(count), "the stream to keep up")
         return key + 1
 
     deliver(store, [0])
-    with running(alluvium, store, define(store)) as await_files, ThreadPoolExecutor() as pool:
+    with running(alluvium, store, define(store)) as (daemon, await_files), ThreadPoolExecutor() as pool:
         await_files(1)
         feeding = pool.submit(feed)
         try:
@@ -295,7 +301,7 @@ def test_another_program_appends_deletes_compacts_and_vacuums_while_the_stream_r
                 insist("clean the log", clean_the_log)
         finally:
             is_done.set()
-        files = feeding.result()
+            files = feeding.result()
         await_files(files)
 
     print(f"the other program's conflicts: {dict(conflicts)}")
@@ -305,7 +311,7 @@ def test_another_program_appends_deletes_compacts_and_vacuums_while_the_stream_r
 
 def test_the_stream_goes_on_after_the_log_is_cleaned_past_its_last_commit(alluvium, store):
     deliver(store, [0])
-    with running(alluvium, store, define(store, {"properties": BRIEF})) as await_files:
+    with running(alluvium, store, define(store, {"properties": BRIEF})) as (_, await_files):
         await_files(1)
         for key in [100, 101, 102]:
             store.append(table_of([key]))
@@ -376,7 +382,7 @@ def test_a_table_with_a_feature_that_we_cannot_honour_is_refused_untouched(alluv
 @pytest.mark.parametrize("word", ["constraint", "future"])
 def test_such_a_feature_stops_a_stream_that_is_running(alluvium, disk, word):
     deliver(disk, [0])
-    with running(alluvium, disk, define(disk)) as await_files:
+    with running(alluvium, disk, define(disk)) as (_, await_files):
         await_files(1)
         alter(disk, **UNSUPPORTED[word])
         version = commits(disk)[-1]
