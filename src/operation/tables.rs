@@ -118,7 +118,7 @@ impl<'a> Tables<'a> {
 }
 
 async fn delta(folder: &Folder, session: &SessionContext) -> Result<Option<Arc<dyn TableProvider>>> {
-    let Some(table) = table::load(folder, None).await? else { return Ok(None) };
+    let Some(table) = table::load(folder).await? else { return Ok(None) };
     table.update_datafusion_session(&session.state()).map_err(|error| folder.explain(&error))?;
     let scan = table.table_provider().with_session(Arc::new(session.state())).build().await;
     Ok(Some(Arc::new(scan.map_err(|error| folder.explain(&error))?)))

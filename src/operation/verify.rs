@@ -9,13 +9,13 @@ use utoipa::ToSchema;
 use super::tables::Tables;
 use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, OutputMode};
-use crate::error::{Error, Result, printable};
+use crate::error::{Error, ErrorKind, Result, printable};
 use crate::pipeline::CHECKPOINTS;
 use crate::record::{Counts, Record, TableMark};
 use crate::storage::{Location, Storage};
 use crate::table::{Audit, Origin, Rows, Table};
 
-/// Streams that share a table may each move on while the others' checkpoints are read.
+/// Streams may move on, and any program may vacuum a table or clean its log, while these are read.
 const TRIES: usize = 5;
 const NAMES_SHOWN: usize = 5;
 
@@ -44,24 +44,30 @@ struct Feeder<'a> {
 
 pub async fn verify(tables: &Tables<'_>) -> Result<VerifyReport> {
     for _ in 1..TRIES {
-        if let (report, false) = attempt(tables).await? {
-            return Ok(report);
+        match attempt(tables, &checkpoints_of(tables).await?).await {
+            Ok((report, false)) => return Ok(report),
+            Err(error) if error.kind != ErrorKind::Transient => return Err(error),
+            _ => {}
         }
     }
-    Ok(attempt(tables).await?.0)
+    Ok(attempt(tables, &checkpoints_of(tables).await?).await?.0)
 }
 
-/// Also says whether a problem may only be that a stream has moved on.
-async fn attempt(tables: &Tables<'_>) -> Result<(VerifyReport, bool)> {
+/// The stream's own come first, and then those of the others that feed its table.
+async fn checkpoints_of(tables: &Tables<'_>) -> Result<Vec<Checkpoint>> {
     let mut folders = tables.checkpoints.clone();
-    let own = folders.len();
     if let Some(table) = &tables.output {
         for name in table.subfolders(CHECKPOINTS).await? {
             let folder = table.child(&format!("{CHECKPOINTS}/{name}"))?;
             folders.extend(folders.iter().all(|other| other.location != folder.location).then_some(folder));
         }
     }
-    let checkpoints = futures::future::try_join_all(folders.into_iter().map(Checkpoint::open)).await?;
+    futures::future::try_join_all(folders.into_iter().map(Checkpoint::open)).await
+}
+
+/// Also says whether a problem may only be that a stream has moved on.
+async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(VerifyReport, bool)> {
+    let own = tables.checkpoints.len();
     if checkpoints[..own].iter().all(|checkpoint| checkpoint.last().is_none()) {
         return Err(Error::missing(
             "there is no checkpoint to audit against; if it is not in the table's folder, give the definition",
@@ -70,7 +76,10 @@ async fn attempt(tables: &Tables<'_>) -> Result<(VerifyReport, bool)> {
     let (mut report, mut by_table) = (VerifyReport::default(), BTreeMap::<&str, Vec<Feeder>>::new());
     for (at, checkpoint) in checkpoints.iter().enumerate() {
         let Some(last) = checkpoint.last() else { continue };
-        report.problems.extend((at < own).then(|| unbalanced(checkpoint, last)).flatten());
+        if at < own {
+            report.problems.extend(unbalanced(checkpoint, last));
+            report.problems.extend(lost_state(checkpoint, last).await?);
+        }
         // A quarantine that was deleted and made anew has an earlier mark too.
         let marks: BTreeMap<_, _> = last.position.tables.iter().map(|mark| (mark.location.as_str(), mark)).collect();
         for (location, mark) in marks {
@@ -96,13 +105,26 @@ fn unbalanced(checkpoint: &Checkpoint, last: &Record) -> Option<String> {
         .then(|| format!("{}: the counts of its files do not add up to its totals", checkpoint.folder.location))
 }
 
+async fn lost_state(checkpoint: &Checkpoint, last: &Record) -> Result<Option<String>> {
+    let folder = &checkpoint.folder;
+    for file in last.position.state.values().flat_map(|chain| &chain.files) {
+        let is_whole = folder.head(&file.path).await?.is_some_and(|object| object.size == file.bytes);
+        // A later batch may have stored the state afresh.
+        if !is_whole && !checkpoint.is_outdated().await? {
+            return Ok(Some(format!("{}: the state {} is missing or damaged", folder.location, file.path)));
+        }
+    }
+    Ok(None)
+}
+
 impl VerifyReport {
     /// Returns false if the table is at another batch than a checkpoint.
     async fn add_table(&mut self, storage: &Storage, feeders: &[Feeder<'_>]) -> Result<bool> {
         let Feeder { mark, last, .. } = feeders[0];
         let folder = storage.folder(Location::parse(&mark.location)?, mark.storage.as_deref())?;
         let mut problem = |text: String| self.problems.push(format!("{}: {text}", mark.location));
-        let Some(mut table) = Table::open(&folder, &last.position.name).await?.filter(|table| table.id() == mark.id)
+        let Some(mut table) =
+            Table::open_to_audit(&folder, &last.position.name).await?.filter(|table| table.id() == mark.id)
         else {
             let is_sink =
                 last.position.sinks.iter().any(|sink| Location::parse(sink).is_ok_and(|at| at == folder.location));
@@ -201,7 +223,10 @@ fn differences(audit: &Audit, expected: Option<u64>, feeders: &[Feeder]) -> Vec<
     );
     let kinds =
         [(&audit.missing, "missing"), (&audit.doubled, "doubled"), (&audit.unknown, "doubled, or not from the stream")];
-    let named: Vec<String> = kinds.iter().filter_map(|(rows, kind)| describe(rows, kind, feeders)).collect();
+    // Changes that leave the right number, but do not cancel out, undo some that the log no longer has.
+    let is_undoing = expected == Some(audit.rows) && audit.missing.count != audit.doubled.count + audit.unknown.count;
+    let faults = kinds.iter().filter(|(rows, _)| rows.has_loaded_rows || !is_undoing);
+    let named: Vec<String> = faults.filter_map(|(rows, kind)| describe(rows, kind, feeders)).collect();
     if named.is_empty() && is_miscounted && !audit.rows_by_source.is_empty() {
         for feeder in feeders.iter().filter(|feeder| feeder.takes_every_row()) {
             let miscounted = feeder.checkpoint.ledger().entries().filter_map(|entry| {

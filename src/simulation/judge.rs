@@ -116,7 +116,7 @@ impl World {
     /// With delta-rs and the Parquet crate alone.
     async fn read(&self, name: &str) -> Verdict<Vec<Value>> {
         let (folder, mut rows) = (self.folder(name), Vec::new());
-        let Some(table) = crate::table::load(&folder, None).await.map_err(|error| error.to_string())? else {
+        let Some(table) = crate::table::load(&folder).await.map_err(|error| error.to_string())? else {
             return Ok(rows);
         };
         for file in Vec::from_iter(table.snapshot().unwrap().log_data()) {

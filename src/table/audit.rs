@@ -6,12 +6,12 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use deltalake::kernel::Action;
 use futures::{StreamExt, TryStreamExt};
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::stored::StoredFile;
 use super::{Author, Table, is_by_alluvium, read_commit};
-use crate::error::{ErrorKind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::format::write::json_lines;
 use crate::schema::same_name;
 
@@ -40,6 +40,8 @@ pub struct Rows {
     /// As JSON.
     pub example: Option<String>,
     pub origins: BTreeMap<Origin, u64>,
+    /// Whether any was in a file that a stream wrote.
+    pub has_loaded_rows: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,12 +104,26 @@ impl Table {
                 Err(error) => audit.unreadable.push((stored.path, error.message)),
             }
         }
+        self.require_still_live(&audit.unreadable).await?;
         for (file, sign) in touched.iter().filter(|_| !balance.is_empty()).collect::<Vec<_>>() {
             let rows = if *sign < 0 { &mut audit.missing } else { &mut audit.unknown };
             self.scan(file, &schema, |batch| rows.claim(&batch, file, source, &mut balance, *sign).map(|()| true))
                 .await?;
         }
         Ok(audit)
+    }
+
+    /// A file that was removed and vacuumed during the audit is not lost.
+    async fn require_still_live(&self, unreadable: &[(String, String)]) -> Result<()> {
+        if unreadable.is_empty() {
+            return Ok(());
+        }
+        let Some(newest) = Self::open_to_audit(&self.folder, &self.stream).await? else { return Ok(()) };
+        let live: HashSet<_> = newest.files().await?.iter().map(|file| file.path().into_owned()).collect();
+        if unreadable.iter().all(|(path, _)| live.contains(path)) {
+            return Ok(());
+        }
+        Err(Error::transient(format!("{} was vacuumed while it was read; try again", self.folder.location)))
     }
 
     /// The files that others added (1) and removed (-1) since the stream's first commit or last overwrite.
@@ -187,6 +203,7 @@ impl Rows {
             };
             balance.remove(&key);
             self.count += times;
+            self.has_loaded_rows |= Author::of(&file.path).is_some();
             self.example.get_or_insert_with(|| excerpt(row));
             let named = sources
                 .map(|names| names.value(at))

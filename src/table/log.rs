@@ -1,12 +1,13 @@
 //! A table's log: adding to it, and keeping it short.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::schema::{DataType, StructField, StructType};
-use delta_kernel::{DeltaResult, Engine, Snapshot, SnapshotRef};
+use delta_kernel::{Engine, SnapshotRef};
 use deltalake::checkpoints::cleanup_expired_logs_for;
 use deltalake::kernel::transaction::CommitData;
 use deltalake::kernel::{Action, Transaction};
@@ -24,10 +25,16 @@ const DEFAULT_CHECKPOINT_INTERVAL: u64 = scaled(10, 3);
 const ACTIONS_PER_COMMIT: u64 = 50;
 
 #[derive(Default, Deserialize)]
-struct LastCheckpoint {
-    version: u64,
+pub(super) struct LastCheckpoint {
+    pub version: u64,
     /// In actions.
     size: u64,
+}
+
+/// It is only a hint, so one that cannot be read is none.
+pub(super) async fn last_checkpoint(folder: &Folder) -> Result<LastCheckpoint> {
+    let json = folder.read("_delta_log/_last_checkpoint").await?;
+    Ok(json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default())
 }
 
 pub async fn read_commit(folder: &Folder, version: u64) -> Result<Option<Vec<Action>>> {
@@ -52,7 +59,7 @@ impl Table {
             return Ok(false);
         }
         // The name may have been free only because the log was cleaned while we were paused.
-        if self.last_checkpoint().await?.version > self.version {
+        if last_checkpoint(&self.folder).await?.version > self.version {
             return self.reopen().await.map(|()| false);
         }
         self.advance(&commit.actions);
@@ -92,10 +99,9 @@ impl Table {
         }
     }
 
-    /// It is only a hint, so one that cannot be read is none.
-    async fn last_checkpoint(&self) -> Result<LastCheckpoint> {
-        let json = self.folder.read("_delta_log/_last_checkpoint").await?;
-        Ok(json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default())
+    /// Once a commit is cleaned away, a writer that wakes may put one in its place that never counted.
+    pub(super) fn keeps_commits_since(&self, when: Instant) -> bool {
+        self.retention.log.is_none_or(|retention| when.elapsed() < retention / 2)
     }
 
     fn given_interval(&self) -> Option<u64> {
@@ -108,7 +114,7 @@ impl Table {
     }
 
     pub async fn checkpoint_log(&self) -> Result<()> {
-        let (last, version) = (self.last_checkpoint().await?, self.milestone());
+        let (last, version) = (last_checkpoint(&self.folder).await?, self.milestone());
         let spacing = if self.given_interval().is_some() { 0 } else { last.size / ACTIONS_PER_COMMIT };
         if version <= last.version + spacing {
             return Ok(());
@@ -120,7 +126,8 @@ impl Table {
     pub async fn clean_log(&self) -> Result<()> {
         let Some(retention) = self.retention.log else { return Ok(()) };
         let cutoff = chrono::Utc::now().timestamp_millis() - retention.as_millis() as i64;
-        let cleaned = cleanup_expired_logs_for(self.last_checkpoint().await?.version, &*self.log, cutoff, None).await;
+        let cleaned =
+            cleanup_expired_logs_for(last_checkpoint(&self.folder).await?.version, &*self.log, cutoff, None).await;
         cleaned.map(drop).map_err(|error| self.folder.explain(&error))
     }
 
@@ -143,16 +150,5 @@ impl Table {
             Ok(found)
         };
         self.with_kernel(self.version, read).await
-    }
-
-    /// Blocks.
-    pub(super) async fn with_kernel<T>(
-        &self,
-        version: u64,
-        work: impl FnOnce(SnapshotRef, &dyn Engine) -> DeltaResult<T>,
-    ) -> Result<T> {
-        let (engine, url) = (self.log.engine(None), self.folder.url()?);
-        let run = || work(Snapshot::builder_for(url).at_version(version).build(&*engine)?, &*engine);
-        tokio::task::block_in_place(run).map_err(|error| self.folder.explain(&error))
     }
 }

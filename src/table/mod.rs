@@ -12,7 +12,9 @@ mod log_store;
 mod name;
 mod partition;
 mod publish;
+mod reading;
 mod replace;
+mod rivals;
 mod small_files;
 mod stats;
 mod stored;
@@ -24,13 +26,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::datatypes::Schema;
+use deltalake::DeltaTableError;
 use deltalake::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use deltalake::kernel::transaction::{CommitProperties, PROTOCOL};
-use deltalake::kernel::{Action, EagerSnapshot, LogicalFileView, Metadata, StructField, StructType};
+use deltalake::kernel::{Action, Metadata, StructField, StructType};
 use deltalake::logstore::LogStoreRef;
 use deltalake::operations::create::CreateBuilder;
 use deltalake::table::config::TablePropertiesExt;
-use deltalake::{DeltaTable, DeltaTableError};
 
 pub use self::audit::{Audit, Origin, Rows};
 pub use self::convert::describe_spark_files;
@@ -42,15 +44,14 @@ use self::log_store::log_store;
 pub use self::name::{Author, Tag, visible_name};
 pub use self::partition::fits_folder;
 pub use self::publish::Publication;
+pub use self::reading::load;
+use self::reading::{despite_cleanup, load_once};
 pub use self::replace::KeyFile;
 use self::small_files::is_joinable;
 pub use self::writer::{TableWriter, Written};
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::{Column, arrow_schema};
 use crate::storage::Folder;
-
-/// Another writer may clean the log while it is read.
-const TRIES_TO_OPEN: usize = 3;
 
 #[derive(Clone)]
 pub struct Table {
@@ -87,39 +88,49 @@ struct Wear {
     removed_by_others: Option<Instant>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Write,
+    /// Of a version, or else the newest.
+    Audit(Option<u64>),
+}
+
 impl Table {
     /// Opens it for `stream` to write. Gives `None` if the folder holds no table.
     pub async fn open(folder: &Folder, stream: &str) -> Result<Option<Self>> {
-        for _ in 1..TRIES_TO_OPEN {
-            match Self::open_once(folder, stream, None).await {
-                Err(error) if error.kind == ErrorKind::Fatal => {}
-                opened => return opened,
-            }
-        }
-        Self::open_once(folder, stream, None).await
+        despite_cleanup(folder, None, || Self::open_once(folder, stream, Purpose::Write)).await
     }
 
-    /// As `stream` saw it at a version.
+    /// Also opens one with constraints or features that we could not write under.
+    pub async fn open_to_audit(folder: &Folder, stream: &str) -> Result<Option<Self>> {
+        despite_cleanup(folder, None, || Self::open_once(folder, stream, Purpose::Audit(None))).await
+    }
+
+    /// As `stream` saw it at a version, to audit.
     pub async fn as_of(&self, stream: &str, version: u64) -> Result<Self> {
         if (stream, version) == (&self.stream, self.version) {
             return Ok(self.clone());
         }
-        let opened = Self::open_once(&self.folder, stream, Some(version)).await?;
+        let open = || Self::open_once(&self.folder, stream, Purpose::Audit(Some(version)));
+        let opened = despite_cleanup(&self.folder, Some(version), open).await?;
         opened.ok_or_else(|| Error::missing(format!("the table {} was deleted", self.folder.location)))
     }
 
-    async fn open_once(folder: &Folder, stream: &str, version: Option<u64>) -> Result<Option<Self>> {
-        let Some(table) = load(folder, version).await? else { return Ok(None) };
+    async fn open_once(folder: &Folder, stream: &str, purpose: Purpose) -> Result<Option<Self>> {
+        let version = if let Purpose::Audit(version) = purpose { version } else { None };
+        let Some(table) = load_once(folder, version).await? else { return Ok(None) };
         let explain = |error: DeltaTableError| folder.explain(&error);
         let (log, snapshot) = (table.log_store(), table.snapshot().map_err(explain)?.snapshot());
-        PROTOCOL.can_write_to(snapshot).map_err(|cause| unsupported(folder, &cause))?;
+        let schema = snapshot.schema();
+        if purpose == Purpose::Write {
+            PROTOCOL.can_write_to(snapshot).map_err(|cause| unsupported(folder, &cause))?;
+            layout::refuse_unenforced(&schema, snapshot.metadata()).map_err(|cause| unsupported(folder, &cause))?;
+        }
         let mut transactions = HashMap::new();
         for app_id in ["", "-checkpoint", "-removed"].map(|kind| app_id(kind, stream)) {
             let version = snapshot.transaction_version(&*log, &app_id).await.map_err(explain)?;
             transactions.extend(version.map(|version| (app_id, version)));
         }
-        let schema = snapshot.schema();
-        layout::refuse_unenforced(&schema, snapshot.metadata()).map_err(|cause| unsupported(folder, &cause))?;
         let features = snapshot.protocol().writer_features().unwrap_or_default();
         let (mut wear, mut rows_of_others) = (Wear::default(), 0);
         for file in Vec::from_iter(snapshot.log_data()) {
@@ -236,6 +247,11 @@ impl Table {
             self.advance(&actions);
         }
         // The next name is also free when the log was cleaned past us, or deleted.
+        self.require_present().await
+    }
+
+    /// Fails if it was deleted or replaced.
+    pub async fn require_present(&mut self) -> Result<()> {
         if self.folder.head(&commit_name(self.version)).await?.is_none() {
             return self.reopen().await;
         }
@@ -269,25 +285,6 @@ impl Table {
         *self = Self { gate: Arc::clone(&self.gate), wear: self.wear, ..reopened };
         Ok(())
     }
-
-    async fn files(&self) -> Result<Vec<LogicalFileView>> {
-        let snapshot = EagerSnapshot::try_new(&*self.log, Some(self.version)).await;
-        Ok(Vec::from_iter(snapshot.map_err(|error| self.folder.explain(&error))?.log_data()))
-    }
-}
-
-/// The whole table, to read. Gives `None` if the folder holds no table.
-pub async fn load(folder: &Folder, version: Option<u64>) -> Result<Option<DeltaTable>> {
-    // Asked of the store directly, for an error that tells a missing bucket from a missing table.
-    if folder.is_empty("_delta_log").await? {
-        return Ok(None);
-    }
-    let mut table = DeltaTable::new(log_store(folder)?);
-    match if let Some(version) = version { table.load_version(version).await } else { table.load().await } {
-        Ok(()) => Ok(Some(table)),
-        Err(DeltaTableError::NotATable(_)) => Ok(None),
-        Err(error) => Err(folder.explain(&error)),
-    }
 }
 
 fn delta_fields(columns: &[Column]) -> Result<Vec<StructField>> {
@@ -296,7 +293,10 @@ fn delta_fields(columns: &[Column]) -> Result<Vec<StructField>> {
 }
 
 fn unsupported(folder: &Folder, cause: &dyn std::fmt::Display) -> Error {
-    Error::conflict(format!("cannot write to the table {}: {cause}; load into another table", folder.location))
+    Error::conflict(format!(
+        "cannot write to the table {}: {cause}. Drop that from the table, or load into another",
+        folder.location
+    ))
 }
 
 fn commit_name(version: u64) -> String {

@@ -1,12 +1,14 @@
 //! Lands a batch's write in a table, once and in order.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use deltalake::kernel::engine::arrow_conversion::TryIntoKernel;
 use deltalake::kernel::transaction::CommitData;
 use deltalake::kernel::{Action, Add, MetadataExt, StructField, StructType, Transaction};
 use deltalake::protocol::{DeltaOperation, OutputMode};
 
+use super::rivals::Loser;
 use super::{Table, delta_fields, nonce};
 use crate::error::{Error, Result};
 use crate::record::{DataFile, Intent, TableWrite};
@@ -28,6 +30,7 @@ impl Table {
         let gate = Arc::clone(&self.gate);
         let (_turn, mut earlier) = (gate.lock().await, None);
         loop {
+            let seen = Instant::now();
             self.refresh().await?;
             self.require_fed_by(Some(publication.checkpoint_id), publication.checkpoint)?;
             let has_it = self.batch() >= Some(publication.batch);
@@ -42,16 +45,20 @@ impl Table {
                 )));
             }
             let version = self.version;
-            let commit = match earlier.take().filter(|_| !Safeguard::RemovesFromIntent.holds()) {
-                Some(commit) => Ok(commit),
-                None => self.commit_for(publication).await,
+            let commit = match earlier.take() {
+                Some(loser) if !Safeguard::RemovesFromIntent.holds() || self.still_fits(&loser).await? => {
+                    Ok(loser.commit)
+                }
+                _ => self.commit_for(publication).await,
             };
             match commit {
                 Ok(commit) if self.append(&commit).await? => {
                     let changes_metadata = commit.actions.iter().any(super::log::changes_the_rules);
                     return if changes_metadata { self.reopen().await } else { Ok(()) };
                 }
-                Ok(commit) => earlier = Some(commit),
+                // An append is cheaper to make again than to check.
+                Ok(_) if publication.write.intent == Intent::Append => {}
+                Ok(commit) => earlier = Some(Loser { commit, version, seen }),
                 // Whoever has gone on may have cleared away what we were reading.
                 Err(error) => {
                     self.refresh().await?;

@@ -94,9 +94,8 @@ impl SmallFiles {
         Ok(self.version == table.version && self.is_recent(table))
     }
 
-    /// Once a commit is cleaned away, a writer that wakes may put one in its place that never counted.
     fn is_recent(&self, table: &Table) -> bool {
-        self.seen.elapsed() < table.retention.log.map_or(LONGEST_REMEMBERED, |log| LONGEST_REMEMBERED.min(log / 2))
+        self.seen.elapsed() < LONGEST_REMEMBERED && table.keeps_commits_since(self.seen)
     }
 
     fn apply(&mut self, commit: Vec<Action>, stream: Tag) {

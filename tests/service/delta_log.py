@@ -25,6 +25,15 @@ def commit(store, *new_actions):
     store.write(f"table/_delta_log/{commits(store)[-1] + 1:020}.json", "\n".join(map(json.dumps, new_actions)))
 
 
+def clean_log(store, table="table"):
+    """Leaves only the newest version, as cleanup does once the retention has passed."""
+    newest = store.table(table)
+    newest.create_checkpoint()
+    for name in names_in(store, f"{table}/_delta_log"):
+        if name[:20].isdigit() and int(name[:20]) < newest.version():
+            store.files.delete_file(f"{store.root}/{table}/_delta_log/{name}")
+
+
 def data_files(store, table="table"):
     return {name for name in names_in(store, table) if not name.startswith("_")}
 

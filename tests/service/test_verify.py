@@ -5,7 +5,7 @@ import json
 import pyarrow
 import pytest
 
-from delta_log import contents, live_files
+from delta_log import clean_log, contents, live_files, names_in
 from processes import PATIENCE, http
 from product import stream
 
@@ -125,6 +125,32 @@ def test_a_data_file_that_is_gone_fails_by_name(alluvium, disk):
 
     assert result.returncode == 1
     assert lost.rpartition("/")[2] in result.stdout + result.stderr
+
+
+def test_a_state_file_that_is_gone_fails_by_name(alluvium, disk):
+    load(alluvium, disk, **STEPS["upsert"])
+    lost = max(names_in(disk, "table/_alluvium/test/state"))
+    disk.files.delete_file(f"{disk.root}/table/_alluvium/test/state/{lost}")
+
+    assert lost in " ".join(verify(alluvium, disk.url("table"), 1)["problems"])
+
+
+def test_a_table_that_the_stream_may_no_longer_write_is_still_audited(alluvium, disk):
+    load(alluvium, disk)
+    disk.table().alter.add_constraint({"is_small": "id < 100"})
+
+    assert counts(verify(alluvium, disk.url("table"), 0)) == {"table": (9, 9), "bad": (6, 6)}
+
+
+@pytest.mark.parametrize(("deleted", "status"), [(99, 0), (11, 1)], ids=["the foreign row", "a loaded row"])
+def test_a_deletion_passes_only_if_it_undoes_an_append_that_the_log_has_forgotten(alluvium, disk, deleted, status):
+    load(alluvium, disk)
+    disk.append(pyarrow.table({"id": [99], "version": [0], "side": ["z"]}))
+    disk.table().alter.set_table_description("trips")
+    clean_log(disk)
+    delete(disk, "table", f"id = {deleted}")
+
+    assert counts(verify(alluvium, disk.url("table"), status))["table"] == (9, 9)
 
 
 def test_the_route_gives_what_the_command_gives(alluvium, disk):
