@@ -52,7 +52,7 @@ impl Checkpoint {
                     None => format!("batch {}", checkpoint.next_batch()),
                 };
                 return Err(Error::fatal(format!(
-                    "the checkpoint {} lacks {part}; restore it from a backup, or load into a new table",
+                    "the checkpoint {} lacks {part}; restore it from a backup, or load into a new table and checkpoint",
                     folder.location
                 )));
             }

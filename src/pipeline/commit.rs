@@ -16,6 +16,7 @@ use crate::record::{
     DataFile, FORMAT, FileEntry, FileMoves, FileVersion, Intent, KeyWindow, Offsets, Position, Record, Summary,
     TableMark, TableWrite, Totals,
 };
+use crate::sink::Payload;
 use crate::step::Moment;
 use crate::table::{KeyFile, Table, Written, visible_name};
 
@@ -192,15 +193,7 @@ impl Stream {
         mut adopted: Vec<DataFile>,
         position: &mut Position,
     ) -> Result<Vec<TableWrite>> {
-        // Deleting the quarantine is how people empty it, also while the stream runs.
-        let has_rejects =
-            processed.payloads.last().is_some_and(|payload| payload.files.iter().any(|written| !written.is_empty()));
-        if let Some(Some(quarantine)) = self.places.destinations.last_mut().filter(|_| has_rejects)
-            && let Some(table) = &mut quarantine.table
-            && table.refresh().await.is_err()
-        {
-            quarantine.table = Table::open(&quarantine.folder, &self.definition.stream_id()).await?;
-        }
+        self.look_for_tables(&mut processed.payloads).await?;
         self.create_tables(plan).await?;
         let mut writes = Vec::new();
         for ((destination, outlet), payload) in
@@ -246,6 +239,21 @@ impl Stream {
         Ok(writes)
     }
 
+    /// A record must not name files in the folder of a table that has gone: no backup of that table would have them.
+    async fn look_for_tables(&mut self, payloads: &mut [Payload]) -> Result<()> {
+        for (destination, payload) in self.places.destinations.iter_mut().zip(payloads) {
+            let has_files = payload.files.iter().any(|written| !written.is_empty());
+            let Some(to) = destination.as_mut().filter(|_| has_files) else { continue };
+            let Some(table) = &mut to.table else { continue };
+            match table.require_present().await {
+                // Deleting the quarantine is how people empty it, also while the stream runs.
+                Err(_) if to.is_quarantine => to.table = Table::open(&to.folder, &self.definition.stream_id()).await?,
+                looked => looked?,
+            }
+        }
+        Ok(())
+    }
+
     async fn create_tables(&mut self, plan: &Plan) -> Result<()> {
         for (position, outlet) in plan.outlets.iter().enumerate() {
             let destination = self.places.destinations[position].as_mut().filter(|to| to.table.is_none());
@@ -254,6 +262,11 @@ impl Stream {
                 .table
                 .insert(Table::create(&to.folder, &self.definition.stream_id(), layout, &to.options.properties).await?);
             table.folder.require_conditional_writes().await?;
+            let location = table.folder.location.to_string();
+            let mut marks = self.checkpoint.position().into_iter().flat_map(|position| &position.tables);
+            if marks.any(|mark| mark.is_quarantine && mark.location == location) {
+                self.warned.once(format!("the quarantine {location} was deleted, and starts again empty"));
+            }
             if plan.outlet(&self.definition, &self.places, position)?.layout.as_ref() != Some(layout) {
                 return Err(Error::transient("another writer made the table first, with other columns"));
             }

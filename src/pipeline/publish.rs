@@ -74,7 +74,8 @@ async fn require_files(table: &Folder, write: &TableWrite, batch: u64) -> Result
     let require = |path: String| async move {
         table.head(&path).await?.map(drop).ok_or_else(|| {
             Error::fatal(format!(
-                "batch {batch} is committed, but its file {}/{path} is gone; restore it, or load into a new table",
+                "batch {batch} is committed, but its file {}/{path} is gone; restore it, or load into a new table and \
+                 checkpoint",
                 table.location
             ))
         })

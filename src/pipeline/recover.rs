@@ -196,8 +196,8 @@ fn match_table(destination: &Destination, last: &Record, checkpoint: &Checkpoint
     let marks = &last.position.tables;
     let held = table.and_then(Table::batch);
     match marks.iter().find(|mark| table.is_some_and(|table| table.id() == mark.id)) {
-        // Deleting the quarantine is how people empty it.
         None if !Safeguard::MatchIds.holds() => Ok(()),
+        // Deleting the quarantine is how people empty it.
         None if !destination.is_quarantine && marks.iter().any(|mark| mark.location == location) => {
             Err(Error::conflict(format!(
                 "the table {location} was deleted or replaced, but its checkpoint {checkpoint} says that files are \

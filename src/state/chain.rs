@@ -130,5 +130,8 @@ fn read(folder: &Folder, file: &StateFile) -> Result<Bytes> {
 }
 
 fn damaged(folder: &Folder, file: &StateFile) -> Error {
-    Error::fatal(format!("{}/{} is missing or damaged; restore it from a backup", folder.location, file.path))
+    Error::fatal(format!(
+        "{}/{} is missing or damaged; restore it from a backup, or use `rebuild`",
+        folder.location, file.path
+    ))
 }

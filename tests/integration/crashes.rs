@@ -130,8 +130,30 @@ fn two_processes_at_once_share_one_state() {
 fn a_deleted_quarantine_starts_again_empty() {
     let stream = Sandbox::new();
     stream.schema("id int").set("quarantine", "rejects").deliver("a.csv", "id\nold\n").run();
-    stream.remove("rejects").deliver("b.csv", "id\nnew\n").run();
+    stream.remove("rejects").deliver("b.csv", "id\nnew\n").run_exiting(0).says(&["rejects was deleted"]);
     assert_eq!(stream.column("select record from quarantine"), json!(["new"]));
+}
+
+#[test]
+fn a_table_that_goes_while_the_stream_runs_only_needs_to_be_put_back() {
+    let stream = Sandbox::new();
+    let mut running = stream.set("checkpoint", "state").set("trigger", "asap").deliver("a.csv", "id\n1\n").start();
+    running.until(|process| process.log().contains("batch 0:").then_some(()));
+    std::fs::rename(stream.path("table"), stream.path("backup")).unwrap();
+    stream.deliver("b.csv", "id\n2\n");
+    running.finish().says(&["deleted or replaced"]);
+
+    std::fs::rename(stream.remove("table").path("backup"), stream.path("table")).unwrap();
+    stream.set("trigger", "available_now").run();
+    assert_eq!(stream.ids(), json!([1, 2]));
+}
+
+#[test]
+fn a_gap_in_the_log_of_a_table_is_named() {
+    let stream = Sandbox::new();
+    stream.deliver("a.csv", "id\n1\n").run();
+    stream.deliver("b.csv", "id\n2\n").run();
+    stream.remove("table/_delta_log/00000000000000000001.json").run_exiting(1).says(&["lacks a commit; restore it"]);
 }
 
 #[test]
