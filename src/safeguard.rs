@@ -40,7 +40,7 @@ safeguards! {
     PublishInOrder,
     /// A table and a checkpoint know each other by their ids.
     MatchIds,
-    /// The files that a batch replaces are found again once another commit has removed one.
+    /// The files that a batch replaces are those of the version that it commits on.
     RemovesFromIntent,
     /// An attempt in which a file failed after giving rows is discarded.
     DiscardSpoiled,

@@ -239,13 +239,13 @@ impl Stream {
         Ok(writes)
     }
 
-    /// A record must not name files in the folder of a table that has gone: no backup of that table would have them.
+    /// A committed batch is owed to its tables, so a stop for one that is gone or has gained a constraint comes first.
     async fn look_for_tables(&mut self, payloads: &mut [Payload]) -> Result<()> {
         for (destination, payload) in self.places.destinations.iter_mut().zip(payloads) {
             let has_files = payload.files.iter().any(|written| !written.is_empty());
             let Some(to) = destination.as_mut().filter(|_| has_files) else { continue };
             let Some(table) = &mut to.table else { continue };
-            match table.require_present().await {
+            match table.refresh().await {
                 // Deleting the quarantine is how people empty it, also while the stream runs.
                 Err(_) if to.is_quarantine => to.table = Table::open(&to.folder, &self.definition.stream_id()).await?,
                 looked => looked?,

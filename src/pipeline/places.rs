@@ -34,8 +34,7 @@ pub struct Destination {
 impl Destination {
     pub fn is_append_only(&self) -> bool {
         let given = self.options.properties.get("delta.appendOnly").map(String::as_str);
-        given == Some("true")
-            || self.table.as_ref().is_some_and(|table| table.property("delta.appendOnly") == Some("true"))
+        given == Some("true") || self.table.as_ref().is_some_and(Table::is_append_only)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::source::Source;
 use crate::source::files::FileSource;
 use crate::source::kafka::Topics;
 use crate::storage::Location;
-use crate::table::Table;
+use crate::table::{RESTORE_ALL, RESTORE_TABLE, Table};
 
 impl Stream {
     pub async fn open(definition: &Definition, context: &Context) -> Result<Self> {
@@ -201,15 +201,14 @@ fn match_table(destination: &Destination, last: &Record, checkpoint: &Checkpoint
         None if !destination.is_quarantine && marks.iter().any(|mark| mark.location == location) => {
             Err(Error::conflict(format!(
                 "the table {location} was deleted or replaced, but its checkpoint {checkpoint} says that files are \
-             loaded, so it would lack them. Restore the table, or delete the checkpoint too to load everything again"
+             loaded, so it would lack them; {RESTORE_TABLE}"
             )))
         }
         Some(mark) if last.writes.iter().any(|write| write.table_id == mark.id && write.previous == held) => Ok(()),
         mark if mark.and_then(|mark| mark.batch) == held => Ok(()),
         Some(mark) if mark.batch > held && !Safeguard::PublishInOrder.holds() => Ok(()),
         _ => Err(Error::conflict(format!(
-            "the table {location} and the checkpoint {checkpoint} disagree on the last batch; restore both from \
-             the same backup, or delete both to load everything again"
+            "the table {location} and the checkpoint {checkpoint} disagree on the last batch; {RESTORE_ALL}"
         ))),
     }
 }

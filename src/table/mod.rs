@@ -53,6 +53,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::schema::{Column, arrow_schema};
 use crate::storage::Folder;
 
+pub const RESTORE_TABLE: &str =
+    "restore it or, to load everything again, delete the checkpoint, the quarantine and the stream's other tables";
+pub const RESTORE_ALL: &str =
+    "restore the checkpoint and all its tables from the same backup, or delete them all to load everything again";
+
 #[derive(Clone)]
 pub struct Table {
     pub folder: Folder,
@@ -247,11 +252,6 @@ impl Table {
             self.advance(&actions);
         }
         // The next name is also free when the log was cleaned past us, or deleted.
-        self.require_present().await
-    }
-
-    /// Fails if it was deleted or replaced.
-    pub async fn require_present(&mut self) -> Result<()> {
         if self.folder.head(&commit_name(self.version)).await?.is_none() {
             return self.reopen().await;
         }
@@ -277,8 +277,7 @@ impl Table {
         let reopened = Self::open(&self.folder, &self.stream).await?.filter(|table| table.id() == self.id());
         let reopened = reopened.ok_or_else(|| {
             Error::conflict(format!(
-                "the table {} was deleted or replaced while the stream ran; restore it, or delete the checkpoint \
-                 too to load everything again",
+                "the table {} was deleted or replaced while the stream ran; {RESTORE_TABLE}",
                 self.folder.location
             ))
         })?;

@@ -9,7 +9,7 @@ use deltalake::kernel::{Action, Add, MetadataExt, StructField, StructType, Trans
 use deltalake::protocol::{DeltaOperation, OutputMode};
 
 use super::rivals::Loser;
-use super::{Table, delta_fields, nonce};
+use super::{RESTORE_ALL, Table, delta_fields, nonce};
 use crate::error::{Error, Result};
 use crate::record::{DataFile, Intent, TableWrite};
 use crate::safeguard::Safeguard;
@@ -39,25 +39,21 @@ impl Table {
             }
             if !has_it && self.batch() != publication.write.previous && Safeguard::PublishInOrder.holds() {
                 return Err(Error::conflict(format!(
-                    "the table {} lacks batches that its checkpoint has published; restore both from the same \
-                     backup, or delete both to load everything again",
+                    "the table {} lacks batches that its checkpoint has published; {RESTORE_ALL}",
                     self.folder.location
                 )));
             }
             let version = self.version;
             let commit = match earlier.take() {
-                Some(loser) if !Safeguard::RemovesFromIntent.holds() || self.still_fits(&loser).await? => {
-                    Ok(loser.commit)
-                }
-                _ => self.commit_for(publication).await,
+                Some(loser) => self.refit(loser, &publication.write.intent).await?,
+                None => None,
             };
+            let commit = if let Some(commit) = commit { Ok(commit) } else { self.commit_for(publication).await };
             match commit {
                 Ok(commit) if self.append(&commit).await? => {
                     let changes_metadata = commit.actions.iter().any(super::log::changes_the_rules);
                     return if changes_metadata { self.reopen().await } else { Ok(()) };
                 }
-                // An append is cheaper to make again than to check.
-                Ok(_) if publication.write.intent == Intent::Append => {}
                 Ok(commit) => earlier = Some(Loser { commit, version, seen }),
                 // Whoever has gone on may have cleared away what we were reading.
                 Err(error) => {
@@ -102,7 +98,7 @@ impl Table {
             }
         };
         let removes = actions.iter().any(|action| matches!(action, Action::Remove(_)));
-        if removes && self.property("delta.appendOnly") == Some("true") {
+        if removes && self.is_append_only() {
             return Err(Error::conflict(format!(
                 "the table {} is append-only, and this stream replaces rows; unset `delta.appendOnly`",
                 self.folder.location
@@ -163,6 +159,10 @@ impl Table {
             metadata = metadata.add_config_key(key.clone(), value.clone()).map_err(Error::fatal)?;
         }
         Ok((metadata != self.metadata).then_some(Action::Metadata(metadata)))
+    }
+
+    pub fn is_append_only(&self) -> bool {
+        self.property("delta.appendOnly") == Some("true")
     }
 
     pub fn property(&self, key: &str) -> Option<&str> {

@@ -1,16 +1,17 @@
-//! Whether a commit that lost a race can go on top of the winners as it is. An upsert that had to read the table again
-//! each time would never land beside a program that commits more often than that takes.
+//! Fits a commit that lost a race on top of the winners. A batch that had to read the table again each time would never
+//! land beside a program that commits more often than that takes.
 
 use std::collections::HashSet;
 use std::time::Instant;
 
 use deltalake::kernel::transaction::CommitData;
-use deltalake::kernel::{Action, CommitInfo};
+use deltalake::kernel::{Action, Add, CommitInfo, Remove};
 
 use super::Table;
 use super::log::{changes_the_rules, read_commit};
-use super::sweep::key_of;
 use crate::error::Result;
+use crate::record::Intent;
+use crate::safeguard::Safeguard;
 
 pub(super) struct Loser {
     pub commit: CommitData,
@@ -21,35 +22,43 @@ pub(super) struct Loser {
 }
 
 impl Table {
-    pub(super) async fn still_fits(&self, loser: &Loser) -> Result<bool> {
-        // New columns or partitions must fit every file, also those that came meanwhile.
-        if loser.commit.actions.iter().any(changes_the_rules) {
-            return Ok(false);
+    /// Gives `None` if the commit has to be made anew.
+    pub(super) async fn refit(&self, loser: Loser, intent: &Intent) -> Result<Option<CommitData>> {
+        let Loser { mut commit, version, seen } = loser;
+        if !Safeguard::RemovesFromIntent.holds() {
+            return Ok(Some(commit));
         }
-        let removed: HashSet<u128> = loser.commit.actions.iter().filter_map(removed_file).collect();
-        for version in loser.version + 1..=self.version {
-            let rival = read_commit(&self.folder, version).await?;
-            if !rival.is_some_and(|rival| is_harmless(&rival, &removed, &self.app_id(""))) {
-                return Ok(false);
+        // An append is cheaper to make than to fit.
+        if *intent == Intent::Append || self.is_append_only() {
+            return Ok(None);
+        }
+        // The loser itself, if it landed in a gap of a cleaned log, where it does not count.
+        let is_own = |action: &Action| matches!(action, Action::Txn(txn) if txn.app_id == self.app_id(""));
+        for version in version + 1..=self.version {
+            let Some(rival) = read_commit(&self.folder, version).await? else { return Ok(None) };
+            if rival.iter().any(|action| changes_the_rules(action) || is_own(action)) {
+                return Ok(None);
+            }
+            match intent {
+                Intent::Replace { .. } if is_harmless(&rival, &commit.actions) => {}
+                Intent::Replace { .. } => return Ok(None),
+                _ => overwrite_too(&rival, &mut commit.actions),
             }
         }
-        Ok(self.keeps_commits_since(loser.seen))
+        Ok(self.keeps_commits_since(seen).then_some(commit))
     }
 }
 
-fn removed_file(action: &Action) -> Option<u128> {
-    if let Action::Remove(remove) = action { Some(key_of(&remove.path)) } else { None }
+fn removed_path(action: &Action) -> Option<&str> {
+    if let Action::Remove(remove) = action { Some(&remove.path) } else { None }
 }
 
 /// As in Delta's default isolation, rows that were appended blindly count as having come after ours.
-fn is_harmless(rival: &[Action], removed: &HashSet<u128>, own_app_id: &str) -> bool {
+fn is_harmless(rival: &[Action], ours: &[Action]) -> bool {
     let appends = rival.iter().any(|action| matches!(action, Action::CommitInfo(info) if is_blind_append(info)));
-    rival.iter().all(|action| match action {
-        Action::Add(add) => appends || !add.data_change,
-        Action::Remove(remove) => !removed.contains(&key_of(&remove.path)),
-        Action::Txn(txn) => txn.app_id != own_app_id,
-        other => !changes_the_rules(other),
-    })
+    let adds_rows = rival.iter().any(|action| matches!(action, Action::Add(add) if add.data_change));
+    let removed: HashSet<&str> = rival.iter().filter_map(removed_path).collect();
+    (appends || !adds_rows) && !ours.iter().filter_map(removed_path).any(|path| removed.contains(path))
 }
 
 /// Not every writer says so, and then its mode does.
@@ -57,4 +66,28 @@ fn is_blind_append(info: &CommitInfo) -> bool {
     let parameter = |name: &str| info.operation_parameters.as_ref()?.get(name);
     let mode = parameter("mode").or(parameter("outputMode"));
     info.is_blind_append.unwrap_or(mode.is_some_and(|mode| mode == "Append"))
+}
+
+/// Makes `ours` remove the files that are live after `rival`.
+fn overwrite_too(rival: &[Action], ours: &mut Vec<Action>) {
+    let added: Vec<&Add> =
+        rival.iter().filter_map(|action| if let Action::Add(add) = action { Some(add) } else { None }).collect();
+    // A file is added again when its statistics or its deletion vector change.
+    let outdated: HashSet<&str> =
+        rival.iter().filter_map(removed_path).chain(added.iter().map(|add| &*add.path)).collect();
+    ours.retain(|action| removed_path(action).is_none_or(|path| !outdated.contains(path)));
+    ours.extend(added.into_iter().map(removal).map(Action::Remove));
+}
+
+fn removal(add: &Add) -> Remove {
+    Remove {
+        path: add.path.clone(),
+        data_change: true,
+        deletion_timestamp: Some(chrono::Utc::now().timestamp_millis()),
+        extended_file_metadata: Some(true),
+        size: Some(add.size),
+        partition_values: Some(add.partition_values.clone()),
+        deletion_vector: add.deletion_vector.clone(),
+        ..Remove::default()
+    }
 }

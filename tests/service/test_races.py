@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pyarrow
 import pytest
 
-from delta_log import clean_log, commits, orphans
+from delta_log import clean_log, commits, live_files, orphans
 from product import stream, summary
 from s3 import faulty_proxy
 
@@ -62,7 +62,8 @@ def test_a_batch_that_replaces_rows_lands_beside_a_program_that_never_stops_appe
     keys = []
 
     def lists_the_log(method, target):
-        return "start-after" in target and "_delta_log" in target and len(keys) < 50
+        is_published = bucket.table().transaction_version("alluvium:test") == 2
+        return "start-after" in target and "_delta_log" in target and len(keys) < 50 and not is_published
 
     def append_another():
         keys.append(100 + len(keys))
@@ -72,14 +73,12 @@ def test_a_batch_that_replaces_rows_lands_beside_a_program_that_never_stops_appe
         alluvium.run(define(bucket, mode), **variables)
 
     assert len(keys) < 50
-    found = bucket.rows()
-    assert Counter(row for row in found.elements() if row[0] < 100) == Counter([(1, 1), (2, 0), (3, 0)])
-    assert (keys[-1], 0) in found
-    assert mode == "complete" or found.total() == 3 + len(keys)
+    kept = [(key, 0) for key in keys if mode == "update"]
+    assert bucket.rows() == Counter([(1, 1), (2, 0), (3, 0), *kept])
     assert orphans(bucket) == set()
 
 
-# What another program does as the upsert commits, and the rows that must be left.
+# What another program does as the batch commits, and the rows that an upsert must leave.
 RIVALS = {
     "deletes": (lambda table: table.delete("id = 2"), [(1, 1), (3, 0)]),
     "compacts": (lambda table: table.optimize.compact(), [(1, 1), (2, 0), (3, 0)]),
@@ -96,6 +95,24 @@ def test_an_upsert_looks_for_its_rows_again_after_a_rival_has_changed_some(alluv
         alluvium.run(define(bucket, "update"), **variables)
 
     assert bucket.rows() == Counter(expected)
+
+
+@pytest.mark.parametrize("rival", RIVALS)
+def test_an_overwrite_removes_exactly_the_files_that_a_rival_has_left(alluvium, bucket, minio_server, rival):
+    load(alluvium, bucket, "complete")
+    bucket.append(pyarrow.table({"id": [100], "version": [0]}))
+
+    def act():
+        RIVALS[rival][0](bucket.table())
+        left.update(live_files(bucket))
+
+    left = set()
+    with interfering(minio_server, only(0, is_commit), act) as variables:
+        alluvium.run(define(bucket, "complete"), **variables)
+
+    assert bucket.rows() == Counter([(1, 1), (2, 0), (3, 0)])
+    last = map(json.loads, bucket.read(f"table/_delta_log/{commits(bucket)[-1]:020}.json").splitlines())
+    assert sorted(action["remove"]["path"] for action in last if "remove" in action) == sorted(left)
 
 
 def run(alluvium, definition, variables):

@@ -392,6 +392,8 @@ def test_such_a_feature_stops_a_stream_that_is_running(alluvium, disk, word):
 
     assert word in status["error"].replace(disk.root, "").lower()
     assert commits(disk)[-1] == version
+    # A batch that had committed would be owed to this table, whatever the definition said next.
+    assert len(names_in(disk, "table/_alluvium/test/log")) == 1
 
 
 def test_a_null_never_enters_a_not_null_field_of_a_struct(alluvium, disk):
