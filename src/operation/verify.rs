@@ -223,10 +223,7 @@ fn differences(audit: &Audit, expected: Option<u64>, feeders: &[Feeder]) -> Vec<
     );
     let kinds =
         [(&audit.missing, "missing"), (&audit.doubled, "doubled"), (&audit.unknown, "doubled, or not from the stream")];
-    // Changes that leave the right number, but do not cancel out, undo some that the log no longer has.
-    let is_undoing = expected == Some(audit.rows) && audit.missing.count != audit.doubled.count + audit.unknown.count;
-    let faults = kinds.iter().filter(|(rows, _)| rows.has_loaded_rows || !is_undoing);
-    let named: Vec<String> = faults.filter_map(|(rows, kind)| describe(rows, kind, feeders)).collect();
+    let named: Vec<String> = kinds.iter().filter_map(|(rows, kind)| describe(rows, kind, feeders)).collect();
     if named.is_empty() && is_miscounted && !audit.rows_by_source.is_empty() {
         for feeder in feeders.iter().filter(|feeder| feeder.takes_every_row()) {
             let miscounted = feeder.checkpoint.ledger().entries().filter_map(|entry| {
@@ -242,6 +239,11 @@ fn differences(audit: &Audit, expected: Option<u64>, feeders: &[Feeder]) -> Vec<
     if !found.is_empty() && !audit.changes.is_empty() {
         let changes = audit.changes.iter().map(|(version, operation)| format!("{version} ({operation})"));
         found.push(format!("other programs changed its rows in version {}", some_of(changes.collect())));
+    }
+    if expected == Some(audit.rows) && audit.missing.count != audit.doubled.count + audit.unknown.count {
+        found.push(
+            "its number of rows is right, so that may undo an earlier change that the log no longer has".to_owned(),
+        );
     }
     found
 }

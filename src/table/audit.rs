@@ -40,8 +40,6 @@ pub struct Rows {
     /// As JSON.
     pub example: Option<String>,
     pub origins: BTreeMap<Origin, u64>,
-    /// Whether any was in a file that a stream wrote.
-    pub has_loaded_rows: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,10 +78,12 @@ impl Table {
         let source = schema.fields().iter().position(|field| same_name(field.name(), source_column));
         let touched = self.changes_by_others(&mut audit).await?;
         let mut balance = self.balance(&touched, &schema).await?.unwrap_or_default();
+        // The files that replace rows also take along the neighbours of those, wherever they came from.
+        let names_tell_origins = self.rows_removed() == 0;
         for file in self.files().await? {
             let (stored, mut found) = (StoredFile::from(&file), 0);
             // A row that was added, and that the stream's own files hold too, is doubled.
-            let is_own = Author::of(&stored.path).is_some() && !balance.is_empty();
+            let is_own = names_tell_origins && Author::of(&stored.path).is_some() && !balance.is_empty();
             let count = |rows: RecordBatch| {
                 found += rows.num_rows() as u64;
                 let names =
@@ -109,6 +109,7 @@ impl Table {
             let rows = if *sign < 0 { &mut audit.missing } else { &mut audit.unknown };
             self.scan(file, &schema, |batch| rows.claim(&batch, file, source, &mut balance, *sign).map(|()| true))
                 .await?;
+            rows.origins.retain(|origin, _| names_tell_origins || !matches!(origin, Origin::Batch(_)));
         }
         Ok(audit)
     }
@@ -203,7 +204,6 @@ impl Rows {
             };
             balance.remove(&key);
             self.count += times;
-            self.has_loaded_rows |= Author::of(&file.path).is_some();
             self.example.get_or_insert_with(|| excerpt(row));
             let named = sources
                 .map(|names| names.value(at))

@@ -142,15 +142,30 @@ def test_a_table_that_the_stream_may_no_longer_write_is_still_audited(alluvium, 
     assert counts(verify(alluvium, disk.url("table"), 0)) == {"table": (9, 9), "bad": (6, 6)}
 
 
-@pytest.mark.parametrize(("deleted", "status"), [(99, 0), (11, 1)], ids=["the foreign row", "a loaded row"])
-def test_a_deletion_passes_only_if_it_undoes_an_append_that_the_log_has_forgotten(alluvium, disk, deleted, status):
+def test_a_change_that_may_undo_one_that_the_log_has_forgotten_says_so(alluvium, disk):
     load(alluvium, disk)
     disk.append(pyarrow.table({"id": [99], "version": [0], "side": ["z"]}))
     disk.table().alter.set_table_description("trips")
     clean_log(disk)
-    delete(disk, "table", f"id = {deleted}")
+    delete(disk, "table", "id = 99")
 
-    assert counts(verify(alluvium, disk.url("table"), status))["table"] == (9, 9)
+    report = verify(alluvium, disk.url("table"), 1)
+
+    assert counts(report)["table"] == (9, 9)
+    assert "may undo an earlier change" in report["problems"][-1]
+
+
+def test_a_foreign_row_that_an_upsert_took_along_is_not_blamed_on_its_file(alluvium, disk):
+    definition = load(alluvium, disk, **STEPS["upsert"])
+    disk.append(pyarrow.table({"id": [99], "version": [0], "side": ["z"]}))
+    disk.table().optimize.compact()
+    disk.write("in/later.csv", "id,version,side\n1,9,z\n")
+    alluvium.run(definition)
+
+    problems = " ".join(verify(alluvium, disk.url("table"), 1)["problems"])
+
+    assert '1 row(s) are doubled, or not from the stream, such as {"id":99,' in problems
+    assert "later.csv" not in problems
 
 
 def test_the_route_gives_what_the_command_gives(alluvium, disk):
