@@ -117,6 +117,7 @@ def relay(address: str, command: list[str], count: int) -> tuple[Usage, list[flo
             delays.append((time.perf_counter() - json.loads(value)["sent"]) * 1000)
             time.sleep(max(1 / MESSAGES_PER_SECOND - delays[-1] / 1000, 0))
         peak = peak_rss(process.pid)
+        producer.flush()
     finally:
         process.kill()
     return Usage(time.perf_counter() - start, peak), delays[1:]
