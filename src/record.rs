@@ -12,7 +12,9 @@ use crate::definition::{Codec, OutputMode, Shard};
 use crate::schema::Column;
 
 /// Raise this with any change that an older release would misread.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
+/// The format of the first release.
+pub const OLDEST_FORMAT: u32 = 2;
 
 /// Where records went. `rows_read` is the sum of the five counts after it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -125,7 +127,6 @@ pub struct Record {
     pub dispatches: Vec<Dispatch>,
     pub position: Position,
     /// A rebuild: `files` is the whole ledger.
-    #[serde(default)]
     pub starts_over: bool,
 }
 
@@ -140,7 +141,6 @@ pub struct Position {
     /// The next to read from Kafka.
     pub offsets: Offsets,
     /// Where reading began, for a rebuild.
-    #[serde(default)]
     pub first_offsets: Offsets,
     pub shard: Option<Shard>,
     /// Each in a few words.
@@ -154,7 +154,6 @@ pub struct Position {
     pub snapshot: Option<(i64, String)>,
     pub totals: Totals,
     /// The batch before which the ledger was last packed anew. Its pages from earlier epochs can go.
-    #[serde(default)]
     pub ledger_epoch: u64,
 }
 
@@ -305,10 +304,9 @@ pub struct TableMark {
     pub is_quarantine: bool,
     /// The last batch that changed it.
     pub batch: Option<u64>,
-    /// The rows that the stream has added since it last overwrote the table. Format 1 did not count them.
-    pub rows_added: Option<u64>,
+    /// The rows that the stream has added since it last overwrote the table.
+pub rows_added: u64,
     /// The rows that other programs had put there before the stream's first.
-    #[serde(default)]
     pub rows_before: u64,
 }
 

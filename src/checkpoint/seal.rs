@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
-use crate::record::FORMAT;
+use crate::record::{FORMAT, OLDEST_FORMAT};
 use crate::storage::Folder;
 
 const ENDING_BYTES: usize = r#","checksum":"0123456789abcdef"}"#.len();
@@ -26,18 +26,22 @@ pub fn unseal<T: DeserializeOwned>(folder: &Folder, name: &str, json: &[u8]) -> 
     #[derive(Deserialize)]
     struct Envelope {
         format: u32,
-        checksum: Option<String>,
-    }
-    let Envelope { format, checksum } = serde_json::from_slice(json).map_err(|cause| damaged(folder, name, cause))?;
+        }
+let Envelope { format } = serde_json::from_slice(json).map_err(|cause| damaged(folder, name, cause))?;
     if format > FORMAT {
         return Err(Error::fatal(format!(
             "the checkpoint {} has format {format}, and this release reads up to {FORMAT}; upgrade Alluvium",
             folder.location
         )));
     }
-    // Format 1 has no checksum.
+    if format < OLDEST_FORMAT {
+return Err(Error::fatal(format!(
+"the checkpoint {} has format {format}, which no release stored; load into a new table and checkpoint",
+folder.location
+)));
+}
     let (body, end) = json.split_at(json.len().saturating_sub(ENDING_BYTES));
-    if (format > 1 || checksum.is_some()) && end != ending(body).as_bytes() {
+    if  end != ending(body).as_bytes() {
         return Err(damaged(folder, name, "its checksum is wrong"));
     }
     serde_json::from_slice(json).map_err(|cause| damaged(folder, name, cause))

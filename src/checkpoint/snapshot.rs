@@ -13,7 +13,7 @@ use super::ledger::{Ledger, Page};
 use super::seal::{damaged, seal, unseal};
 use super::{Checkpoint, batch_of};
 use crate::error::{Error, Result};
-use crate::record::{FORMAT, FileEntry, Record, Summary};
+use crate::record::{FORMAT, Record, Summary};
 use crate::safeguard::Safeguard;
 use crate::storage::Folder;
 
@@ -33,17 +33,15 @@ struct Stored {
     last: Record,
     history: VecDeque<Summary>,
     /// How many files the ledger has.
-    #[serde(default)]
+    
     files: usize,
     /// The names of its full pages, in `ledger/`.
-    #[serde(default)]
+    
     pages: Vec<String>,
     /// In Base64.
-    #[serde(default)]
+    
     last_page: String,
-    /// The whole ledger, in format 1.
-    #[serde(default, skip_serializing)]
-    ledger: Vec<FileEntry>,
+    
 }
 
 impl Snapshot {
@@ -85,7 +83,7 @@ impl Snapshot {
             history: self.history.clone(),
             files: self.files,
             last_page: BASE64_STANDARD.encode(last_page),
-            ledger: Vec::new(),
+            
             pages,
         };
         folder.write(&name_of(self.last.summary.batch), compress(&seal(&stored)?)?).await
@@ -114,7 +112,7 @@ impl Checkpoint {
         };
         pages.push(BASE64_STANDARD.decode(stored.last_page).map_err(|cause| damaged(folder, &name, cause))?.into());
         self.ledger = Ledger::from_pages(pages, stored.files).ok_or_else(|| damaged(folder, &name, "in its ledger"))?;
-        stored.ledger.iter().for_each(|entry| self.ledger.enter(entry));
+        
         (self.last, self.history) = (Some(Arc::new(stored.last)), stored.history);
         Ok(true)
     }

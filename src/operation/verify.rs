@@ -30,8 +30,7 @@ pub struct VerifyReport {
 struct VerifiedTable {
     location: String,
     is_quarantine: bool,
-    /// Null where a checkpoint of format 1 does not say.
-    rows_expected: Option<u64>,
+    rows_expected: u64,
     rows_found: u64,
 }
 
@@ -128,7 +127,7 @@ impl VerifyReport {
         else {
             let is_sink =
                 last.position.sinks.iter().any(|sink| Location::parse(sink).is_ok_and(|at| at == folder.location));
-            if is_sink || (mark.is_quarantine && mark.rows_added != Some(0)) {
+            if is_sink || (mark.is_quarantine && mark.rows_added > 0) {
                 problem("it was deleted or replaced".to_owned());
             }
             return Ok(true);
@@ -140,10 +139,10 @@ impl VerifyReport {
             );
         }
         table.rewind(&running).await?;
-        let mut expected = feeders.iter().map(|feeder| feeder.mark.rows_before as i64).min();
+        let mut expected = feeders.iter().map(|feeder| feeder.mark.rows_before as i64).min().unwrap_or(0);
         for feeder in feeders {
             match feeder.rows_due(&table).await? {
-                Ok(rows) => expected = expected.zip(rows).map(|(sum, rows)| sum + rows),
+                Ok(rows) => expected += rows,
                 Err(text) => {
                     problem(text);
                     return Ok(false);
@@ -151,7 +150,7 @@ impl VerifyReport {
             }
         }
         let audit = table.audit(if mark.is_quarantine { "source" } else { "_file" }).await?;
-        let expected = expected.map(|rows| rows.max(0) as u64);
+        let expected = expected.max(0) as u64;
         differences(&audit, expected, feeders).into_iter().for_each(problem);
         let (location, is_quarantine) = (mark.location.clone(), mark.is_quarantine);
         self.tables.push(VerifiedTable { location, is_quarantine, rows_expected: expected, rows_found: audit.rows });
@@ -161,7 +160,7 @@ impl VerifyReport {
 
 impl Feeder<'_> {
     /// How many of the table's rows should be this stream's; or how it and its checkpoint disagree.
-    async fn rows_due(&self, table: &Table) -> Result<Result<Option<i64>, String>> {
+    async fn rows_due(&self, table: &Table) -> Result<Result<i64, String>> {
         let (position, mark) = (&self.last.position, self.mark);
         let table = table.as_of(&position.name, table.version()).await?;
         if let Err(error) = table.require_fed_by(Some(position.checkpoint_id), &self.checkpoint.folder) {
@@ -171,10 +170,7 @@ impl Feeder<'_> {
         let is_pending =
             self.last.writes.iter().any(|write| write.table_id == mark.id && write.previous == table.batch());
         if table.batch() == mark.batch {
-            return Ok(Ok(mark
-                .rows_added
-                .or_else(|| self.rows_by_totals())
-                .map(|rows| rows as i64 - table.rows_removed())));
+            return Ok(Ok(mark.rows_added as i64 - table.rows_removed()));
         }
         if is_pending {
             // A running stream is about to publish it.
@@ -202,17 +198,16 @@ impl Feeder<'_> {
         if self.mark.is_quarantine { counts.rows_quarantined } else { counts.rows_written }
     }
 
-    fn rows_by_totals(&self) -> Option<u64> {
-        self.takes_every_row().then(|| self.rows_of(self.last.position.totals.counts))
-    }
+    
 }
 
-fn differences(audit: &Audit, expected: Option<u64>, feeders: &[Feeder]) -> Vec<String> {
+fn differences(audit: &Audit, expected: u64, feeders: &[Feeder]) -> Vec<String> {
     let mut found = Vec::new();
-    let is_miscounted = expected.is_some_and(|rows| rows != audit.rows);
-    if let Some(rows) = expected.filter(|_| is_miscounted) {
-        let side = if rows > audit.rows { "missing" } else { "too many" };
-        found.push(format!("it has {} rows and should have {rows}: {} {side}", audit.rows, rows.abs_diff(audit.rows)));
+    let is_miscounted = expected != audit.rows;
+if is_miscounted {
+let side = if expected > audit.rows { "missing" } else { "too many" };
+let difference = expected.abs_diff(audit.rows);
+found.push(format!("it has {} rows and should have {expected}: {difference} {side}", audit.rows));
     }
     found.extend(
         audit
@@ -240,7 +235,7 @@ fn differences(audit: &Audit, expected: Option<u64>, feeders: &[Feeder]) -> Vec<
         let changes = audit.changes.iter().map(|(version, operation)| format!("{version} ({operation})"));
         found.push(format!("other programs changed its rows in version {}", some_of(changes.collect())));
     }
-    if expected == Some(audit.rows) && audit.missing.count != audit.doubled.count + audit.unknown.count {
+    if !is_miscounted && audit.missing.count != audit.doubled.count + audit.unknown.count {
         found.push(
             "its number of rows is right, so that may undo an earlier change that the log no longer has".to_owned(),
         );
@@ -274,8 +269,8 @@ fn some_of(names: Vec<String>) -> String {
 impl fmt::Display for VerifyReport {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         for VerifiedTable { location, rows_expected, rows_found, .. } in &self.tables {
-            let expected = rows_expected.map_or_else(|| "an unknown number".to_owned(), |rows| rows.to_string());
-            writeln!(formatter, "{}: {rows_found} rows, {expected} expected", printable(location))?;
+            
+            writeln!(formatter, "{}: {rows_found} rows, {rows_expected} expected", printable(location))?;
         }
         self.problems.iter().try_for_each(|problem| writeln!(formatter, "problem: {}", printable(problem)))?;
         if self.ok { writeln!(formatter, "The tables agree with the checkpoint.") } else { Ok(()) }

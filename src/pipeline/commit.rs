@@ -221,12 +221,12 @@ impl Stream {
                 || write.intent != Intent::Append
                 || (!to.is_quarantine && table.lacks_any_of(&write)?);
             let (rows_added, rows_before) = match (&write.intent, earlier) {
-                (Intent::Overwrite | Intent::Rebuild { .. }, _) => (Some(0), 0),
+                (Intent::Overwrite | Intent::Rebuild { .. }, _) => (0, 0),
                 (_, Some(mark)) => (mark.rows_added, mark.rows_before),
-                (_, None) => (Some(0), table.rows_of_others),
+                (_, None) => (0, table.rows_of_others),
             };
             position.tables.push(TableMark {
-                rows_added: rows_added.map(|rows| rows + write.files.iter().map(|file| file.rows).sum::<u64>()),
+                rows_added: rows_added + write.files.iter().map(|file| file.rows).sum::<u64>(),
                 rows_before,
                 id: write.table_id.clone(),
                 location: to.folder.location.to_string(),

@@ -93,7 +93,7 @@ impl Stream {
         topics.skip_loaded(&mut unread, &stored.offsets)?;
         for (partition, unread) in partitions.iter_mut().zip(unread) {
             let of = |offsets: &crate::record::Offsets| offsets.get(&partition.topic)?.get(&partition.id).copied();
-            // Format 1 did not keep where reading began, so only a partition that is whole will do.
+            // `adopt` does not learn where reading began, and then only a partition that is whole will do.
             let first = of(&stored.first_offsets).or(of(&stored.offsets).map(|_| 0)).unwrap_or(unread.start);
             if first < partition.start && Some(first) < of(&stored.offsets) {
                 let (name, last) = (partition.name(), partition.start - 1);

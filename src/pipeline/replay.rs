@@ -2,7 +2,7 @@
 //! those that fail again back in, under their first batch and time.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
@@ -14,10 +14,10 @@ use super::feed::Feed;
 use super::process::Job;
 use super::scan::{Fate, Fates};
 use super::{Outcome, Stream};
-use crate::definition::{Format, Step};
+use crate::definition::Format;
 use crate::error::{Error, Result, printable};
 use crate::format::Options;
-use crate::record::{FileEntry, Reason};
+use crate::record::FileEntry;
 use crate::sink::quarantine::{self, Kept};
 use crate::step::{Expression, is_true};
 use crate::table::KeyFile;
@@ -46,7 +46,7 @@ impl Stream {
         let ledger = self.checkpoint.ledger().clone();
         let modified = |record: &Kept| ledger.get(&record.source).map(|entry| entry.version.modified);
         records.sort_by_cached_key(|record| (record.batch, modified(record), record.source.clone(), record.line));
-        self.guess_claims(&mut records);
+        
         let runs: Vec<&[Kept]> = records.chunk_by(Kept::is_followed_by).collect();
 
         self.options = self.options_for_records()?;
@@ -102,18 +102,6 @@ impl Stream {
             None => self.definition.kafka().is_some(),
         };
         is_current && record.is_as_it_arrived()
-    }
-
-    /// Format 1 did not say which keys a record holds. With no check before `dedup`, one that failed a rule got by it.
-    fn guess_claims(&self, records: &mut [Kept]) {
-        let first = self.definition.steps.iter().find(|step| matches!(step, Step::Check(_) | Step::Dedup(_)));
-        let states = self.shape().into_iter().flat_map(|shape| &shape.states).filter(|state| !state.optional);
-        let claims: Option<Arc<str>> = states.map(|state| state.signature.as_str().into()).next();
-        for record in records.iter_mut().filter(|record| record.claimed.is_none()) {
-            if matches!(first, Some(Step::Dedup(_))) && record.reason == Reason::Check.label() {
-                record.claimed.clone_from(&claims);
-            }
-        }
     }
 
     /// A quarantined record has no title above it, and is UTF-8.

@@ -44,7 +44,7 @@ impl Consumer for Worker<'_, '_> {
 
     fn take(&mut self, place: u64, chunk: Chunk) -> Result<(), ReadError> {
         let (mut pass, file) = (Pass::new(self.moment, place, self.turnstiles), chunk.file());
-        let claimed = self.feed.replayed(file).and_then(|kept| kept.claimed.as_deref());
+        let claimed = self.feed.replayed(file).map(|kept| kept.claimed.as_str());
         pass.claims = Claims::parse(claimed.unwrap_or(""), &self.plan.steps.states);
         let (decoded, originals) = self.reader.decode(chunk, &self.plan.decoded)?;
         let origins = Origins::Records { originals: &originals, feed: self.feed, file };

@@ -89,13 +89,12 @@ pub struct Kept {
     pub batch: u64,
     pub source: String,
     pub line: Option<u64>,
-    pub reason: String,
+    
     detail: String,
     pub record: String,
     pub quarantined_at: i64,
     pub header: Option<Arc<str>>,
-    /// `None` in format 1.
-    pub claimed: Option<Arc<str>>,
+    pub claimed: String,
 }
 
 impl Kept {
@@ -119,12 +118,12 @@ impl Kept {
                 batch: number("batch", row).unwrap_or(0),
                 source: owned("source"),
                 line: number("line", row),
-                reason: owned("reason"),
+                
                 detail: owned("detail"),
                 record: owned("record"),
                 quarantined_at: rows["quarantined_at"].as_primitive::<TimestampMicrosecondType>().value(row),
                 header: header.clone(),
-                claimed: text("claimed", row).map(Arc::from),
+                claimed: owned("claimed"),
             }
         })
     }

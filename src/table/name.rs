@@ -10,8 +10,7 @@ pub struct Tag(u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Author {
-    /// `None` in the names of format 1.
-    pub stream: Option<Tag>,
+    pub stream: Tag,
     /// `None` for a compaction.
     pub batch: Option<u64>,
 }
@@ -22,7 +21,7 @@ impl Tag {
     }
 
     pub fn at(self, batch: Option<u64>) -> Author {
-        Author { stream: Some(self), batch }
+        Author { stream: self, batch }
     }
 }
 
@@ -30,12 +29,9 @@ impl Author {
     /// Gives `None` for a file that Alluvium did not write.
     pub fn of(path: &str) -> Option<Self> {
         let name = path.rsplit('/').next()?.trim_start_matches('.').strip_prefix("part-")?;
-        // Spark's names are like those of format 1, but for a counter.
-        let (batch, rest) = name.split('.').next().filter(|_| !name.contains(".c0"))?.split_once('-')?;
-        let (stream, attempt) = match rest.strip_prefix('s').and_then(|rest| rest.split_once('-')) {
-            Some((tag, attempt)) => (Some(Tag(u64::from_str_radix(tag, 16).ok()?)), attempt),
-            None => (None, rest),
-        };
+        let (batch, rest) = name.split('.').next()?.split_once('-')?;
+let (tag, attempt) = rest.strip_prefix('s')?.split_once('-')?;
+let stream = Tag(u64::from_str_radix(tag, 16).ok()?);
         uuid::Uuid::try_parse(attempt).ok()?;
         Some(Self { stream, batch: if batch == "joined" { None } else { Some(batch.parse().ok()?) } })
     }
@@ -43,14 +39,14 @@ impl Author {
     /// With no extension.
     pub(super) fn new_name(self) -> String {
         let batch = self.batch.map_or_else(|| "joined".to_owned(), |batch| format!("{batch:05}"));
-        let tag = self.stream.map(|Tag(tag)| format!("s{tag:012x}-")).unwrap_or_default();
+        let Tag(tag) = self.stream;
         let is_new = Safeguard::NewNames.holds() || self.batch.is_none();
-        format!("part-{batch}-{tag}{}", if is_new { uuid::Uuid::new_v4() } else { uuid::Uuid::nil() })
+        format!("part-{batch}-s{tag:012x}-{}", if is_new { uuid::Uuid::new_v4() } else { uuid::Uuid::nil() })
     }
 
     /// Whether `stream` wrote it for a batch up to `settled`. Age proves nothing, since a writer may be paused.
     pub fn is_settled(self, stream: Tag, settled: Option<u64>) -> bool {
-        self.stream == Some(stream)
+        self.stream == stream
             && self.batch.is_some()
             && (self.batch <= settled || !Safeguard::OrphansAreSettled.holds())
     }
@@ -68,7 +64,7 @@ fn only_our_own_names_have_an_author() {
     for author in [Tag::of("a").at(Some(123_456)), Tag::of("b").at(None)] {
         assert_eq!(Author::of(&format!("k=v.1/.{}.csv.gz.tmp", author.new_name())), Some(author));
     }
-    assert_eq!(Author::of(&format!("part-00007-{id}.parquet")), Some(Author { stream: None, batch: Some(7) }));
+    assert_eq!(Author::of(&format!("part-00007-{id}.parquet")), None);
     assert_eq!(Author::of(&format!("part-00007-{id}-c000.snappy.parquet")), None);
     assert_eq!(Author::of(&format!("k=v/part-00007-{id}.c000.snappy.parquet")), None);
 }

@@ -20,7 +20,7 @@ const LONGEST_REMEMBERED: Duration = Duration::from_secs(60 * 60);
 
 /// Another program's files may hold types that we would not write back as they are.
 pub(super) fn is_joinable(path: &str, size: i64, stream: Tag) -> bool {
-    size < SMALL_BYTES && Author::of(path).is_some_and(|author| author.stream.is_none_or(|tag| tag == stream))
+    size < SMALL_BYTES && Author::of(path).is_some_and(|author| author.stream == stream)
 }
 
 pub(super) struct SmallFile {

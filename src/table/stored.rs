@@ -41,7 +41,7 @@ impl Table {
     /// Shows `visit` the rows of every file but those that bear another stream's name.
     pub async fn scan_own(&self, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let is_own =
-            |file: &StoredFile| Author::of(&file.path).and_then(|by| by.stream).is_none_or(|tag| tag == self.tag());
+            |file: &StoredFile| Author::of(&file.path).is_none_or(|author| author.stream == self.tag());
         let mut files = Vec::new();
         for file in self.files().await? {
             self.refuse_deletion_vector(&file)?;

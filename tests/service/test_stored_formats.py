@@ -47,7 +47,7 @@ def test_the_format_that_this_build_stores_has_an_archive(alluvium, disk):
 
     newest = json.loads(disk.read(f"table/_alluvium/test/log/{0:020}.json"))["format"]
 
-    assert {int(path.parent.name) for path in FORMATS.glob("*/stored.tar.xz")} == set(range(1, newest + 1))
+    assert {int(path.parent.name) for path in FORMATS.glob("*/stored.tar.xz")} == set(range(2, newest + 1))
 
 
 def test_the_ledger_and_dedup_keys_survive_from_a_snapshot_and_later_records(alluvium, stored):
@@ -127,6 +127,7 @@ def test_the_catalog_keeps_its_definitions_and_what_should_run(alluvium, stored)
 DAMAGES = {
     "a record is cut short": ("log", lambda old: old[:-20], "damaged"),
     "a record is newer": ("log", lambda old: re.sub(rb'"format":\d+', b'"format":999', old, count=1), "upgrade"),
+    "a record is of format 1": ("log", lambda old: re.sub(rb'"format":\d+', b'"format":1', old, count=1), "format 1"),
     "the snapshot is cut short": ("snapshots", lambda old: old[:-20], "damaged"),
     "state has a flipped bit": ("state", lambda old: old[:-1] + bytes([old[-1] ^ 1]), "damaged"),
 }
