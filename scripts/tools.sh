@@ -61,3 +61,27 @@ need_azurite() {
     has npm || missing azurite-blob npm
     npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$tools/azurite" azurite@3.35.0
 }
+
+# Apache Kafka's broker and its libraries, as jars. The tests start it with the `java` on PATH.
+need_kafka() {
+    local version=4.4.0
+    export ALLUVIUM_KAFKA_JARS=$tools/kafka/$version
+    has java || missing Kafka "Java 17 or later"
+    [[ -d $ALLUVIUM_KAFKA_JARS ]] && return
+    has mvn || missing Kafka Maven
+    mkdir -p "$tools/kafka"
+    cat >"$tools/kafka/pom.xml" <<END
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>alluvium</groupId><artifactId>test-broker</artifactId><version>0</version>
+  <dependencies>
+    <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>$version</version></dependency>
+    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
+  </dependencies>
+</project>
+END
+    rm -rf "$tools/kafka/target"
+    mvn --quiet --batch-mode --file "$tools/kafka/pom.xml" -Dmaven.repo.local="$tools/kafka/repository" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies
+    mv "$tools/kafka/target/dependency" "$ALLUVIUM_KAFKA_JARS"
+}

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from pyarrow import fs
 
-from brokers import mock_cluster, real_cluster
+from brokers import ApacheKafka, mock_cluster, real_cluster
 from processes import free_address, server
 from product import Alluvium
 from s3 import Minio
@@ -117,8 +117,22 @@ def broker():
         yield cluster
 
 
+@pytest.fixture(scope="session")
+def kafka_server(tmp_path_factory):
+    if "ALLUVIUM_KAFKA_JARS" not in os.environ:
+        pytest.skip("Apache Kafka is not installed; run scripts/service-tests")
+    with ApacheKafka(Path(os.environ["ALLUVIUM_KAFKA_JARS"]), tmp_path_factory.mktemp("kafka")) as running:
+        yield running
+
+
+@pytest.fixture
+def own_broker(kafka_server):
+    """Always `kafka_server`, for tests that need its settings or its files."""
+    with real_cluster(kafka_server.address) as cluster:
+        yield cluster
+
+
 @pytest.fixture
 def real_broker(request):
-    if not os.environ.get("ALLUVIUM_KAFKA"):
-        pytest.skip("the mock cannot do this; set ALLUVIUM_KAFKA to a real broker's address")
-    return request.getfixturevalue("broker")
+    """For what the mock cannot do."""
+    return request.getfixturevalue("broker" if os.environ.get("ALLUVIUM_KAFKA") else "own_broker")

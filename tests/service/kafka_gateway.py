@@ -1,4 +1,4 @@
-"""Puts TLS and SASL PLAIN in front of the mock broker, which has neither."""
+"""Stands in front of a broker: gives the mock TLS and SASL PLAIN, which it lacks, and drops connections."""
 
 import socket
 import socketserver
@@ -8,7 +8,7 @@ import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
-SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 17, 18, 36
+PRODUCE, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 0, 17, 18, 36
 SASL_AUTHENTICATION_FAILED = 58
 
 
@@ -47,15 +47,23 @@ class Gateway(socketserver.ThreadingTCPServer):
 
     def __init__(self, upstream, certificate, login):
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+        self.address = "{}:{}".format(*self.server_address)
+        self.login, self.tls = login, None
+        # Asked with each request's API key. If true, the connection ends and the broker never sees the request.
+        self.drops = lambda api: False
+        self.lead_to(upstream)
+        if certificate:
+            self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            self.tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
+
+    def lead_to(self, upstream):
         host, port = upstream.split(":")
-        self.upstream, self.login = (host, int(port)), login
-        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
+        self.upstream = (host, int(port))
 
     def finish_request(self, request, client_address):
         with (
             suppress(OSError),
-            self.tls.wrap_socket(request, server_side=True) as client,
+            self.tls.wrap_socket(request, server_side=True) if self.tls else request as client,
             socket.create_connection(self.upstream) as broker,
         ):
             self.relay(client, broker)
@@ -65,6 +73,11 @@ class Gateway(socketserver.ThreadingTCPServer):
         is_admitted = self.login is None
         while request := receive(requests):
             api, correlation = int.from_bytes(request[:2]), request[4:8]
+            if self.drops(api):
+                # Closing with requests unread would reset the connection, and could lose replies on their way.
+                client.shutdown(socket.SHUT_WR)
+                requests.read()
+                return
             if api == SASL_HANDSHAKE:
                 reply = correlation + struct.pack(">hi", 0, 1) + string(b"PLAIN")
             elif api == SASL_AUTHENTICATE:
@@ -75,7 +88,8 @@ class Gateway(socketserver.ThreadingTCPServer):
             elif is_admitted or api == API_VERSIONS:
                 broker.sendall(framed(request))
                 reply = receive(replies)
-                reply = offering_sasl(reply) if api == API_VERSIONS else self.advertising_ourselves(reply)
+                is_offer = api == API_VERSIONS and self.login
+                reply = offering_sasl(reply) if is_offer else self.advertising_ourselves(reply)
             else:
                 return
             client.sendall(framed(reply))
@@ -86,11 +100,11 @@ class Gateway(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def gateway(upstream, certificate, login=None):
-    """Yields its address. `login` is the one user name and password that it admits."""
+def gateway(upstream, certificate=None, login=None):
+    """`login` is the one user name and password that it admits."""
     with Gateway(upstream, certificate, login) as listener:
-        threading.Thread(target=listener.serve_forever).start()
+        threading.Thread(target=listener.serve_forever, args=[0.05]).start()
         try:
-            yield "{}:{}".format(*listener.server_address)
+            yield listener
         finally:
             listener.shutdown()
