@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from urllib.parse import unquote
 
 
@@ -20,9 +21,45 @@ def actions(store, kind, table="table"):
     return [action[kind] for text in texts for action in map(json.loads, text.splitlines()) if kind in action]
 
 
+def write_commit(store, version, new_actions):
+    lines = (json.dumps(action, ensure_ascii=False) for action in new_actions)
+    store.write(f"table/_delta_log/{version:020}.json", "\n".join(lines))
+
+
 def commit(store, *new_actions):
     """Only for a table that nobody else is writing."""
-    store.write(f"table/_delta_log/{commits(store)[-1] + 1:020}.json", "\n".join(map(json.dumps, new_actions)))
+    write_commit(store, commits(store)[-1] + 1, new_actions)
+
+
+def create_table(store, schema, files, partition_by=()):
+    """Makes a table of Parquet files that are in place. `files` maps their paths in the log to partition values."""
+    metadata = {
+        "id": "5d1b3c1e-7f0a-4b52-9a63-0c2f6e8d4a17",
+        "format": {"provider": "parquet", "options": {}},
+        "schemaString": schema,
+        "partitionColumns": list(partition_by),
+        "configuration": {},
+    }
+    first = [{"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}, {"metaData": metadata}]
+    for path, partition in files.items():
+        size, now = len(store.read(f"table/{unquote(path)}")), int(time.time() * 1000)
+        add = {"path": path, "partitionValues": partition, "size": size, "modificationTime": now, "dataChange": True}
+        first.append({"add": add})
+    write_commit(store, 0, first)
+
+
+def set_properties(store, properties):
+    metadata = actions(store, "metaData")[-1]
+    commit(store, {"metaData": metadata | {"configuration": metadata["configuration"] | properties}})
+
+
+def mark_first_row_deleted(store):
+    """Gives the table's only file a deletion vector, dated long ago. The table must have that feature."""
+    (add,) = actions(store, "add")
+    bitmap = "^Bg9^0rr910000000000iXQKl0rr91000005c8Xg00000"
+    vector = {"storageType": "i", "pathOrInlineDv": bitmap, "sizeInBytes": 34, "cardinality": 1}
+    remove = {"path": add["path"], "dataChange": True, "deletionTimestamp": 1000}
+    commit(store, {"remove": remove}, {"add": add | {"deletionVector": vector}})
 
 
 def clean_log(store, table="table"):

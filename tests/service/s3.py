@@ -1,4 +1,4 @@
-"""A MinIO that can be restarted, and a loopback proxy that makes it misbehave."""
+"""A MinIO that can be restarted, and a loopback proxy that makes it misbehave, or behave as other stores do."""
 
 import hashlib
 import hmac
@@ -6,6 +6,7 @@ import os
 import secrets
 import threading
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import Enum, auto
 from http.client import HTTPConnection, HTTPException
@@ -80,6 +81,10 @@ class Minio(ExitStack):
         assert reply.ok, reply.text
         return ElementTree.fromstring(reply.content)
 
+    def etag(self, bucket, name):
+        target = f"/{bucket.root}/{name}"
+        return http.head(self.url + target, headers=self.sign("HEAD", target), timeout=PATIENCE).headers.get("etag")
+
     def begin_upload(self, bucket, name):
         self.ask("POST", f"/{bucket.root}/{name}?uploads=")
 
@@ -93,6 +98,29 @@ class Fault(Enum):
     DROP_REQUEST = auto()
     DROP_REPLY = auto()
     IGNORE_CONDITION = auto()
+
+
+@dataclass
+class Request:
+    method: str
+    target: str
+    headers: dict
+    body: bytes
+
+
+@dataclass
+class Reply:
+    status: int
+    content: bytes = b""
+    headers: dict = field(default_factory=dict)
+
+    @classmethod
+    def error(cls, status, code):
+        return cls(status, f"<Error><Code>{code}</Code></Error>".encode())
+
+
+def lowered(headers):
+    return {name.lower(): value for name, value in headers.items()}
 
 
 class Relay(BaseHTTPRequestHandler):
@@ -110,30 +138,26 @@ class Relay(BaseHTTPRequestHandler):
 
     def relay(self):
         length = int(self.headers.get("content-length", 0))
-        body, headers = self.rfile.read(length), dict(self.headers)
-        fault = self.server.choose_fault(self.command, self.path) if len(body) == length else Fault.DROP_REQUEST
-        if fault == Fault.IGNORE_CONDITION:
-            # The condition is among the signed headers, so the request has to be signed again.
-            headers = self.server.minio.sign(self.command, self.path)
-        if fault not in (Fault.REFUSE, Fault.DROP_REQUEST):
-            self.upstream.request(self.command, self.path, body, headers)
-            reply = self.upstream.getresponse()
-            content = reply.read()
-        if fault in (Fault.DROP_REQUEST, Fault.DROP_REPLY):
-            self.close_connection = True
-        elif fault in (Fault.REFUSE, Fault.REFUSE_AFTER_DOING):
-            self.answer(503, {}, b"<Error><Code>SlowDown</Code></Error>")
+        request = Request(self.command, self.path, lowered(self.headers), self.rfile.read(length))
+        if len(request.body) == length and (reply := self.server.respond(request, self.forward)):
+            self.answer(reply)
         else:
-            self.answer(reply.status, {name.lower(): value for name, value in reply.getheaders()}, content)
+            self.close_connection = True
 
-    def answer(self, status, headers, content):
-        self.send_response_only(status)
-        for name, value in ({"content-length": len(content)} | headers).items():
+    def forward(self, request):
+        self.upstream.request(request.method, request.target, request.body, request.headers)
+        reply = self.upstream.getresponse()
+        return Reply(reply.status, reply.read(), lowered(reply.headers))
+
+    def answer(self, reply):
+        self.send_response_only(reply.status)
+        length = reply.headers.get("content-length", 0) if self.command == "HEAD" else len(reply.content)
+        for name, value in (reply.headers | {"content-length": length}).items():
             if name != "transfer-encoding":
                 self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(content)
+            self.wfile.write(reply.content)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
@@ -143,12 +167,30 @@ class Proxy(ThreadingHTTPServer):
 
 
 @contextmanager
+def proxy(minio, respond):
+    """Yields an endpoint. `respond` gets each Request and a function that forwards one to MinIO.
+
+    It gives a Reply, or None to drop the connection."""
+    with Proxy(("127.0.0.1", 0), Relay) as listener:
+        listener.minio, listener.respond = minio, respond
+        threading.Thread(target=listener.serve_forever, args=[0.05]).start()
+        try:
+            yield f"http://127.0.0.1:{listener.server_port}"
+        finally:
+            listener.shutdown()
+
+
 def faulty_proxy(minio, choose_fault):
     """Yields an endpoint. `choose_fault` gets each request's method and target, and gives a Fault or None."""
-    with Proxy(("127.0.0.1", 0), Relay) as proxy:
-        proxy.minio, proxy.choose_fault = minio, choose_fault
-        threading.Thread(target=proxy.serve_forever, args=[0.05]).start()
-        try:
-            yield f"http://127.0.0.1:{proxy.server_port}"
-        finally:
-            proxy.shutdown()
+
+    def respond(request, forward):
+        fault = choose_fault(request.method, request.target)
+        if fault == Fault.IGNORE_CONDITION:
+            # The condition is among the signed headers, so the request has to be signed again.
+            request.headers = minio.sign(request.method, request.target)
+        reply = None if fault in (Fault.REFUSE, Fault.DROP_REQUEST) else forward(request)
+        if fault in (Fault.REFUSE, Fault.REFUSE_AFTER_DOING):
+            return Reply.error(503, "SlowDown")
+        return None if fault == Fault.DROP_REPLY else reply
+
+    return proxy(minio, respond)

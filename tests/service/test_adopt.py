@@ -11,7 +11,7 @@ from pyarrow import fs
 
 from brokers import PARTITIONS
 from delta_log import contents
-from product import stream
+from product import stream, summary
 from spark_job import COLUMNS, FAILED_BATCH, FILES, FILES_PER_BATCH, SCHEMA, SparkJob, rows_of, spark_session
 from stores import Store
 
@@ -121,14 +121,71 @@ def test_files_that_spark_loaded_may_be_gone_or_touched(alluvium, job, lake):
     assert_holds(lake, FILES)
 
 
-def test_operator_state_is_said_not_to_carry_over(alluvium, job, lake):
+def send_a_loaded_file_again_and_a_new_one(job):
+    job.deliver(FILES)
+    shutil.copy2(job.file(0), job.folder / "in/again.csv")
+
+
+@pytest.mark.parametrize("table", ["delta", "table"], ids=["delta sink", "parquet sink"])
+def test_dedup_knows_the_keys_that_spark_wrote(alluvium, job, lake, table):
+    make_delta_table(lake, COMMITTED)
+    definition = successor(lake, table, steps=[{"dedup": {"keys": ["id"]}}])
+    adopt(alluvium, definition, job.checkpoint)
+    send_a_loaded_file_again_and_a_new_one(job)
+
+    totals = alluvium.run(definition)
+
+    assert_holds(lake, FILES + 1, table)
+    assert totals["rows_duplicate"] == 2
+    assert alluvium("verify", lake.url(table)).returncode == 0
+
+
+def test_the_duplicates_rule_knows_the_keys_that_spark_wrote(alluvium, job, lake):
     make_delta_table(lake, FILES)
-    definition = successor(lake, "delta", steps=[{"dedup": {"keys": ["id"]}}])
+    steps = [{"check": {"rules": [{"rule": "duplicates", "columns": ["id"]}]}}]
+    definition = successor(lake, "delta", steps=steps)
+    adopt(alluvium, definition, job.folder / "distinct")
+    send_a_loaded_file_again_and_a_new_one(job)
 
-    result = adopt(alluvium, definition, job.folder / "distinct")
+    totals = alluvium.run(definition)
 
-    assert "state" in (result.stdout + result.stderr).replace(str(alluvium.folder), "")
-    assert alluvium.run(definition)["files"] == 0
+    assert_holds(lake, FILES + 1, "delta")
+    assert totals["rows_quarantined"] == 2
+
+
+def test_an_older_row_does_not_replace_one_that_spark_wrote(alluvium, job, lake):
+    make_delta_table(lake, FILES)
+    steps = [{"dedup": {"keys": ["id"], "keep": "latest", "by": "at"}}]
+    definition = successor(lake, "delta", steps=steps, output_mode="update")
+    adopt(alluvium, definition, job.folder / "distinct")
+    lake.write("in/stale.csv", f"{','.join(COLUMNS)}\n0,9.99,2020-01-01T00:00:00Z,Oslo,2020-01-01\n")
+
+    assert alluvium.run(definition)["files"] == 1
+
+    assert_holds(lake, FILES, "delta")
+
+
+@pytest.mark.parametrize("mode", ["update", "complete"])
+def test_an_aggregate_is_adopted_but_runs_only_after_a_rebuild(alluvium, job, lake, mode):
+    def counts(files):
+        return Counter(city for _, _, _, city, _ in rows_of(range(files))).items()
+
+    lake.append(pyarrow.Table.from_pylist([{"city": city, "n": n} for city, n in counts(FILES)]), "delta")
+    steps = [{"aggregate": {"by": ["city"], "columns": {"n": "count(*)"}}}]
+    definition = successor(lake, "delta", steps=steps, output_mode=mode)
+    adopt(alluvium, definition, job.folder / "distinct")
+    version = lake.table("delta").version()
+    job.deliver(FILES)
+
+    result = alluvium.attempt(definition)
+
+    assert result.returncode == 2, result.stderr
+    assert "rebuild" in result.stderr
+    assert (lake.table("delta").version(), lake.rows("delta")) == (version, Counter(list(counts(FILES))))
+    summary(alluvium("rebuild", alluvium.save(definition), "--json"))
+    job.deliver(FILES + 1)
+    alluvium.run(definition)
+    assert lake.rows("delta") == Counter(list(counts(FILES + 2)))
 
 
 def assert_refused(alluvium, lake, definition, checkpoint):

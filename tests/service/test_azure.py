@@ -1,13 +1,19 @@
 """az:// against Azurite, Microsoft's emulator of Blob Storage."""
 
 import base64
+import hmac
 import json
 import secrets
+import time
 from collections import Counter
+from email.utils import formatdate
+from urllib.parse import urlsplit
 
 import pytest
 
-from product import stream
+from delta_log import actions
+from processes import PATIENCE, http, wait_for
+from product import stream, summary
 
 LATEST = {"steps": [{"dedup": {"keys": ["id"], "keep": "latest", "by": "version"}}], "output_mode": "update"}
 
@@ -62,6 +68,76 @@ def test_a_kill_loses_and_repeats_nothing(alluvium, container, step):
     alluvium.run(definition)
 
     assert container.rows() == Counter([(0,), (1,), (2,)])
+
+
+def put(container, name, headers, content="", comp=None):
+    """A request that pyarrow cannot make, signed with the account's key."""
+    account, key = (container.options[f"AZURE_STORAGE_ACCOUNT_{part}"] for part in ["NAME", "KEY"])
+    url = f"{container.options['AZURE_STORAGE_ENDPOINT']}/{container.root}/{name}"
+    headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2023-11-03", **headers}
+    lines = ["PUT", "", "", str(len(content) or ""), *[""] * 8, *map(":".join, sorted(headers.items()))]
+    lines += [f"/{account}{urlsplit(url).path}", *([f"comp:{comp}"] if comp else [])]
+    proof = base64.b64encode(hmac.digest(base64.b64decode(key), "\n".join(lines).encode(), "sha256")).decode()
+    headers["authorization"] = f"SharedKey {account}:{proof}"
+    reply = http.put(url, content, params={"comp": comp}, headers=headers, timeout=PATIENCE)
+    assert reply.ok, reply.text
+
+
+def test_half_a_record_of_a_growing_blob_never_loads(alluvium, container):
+    put(container, "in/a.csv", {"x-ms-blob-type": "AppendBlob"})
+    put(container, "in/a.csv", {}, "id,amount\n1,100\n2,2", comp="appendblock")
+    container.write("in/b.csv", "id,amount\n3,300\n")
+    alluvium.variables["ALLUVIUM_ALLOWED_LOCATIONS"] = container.url("")
+    files = {"settle": "1h", "poll_interval": "100ms"}
+
+    def rows_once_it_has(key):
+        def if_loaded():
+            rows = container.rows() if f"table/_delta_log/{0:020}.json" in container.names() else []
+            return any(row[0] == key for row in rows) and rows
+
+        return wait_for(if_loaded, f"row {key}")
+
+    with alluvium.serve() as daemon:
+        daemon.create(stream(container.url("in"), container.url("table"), files=files, trigger="asap"))
+        assert set(rows_once_it_has(3)) <= {(1, 100), (3, 300)}
+
+        put(container, "in/a.csv", {}, "00\n", comp="appendblock")
+
+        assert rows_once_it_has(2) == Counter([(1, 100), (2, 200), (3, 300)])
+
+
+def test_a_blob_without_a_last_line_break_loads_once_it_has_settled(alluvium, container):
+    start = time.time()
+    container.write("in/a.csv", "id,amount\n1,100\n2,200")
+
+    alluvium.run(stream(container.url("in"), container.url("table"), files={"settle": "4s"}))
+
+    assert container.rows() == Counter([(1, 100), (2, 200)])
+    # A blob's time is given in whole seconds.
+    assert actions(container, "commitInfo")[-1]["timestamp"] / 1000 >= int(start) + 4
+
+
+def test_an_archived_blob_fails_alone(alluvium, container):
+    for key, name in enumerate("abc"):
+        container.write(f"in/{name}.csv", f"id\n{key}\n")
+    put(container, "in/b.csv", {"x-ms-access-tier": "Archive"}, comp="tier")
+
+    result = alluvium.attempt(stream(container.url("in"), container.url("table")))
+
+    assert summary(result, status=3)["files_failed"] == 1
+    assert any("b.csv" in line and "archived" in line.lower() for line in result.stderr.splitlines()), result.stderr
+    assert container.rows() == Counter([(0,), (2,)])
+
+
+def test_a_blob_whose_name_has_an_empty_folder_is_passed_over_with_a_warning(alluvium, container):
+    for key, name in enumerate(["a.csv", "b//odd.csv", "c.csv"]):
+        put(container, f"in/{name}", {"x-ms-blob-type": "BlockBlob"}, f"id\n{key}\n")
+
+    result = alluvium.attempt(stream(container.url("in"), container.url("table")))
+
+    assert summary(result)["files"] == 2
+    assert any("WARN" in line and "b//odd.csv" in line for line in result.stderr.splitlines()), result.stderr
+    assert container.rows() == Counter([(0,), (2,)])
 
 
 def only_message(result):

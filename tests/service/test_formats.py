@@ -1,10 +1,13 @@
-"""Parquet and ORC that pyarrow wrote, loaded by us and read back by delta-rs."""
+"""Parquet and ORC that pyarrow and DuckDB wrote, loaded by us and read back by delta-rs."""
 
 import io
 import json
+from collections import Counter
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pytest
 from pyarrow import orc, parquet
@@ -114,6 +117,36 @@ def test_sparks_int96_timestamps_load(alluvium, disk):
     disk.write("in/a.parquet", encoded(table, "parquet", use_deprecated_int96_timestamps=True, store_schema=False))
 
     assert load(alluvium, disk, "parquet") == table.to_pylist()
+
+
+SPAN = "interval '1 month 2 days'"
+
+
+def write_with_duckdb(disk, name, query):
+    path = Path(disk.url(f"in/{name}"))
+    path.parent.mkdir(exist_ok=True)
+    duckdb.sql(query).write_parquet(str(path))
+
+
+@pytest.mark.parametrize("value", [SPAN, f"[{SPAN}]", f"{{'length': {SPAN}}}"], ids=["plain", "list", "struct"])
+@pytest.mark.parametrize("schema", [None, "id int, notice string"], ids=["inferred", "declared"])
+def test_an_interval_column_fails_its_file_and_is_named(alluvium, disk, schema, value):
+    write_with_duckdb(disk, "a.parquet", f"select 1 as id, {value} as notice")
+    write_with_duckdb(disk, "b.parquet", "select 2 as id")
+
+    result = alluvium.attempt(stream(disk.url("in"), disk.url("table"), format={"parquet": {}}, schema=schema))
+
+    assert summary(result, status=3)["files_failed"] == 1
+    assert "notice" in result.stderr
+    assert disk.rows(columns=["id"]) == Counter([(2,)])
+
+
+def test_a_file_with_an_interval_column_loads_if_the_schema_leaves_it_out(alluvium, disk):
+    write_with_duckdb(disk, "a.parquet", f"select 1 as id, {SPAN} as notice, 'Oslo' as city")
+
+    alluvium.run(stream(disk.url("in"), disk.url("table"), format={"parquet": {}}, schema="id int, city string"))
+
+    assert disk.dicts() == [{"id": 1, "city": "Oslo"}]
 
 
 @pytest.mark.parametrize("kind", ["parquet", "orc", "json"])

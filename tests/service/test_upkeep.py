@@ -16,7 +16,17 @@ import pytest
 from deltalake import DeltaTable
 from deltalake.exceptions import CommitFailedError
 
-from delta_log import actions, commit, commits, contents, data_files, live_files, names_in, orphans
+from delta_log import (
+    actions,
+    commit,
+    commits,
+    contents,
+    data_files,
+    live_files,
+    mark_first_row_deleted,
+    names_in,
+    orphans,
+)
 from processes import wait_for
 from product import stream
 from s3 import Fault, faulty_proxy
@@ -447,11 +457,8 @@ def table_with_a_deletion_vector(alluvium, disk):
         alluvium.run(define(disk, **settings))
         alter(disk, "deletionVectors", {"delta.enableDeletionVectors": "true"}, readers=True)
         (add,) = actions(disk, "add")
-        bitmap = "^Bg9^0rr910000000000iXQKl0rr91000005c8Xg00000"
-        vector = {"storageType": "i", "pathOrInlineDv": bitmap, "sizeInBytes": 34, "cardinality": 1}
-        remove = {"path": add["path"], "dataChange": True, "deletionTimestamp": 1000}
         os.utime(disk.url(f"table/{add['path']}"), (1, 1))
-        commit(disk, {"remove": remove}, {"add": add | {"deletionVector": vector}})
+        mark_first_row_deleted(disk)
         assert disk.rows() == rows([1])
 
     return create
