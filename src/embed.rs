@@ -40,7 +40,7 @@ pub trait Sink: Send + Sync + 'static {
 pub struct Row<'a> {
     /// The same whenever this row is given again.
     pub id: &'a str,
-    /// A JSON object with a member for each column.
+    /// A JSON object with a member for each column. In `update` mode, `"_deleted": true` says that the row is gone.
     pub json: &'a str,
 }
 
@@ -55,6 +55,12 @@ pub struct Totals {
     pub rows_quarantined: u64,
     pub rows_aggregated: u64,
     pub files_failed: u64,
+    /// Of the results of an `aggregate` or `keep: latest` step, those that went to the quarantine.
+    pub results_quarantined: u64,
+    /// Of those results, the ones that a later step dropped.
+    pub results_filtered: u64,
+    /// Rows that count as written, and that a sink then refused. They are in the quarantine.
+    pub rows_refused: u64,
 }
 
 /// Ends a running [`Stream`] from another thread.
@@ -124,7 +130,7 @@ impl Stream {
             rows_quarantined,
             rows_aggregated,
         } = totals.counts;
-        let files_failed = totals.files_failed;
+        let record::Totals { files_failed, results_quarantined, results_filtered, rows_refused, .. } = totals;
         Ok(Totals {
             rows_read,
             rows_written,
@@ -133,6 +139,9 @@ impl Stream {
             rows_quarantined,
             rows_aggregated,
             files_failed,
+            results_quarantined,
+            results_filtered,
+            rows_refused,
         })
     }
 }

@@ -94,7 +94,8 @@ impl Trouble {
             (Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed, _) => {
                 Error::fatal(format!("Kafka at {servers} denies access to `{topic}`; check its ACLs and `options`"))
             }
-            (_, Some((Code::Authentication, reason))) => {
+            // librdkafka also calls it an authentication error when the connection breaks during the handshake.
+            (_, Some((Code::Authentication, reason))) if !reason.contains("handshake failed: Local:") => {
                 Error::fatal(format!("Kafka at {servers} refuses the credentials in `options`: {reason}"))
             }
             (_, Some((_, reason))) => Error::transient(format!("cannot reach Kafka at {servers}: {reason}")),

@@ -8,6 +8,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::definition::Definition;
 use crate::definition::{Codec, OutputMode, Shard};
 use crate::schema::Column;
 
@@ -69,8 +70,23 @@ pub struct Totals {
     #[serde(flatten)]
     pub counts: Counts,
     pub rows_emitted: u64,
+    /// Of the results that a fold emitted, those that a later step or a table's constraint sent to the quarantine.
+    #[serde(default)]
+    pub results_quarantined: u64,
+    /// Of those results, the ones that a later step dropped.
+    #[serde(default)]
+    pub results_filtered: u64,
+    /// Rows that count as written, and that a sink then refused. They are in the quarantine.
+    #[serde(default)]
+    pub rows_refused: u64,
     /// Failures by code.
     pub checks: BTreeMap<String, u64>,
+}
+
+impl Totals {
+    pub fn results(&self) -> [(&'static str, u64); 3] {
+        [("emitted", self.rows_emitted), ("quarantined", self.results_quarantined), ("filtered", self.results_filtered)]
+    }
 }
 
 impl AddAssign<&Self> for Totals {
@@ -80,6 +96,9 @@ impl AddAssign<&Self> for Totals {
         self.files_failed += other.files_failed;
         self.counts += other.counts;
         self.rows_emitted += other.rows_emitted;
+        self.results_quarantined += other.results_quarantined;
+        self.results_filtered += other.results_filtered;
+        self.rows_refused += other.rows_refused;
         for (code, failures) in &other.checks {
             *self.checks.entry(code.clone()).or_default() += failures;
         }
@@ -92,7 +111,13 @@ impl fmt::Display for Totals {
             write!(formatter, "{} file(s), ", self.files)?;
         }
         write!(formatter, "{} rows read", self.counts.rows_read)?;
-        let others = [("emitted", self.rows_emitted), ("file(s) failed", self.files_failed)];
+        let others = [
+            ("emitted", self.rows_emitted),
+            ("result(s) quarantined", self.results_quarantined),
+            ("result(s) filtered", self.results_filtered),
+            ("refused by a sink", self.rows_refused),
+            ("file(s) failed", self.files_failed),
+        ];
         let mut parts = self.counts.outcomes().into_iter().chain(others).filter(|(_, count)| *count > 0);
         parts.try_for_each(|(outcome, count)| write!(formatter, ", {count} {outcome}"))
     }
@@ -130,6 +155,15 @@ pub struct Record {
     pub starts_over: bool,
 }
 
+impl Record {
+    /// Whether it was made under this definition, whatever the trigger.
+    pub fn is_by(&self, definition: &Definition) -> bool {
+        let mut json = definition.redacted().to_json();
+        json["trigger"] = self.definition["trigger"].clone();
+        json == self.definition
+    }
+}
+
 /// What each batch hands on to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Position {
@@ -142,6 +176,9 @@ pub struct Position {
     pub offsets: Offsets,
     /// Where reading began, for a rebuild.
     pub first_offsets: Offsets,
+    /// By topic, what the offsets belong to.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub topics: BTreeMap<String, TopicIdentity>,
     pub shard: Option<Shard>,
     /// Each in a few words.
     pub sinks: Vec<String>,
@@ -162,7 +199,7 @@ impl Position {
     pub fn advance(&mut self, totals: &Totals, is_replay: bool, starts: Offsets, ends: Offsets) {
         if is_replay {
             self.totals.counts.add_replayed(totals.counts);
-            self.totals += &Totals { batches: totals.batches, rows_emitted: totals.rows_emitted, ..Totals::default() };
+            self.totals += &Totals { counts: Counts::default(), checks: BTreeMap::new(), ..*totals };
         } else {
             self.totals += totals;
         }
@@ -177,6 +214,13 @@ impl Position {
     pub fn has_begun(&self) -> bool {
         self.totals.files > 0 || !self.offsets.is_empty()
     }
+}
+
+/// Tells a topic from a later one of the same name. An older broker gives neither id, or only the cluster's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicIdentity {
+    pub cluster_id: Option<String>,
+    pub topic_id: Option<String>,
 }
 
 /// By topic and partition.
@@ -211,6 +255,18 @@ pub struct Shape {
     pub upsert_keys: Option<Vec<String>>,
     pub is_snapshot: bool,
     pub states: Vec<StateShape>,
+    #[serde(default)]
+    pub literals: LiteralTypes,
+}
+
+/// The type that an expression's result takes from a literal such as `0.175`. The arithmetic is exact either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LiteralTypes {
+    /// For a stream that began in format 2, whose tables and state hold such results as doubles.
+    #[default]
+    Double,
+    Decimal,
 }
 
 /// The columns that files are read into.
@@ -226,11 +282,17 @@ pub struct Habits {
     pub date_order: Votes,
     /// By separator, which tells one kind of sender from another.
     pub decimal_mark: BTreeMap<String, Votes>,
+    /// By column in lower case, the only currency sign that its numbers may have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub currencies: BTreeMap<String, char>,
 }
 
 impl AddAssign<&Self> for Habits {
     fn add_assign(&mut self, other: &Self) {
         self.date_order += other.date_order;
+        for (column, sign) in &other.currencies {
+            self.currencies.entry(column.clone()).or_insert(*sign);
+        }
         for (sep, votes) in &other.decimal_mark {
             *self.decimal_mark.entry(sep.clone()).or_default() += *votes;
         }
@@ -285,6 +347,9 @@ pub struct StateShape {
 pub struct StateChain {
     pub files: Vec<StateFile>,
     pub keys: u64,
+    /// It covers the rows that the tables held before the step's first batch, which it did not in format 2.
+    #[serde(default)]
+    pub is_seeded: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -305,7 +370,7 @@ pub struct TableMark {
     /// The last batch that changed it.
     pub batch: Option<u64>,
     /// The rows that the stream has added since it last overwrote the table.
-pub rows_added: u64,
+    pub rows_added: u64,
     /// The rows that other programs had put there before the stream's first.
     pub rows_before: u64,
 }
@@ -368,6 +433,12 @@ pub struct FileVersion {
 }
 
 impl FileVersion {
+    /// Starts the tag of a version that is only the whole lines of a file which is still growing.
+    pub const PREFIX_MARK: char = '+';
+
+    pub fn is_prefix(&self) -> bool {
+        self.tag.starts_with(Self::PREFIX_MARK)
+    }
     /// In seconds since the epoch. A copy may keep an old modification time, but not an old change time.
     pub fn arrived(&self) -> f64 {
         let changed = self.tag.split_once('@').and_then(|(_, seconds)| seconds.parse().ok());
@@ -390,6 +461,60 @@ pub struct FileEntry {
     pub counts: Counts,
     /// What was loaded. It outlives a later failure, so that nothing loads twice.
     pub consumed: Option<Consumed>,
+    /// Of the records in `consumed`. `None` until the file has been sampled, which format 2 did not do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sample: Option<RecordSample>,
+    /// The last few versions that were loaded under this path before `consumed`, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<EarlierVersion>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub departure: Option<Departure>,
+}
+
+/// How the bytes that were last loaded under a path have left it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Departure {
+    /// `clean_source` removes them, so the same bytes under another name are another delivery.
+    Cleaned,
+    Renamed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EarlierVersion {
+    /// Set while these bytes may yet turn up under another name.
+    pub consumed: Option<Consumed>,
+    pub sample: Option<RecordSample>,
+}
+
+/// The hashes of a few records that are spread evenly over a file, from its first to its last.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordSample {
+    /// How many records the file has.
+    pub count: u64,
+    pub records: Vec<SampledRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "[u64; 3]", into = "[u64; 3]")]
+pub struct SampledRecord {
+    /// From 0.
+    pub number: u64,
+    /// How many of the stream's columns the hash covers. The stream may gain more later.
+    pub columns: u64,
+    pub hash: u64,
+}
+
+impl From<[u64; 3]> for SampledRecord {
+    fn from([number, columns, hash]: [u64; 3]) -> Self {
+        Self { number, columns, hash }
+    }
+}
+
+impl From<SampledRecord> for [u64; 3] {
+    fn from(record: SampledRecord) -> Self {
+        [record.number, record.columns, record.hash]
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -417,6 +542,9 @@ pub struct Consumed {
     pub content: Content,
     /// Where reading goes on if the file grows. `None` for a file that never counts as grown.
     pub resume: Option<Resume>,
+    /// A hash of the start of the content, by which a file that starts with the content is found. Format 2 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub head: Option<u64>,
 }
 
 /// The first `bytes` of a file, by their XXH3-128 hash.

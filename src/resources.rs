@@ -87,6 +87,10 @@ pub struct Reservation {
 }
 
 impl Reservation {
+    /// State moves to disk once the process holds over 60% of its budget, unless it is too small to matter.
+    pub fn must_spill(&self, growth: usize) -> bool {
+        self.resources.used() + growth > self.resources.budget / 10 * 6 && self.bytes > self.resources.budget / 32
+    }
     pub fn set(&mut self, bytes: usize) {
         self.resources.used.fetch_add(bytes, Relaxed);
         self.resources.used.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);

@@ -9,6 +9,7 @@ use axum::http::HeaderMap;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
+use super::problem::Problem;
 use super::streams::{named_definition_in, to_the_end};
 use super::{Api, Reply};
 use crate::operation::query::Tables;
@@ -52,5 +53,8 @@ pub async fn rebuild_stream(
     let slot = api.slot(&name)?;
     let is_empty = body.is_empty() || body.trim_ascii() == b"{}";
     let edited = if is_empty { None } else { Some(named_definition_in(&headers, body, &name).await?) };
-    Ok(Json(to_the_end(async move { api.supervisor.rebuild(&slot, edited).await }).await?))
+    to_the_end(async move { api.supervisor.rebuild(&slot, edited).await })
+        .await?
+        .map(Json)
+        .ok_or(Problem::no_stream(&name))
 }

@@ -3,6 +3,8 @@
 mod leases;
 
 use std::fs::File;
+use std::fs::{DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -30,6 +32,8 @@ pub struct Stored {
     pub is_wanted: bool,
     /// It came from the operator's own files, not over HTTP.
     pub is_trusted: bool,
+    /// The definition under which a rebuild has begun. It takes effect once the rebuild is committed.
+    pub pending: Option<Definition>,
 }
 
 pub struct Row {
@@ -58,6 +62,9 @@ impl Catalog {
             sqlx::Error::PoolTimedOut => unopened(&"the database does not answer; check `database_url`"),
             cause => unopened(&cause),
         })?;
+        if lock.is_some() {
+            keep_private(&pool).await.map_err(|cause| unopened(&cause))?;
+        }
         sqlx::migrate!().run(&pool).await.map_err(|cause| unopened(&cause))?;
         Ok(Self { pool, lock })
     }
@@ -68,15 +75,25 @@ impl Catalog {
 
     /// All, or the one of that name.
     pub async fn streams(&self, name: Option<&str>) -> Result<Vec<Row>> {
-        let query =
-            sqlx::query_as("SELECT name, revision, definition, wanted, origin FROM streams WHERE $1 IN (name, '')");
-        let rows: Vec<(String, i64, String, String, String)> =
-            answered(query.bind(name.unwrap_or("")).fetch_all(&self.pool)).await?;
-        let row = |(name, revision, json, wanted, origin): (String, i64, String, String, String)| {
+        type Columns = (String, i64, String, String, String, String);
+        let query = sqlx::query_as(
+            "SELECT name, revision, definition, wanted, origin, pending FROM streams WHERE $1 IN (name, '')",
+        );
+        let rows: Vec<Columns> = answered(query.bind(name.unwrap_or("")).fetch_all(&self.pool)).await?;
+        let row = |(name, revision, json, wanted, origin, pending): Columns| {
             let definition = serde_json::from_str(&json)
                 .map_err(|cause| Error::fatal(format!("the stored definition cannot be read: {cause}")));
             let (is_wanted, is_trusted) = (wanted == "running", origin == "file");
-            Row { name, revision, stored: definition.map(|definition| Stored { definition, is_wanted, is_trusted }) }
+            Row {
+                name,
+                revision,
+                stored: definition.map(|definition| Stored {
+                    definition,
+                    is_wanted,
+                    is_trusted,
+                    pending: serde_json::from_str(&pending).ok(),
+                }),
+            }
         };
         Ok(rows.into_iter().map(row).collect())
     }
@@ -84,13 +101,15 @@ impl Catalog {
     /// Returns its new revision.
     pub async fn save(&self, stream: &Stored) -> Result<i64> {
         let query = sqlx::query(
-            "INSERT INTO streams (name, definition, wanted, origin, revision) VALUES ($1, $2, $3, $4, $5) \
+            "INSERT INTO streams (name, definition, wanted, origin, revision, pending) VALUES ($1, $2, $3, $4, $5, $6) \
              ON CONFLICT (name) DO UPDATE SET definition = excluded.definition, wanted = excluded.wanted, \
-             origin = excluded.origin, revision = excluded.revision",
+             origin = excluded.origin, revision = excluded.revision, pending = excluded.pending",
         );
         let (wanted, revision) = (if stream.is_wanted { "running" } else { "stopped" }, fastrand::i64(1..));
         let query = query.bind(&stream.definition.name).bind(stream.definition.to_json().to_string());
         let query = query.bind(wanted).bind(if stream.is_trusted { "file" } else { "http" }).bind(revision);
+        let query =
+            query.bind(stream.pending.as_ref().map(|pending| pending.to_json().to_string()).unwrap_or_default());
         answered(query.execute(&self.pool)).await.map(|_| revision)
     }
 
@@ -99,11 +118,21 @@ impl Catalog {
     }
 }
 
+/// Definitions hold secrets, and SQLite makes its files readable by all. It gives a new journal the database's mode.
+async fn keep_private(pool: &AnyPool) -> sqlx::Result<()> {
+    let (file,): (String,) =
+        sqlx::query_as("SELECT file FROM pragma_database_list WHERE name = 'main'").fetch_one(pool).await?;
+    let files = ["", "-wal", "-shm", "-journal"].map(|suffix| format!("{file}{suffix}"));
+    let mut present = files.iter().filter(|path| !file.is_empty() && Path::new(path).exists());
+    Ok(present.try_for_each(|path| std::fs::set_permissions(path, Permissions::from_mode(0o600)))?)
+}
+
 fn lock(folder: &Path) -> Result<File> {
     let unusable = |cause: &dyn std::fmt::Display| {
         Error::fatal(format!("cannot use the data folder {}: {cause}", folder.display()))
     };
-    let file = std::fs::create_dir_all(folder).and_then(|()| File::create(folder.join("lock")));
+    let file =
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).and_then(|()| File::create(folder.join("lock")));
     let file = file.map_err(|cause| unusable(&cause))?;
     file.try_lock().map_err(|_| unusable(&"another daemon has it")).map(|()| file)
 }

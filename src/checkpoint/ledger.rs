@@ -1,6 +1,7 @@
 //! Every source file that a stream has met: pages of packed entries, in which a later entry replaces an earlier one.
 //! A full page never changes, so a snapshot stores only the pages that are new.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hashbrown::{HashSet, HashTable};
@@ -8,12 +9,15 @@ use parking_lot::RwLock;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::packed::{Packed, pack};
-use crate::record::{Consumed, Content, FileEntry, FileStatus};
+use crate::record::{Consumed, Content, FileEntry, FileStatus, FileVersion};
 use crate::safeguard::scaled;
 
 const PAGE_BYTES: usize = scaled(1 << 20, 300) as usize;
 /// Fewer replaced entries than this are not worth packing the pages anew.
 const TOLERATED_ENTRIES: usize = scaled(10_000, 2) as usize;
+
+/// Of the paths that were loaded with the same bytes, only the newest are found by those bytes.
+const PATHS_PER_CONTENT: usize = 8;
 
 pub type Page = Arc<Vec<u8>>;
 
@@ -26,10 +30,14 @@ struct Index {
     /// Only the last has room.
     pages: Vec<Page>,
     by_path: HashTable<Place>,
-    /// A path that was loaded with these bytes.
-    by_content: HashTable<Place>,
+    /// The entries that have loaded a content, each with half of the content's hash.
+    by_content: HashTable<(u64, Place)>,
     sizes: HashSet<u64>,
-    failed: u64,
+    /// The head and the length of each content that has records. It may name contents that are forgotten.
+    heads: HashTable<(u64, u64)>,
+    /// The lengths of such contents that have no head.
+    headless: HashSet<u64>,
+    failed: BTreeSet<Place>,
     replaced: usize,
 }
 
@@ -107,7 +115,12 @@ impl Ledger {
     }
 
     pub fn failed(&self) -> u64 {
-        self.0.read().failed
+        self.0.read().failed.len() as u64
+    }
+
+    pub fn failed_versions(&self) -> Vec<FileVersion> {
+        let index = self.0.read();
+        index.failed.iter().map(|place| place.entry(&index.pages).version).collect()
     }
 
     /// It may say so of a file that was rewritten since.
@@ -116,10 +129,24 @@ impl Ledger {
     }
 
     pub fn loaded_as(&self, content: &Content) -> Option<(String, Consumed)> {
-        let Index { pages, by_content, .. } = &*self.0.read();
-        let place = by_content.find(content.hash[0], |place| place.packed(pages).content() == Some(*content))?;
-        let entry = place.entry(pages);
-        Some((entry.version.path, entry.consumed?))
+        let holds_it =
+            |entry: FileEntry| Some((entry.version.path, entry.consumed.filter(|held| held.content == *content)?));
+        self.entries_with(content).into_iter().find_map(holds_it)
+    }
+
+    /// The entries in which the last version or an earlier one has this content, oldest first.
+    pub fn entries_with(&self, content: &Content) -> Vec<FileEntry> {
+        let index = self.0.read();
+        let entries = index.places_with(content).into_iter().map(|place| place.entry(&index.pages));
+        entries.filter(|entry| entry.versions().any(|(consumed, _)| consumed.content == *content)).collect()
+    }
+
+    /// The lengths, ascending, at which a file with these heads may end with something that was loaded.
+    pub fn prefix_lengths(&self, heads: impl Iterator<Item = u64>, size: u64) -> BTreeSet<u64> {
+        let index = self.0.read();
+        let found = heads.flat_map(|head| index.heads.iter_hash(head).filter(move |(other, _)| *other == head));
+        let lengths = found.map(|&(_, length)| length).filter(|&length| length <= size);
+        lengths.chain(index.headless.get(&size).copied()).collect()
     }
 }
 
@@ -137,25 +164,52 @@ impl Index {
 
     fn note(&mut self, entry: &FileEntry, place: Place) {
         let path_at = |place: &Place| place.packed(&self.pages).path().unwrap_or_default();
-        let content_at = |place: &Place| place.packed(&self.pages).content();
+
         let path = entry.version.path.as_bytes();
         let slot = self.by_path.entry(xxh3_64(path), |other| path_at(other) == path, |other| xxh3_64(path_at(other)));
         let earlier = std::mem::replace(slot.or_insert(place).get_mut(), place);
         if earlier != place {
             self.replaced += 1;
-            self.failed -= u64::from(earlier.entry(&self.pages).status == FileStatus::Failed);
-            let indexed = content_at(&earlier).map(|old| self.by_content.find_entry(old.hash[0], |at| *at == earlier));
-            if let Some(Ok(indexed)) = indexed {
-                indexed.remove();
+            self.failed.remove(&earlier);
+            for (consumed, _) in earlier.entry(&self.pages).versions() {
+                self.forget(&consumed.content, earlier);
             }
         }
-        self.failed += u64::from(entry.status == FileStatus::Failed);
-        if let Some(Consumed { content, .. }) = entry.consumed {
-            let hash_at = |other: &Place| content_at(other).map_or(0, |content| content.hash[0]);
-            self.by_content
-                .entry(content.hash[0], |other| content_at(other) == Some(content), hash_at)
-                .or_insert(place);
-            self.sizes.insert(content.bytes);
+        if entry.status == FileStatus::Failed {
+            self.failed.insert(place);
+        }
+        for (consumed, sample) in entry.versions() {
+            self.note_content(consumed, sample.is_none_or(|sample| sample.count > 0), place);
+        }
+    }
+
+    fn note_content(&mut self, &Consumed { content, head, .. }: &Consumed, has_records: bool, place: Place) {
+        let holders = self.places_with(&content);
+        if holders.len() >= PATHS_PER_CONTENT {
+            self.forget(&content, holders[0]);
+        }
+        self.by_content.insert_unique(content.hash[0], (content.hash[0], place), |(hash, _)| *hash);
+        self.sizes.insert(content.bytes);
+        match head {
+            _ if !has_records => {}
+            Some(head) => {
+                let item = (head, content.bytes);
+                self.heads.entry(head, |other| *other == item, |(head, _)| *head).or_insert(item);
+            }
+            None => drop(self.headless.insert(content.bytes)),
+        }
+    }
+
+    fn places_with(&self, content: &Content) -> Vec<Place> {
+        let found = self.by_content.iter_hash(content.hash[0]).filter(|(hash, _)| *hash == content.hash[0]);
+        let mut places: Vec<Place> = found.map(|&(_, place)| place).collect();
+        places.sort_unstable();
+        places
+    }
+
+    fn forget(&mut self, content: &Content, place: Place) {
+        if let Ok(indexed) = self.by_content.find_entry(content.hash[0], |other| *other == (content.hash[0], place)) {
+            indexed.remove();
         }
     }
 }

@@ -5,6 +5,7 @@ mod ledger;
 mod packed;
 mod seal;
 mod snapshot;
+mod versions;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -1,21 +1,17 @@
-//! A ledger entry in about a hundred bytes, in memory and in the checkpoint alike. This is a stored format.
+//! A ledger entry in a few hundred bytes, in memory and in the checkpoint alike. This is a stored format.
 
 use crate::record::{Consumed, Content, Counts, FileEntry, FileStatus, FileVersion, Resume};
+use crate::record::{Departure, EarlierVersion, RecordSample, SampledRecord};
+
+/// Added to the number of an entry's status when the fields of format 3 follow its counts.
+const EXTENDED: u64 = 16;
 
 pub fn pack(entry: &FileEntry, out: &mut Vec<u8>) {
-    let FileEntry { version, status, error, failed_under, batch, counts, consumed } = entry;
+    let FileEntry { version, status, error, failed_under, batch, counts, consumed, sample, earlier, departure } = entry;
     let mut out = Packer(out);
     out.text(&version.path);
-    out.optional(consumed.as_ref(), |out, Consumed { content, resume }| {
-        out.number(content.bytes);
-        content.hash.iter().for_each(|&half| out.word(half));
-        out.optional(resume.as_ref(), |out, resume| {
-            out.number(resume.offset);
-            out.number(resume.unterminated.into());
-            out.optional(resume.open_quote, Packer::number);
-        });
-    });
-    out.number(*status as u64);
+    out.optional(consumed.as_ref(), Packer::consumed);
+    out.number(*status as u64 + EXTENDED);
     out.number(version.size);
     out.word(version.modified as u64);
     out.text(&version.tag);
@@ -24,11 +20,39 @@ pub fn pack(entry: &FileEntry, out: &mut Vec<u8>) {
     out.number(*batch);
     out.number(counts.rows_read);
     counts.outcomes().iter().for_each(|(_, rows)| out.number(*rows));
+    out.optional(sample.as_ref(), Packer::sample);
+    out.optional(departure.map(|departure| departure as u64), Packer::number);
+    out.number(earlier.len() as u64);
+    for version in earlier {
+        out.optional(version.consumed.as_ref(), Packer::consumed);
+        out.optional(version.sample.as_ref(), Packer::sample);
+    }
 }
 
 struct Packer<'a>(&'a mut Vec<u8>);
 
 impl Packer<'_> {
+    fn consumed(&mut self, Consumed { content, resume, head }: &Consumed) {
+        self.number(content.bytes);
+        content.hash.iter().for_each(|&half| self.word(half));
+        self.number(u64::from(resume.is_some()) | u64::from(head.is_some()) << 1);
+        if let Some(resume) = resume {
+            self.number(resume.offset);
+            self.number(resume.unterminated.into());
+            self.optional(resume.open_quote, Self::number);
+        }
+        head.iter().for_each(|&head| self.word(head));
+    }
+
+    fn sample(&mut self, sample: &RecordSample) {
+        self.number(sample.count);
+        self.number(sample.records.len() as u64);
+        for record in &sample.records {
+            self.number(record.number);
+            self.number(record.columns);
+            self.word(record.hash);
+        }
+    }
     fn number(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.0.push(number as u8 | 0x80);
@@ -60,15 +84,11 @@ impl<'a> Packed<'a> {
         self.bytes()
     }
 
-    pub fn content(mut self) -> Option<Content> {
-        self.bytes()?;
-        Some(self.optional(Self::consumed)??.content)
-    }
-
     pub fn entry(&mut self) -> Option<FileEntry> {
         let (path, consumed) = (self.text()?, self.optional(Self::consumed)?);
-        Some(FileEntry {
-            status: *FileStatus::ALL.get(self.number()? as usize)?,
+        let status = self.number()?;
+        let mut entry = FileEntry {
+            status: *FileStatus::ALL.get((status % EXTENDED) as usize)?,
             version: FileVersion { path, size: self.number()?, modified: self.word()? as i64, tag: self.text()? },
             error: self.optional(Self::text)?,
             failed_under: self.optional(Self::word)?,
@@ -82,16 +102,44 @@ impl<'a> Packed<'a> {
                 rows_aggregated: self.number()?,
             },
             consumed,
-        })
+            sample: None,
+            earlier: Vec::new(),
+            departure: None,
+        };
+        if status >= EXTENDED {
+            entry.sample = self.optional(Self::sample)?;
+            let departure =
+                |rest: &mut Self| [Departure::Cleaned, Departure::Renamed].get(rest.number()? as usize).copied();
+            entry.departure = self.optional(departure)?;
+            entry.earlier = self.list(|rest| {
+                Some(EarlierVersion { consumed: rest.optional(Self::consumed)?, sample: rest.optional(Self::sample)? })
+            })?;
+        }
+        Some(entry)
     }
 
     fn consumed(&mut self) -> Option<Consumed> {
         let content = Content { bytes: self.number()?, hash: [self.word()?, self.word()?] };
-        let resume = self.optional(|rest| {
-            let (offset, unterminated) = (rest.number()?, rest.number()? == 1);
-            Some(Resume { offset, unterminated, open_quote: rest.optional(Self::number)? })
-        })?;
-        Some(Consumed { content, resume })
+        let (parts, mut consumed) = (self.number()?, Consumed { content, resume: None, head: None });
+        if parts & 1 != 0 {
+            let (offset, unterminated) = (self.number()?, self.number()? == 1);
+            consumed.resume = Some(Resume { offset, unterminated, open_quote: self.optional(Self::number)? });
+        }
+        if parts & 2 != 0 {
+            consumed.head = Some(self.word()?);
+        }
+        Some(consumed)
+    }
+
+    fn sample(&mut self) -> Option<RecordSample> {
+        let record = |rest: &mut Self| {
+            Some(SampledRecord { number: rest.number()?, columns: rest.number()?, hash: rest.word()? })
+        };
+        Some(RecordSample { count: self.number()?, records: self.list(record)? })
+    }
+
+    fn list<T>(&mut self, read: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.number()?).map(|_| read(self)).collect()
     }
 
     fn number(&mut self) -> Option<u64> {
@@ -127,8 +175,10 @@ mod tests {
         #![proptest_config(crate::seeded(200))]
 
         #[test]
-        fn an_entry_reads_back_as_it_was(n: [u64; 14], texts: (String, String, Option<String>), has: [bool; 5], status in 0..3_usize) {
+        fn an_entry_reads_back_as_it_was(n: [u64; 14], texts: (String, String, Option<String>), has: [bool; 7], status in 0..3_usize) {
             let resume = has[0].then_some(Resume { offset: n[0], unterminated: has[1], open_quote: has[2].then_some(n[1]) });
+            let consumed = has[4].then_some(Consumed { content: Content { bytes: n[11], hash: [n[12], n[13]] }, resume, head: has[5].then_some(n[0]) });
+            let sample = has[6].then(|| RecordSample { count: n[1], records: vec![[n[2], n[3], n[4]].into(); status] });
             let entry = FileEntry {
                 version: FileVersion { path: texts.0, size: n[2], modified: n[3] as i64, tag: texts.1 },
                 status: FileStatus::ALL[status],
@@ -136,7 +186,10 @@ mod tests {
                 failed_under: has[3].then_some(n[4]),
                 batch: n[5] >> 50,
                 counts: Counts { rows_read: n[6], rows_written: n[7], rows_duplicate: n[8], rows_filtered: n[9], rows_quarantined: n[10], rows_aggregated: 0 },
-                consumed: has[4].then_some(Consumed { content: Content { bytes: n[11], hash: [n[12], n[13]] }, resume }),
+                consumed,
+                earlier: vec![EarlierVersion { consumed, sample: sample.clone() }; status],
+                sample,
+                departure: [None, Some(Departure::Cleaned), Some(Departure::Renamed)][n[5] as usize % 3],
             };
             let mut bytes = Vec::new();
             pack(&entry, &mut bytes);

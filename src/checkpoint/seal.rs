@@ -26,8 +26,8 @@ pub fn unseal<T: DeserializeOwned>(folder: &Folder, name: &str, json: &[u8]) -> 
     #[derive(Deserialize)]
     struct Envelope {
         format: u32,
-        }
-let Envelope { format } = serde_json::from_slice(json).map_err(|cause| damaged(folder, name, cause))?;
+    }
+    let Envelope { format } = serde_json::from_slice(json).map_err(|cause| damaged(folder, name, cause))?;
     if format > FORMAT {
         return Err(Error::fatal(format!(
             "the checkpoint {} has format {format}, and this release reads up to {FORMAT}; upgrade Alluvium",
@@ -35,13 +35,13 @@ let Envelope { format } = serde_json::from_slice(json).map_err(|cause| damaged(f
         )));
     }
     if format < OLDEST_FORMAT {
-return Err(Error::fatal(format!(
-"the checkpoint {} has format {format}, which no release stored; load into a new table and checkpoint",
-folder.location
-)));
-}
+        return Err(Error::fatal(format!(
+            "the checkpoint {} has format {format}, which no release stored; load into a new table and checkpoint",
+            folder.location
+        )));
+    }
     let (body, end) = json.split_at(json.len().saturating_sub(ENDING_BYTES));
-    if  end != ending(body).as_bytes() {
+    if end != ending(body).as_bytes() {
         return Err(damaged(folder, name, "its checksum is wrong"));
     }
     serde_json::from_slice(json).map_err(|cause| damaged(folder, name, cause))

@@ -33,15 +33,11 @@ struct Stored {
     last: Record,
     history: VecDeque<Summary>,
     /// How many files the ledger has.
-    
     files: usize,
     /// The names of its full pages, in `ledger/`.
-    
     pages: Vec<String>,
     /// In Base64.
-    
     last_page: String,
-    
 }
 
 impl Snapshot {
@@ -83,7 +79,7 @@ impl Snapshot {
             history: self.history.clone(),
             files: self.files,
             last_page: BASE64_STANDARD.encode(last_page),
-            
+
             pages,
         };
         folder.write(&name_of(self.last.summary.batch), compress(&seal(&stored)?)?).await
@@ -112,7 +108,7 @@ impl Checkpoint {
         };
         pages.push(BASE64_STANDARD.decode(stored.last_page).map_err(|cause| damaged(folder, &name, cause))?.into());
         self.ledger = Ledger::from_pages(pages, stored.files).ok_or_else(|| damaged(folder, &name, "in its ledger"))?;
-        
+
         (self.last, self.history) = (Some(Arc::new(stored.last)), stored.history);
         Ok(true)
     }

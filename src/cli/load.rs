@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::signals::Signals;
 use super::terminal::{BAR, print};
+use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, Level, Sink};
 use crate::error::{Error, Result};
 use crate::pipeline::{self, Context, Control, Observer};
@@ -21,6 +22,8 @@ struct Foreground {
     totals: Mutex<Totals>,
     /// Bytes of the backlog that earlier batches took.
     done: Mutex<u64>,
+    /// The failed files in the source, from this run or an earlier one.
+    failed_files: Mutex<u64>,
 }
 
 impl Observer for Foreground {
@@ -42,6 +45,10 @@ impl Observer for Foreground {
 
     fn reading(&self, bytes: u64) {
         BAR.set_position(*self.done.lock() + bytes);
+    }
+
+    fn published(&self, checkpoint: &Checkpoint, _: usize) {
+        *self.failed_files.lock() = checkpoint.ledger().failed();
     }
 
     fn committed(&self, record: &Record, _: &[(Arc<str>, Level, u64)]) {
@@ -90,5 +97,7 @@ pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -
     if definition.trigger.ends() && control.stop.is_cancelled() {
         return Err(Error::fatal("interrupted; run it again to load the rest"));
     }
-    Ok(if totals.files_failed > 0 { SOME_FILES_FAILED.into() } else { ExitCode::SUCCESS })
+    let has_failed_files =
+        if definition.trigger.ends() { observer.failed_files.into_inner() } else { totals.files_failed } > 0;
+    Ok(if has_failed_files { SOME_FILES_FAILED.into() } else { ExitCode::SUCCESS })
 }

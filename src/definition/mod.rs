@@ -19,7 +19,9 @@ pub use self::format::{EpochUnit, Format};
 pub use self::kafka::{ClientOptions, Edge, KafkaSink, KafkaSource, StartingOffsets, Tombstones};
 pub use self::parse::{MAX_DEFINITION_BYTES, from_yaml, name_in};
 pub use self::sink::{Codec, ConsoleSink, DeltaSink, FileFormat, FilesSink, HttpSink, Sink};
-pub use self::source::{CleanSource, FileCompression, FilesSource, OnChange, OnFileError, OnRepeat, Shard, Source};
+pub use self::source::{
+    CleanSource, FileCompression, FileOrder, FilesSource, OnChange, OnFileError, OnRepeat, Shard, Source,
+};
 pub use self::step::{Aggregate, Check, Dedup, Flatten, Keep, Level, NullKeys, OnError, Rule, Step};
 pub use self::units::{List, Size, Span};
 use crate::error::{Error, Result};
@@ -149,7 +151,22 @@ impl Definition {
 
     /// Whether the rows of a rewritten file are swapped for its new ones.
     pub fn replaces_files(&self) -> bool {
-        self.files().is_some_and(|files| files.on_change == OnChange::Replace)
+        self.files().is_some_and(|files| files.on_change == Some(OnChange::Replace))
+    }
+
+    /// Whether a rewritten file fails if it shares a record with what was loaded.
+    pub fn refuses_overlap(&self) -> bool {
+        self.files().is_some_and(|files| files.on_change.is_none() && !files.snapshot) && !self.drops_repeats()
+    }
+
+    /// Whether a record that comes twice has the effect of one.
+    fn drops_repeats(&self) -> bool {
+        let turns_repeats_away = |rule: &Rule| rule.rule.ends_with("duplicates") && rule.level == Level::Error;
+        self.steps.iter().any(|step| match step {
+            Step::Dedup(dedup) => dedup.null_keys != NullKeys::Keep,
+            Step::Check(check) => check.on_error != OnError::Keep && check.rules.iter().any(turns_repeats_away),
+            _ => false,
+        })
     }
 
     pub fn compression(&self) -> Option<FileCompression> {

@@ -34,13 +34,16 @@ pub struct FilesSource {
     pub max_bytes_per_trigger: Option<Size>,
     #[serde(default, alias = "latestFirst")]
     pub latest_first: bool,
+    /// What says which file is older. Default: `modified`, but a snapshot fails if the dates in the names disagree.
+    pub order: Option<FileOrder>,
     /// How often the source is listed. Default: 5s.
     #[serde(alias = "pollInterval")]
     pub poll_interval: Option<Span>,
     /// How long a file that may be half written must stay unchanged. Default: 5s.
     pub settle: Option<Span>,
-    #[serde(default, alias = "onChange")]
-    pub on_change: OnChange,
+    /// Default: a rewritten file loads if it shares no record with what was loaded, and fails if it does.
+    #[serde(alias = "onChange")]
+    pub on_change: Option<OnChange>,
     #[serde(default, alias = "onRepeat")]
     pub on_repeat: OnRepeat,
     #[serde(default, alias = "onFileError")]
@@ -82,11 +85,18 @@ impl Shard {
     }
 }
 
+/// The order in which files load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FileOrder {
+    Modified,
+    Name,
+}
+
 /// What happens when a loaded file is rewritten.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnChange {
-    #[default]
     Reload,
     Replace,
     Ignore,
@@ -152,7 +162,7 @@ impl FilesSource {
         if self.clean_source == CleanSource::Archive && self.archive_path.is_none() {
             return refuse("clean_source", "`archive` needs `archive_path`");
         }
-        if self.on_change == OnChange::Replace && !self.metadata {
+        if self.on_change == Some(OnChange::Replace) && !self.metadata {
             return refuse("on_change", "`replace` finds a file's rows by `_file`; set `metadata: true`");
         }
         Ok(())

@@ -27,15 +27,16 @@ fn extension(path: &str) -> String {
     path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).unwrap_or_default()
 }
 
-/// Calls `read` with each text and, for a zip, its name. `extensions` are those of the format.
+/// Calls `read` with each text and, for a zip, its name. `extensions` are those of the format. Gives a warning if
+/// it passes over members of a zip.
 pub fn unpack(
     raw: &mut dyn Read,
     compression: FileCompression,
     extensions: &[&str],
     mut read: impl FnMut(&mut dyn Read, Option<&str>) -> Result<(), ReadError>,
-) -> Result<(), ReadError> {
+) -> Result<Option<String>, ReadError> {
     match compression {
-        FileCompression::None => return read(raw, None),
+        FileCompression::None => return read(raw, None).map(|()| None),
         FileCompression::Zip => return unzip(raw, extensions, read),
         _ => {}
     }
@@ -55,14 +56,20 @@ pub fn unpack(
         }
         _ => Box::new(flate2::bufread::ZlibDecoder::new(raw)),
     };
-    read(&mut text, None)
+    read(&mut text, None).map(|()| None)
+}
+
+/// What archivers, desktops and Hadoop's writers leave beside the data.
+fn is_bookkeeping(part: &str) -> bool {
+    (part != "." && part.starts_with('.'))
+        || ["__MACOSX", "_temporary", "_SUCCESS", "_spark_metadata", "_delta_log"].contains(&part)
 }
 
 fn unzip(
     raw: &mut dyn Read,
     extensions: &[&str],
     mut read: impl FnMut(&mut dyn Read, Option<&str>) -> Result<(), ReadError>,
-) -> Result<(), ReadError> {
+) -> Result<Option<String>, ReadError> {
     let mut spool = tempfile::spooled_tempfile(ZIP_IN_MEMORY);
     io::copy(raw, &mut spool)
         .and_then(|_| spool.rewind())
@@ -72,21 +79,27 @@ fn unzip(
     for position in 0..archive.len() {
         let member = archive.by_index_raw(position).map_err(io::Error::other)?;
         let name = String::from_utf8_lossy(member.name_raw()).into_owned();
-        if !member.is_dir() && !name.split('/').any(|part| part != "." && part.starts_with(['.', '_'])) {
+        if !member.is_dir() && !name.split('/').any(is_bookkeeping) {
             members.push((position, name));
         }
     }
     // What lies beside files of the format is a read-me or a licence.
     let is_data = |name: &str| extensions.contains(&extension(name).as_str());
     let has_data = members.iter().any(|(_, name)| is_data(name));
-    for (position, name) in members.iter().filter(|(_, name)| is_data(name) || !has_data) {
+    let is_wanted = |(_, name): &&(usize, String)| {
+        is_data(name) || !(has_data || name.rsplit('/').next().is_some_and(|name| name.starts_with('_')))
+    };
+    let (wanted, others): (Vec<_>, Vec<_>) = members.iter().partition(is_wanted);
+    for (position, name) in wanted {
         let member = archive.by_index(*position).map_err(|error| ReadError::Unreadable(error.to_string()));
         member.and_then(|mut member| read(&mut member, Some(name))).map_err(|error| match error {
             ReadError::Unreadable(cause) => ReadError::Unreadable(format!("{}: {cause}", excerpt(name))),
             other => other,
         })?;
     }
-    Ok(())
+    Ok(others.first().map(|(_, name)| {
+        format!("passed over {} member(s) that are not data by their names, such as {}", others.len(), excerpt(name))
+    }))
 }
 
 /// lz4_flex stops after one frame, and takes an end of input between two blocks for the end of the frame.

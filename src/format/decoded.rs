@@ -15,10 +15,14 @@ pub struct Decoded {
     pub origins: Vec<u32>,
     /// By record, with the first fault of each.
     pub malformed: BTreeMap<u32, Malformed>,
+    /// How many of those are lines without data, such as a repeated header or a note below the table.
+    pub asides: u64,
     /// Messages that hold nothing.
     pub empty: u64,
     /// Some of the columns that were left out unasked.
     pub ignored: Vec<String>,
+    /// The currency signs, in order, that were met in columns which had none so far.
+    pub currencies: Vec<(String, char)>,
 }
 
 #[derive(Clone)]
@@ -35,7 +39,15 @@ impl Malformed {
 
 impl Decoded {
     pub(super) fn new(batch: RecordBatch, origins: Vec<u32>) -> Self {
-        Self { batch, origins, malformed: BTreeMap::new(), empty: 0, ignored: Vec::new() }
+        Self {
+            batch,
+            origins,
+            malformed: BTreeMap::new(),
+            asides: 0,
+            empty: 0,
+            ignored: Vec::new(),
+            currencies: Vec::new(),
+        }
     }
 
     /// Leaves out the rows that are malformed, among them those that lack a NOT NULL column.
@@ -102,6 +114,11 @@ impl Originals {
     /// By origin. Empty unless the records are messages.
     pub fn envelopes(&self) -> &[Envelope] {
         if let Self::Records(records) = self { &records.envelopes } else { &[] }
+    }
+
+    /// By origin. Empty unless the records come from the quarantine.
+    pub fn positions(&self) -> &[u64] {
+        if let Self::Records(records) = self { &records.positions } else { &[] }
     }
 
     pub fn header(&self) -> Option<&str> {

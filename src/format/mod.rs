@@ -14,6 +14,7 @@ mod spelling;
 mod split;
 pub mod write;
 
+pub use self::columnar::{LegacyCalendar, parquet_metadata};
 pub use self::compression::compression_of;
 pub use self::decoded::{Decoded, Originals};
 pub use self::options::Options;

@@ -12,6 +12,9 @@ use super::{Input, Outcome, ReadError, Records, columnar, csv, json, spelling};
 use crate::definition::FileCompression;
 use crate::record::InputSchema;
 use crate::schema::Column;
+use crate::schema::leaf_count;
+
+const MAX_CELLS: usize = 1 << 20;
 
 /// Reads the input of one attempt at a batch.
 #[derive(Clone, Copy)]
@@ -68,19 +71,33 @@ impl<'a> Reader<'a> {
             Kind::Columnar(kind) => {
                 kind.read(raw, input, self.is_surveying, &mut |chunk| emit(Chunk::Columnar(chunk)))?
             }
-            kind => unpack(raw, compression, kind.extensions(), |bytes, member| {
-                let mut records = Records::new(input.file);
-                (records.member, records.folders) = (member.map(String::from), input.folders.clone());
-                let splitter = Splitter { records, emit: &mut |records| emit(Chunk::Records(records)) };
-                let text = spelling::decoded(bytes, self.options.encoding);
-                outcome.resume = match kind {
-                    Kind::Json { multi_line } => splitter.json(text, *multi_line, input.resume)?,
-                    _ => Some(splitter.lines(text, true, input.resume)?),
-                };
-                Ok(())
-            })?,
+            kind => {
+                let passed_over = unpack(raw, compression, kind.extensions(), |bytes, member| {
+                    let mut records = Records::new(input.file);
+                    (records.member, records.folders) = (member.map(String::from), input.folders.clone());
+                    let splitter = Splitter { records, emit: &mut |records| emit(Chunk::Records(records)) };
+                    let text = spelling::decoded(bytes, self.options.encoding);
+                    outcome.resume = match kind {
+                        Kind::Json { multi_line } => splitter.json(text, *multi_line, input.resume)?,
+                        _ => Some(splitter.lines(text, true, input.resume)?),
+                    };
+                    Ok(())
+                })?;
+                outcome.warnings.extend(passed_over);
+            }
         }
         Ok(Outcome { resume: outcome.resume.filter(|_| compression == FileCompression::None), ..outcome })
+    }
+
+    /// Cuts a chunk that would decode to too many cells. However short a record is, it takes a place in every column.
+    pub fn in_parts(&self, chunk: Chunk) -> Vec<Chunk> {
+        let width: usize = self.schema.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum();
+        let most = (MAX_CELLS / width.max(1)).max(1);
+        match chunk {
+            Chunk::Csv(chunk) => chunk.in_parts(most).into_iter().map(Chunk::Csv).collect(),
+            Chunk::Records(records) => records.in_parts(most).into_iter().map(Chunk::Records).collect(),
+            Chunk::Columnar(chunk) => chunk.in_parts(most).into_iter().map(Chunk::Columnar).collect(),
+        }
     }
 
     /// `schema` is that of the input's columns, and then `_rescued` if new columns are rescued.

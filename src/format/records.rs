@@ -21,6 +21,8 @@ pub struct Records {
     pub(super) envelopes: Vec<Envelope>,
     /// They are CSV from a file, by way of the quarantine: the header that they had, if any.
     pub(super) header: Option<Option<Arc<str>>>,
+    /// For records from the quarantine, the position of each in the batch that first read it.
+    pub(super) positions: Vec<u64>,
     bytes: Vec<u8>,
     /// Where each record ends, and its line or offset.
     ends: Vec<(usize, u64)>,
@@ -45,7 +47,8 @@ impl Records {
         Self { header: folders.is_some().then_some(header), folders: folders.unwrap_or_default(), ..Self::new(file) }
     }
 
-    pub fn push_replayed(&mut self, record: &[u8], line: u64) {
+    pub fn push_replayed(&mut self, record: &[u8], line: u64, position: u64) {
+        self.positions.push(position);
         self.push_message(
             record,
             line,
@@ -80,6 +83,28 @@ impl Records {
         let bytes = Vec::with_capacity(if self.is_full() { CHUNK_BYTES + (16 << 10) } else { 0 });
         let next = Self { member: self.member.clone(), folders: self.folders.clone(), bytes, ..Self::new(self.file) };
         std::mem::replace(self, next)
+    }
+
+    pub(super) fn in_parts(mut self, most: usize) -> Vec<Self> {
+        if self.count() <= most {
+            return vec![self];
+        }
+        let mut envelopes = std::mem::take(&mut self.envelopes).into_iter();
+        let part = |first: usize| {
+            let mut part = Self {
+                member: self.member.clone(),
+                folders: self.folders.clone(),
+                header: self.header.clone(),
+                ..Self::new(self.file)
+            };
+            for origin in first..self.count().min(first + most) {
+                part.push(self.bytes_of(origin as u32), self.line_of(origin as u32));
+                part.envelopes.extend(envelopes.next());
+                part.positions.extend(self.positions.get(origin));
+            }
+            part
+        };
+        (0..self.count()).step_by(most).map(part).collect()
     }
 
     pub(super) fn bytes_of(&self, origin: u32) -> &[u8] {

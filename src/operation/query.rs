@@ -1,17 +1,20 @@
 //! Read-only SQL over one stream's tables.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::common::config::Dialect;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 
 pub use super::tables::Tables;
 use crate::error::{Error, Result, suggest};
+use crate::schema::DistinctNames;
 use crate::schema::same_name;
 use crate::step::sql_error_cause;
 
@@ -50,6 +53,7 @@ pub async fn run(tables: &Tables<'_>, sql: &str, memory: usize) -> Result<Sendab
     let plan = session.state().statement_to_plan(statement).await.map_err(refusal)?;
     let options = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     options.verify_plan(&plan).map_err(|_| read_only())?;
+    let plan = crate::step::apply_patterns_in_query(plan).and_then(with_distinct_names).map_err(refusal)?;
     session.execute_logical_plan(plan).await.map_err(refusal)?.execute_stream().await.map_err(refusal)
 }
 
@@ -87,4 +91,18 @@ fn match_case(query: &mut ast::Statement, columns: &[String]) {
         }
         ControlFlow::<()>::Continue(())
     });
+}
+
+/// A join can give two columns one name, and a JSON object would keep only the second.
+fn with_distinct_names(plan: LogicalPlan) -> datafusion::error::Result<LogicalPlan> {
+    let (columns, mut names) = (plan.schema().columns(), DistinctNames::default());
+    let is_first: Vec<bool> = columns.iter().map(|column| names.claim(&column.name)).collect();
+    if columns.iter().map(|column| &column.name).collect::<HashSet<_>>().len() == columns.len() {
+        return Ok(plan);
+    }
+    let named = columns.into_iter().zip(is_first).map(|(column, is_first)| {
+        let name = if is_first { column.name.clone() } else { names.claim_like(&column.name, 2) };
+        Expr::Column(column).alias(name)
+    });
+    LogicalPlanBuilder::from(plan).project(named)?.build()
 }

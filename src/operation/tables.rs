@@ -201,5 +201,8 @@ fn batches(rows: &[(&str, &Summary)]) -> Result<RecordBatch> {
         .text("checks", |summary| serde_json::to_string(&summary.totals.checks).ok())
         .time("watermark", |summary| summary.watermark)
         .count("state_keys", |summary| summary.state_keys)
+        .count("results_quarantined", |summary| summary.totals.results_quarantined)
+        .count("results_filtered", |summary| summary.totals.results_filtered)
+        .count("rows_refused", |summary| summary.totals.rows_refused)
         .finish()
 }

@@ -197,17 +197,15 @@ impl Feeder<'_> {
     fn rows_of(&self, counts: Counts) -> u64 {
         if self.mark.is_quarantine { counts.rows_quarantined } else { counts.rows_written }
     }
-
-    
 }
 
 fn differences(audit: &Audit, expected: u64, feeders: &[Feeder]) -> Vec<String> {
     let mut found = Vec::new();
     let is_miscounted = expected != audit.rows;
-if is_miscounted {
-let side = if expected > audit.rows { "missing" } else { "too many" };
-let difference = expected.abs_diff(audit.rows);
-found.push(format!("it has {} rows and should have {expected}: {difference} {side}", audit.rows));
+    if is_miscounted {
+        let side = if expected > audit.rows { "missing" } else { "too many" };
+        let difference = expected.abs_diff(audit.rows);
+        found.push(format!("it has {} rows and should have {expected}: {difference} {side}", audit.rows));
     }
     found.extend(
         audit
@@ -269,7 +267,6 @@ fn some_of(names: Vec<String>) -> String {
 impl fmt::Display for VerifyReport {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         for VerifiedTable { location, rows_expected, rows_found, .. } in &self.tables {
-            
             writeln!(formatter, "{}: {rows_found} rows, {rows_expected} expected", printable(location))?;
         }
         self.problems.iter().try_for_each(|problem| writeln!(formatter, "problem: {}", printable(problem)))?;

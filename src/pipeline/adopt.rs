@@ -36,7 +36,8 @@ impl Stream {
         }
         let batch = self.last_batch_of(&query).await?;
         let batch = batch.ok_or_else(|| Error::conflict("the Spark job has committed nothing; just run the stream"))?;
-        let (mut processed, mut files, mut offsets) = (Processed::default(), Vec::new(), Default::default());
+        let (mut processed, mut files, mut offsets) =
+            (Processed { is_adopted: true, ..Processed::default() }, Vec::new(), Default::default());
         match (query.progress(batch).await?, self.source.clone()) {
             (Progress::Files(logged), Source::Files(source)) => {
                 files = versions_of(&logged, &source).await?;
@@ -61,8 +62,8 @@ impl Stream {
         let outcome = self.conclude(intake, &mut processed, self.moment(), true, owner).await?;
         if query.has_state || super::plan::keeps_state(&self.definition) {
             tracing::warn!(
-                "operator state and the watermark are not carried over: keys that Spark has seen can load again, and \
-                 aggregates and open windows start empty. `rebuild` makes them whole, if the input is still there"
+                "Spark's state and watermark are not carried over: keys start from the rows of the table, and open \
+                 windows start empty. `rebuild` makes them whole, if the input is still there"
             );
         }
         Ok(outcome)
@@ -98,7 +99,7 @@ impl Stream {
                 Some(Fate::Read { consumed, .. } | Fate::Skipped { consumed, .. }) => consumed,
                 _ => None,
             };
-            (file, Fate::Read { consumed, is_rewritten: false, outcome: Default::default() })
+            (file, Fate::read(consumed))
         };
         Ok((0..files.len()).map(loaded).collect())
     }

@@ -1,19 +1,28 @@
 //! The files that wait to be loaded, and which of them make the next batch.
 
+use std::collections::{BTreeMap, HashSet};
 use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::scan::{Fate, Fates};
 use super::{Control, Stream};
 use crate::checkpoint::Ledger;
+use crate::definition::FilesSource;
 use crate::definition::{CleanSource, Trigger};
 use crate::error::Result;
 use crate::record::{FileEntry, FileStatus, FileVersion};
+use crate::source::files::INACCESSIBLE;
+use crate::source::files::Rank;
 use crate::source::files::{FileSource, Listing};
 
 const DEFAULT_BYTES_PER_BATCH: u64 = 4 << 30;
 const DEFAULT_FILES_PER_BATCH: usize = 20_000;
+
+const SAMPLED_BYTES_PER_TURN: u64 = 256 << 20;
+const SAMPLED_FILES_PER_TURN: usize = 1000;
 
 pub type Backlog = VecDeque<FileVersion>;
 
@@ -25,21 +34,74 @@ pub struct Sifter {
     ledger: Ledger,
     fingerprint: u64,
     first_batch: u64,
+    noticed: Arc<Mutex<Noticed>>,
+}
+
+/// What listings have found beside files to load.
+#[derive(Default)]
+struct Noticed {
+    /// Failed files that are no longer in the source.
+    gone: Vec<FileVersion>,
+    /// Loaded files that are unchanged, and have no sample of their records.
+    unsampled: BTreeMap<String, FileVersion>,
 }
 
 impl Sifter {
     /// Those that wait to be loaded, or for `clean_source`.
     pub async fn list(&self, within: Option<BTreeSet<PathBuf>>) -> Result<Listing> {
         let (sifter, cleans) = (self.clone(), self.source.options.clean_source != CleanSource::Off);
-        self.source.list(within, move |file| cleans || sifter.is_waiting(file)).await
+        let mut failed = if within.is_none() { self.ledger.failed_versions() } else { Vec::new() };
+        let paths: HashSet<String> = failed.iter().map(|file| file.path.clone()).collect();
+        let mut listing = self
+            .source
+            .list(within, move |file| cleans || paths.contains(&file.path) || sifter.is_waiting(file))
+            .await?;
+        if !failed.is_empty() {
+            let listed: HashSet<&str> = listing.files.iter().map(|file| file.path.as_str()).collect();
+            failed.retain(|file| !listed.contains(file.path.as_str()));
+            self.noticed.lock().gone = failed;
+            listing.files.retain(|file| cleans || self.is_waiting(file));
+        }
+        Ok(listing)
+    }
+
+    /// Takes some of the files that have no sample yet: few enough that a new file does not wait long for them.
+    pub fn take_unsampled(&self) -> Vec<FileVersion> {
+        let (mut noticed, mut files, mut bytes) = (self.noticed.lock(), Vec::new(), 0);
+        while bytes < SAMPLED_BYTES_PER_TURN
+            && files.len() < SAMPLED_FILES_PER_TURN
+            && let Some((_, file)) = noticed.unsampled.pop_first()
+        {
+            bytes += file.size;
+            files.push(file);
+        }
+        files
+    }
+
+    fn note_if_unsampled(&self, entry: FileEntry) {
+        let is_all_loaded = entry.consumed.is_some_and(|consumed| consumed.content.bytes == entry.version.size);
+        if entry.sample.is_none() && is_all_loaded && !self.source.options.snapshot {
+            let unsampled = &mut self.noticed.lock().unsampled;
+            if unsampled.len() < DEFAULT_FILES_PER_BATCH {
+                unsampled.insert(entry.version.path.clone(), entry.version);
+            }
+        }
     }
 
     fn is_waiting(&self, file: &FileVersion) -> bool {
         match self.ledger.get(&file.path).filter(|entry| entry.version == *file) {
             None => true,
-            Some(entry) if entry.status != FileStatus::Failed => false,
+            Some(entry) if entry.status != FileStatus::Failed => {
+                self.note_if_unsampled(entry);
+                false
+            }
             Some(entry) if entry.failed_under != Some(self.fingerprint) => true,
             Some(_) if self.control.retries.lock().contains(&file.path) => true,
+            Some(FileEntry { batch, error: Some(cause), .. })
+                if batch < self.first_batch && cause.starts_with(INACCESSIBLE) =>
+            {
+                true
+            }
             Some(FileEntry { batch, error, .. }) => {
                 if batch < self.first_batch {
                     let cause = error.unwrap_or_default();
@@ -59,17 +121,20 @@ impl Stream {
             ledger: self.checkpoint.ledger().clone(),
             fingerprint: self.definition.fingerprint(),
             first_batch: self.first_batch,
+            noticed: Arc::default(),
         }
     }
 
-    pub(super) fn backlog(&self, sifter: &Sifter, mut listed: Vec<FileVersion>) -> Backlog {
+    pub(super) fn backlog(&mut self, sifter: &Sifter, mut listed: Vec<FileVersion>) -> Backlog {
+        let gone = std::mem::take(&mut sifter.noticed.lock().gone);
+        gone.iter().for_each(|file| self.clear_failure(file));
         self.clean_source(&sifter.source, listed.iter());
         listed.retain(|file| sifter.is_waiting(file));
         Self::in_order(&sifter.source, listed)
     }
 
     pub(super) fn in_order(source: &FileSource, mut files: Vec<FileVersion>) -> Backlog {
-        files.sort_by(|a, b| (a.modified, &a.path).cmp(&(b.modified, &b.path)));
+        files.sort_by(|a, b| Rank::of(a).compare(Rank::of(b), &source.options));
         if source.options.latest_first || source.options.snapshot {
             files.reverse();
         }
@@ -80,7 +145,7 @@ impl Stream {
     pub(super) fn next_files(&self, source: &FileSource, backlog: &mut Backlog) -> (Vec<FileVersion>, Fates) {
         let options = &source.options;
         if options.snapshot {
-            return self.next_snapshot(backlog);
+            return self.next_snapshot(options, backlog);
         }
         let mut room = options.max_bytes_per_trigger.map_or(DEFAULT_BYTES_PER_BATCH, |size| size.0);
         let fitting = backlog
@@ -92,13 +157,16 @@ impl Stream {
     }
 
     /// The newest file alone, or else all those that are older than what the table shows.
-    fn next_snapshot(&self, backlog: &mut Backlog) -> (Vec<FileVersion>, Fates) {
+    fn next_snapshot(&self, options: &FilesSource, backlog: &mut Backlog) -> (Vec<FileVersion>, Fates) {
         let shown = self.checkpoint.position().and_then(|position| position.snapshot.as_ref());
+        let shown = shown.map(|(modified, path)| Rank(*modified, path));
         let is_older = |file: &FileVersion| {
-            shown.is_some_and(|(modified, path)| *path != file.path && (file.modified, &file.path) < (*modified, path))
+            shown.is_some_and(|shown| shown.1 != file.path && Rank::of(file).compare(shown, options).is_lt())
         };
-        if let Some(newest) = backlog.iter().position(|file| !is_older(file)) {
-            return (Vec::from_iter(backlog.remove(newest)), Fates::new());
+        if let Some(newest) = backlog.iter().position(|file| !is_older(file)).and_then(|at| backlog.remove(at)) {
+            let mut others = shown.into_iter().chain(backlog.iter().map(Rank::of));
+            let conflict = others.find_map(|other| Rank::of(&newest).conflict(other, options));
+            return (vec![newest], conflict.map(|cause| (0, Fate::Failed(cause))).into_iter().collect());
         }
         let fate = |file: &FileVersion| match self.checkpoint.ledger().get(&file.path) {
             Some(entry)
@@ -106,6 +174,9 @@ impl Stream {
                     && (entry.version.size, entry.version.modified) == (file.size, file.modified) =>
             {
                 Fate::Touched
+            }
+            _ if let Some(cause) = shown.and_then(|shown| Rank::of(file).conflict(shown, options)) => {
+                Fate::Failed(cause)
             }
             _ => Fate::Skipped { reason: "is older than the snapshot that the table shows".to_owned(), consumed: None },
         };

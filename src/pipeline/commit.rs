@@ -17,6 +17,8 @@ use crate::record::{
     TableMark, TableWrite, Totals,
 };
 use crate::sink::Payload;
+use crate::source::Source;
+use crate::source::files::Change;
 use crate::step::Moment;
 use crate::table::{KeyFile, Table, Written, visible_name};
 
@@ -57,6 +59,9 @@ impl Stream {
         if self.checkpoint.ledger().is_wasteful() {
             position.ledger_epoch = batch;
         }
+        if let Source::Kafka(topics) = &self.source {
+            topics.note_identities(&mut position.topics);
+        }
         position.advance(&totals, intake.replayed.is_some(), intake.starts, intake.offsets);
         let starts_over = self.places.tables().any(|destination| destination.is_rebuilt);
 
@@ -67,6 +72,7 @@ impl Stream {
             let mut intent = Intent::Append;
             if plan.has_columns() {
                 let mut shape = plan.shape(&self.definition);
+                shape.input.habits += &processed.tally.first_currencies().0;
                 for fate in processed.fates.values() {
                     if let Fate::Read { outcome, .. } = fate {
                         shape.input.habits += &outcome.habits;
@@ -94,7 +100,7 @@ impl Stream {
             format: FORMAT,
             nonce: uuid::Uuid::new_v4().to_string(),
             definition: self.definition.redacted().to_json(),
-            files: self.touched.iter().cloned().chain(intake.entries).collect(),
+            files: self.amendments.entries().chain(intake.entries).collect(),
             summary,
             writes,
             moves,
@@ -145,11 +151,15 @@ impl Stream {
         let counts = processed.tally.counts();
         let read = || {
             processed.fates.iter().filter_map(|(file, fate)| {
-                if let Fate::Read { is_rewritten, .. } = fate { Some((&files[*file], *is_rewritten)) } else { None }
+                if let Fate::Read { change, predecessor, .. } = fate {
+                    Some((&files[*file], *change, predecessor))
+                } else {
+                    None
+                }
             })
         };
         if self.definition.is_snapshot() {
-            let Some((newest, _)) = read().next().filter(|_| counts.rows_read > counts.rows_quarantined) else {
+            let Some((newest, ..)) = read().next().filter(|_| counts.rows_read > counts.rows_quarantined) else {
                 return Ok(Intent::Append);
             };
             position.snapshot = Some((newest.modified, newest.path.clone()));
@@ -168,10 +178,12 @@ impl Stream {
         }
         let mut keys = std::mem::take(&mut processed.keys);
         if let Some(column) = &plan.file_column {
-            let rewritten = StringArray::from_iter_values(
-                read().filter(|(_, is_rewritten)| *is_rewritten).map(|(file, _)| &file.path),
-            );
-            keys.add(&RecordBatch::try_from_iter([(column, Arc::new(rewritten) as ArrayRef)])?)?;
+            let replaced = read().flat_map(|(file, change, predecessor)| {
+                let old_name = predecessor.iter().filter(|old| old.is_only_version).map(|old| &old.path);
+                old_name.chain((change == Change::Rewritten).then_some(&file.path))
+            });
+            let replaced = StringArray::from_iter_values(replaced.collect::<Vec<_>>());
+            keys.add(&RecordBatch::try_from_iter([(column, Arc::new(replaced) as ArrayRef)])?)?;
         }
         if !self.places.sinks().any(|sink| !sink.is_rebuilt) {
             return Ok(Intent::Append);
@@ -286,6 +298,9 @@ fn totals(processed: &Processed) -> Result<Totals> {
         files_failed: count(|fate| matches!(fate, Fate::Failed(_))),
         counts: processed.tally.counts(),
         rows_emitted: processed.tally.emitted,
+        results_quarantined: processed.tally.results.rows_quarantined,
+        results_filtered: processed.tally.results.rows_filtered,
+        rows_refused: processed.tally.refused,
         ..Totals::default()
     };
     for ((code, _), (failures, _)) in &processed.tally.checks {

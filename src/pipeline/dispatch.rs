@@ -10,6 +10,7 @@ use super::control::Owner;
 use super::failpoint::{Step, crash_if_asked};
 use super::plan::Plan;
 use super::process::Processed;
+use super::tally::Tally;
 use super::{Context, Stream};
 use crate::definition::{Definition, Sink};
 use crate::error::{Error, Result, excerpt};
@@ -162,6 +163,7 @@ impl Stream {
             .try_for_each(|(sink, message)| writer.write(&quarantine::refused(message, sink, batch, now)?, 0))?;
         tracing::warn!("{} refuses {} row(s) of batch {batch}; they are quarantined", refused[0].0, refused.len());
         let payloads = self.definition.sinks.iter().map(|_| Payload::default()).chain([writer.finish()?]).collect();
-        Ok(Processed { plan: Some(Arc::new(plan)), payloads, ..Processed::default() })
+        let tally = Tally { refused: refused.len() as u64, ..Tally::default() };
+        Ok(Processed { plan: Some(Arc::new(plan)), payloads, tally, ..Processed::default() })
     }
 }

@@ -1,14 +1,17 @@
 //! What a batch reads, and the one thread that cuts it into chunks.
 
 use std::collections::VecDeque;
+use std::ops::RangeFrom;
 use std::sync::Arc;
 
 use super::conveyor::Conveyor;
 use super::scan::{Fate, Fates, Faults, Scan, ends_the_pass, fate_after, note};
 use crate::error::Error;
+use crate::error::Result;
 use crate::format::{CHUNK_BYTES, Chunk, Input, ReadError, Records};
 use crate::record::{Consumed, FileVersion};
 use crate::sink::quarantine::Kept;
+use crate::source::files::Change;
 use crate::source::files::{Delivery, FileSource, Pinned, Verdict, folder_columns};
 use crate::source::kafka::{Partition, Range};
 
@@ -75,14 +78,24 @@ impl Scan<'_> {
         };
         let mut places = 0..;
         let read = range.read(self.abandon, &|| !faults.lock().is_empty(), &mut |records| {
-            let place = places.next().filter(|_| !self.abandon.is_cancelled());
-            place.and_then(|place| chunks.send(place, Chunk::Records(records)).ok()).ok_or_else(Error::abandoned)
+            self.send(records, &mut places, &mut chunks)
         });
         // A worker's fault is the cause, if there is one.
         if let Some(error) = read.err().filter(|_| faults.lock().is_empty()) {
             note(faults, 0, u64::MAX - 1, error.into());
         }
         (Fates::new(), vec![true; range.names.len()])
+    }
+
+    fn send(&self, records: Records, places: &mut RangeFrom<u64>, chunks: &mut Conveyor) -> Result<()> {
+        if self.abandon.is_cancelled() {
+            return Err(Error::abandoned());
+        }
+        self.reader
+            .in_parts(Chunk::Records(records))
+            .into_iter()
+            .zip(places)
+            .try_for_each(|(part, place)| chunks.send(place, part))
     }
 
     fn read_runs(&self, runs: &[&[Kept]], is_kafka: bool, mut chunks: Conveyor, faults: &Faults) -> (Fates, Vec<bool>) {
@@ -93,10 +106,9 @@ impl Scan<'_> {
                 let folders = (!is_kafka).then(|| folder_columns(&run[0].source));
                 let mut records = Records::replayed(at, run[0].header.clone(), folders);
                 while let Some(kept) = rest.next_if(|_| !records.is_full()) {
-                    records.push_replayed(kept.record.as_bytes(), kept.line.unwrap_or(0));
+                    records.push_replayed(kept.record.as_bytes(), kept.line.unwrap_or(0), kept.position);
                 }
-                let place = places.next().filter(|_| !self.abandon.is_cancelled());
-                if place.is_none_or(|place| chunks.send(place, Chunk::Records(records)).is_err()) {
+                if self.send(records, &mut places, &mut chunks).is_err() {
                     note(faults, at, 0, Error::abandoned().into());
                     return (Fates::new(), vec![true; runs.len()]);
                 }
@@ -138,9 +150,7 @@ impl Scan<'_> {
             given[file] = place > first_place;
             match read {
                 Ok(fate) => drop(fates.insert(file, fate)),
-                Err(_) if is_cut_short => drop(
-                    fates.insert(file, Fate::Read { consumed: None, is_rewritten: false, outcome: Arc::default() }),
-                ),
+                Err(_) if is_cut_short => drop(fates.insert(file, Fate::read(None))),
                 // Workers need not throw their work away for a file that gave them none.
                 Err(error) if !given[file] && !ends_the_pass(&error) => drop(fates.insert(file, fate_after(error))),
                 Err(error) => note(faults, file, place, error),
@@ -161,8 +171,9 @@ impl Scan<'_> {
         delivery: &mut Delivery<'a>,
         emit: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
     ) -> Result<Fate, ReadError> {
-        let (resume, is_rewritten) = match delivery.judge(version, bytes)? {
-            Verdict::Read { resume, is_rewritten } => (resume, is_rewritten),
+        let (change, predecessor) = match delivery.judge(version, bytes)? {
+            Verdict::Read(change, predecessor) => (change, predecessor),
+            Verdict::Renamed(predecessor) => return Ok(Fate::Renamed(predecessor)),
             Verdict::Wait => return Ok(Fate::Deferred),
             Verdict::Touched => return Ok(Fate::Touched),
             Verdict::Skip { reason, consumed } => return Ok(Fate::Skipped { reason, consumed }),
@@ -170,15 +181,23 @@ impl Scan<'_> {
         bytes.rewind();
         let on_disk = bytes.file().filter(|_| self.reader.options.is_columnar()).and_then(|file| file.try_clone().ok());
         let (path, size) = (&version.path, version.size);
+        let resume = if let Change::Grown(resume) = change { Some(resume) } else { None };
         let input = Input { file, path, size, folders: folder_columns(path), resume, on_disk };
-        let mut outcome = self.reader.read(bytes, &input, emit)?;
-        let consumed = Consumed { content: bytes.content_to(version.size)?, resume: outcome.resume };
+        let mut outcome = self
+            .reader
+            .read(bytes, &input, &mut |chunk| self.reader.in_parts(chunk).into_iter().try_for_each(&mut *emit))?;
+        if version.is_prefix() && outcome.resume.is_none_or(|end| end.open_quote.is_some()) {
+            // The last line break was within a record.
+            return Err(ReadError::Changed);
+        }
+        let consumed =
+            Consumed { content: bytes.content_to(size)?, resume: outcome.resume, head: bytes.heads()?.last() };
         // A survey looks at both of two twins, since the first may yet fail.
         if !self.reader.is_surveying
             && let Some(original) = delivery.note_read(&version.path, consumed)
         {
             outcome.warnings.push(format!("has the same bytes as {original}, and loads all the same; see `on_repeat`"));
         }
-        Ok(Fate::Read { consumed: Some(consumed), is_rewritten, outcome: Arc::new(outcome) })
+        Ok(Fate::Read { consumed: Some(consumed), change, predecessor, outcome: Arc::new(outcome) })
     }
 }

@@ -73,6 +73,13 @@ impl Lane<'_> {
     /// The rows that the sink can never take. `messages` are those rows, if it takes messages.
     pub fn misfits(&self, rows: &RecordBatch, messages: &[Message]) -> Result<Vec<(usize, Reject)>> {
         let mut misfits = Vec::new();
+        for &column in self.outlet.layout.iter().flat_map(|layout| &layout.required) {
+            let (name, values) = (rows.schema_ref().field(column).name(), rows.column(column));
+            let missing = (0..values.len()).filter(|&row| values.is_null(row));
+            misfits.extend(missing.map(|row| {
+                (row, Reject::new(Reason::Check, Some(name), format!("the table declares `{name}` NOT NULL")))
+            }));
+        }
         for (row, message) in messages.iter().enumerate() {
             if let Some(limit) = self.max_size.filter(|&limit| message.size() > limit) {
                 let (size, sink) = (message.size(), &self.field);

@@ -67,7 +67,7 @@ impl Lookout {
             if let Some(key) = self.last_key.as_ref().filter(|_| self.may_skip_listings)
                 && left.len() + retries.len() == 0
                 && self.listed_at.elapsed() < pause.min(MAX_TIME_BETWEEN_LISTINGS)
-                && !source.has_objects_after(key).await?
+                && !source.has_objects_after(key).await
             {
                 return Ok(Vec::new());
             }

@@ -5,6 +5,7 @@ mod backlog;
 mod commit;
 mod control;
 mod conveyor;
+mod deletions;
 mod dispatch;
 mod dry_run;
 mod edit;
@@ -13,8 +14,10 @@ mod failpoint;
 mod feed;
 mod files;
 mod lane;
+mod ledger_entries;
 mod lookout;
 mod metadata;
+mod overlap;
 mod places;
 mod plan;
 mod process;
@@ -23,7 +26,10 @@ mod rebuild;
 mod recover;
 mod replay;
 mod report;
+mod sampling;
 mod scan;
+mod screening;
+mod seeding;
 mod tally;
 mod topics;
 mod trigger;
@@ -55,7 +61,7 @@ use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::{ErrorKind, Result};
 use crate::format::Options;
-use crate::record::{FileEntry, Shape, Summary, Totals};
+use crate::record::{Shape, Summary, Totals};
 use crate::safeguard::Safeguard;
 use crate::source::Source;
 use crate::state::State;
@@ -77,8 +83,7 @@ pub struct Stream {
     plan: Option<Arc<Plan>>,
     /// By signature. Each is loaded when a batch first needs it.
     states: Vec<(String, State)>,
-    /// Files that were only touched. They are not worth a batch, so the next record takes them along.
-    touched: Vec<FileEntry>,
+    amendments: ledger_entries::Amendments,
     /// Of the last batch that this process committed.
     own_totals: Option<Totals>,
     upkeep: Upkeep,
@@ -177,7 +182,7 @@ impl Stream {
             return Ok(None);
         }
         crash_if_asked(Step::Committed, batch);
-        self.touched.clear();
+        self.amendments = Default::default();
         let checks = processed.tally.checks.iter();
         let checks: Vec<_> = checks.map(|((code, level), (count, _))| (Arc::clone(code), *level, *count)).collect();
         self.checkpoint.last().inspect(|record| owner.observer.committed(record, &checks));

@@ -138,7 +138,7 @@ impl Plan {
             )));
         }
         let annotated = arrow_schema(&columns);
-        let steps = Steps::plan(definition, annotated.clone(), stored.map_or(&[], |shape| &shape.states))?;
+        let steps = Steps::plan(definition, annotated.clone(), stored)?;
         let mut plan = Self { input, decoded, annotated, steps, outlets: Vec::new(), file_column: None };
         if definition.replaces_files() {
             let file = plan.steps.sources.iter().position(|source| *source == Some(plan.decoded.fields().len()));
@@ -178,7 +178,7 @@ impl Plan {
             Definition { steps: Vec::new(), watermark: None, output_mode: OutputMode::Append, ..definition.clone() };
         let (input, none) = (InputSchema::default(), arrow_schema([]));
         let (steps, outlets) =
-            (Steps::plan(&stepless, none.clone(), &[])?, definition.sinks.iter().map(|_| Outlet::default()).collect());
+            (Steps::plan(&stepless, none.clone(), None)?, definition.sinks.iter().map(|_| Outlet::default()).collect());
         let mut plan = Self { input, decoded: none.clone(), annotated: none, steps, outlets, file_column: None };
         plan.outlets.push(plan.outlet(definition, places, definition.sinks.len())?);
         Ok(plan)
@@ -230,6 +230,7 @@ impl Plan {
             upsert_keys: upserts.map(|folding| folding.key_names.iter().map(|name| name.to_lowercase()).collect()),
             is_snapshot: definition.is_snapshot(),
             states: self.steps.states.clone(),
+            literals: self.steps.literals,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Stream;
 use super::control::Owner;
 use super::feed::Feed;
+use super::overlap;
 use super::plan::{self, Plan};
 use super::scan::{Consumer, Fate, Fates, Scan};
 use super::tally::Tally;
@@ -13,6 +14,8 @@ use crate::checkpoint::Ledger;
 use crate::definition::{OnFileError, OutputMode};
 use crate::error::{Error, Result, printable};
 use crate::format::{Chunk, ReadError, Reader, Survey};
+use crate::record::FileVersion;
+use crate::record::Habits;
 use crate::record::InputSchema;
 use crate::safeguard::Safeguard;
 use crate::schema::Column;
@@ -20,9 +23,6 @@ use crate::sink::{Patience, Payload};
 use crate::state::{Selection, State};
 use crate::step::{Moment, Turnstile};
 use crate::table::{KeyFile, Table};
-
-/// Each takes another attempt.
-const FILES_FAILED_ONE_BY_ONE: usize = 16;
 
 /// The input of one batch, and how to go about it.
 pub struct Job<'a> {
@@ -55,12 +55,14 @@ pub struct Processed {
     /// The keys whose rows this batch replaces.
     pub keys: KeyFile,
     pub watermark: Option<i64>,
+    /// Another program loaded the files, so no record was decoded.
+    pub is_adopted: bool,
 }
 
 impl Stream {
     /// Blocks. Files that fail after giving rows spoil an attempt, so it is repeated without them.
     pub(super) fn process(&mut self, mut job: Job) -> Result<Processed> {
-        let known = plan::known_input(&self.options, self.shape());
+        let mut known = plan::known_input(&self.options, self.shape());
         let (mut survey, mut needs_survey) = (None, known.columns.is_empty());
         let mut stored = self
             .places
@@ -105,6 +107,7 @@ impl Stream {
                     _ => job.settled.extend(fates),
                 },
                 Attempt::NeedsSurvey => needs_survey = true,
+                Attempt::MixedCurrencies(first) => known.habits += &first,
             }
         }
     }
@@ -156,15 +159,17 @@ impl Stream {
             .iter()
             .find_map(|(&file, fate)| if let Fate::Failed(cause) = fate { Some((file, cause)) } else { None })
         {
-            Some((file, cause)) if stops => Err(Error::fatal(format!(
-                "{}: {cause}. `on_file_error: fail` stops the stream",
-                printable(job.feed.name(file))
-            ))),
+            Some((file, cause)) if stops && !job.feed.files().get(file).is_some_and(FileVersion::is_prefix) => {
+                Err(Error::fatal(format!(
+                    "{}: {cause}. `on_file_error: fail` stops the stream",
+                    printable(job.feed.name(file))
+                )))
+            }
             _ => Ok(processed),
         }
     }
 
-    fn scan<'a>(&'a self, job: &'a Job, ledger: &'a Ledger, reader: Reader<'a>) -> Scan<'a> {
+    pub(super) fn scan<'a>(&'a self, job: &'a Job, ledger: &'a Ledger, reader: Reader<'a>) -> Scan<'a> {
         let limit =
             |sample: Sample| if reader.is_surveying { sample.surveyed_chunks_per_file } else { sample.chunks_per_file };
         Scan {
@@ -181,7 +186,7 @@ impl Stream {
     }
 
     /// Settles the files that it finds unreadable or unfinished, so that the rest are read as they were surveyed.
-    fn survey(&self, job: &mut Job, known: &InputSchema) -> Result<(Survey, Fates)> {
+    pub(super) fn survey(&self, job: &mut Job, known: &InputSchema) -> Result<(Survey, Fates)> {
         let reader = Reader { options: &self.options, schema: known, survey: None, is_surveying: true };
         let scanned =
             self.scan(job, &Ledger::default(), reader).run(|| Ok(Surveyor { reader, survey: Survey::default() }))?;
@@ -212,7 +217,7 @@ impl Stream {
     fn take_states(&mut self, plan: &Plan, job: &Job) -> Result<Vec<State>> {
         let is_fresh = job.sample.is_some() || self.definition.is_snapshot();
         let mut states = Vec::new();
-        for shape in &plan.steps.states {
+        for (shape, seed) in plan.steps.states.iter().zip(&plan.steps.seeds) {
             let held = self.states.iter().position(|(signature, _)| *signature == shape.signature && !is_fresh);
             let stored = self
                 .checkpoint
@@ -226,6 +231,9 @@ impl Stream {
                 }
                 (None, None) => State::new(&self.context.resources),
             };
+            if held.is_none() && !is_fresh && stored.is_none_or(|chain| !chain.is_seeded) {
+                self.seed(&mut state, seed, stored.is_some(), plan, job)?;
+            }
             if Safeguard::StateOverlay.holds() {
                 state.discard_changes();
             }
@@ -248,15 +256,19 @@ impl Stream {
         let mut processed = Processed { plan: Some(Arc::clone(plan)), ..Processed::default() };
         scanned.outputs.drain(..).for_each(|work| processed.add(work));
         let mut spoiled: Fates = scanned.spoiled.iter().map(|file| (*file, scanned.fates[file].clone())).collect();
+        if spoiled.is_empty()
+            && let (first, true) = processed.tally.first_currencies()
+        {
+            return Ok(Attempt::MixedCurrencies(first));
+        }
         if spoiled.is_empty() && matches!(job.feed, Feed::Kafka(_)) {
             processed.tally.require_error_rate_of_whole()?;
         } else if spoiled.is_empty() {
-            // A later file may fail only for repeating the keys of one that is about to go.
-            let at_once =
-                if states.is_empty() || job.settled.len() >= FILES_FAILED_ONE_BY_ONE { usize::MAX } else { 1 };
-            spoiled.extend(
-                processed.tally.over_error_rate().take(at_once).map(|(file, cause)| (file, Fate::Failed(cause))),
-            );
+            let mut failed: Vec<_> = overlap::repeating_files(&processed.tally.overlaps, &scanned.fates).collect();
+            if failed.is_empty() {
+                failed = self.mostly_rejected(job, &processed.tally, plan, reader, states)?;
+            }
+            spoiled.extend(failed.into_iter().map(|(file, cause)| (file, Fate::Failed(cause))));
         }
         if !spoiled.is_empty() && Safeguard::DiscardSpoiled.holds() {
             return Ok(Attempt::Spoiled(spoiled));
@@ -279,21 +291,44 @@ impl Stream {
                 OutputMode::Complete => Selection::Changed,
             };
             let mut worker = self.worker(job, plan, reader, &[], &patience)?;
-            folding.emit(&states[folding.slot], selection, |results, keys| {
+            let updates = matches!(selection, Selection::Changed);
+            let tells_deletions = updates && !self.couriers.is_empty();
+            folding.emit(&states[folding.slot], selection, tells_deletions, |emitted| {
                 if job.owner.control.abandon.is_cancelled() {
                     return Err(Error::abandoned());
                 }
-                if matches!(selection, Selection::Changed) && keys.num_columns() > 0 {
-                    processed.keys.add(&keys)?;
+                if updates && emitted.replaced.num_columns() > 0 && self.places.sinks().next().is_some() {
+                    processed.keys.add(&emitted.replaced)?;
                 }
-                worker.take_results(folding, results)
+                worker.take_results(folding, emitted)
             })?;
             processed.add(worker.finish()?);
         }
         Ok(Attempt::Done(Box::new(processed)))
     }
 
-    fn worker<'a, 'state>(
+    /// The files that fail for their share of rejected records, and why.
+    fn mostly_rejected(
+        &self,
+        job: &Job,
+        tally: &Tally,
+        plan: &Plan,
+        reader: Reader,
+        states: &mut [State],
+    ) -> Result<Vec<(usize, String)>> {
+        let mut failed: Vec<_> = tally.over_error_rate().collect();
+        if failed.len() > 1 && !states.is_empty() {
+            // No earlier file can be to blame for the first.
+            failed.truncate(1);
+            failed.extend(self.screen(job, plan, reader, states)?);
+        }
+        if failed.is_empty() && self.definition.is_snapshot() && job.sample.is_none() {
+            failed.extend(tally.unfit_as_snapshot());
+        }
+        Ok(failed)
+    }
+
+    pub(super) fn worker<'a, 'state>(
         &'a self,
         job: &Job<'a>,
         plan: &'a Plan,
@@ -311,6 +346,10 @@ impl Stream {
             lanes: (0..plan.outlets.len())
                 .map(|position| self.lane(plan, position, job.sample, patience))
                 .collect::<Result<_>>()?,
+            ledger: Some(self.checkpoint.ledger())
+                .filter(|_| self.definition.refuses_overlap() && job.sample.is_none()),
+            definition: &self.definition,
+            results_taken: 0,
             tally: Tally::default(),
             reservation: self.context.resources.reserve(),
         })
@@ -321,6 +360,8 @@ enum Attempt {
     Done(Box<Processed>),
     Spoiled(Fates),
     NeedsSurvey,
+    /// A column has amounts in two currencies. The next attempt holds each column to the first sign that it had.
+    MixedCurrencies(Habits),
 }
 
 impl Processed {

@@ -10,9 +10,11 @@ use super::scan::{Fate, Fates};
 use super::{Outcome, Stream};
 use crate::definition::Sink;
 use crate::error::{Error, Result, printable};
+use crate::record::Departure;
 use crate::record::{FileEntry, FileStatus, Position};
 use crate::source::Source;
 use crate::source::files::FileSource;
+use crate::source::files::Rank;
 use crate::source::kafka::{Range, Topics, Until};
 
 impl Stream {
@@ -41,6 +43,7 @@ impl Stream {
             Source::Files(source) => {
                 let has_rows = |entry: &FileEntry| match &position.snapshot {
                     Some((_, shown)) => entry.version.path == *shown,
+                    None if entry.departure == Some(Departure::Renamed) => false,
                     None => entry.status == FileStatus::Loaded || entry.counts.rows_read > 0,
                 };
                 let loaded = ledger.entries().filter(has_rows).map(|entry| entry.version.path).collect();
@@ -52,13 +55,22 @@ impl Stream {
 
     async fn rebuild_files(&mut self, source: &FileSource, loaded: Vec<String>, owner: Owner<'_>) -> Result<Outcome> {
         let mut files = Vec::from(Self::in_order(source, source.list(None, |_| true).await?.files));
-        files.truncate(if source.options.snapshot { 1 } else { usize::MAX });
+        if source.options.snapshot
+            && let Some((newest, others)) = files.split_first()
+        {
+            if let Some(cause) =
+                others.iter().find_map(|other| Rank::of(newest).conflict(Rank::of(other), &source.options))
+            {
+                return Err(refusal(format!("{} {cause}", printable(&newest.path))));
+            }
+            files.truncate(1);
+        }
         let listed: std::collections::HashMap<&str, usize> =
             files.iter().map(|file| file.path.as_str()).zip(0..).collect();
         let mut gone = Vec::new();
         // One that is there but not listed was left out on purpose, by a new `glob`.
         for path in loaded.iter().filter(|path| !source.options.snapshot && !listed.contains_key(path.as_str())) {
-            gone.extend((!source.has(path).await?).then_some(path));
+            gone.extend(source.version_at(path).await?.is_none().then_some(path));
         }
         if let Some(first) = gone.first() {
             let (count, first, folder) = (gone.len(), printable(first), &source.folder.location);
@@ -90,7 +102,7 @@ impl Stream {
     async fn rebuild_topics(&mut self, topics: &Topics, stored: &Position, owner: Owner<'_>) -> Result<Outcome> {
         let mut partitions = block_in_place(|| topics.partitions())?;
         let mut unread = partitions.clone();
-        topics.skip_loaded(&mut unread, &stored.offsets)?;
+        topics.skip_loaded(&mut unread, stored)?;
         for (partition, unread) in partitions.iter_mut().zip(unread) {
             let of = |offsets: &crate::record::Offsets| offsets.get(&partition.topic)?.get(&partition.id).copied();
             // `adopt` does not learn where reading began, and then only a partition that is whole will do.
@@ -103,9 +115,20 @@ impl Stream {
             }
             partition.start = partition.start.max(first);
         }
-        let (range, moment) = (Range::new(topics, partitions, Until::Exactly, &owner.control.abandon), self.moment());
+        let (mut range, moment) =
+            (Range::new(topics, partitions, Until::Exactly, &owner.control.abandon), self.moment());
+        range.loaded = stored.offsets.clone();
         let job = Job { feed: Feed::Kafka(&range), settled: Fates::new(), moment, sample: None, owner };
         let mut processed = block_in_place(|| self.process(job))?;
+        // Compaction removes messages and leaves the first offset. A topic that was dropped on purpose hides the count.
+        let has_all_topics = stored.offsets.keys().all(|topic| topics.options.topics.items().contains(&topic.as_str()));
+        let (loaded, left) =
+            (stored.totals.counts.rows_read, range.reached.get().map_or(0, |reached| reached.loaded_before));
+        if has_all_topics && left < loaded {
+            return Err(refusal(format!(
+                "{loaded} messages were loaded, and Kafka has only {left} of them, as after compaction"
+            )));
+        }
         let intake =
             Intake::of_messages(&range).filter(|_| processed.plan.as_ref().is_some_and(|plan| plan.has_columns()));
         self.conclude(intake.ok_or_else(|| refusal("the topics have no records"))?, &mut processed, moment, true, owner)

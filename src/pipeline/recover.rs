@@ -72,7 +72,7 @@ impl Stream {
             warned: Default::default(),
             plan: None,
             states: Vec::new(),
-            touched: Vec::new(),
+            amendments: Default::default(),
             own_totals: None,
             upkeep: Default::default(),
         };

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use tokio::task::block_in_place;
@@ -45,8 +44,10 @@ impl Stream {
         }
         let ledger = self.checkpoint.ledger().clone();
         let modified = |record: &Kept| ledger.get(&record.source).map(|entry| entry.version.modified);
-        records.sort_by_cached_key(|record| (record.batch, modified(record), record.source.clone(), record.line));
-        
+        records.sort_by_cached_key(|record| {
+            (record.batch, record.position, modified(record), record.source.clone(), record.line)
+        });
+
         let runs: Vec<&[Kept]> = records.chunk_by(Kept::is_followed_by).collect();
 
         self.options = self.options_for_records()?;

@@ -9,6 +9,7 @@ use crate::definition::{OnChange, Sink};
 use crate::error::{Result, printable};
 use crate::record::{FileVersion, Summary};
 use crate::sink::print;
+use crate::source::files::Change;
 use crate::telemetry::best_effort;
 
 impl Stream {
@@ -21,7 +22,7 @@ impl Stream {
         let (totals, batch) = (&summary.totals, summary.batch);
         if let Some(first) = &processed.tally.first_reject {
             let quarantined = match totals.counts.rows_quarantined {
-                0 => "results".to_owned(),
+                0 => format!("{} result(s)", totals.results_quarantined),
                 records => format!("{records} record(s)"),
             };
             tracing::warn!("{} quarantined; the first is {}: {}", quarantined, first.place, printable(&first.text));
@@ -38,14 +39,14 @@ impl Stream {
             let warnings = match fate {
                 Fate::Failed(cause) => vec![format!("failed: {cause}")],
                 Fate::Skipped { reason, .. } => vec![format!("skipped: {reason}")],
-                Fate::Read { is_rewritten, outcome, .. } => {
-                    let reloads = *is_rewritten
-                        && self.definition.files().is_some_and(|files| files.on_change == OnChange::Reload);
+                Fate::Read { change, outcome, .. } => {
+                    let on_change = self.definition.files().and_then(|files| files.on_change);
+                    let reloads = *change == Change::Rewritten && on_change != Some(OnChange::Replace);
                     let reloaded = reloads
                         .then(|| "was rewritten, and loads again beside its earlier rows; see `on_change`".to_owned());
                     outcome.warnings.iter().cloned().chain(reloaded).collect()
                 }
-                Fate::Touched | Fate::Deferred => continue,
+                Fate::Touched | Fate::Renamed(_) | Fate::Deferred => continue,
             };
             warnings.into_iter().for_each(|warning| paths.entry(warning).or_default().push(&files[file].path));
         }

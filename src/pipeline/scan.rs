@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::format::{Chunk, Outcome, ReadError, Reader};
 use crate::record::Consumed;
 use crate::resources::{Resources, STACK_BYTES};
+use crate::source::files::{Change, Predecessor};
 
 /// A small batch gets one worker, and so one file per partition.
 const BYTES_PER_WORKER: u64 = 2 << 20;
@@ -24,10 +25,12 @@ const BYTES_PER_WORKER: u64 = 2 << 20;
 pub enum Fate {
     Read {
         consumed: Option<Consumed>,
-        is_rewritten: bool,
+        change: Change,
+        predecessor: Option<Predecessor>,
         outcome: Arc<Outcome>,
     },
     Touched,
+    Renamed(Predecessor),
     Skipped {
         reason: String,
         consumed: Option<Consumed>,
@@ -35,6 +38,21 @@ pub enum Fate {
     Failed(String),
     /// It is being written, or has changed since it was listed.
     Deferred,
+}
+
+impl Fate {
+    /// For a file of which nothing more is known.
+    pub fn read(consumed: Option<Consumed>) -> Self {
+        Self::Read { consumed, change: Change::New, predecessor: None, outcome: Arc::default() }
+    }
+
+    pub fn predecessor(&self) -> Option<&Predecessor> {
+        match self {
+            Self::Read { predecessor, .. } => predecessor.as_ref(),
+            Self::Renamed(predecessor) => Some(predecessor),
+            Self::Touched | Self::Skipped { .. } | Self::Failed(_) | Self::Deferred => None,
+        }
+    }
 }
 
 /// Fates by place in the batch.

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::overlap::{Overlap, Samples};
 use crate::definition::Level;
 use crate::error::{Error, Result, excerpt};
 use crate::record::Counts;
+use crate::record::Habits;
 use crate::step::ErrorRate;
 
 #[derive(Default)]
@@ -18,6 +20,18 @@ pub struct Tally {
     pub first_reject: Option<Example>,
     pub latest_event: Option<i64>,
     pub emitted: u64,
+    /// What became of the emitted results.
+    pub results: Counts,
+    /// Rows that a sink refused after they were counted as written.
+    pub refused: u64,
+    /// Records that were malformed or quarantined, and all records, without the lines that hold no data.
+    pub rejected: u64,
+    pub records: u64,
+    pub samples: Samples,
+    /// The currency signs of columns that had none so far, in the order of the input.
+    pub currencies: BTreeMap<(u64, usize), (String, char)>,
+    /// By file.
+    pub overlaps: BTreeMap<usize, Overlap>,
     /// The separator of the first chunk.
     pub separator: Option<String>,
     /// Some of the columns that the schema lacks.
@@ -59,6 +73,13 @@ impl Tally {
         self.first_reject = self.first_reject.take().into_iter().chain(other.first_reject).min();
         self.latest_event = self.latest_event.max(other.latest_event);
         self.emitted += other.emitted;
+        self.results += other.results;
+        self.refused += other.refused;
+        self.rejected += other.rejected;
+        self.records += other.records;
+        self.samples.merge(other.samples);
+        self.currencies.extend(other.currencies);
+        other.overlaps.into_iter().for_each(|(file, overlap)| self.overlaps.entry(file).or_default().merge(overlap));
         self.ignore(other.ignored);
         self.separator = self.separator.take().or(other.separator);
     }
@@ -71,6 +92,15 @@ impl Tally {
                 names.join(", ")
             )
         })
+    }
+
+    /// The first currency sign of each column, and whether any column has had a second.
+    pub fn first_currencies(&self) -> (Habits, bool) {
+        let (mut habits, mut is_mixed) = (Habits::default(), false);
+        for (column, sign) in self.currencies.values() {
+            is_mixed |= habits.currencies.entry(column.clone()).or_insert(*sign) != sign;
+        }
+        (habits, is_mixed)
     }
 
     pub fn counts(&self) -> Counts {
@@ -91,11 +121,26 @@ impl Tally {
             .map_or(Ok(()), |(_, cause)| Err(Error::fatal(format!("{cause}, which stops a stream from Kafka"))))
     }
 
+    /// A snapshot is a batch of one file. If most of it is rejected, the rest is not the data set.
+    pub fn unfit_as_snapshot(&self) -> Option<(usize, String)> {
+        let (file, _) = self.files.first_key_value().filter(|_| self.rejected * 2 > self.records)?;
+        let first = self.first_reject.as_ref().map(|first| format!("; the first is {}: {}", first.place, first.text));
+        Some((
+            *file,
+            format!(
+                "{} of {} records are rejected, so it does not replace the table{}",
+                self.rejected,
+                self.records,
+                first.unwrap_or_default()
+            ),
+        ))
+    }
+
     /// The files that fail as a whole, and why.
     pub fn over_error_rate(&self) -> impl Iterator<Item = (usize, String)> {
         let over = self.rates.iter().filter(|(_, rate)| rate.failed as f64 / rate.seen as f64 > rate.limit);
         over.map(|(&(file, step), ErrorRate { failed, seen, limit, .. })| {
-            (file, format!("{failed} of {seen} rows fail the rules of steps[{step}], over `max_error_rate: {limit}`"))
+            (file, format!("{failed} of {seen} rows are malformed or fail the rules of steps[{step}], over `max_error_rate: {limit}`"))
         })
     }
 }

@@ -85,16 +85,17 @@ impl Stream {
     fn must_store_start(&self, topics: &Topics, partitions: &mut [Partition]) -> Result<bool> {
         let Some(position) = self.checkpoint.position() else {
             // The ids of rows that go out ahead of their commit hold the checkpoint's own.
-            return Ok(topics.skip_loaded(partitions, &Offsets::new())? || plan::is_live(&self.definition));
+            return Ok(topics.skip_loaded(partitions, &Default::default())? || plan::is_live(&self.definition));
         };
-        Ok(topics.skip_loaded(partitions, &position.offsets)? || position.source != topics.name())
+        Ok(topics.skip_loaded(partitions, position)? || position.source != topics.name())
     }
 
     async fn load_messages(&mut self, range: &Range<'_>, owner: Owner<'_>) -> Result<Outcome> {
         let moment = self.moment();
         let job = Job { feed: Feed::Kafka(range), settled: Default::default(), moment, sample: None, owner };
         let mut processed = block_in_place(|| self.process(job))?;
-        let Some(intake) = Intake::of_messages(range) else { return Ok(Outcome::Idle) };
+        let intake = Intake::of_messages(range).filter(|_| !block_in_place(|| range.topics.was_remade_meanwhile()));
+        let Some(intake) = intake else { return Ok(Outcome::Idle) };
         self.conclude(intake, &mut processed, moment, false, owner).await
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::control::Owner;
 use super::{Context, Control, Observer, Outcome, Stream};
 use crate::definition::Definition;
+use crate::error::Error;
 use crate::error::{ErrorKind, Result};
 use crate::safeguard::scaled;
 use crate::source::Source;
@@ -18,9 +19,10 @@ pub async fn run(definition: &Definition, context: &Context, control: &Control, 
     let (owner, mut has_run, mut faults) = (Owner { control, observer, ends: definition.trigger.ends() }, false, 0);
     // A store that is out of reach at the start is likely a typo. A broker often starts beside its clients.
     let awaits_its_source = definition.kafka().is_some();
+    let mut first_batch = None;
     loop {
         let mut runner = Runner { owner, has_listed: false, has_loaded: false };
-        let error = match runner.run(definition, context).await {
+        let error = match runner.run(definition, context, &mut first_batch).await {
             Ok(Outcome::Lost) => None,
             Ok(_) => return Ok(()),
             Err(error) if error.kind == ErrorKind::Abandoned => return Ok(()),
@@ -51,17 +53,33 @@ pub struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    async fn run(&mut self, definition: &Definition, context: &Context) -> Result<Outcome> {
+    /// `first_batch` is the one that was next when this process first opened the stream.
+    async fn run(
+        &mut self,
+        definition: &Definition,
+        context: &Context,
+        first_batch: &mut Option<u64>,
+    ) -> Result<Outcome> {
         let Some(opened) = self.owner.control.stop.run_until_cancelled(Stream::open(definition, context)).await else {
             return Ok(Outcome::Idle);
         };
         let mut stream = opened?;
+        let first_batch = *first_batch.get_or_insert(stream.first_batch);
         if stream.checkpoint.is_held {
             tracing::info!("waiting for a replay or a rebuild");
             while stream.checkpoint.is_held && self.pause(FIRST_BACKOFF).await {
                 stream.checkpoint.list_snapshots().await?;
             }
             return Ok(Outcome::Lost);
+        }
+        if stream
+            .checkpoint
+            .last()
+            .is_some_and(|last| last.starts_over && last.summary.batch >= first_batch && !last.is_by(definition))
+        {
+            return Err(Error::conflict(
+                "the stream was rebuilt under another definition meanwhile; start it again with that one",
+            ));
         }
         let ended = async {
             match (stream.recover(self.owner).await?, stream.source.clone()) {

@@ -23,7 +23,7 @@ const MAX_DEBOUNCE: Duration = Duration::from_millis(20);
 impl Runner<'_> {
     async fn list(
         &mut self,
-        stream: &Stream,
+        stream: &mut Stream,
         sifter: &Sifter,
         listing: impl Future<Output = Result<Vec<FileVersion>>>,
     ) -> Result<Backlog> {
@@ -41,7 +41,7 @@ impl Runner<'_> {
     }
 
     fn has_work(&self, stream: &Stream, backlog: &Backlog) -> bool {
-        (!backlog.is_empty() || stream.has_moved()) && !self.owner.control.stop.is_cancelled()
+        (!backlog.is_empty() || stream.owes_record()) && !self.owner.control.stop.is_cancelled()
     }
 
     async fn load(
@@ -55,6 +55,15 @@ impl Runner<'_> {
         self.has_loaded |= outcome == Outcome::Committed;
         self.show(backlog, deferred);
         Ok(outcome)
+    }
+
+    /// Samples some of the files that have no sample yet. Returns false if there were none.
+    fn sample_some(&self, stream: &mut Stream, sifter: &Sifter) -> Result<bool> {
+        let files = sifter.take_unsampled();
+        if files.is_empty() || self.owner.control.stop.is_cancelled() {
+            return Ok(false);
+        }
+        tokio::task::block_in_place(|| stream.sample_files(&sifter.source, &files, self.owner)).map(|()| true)
     }
 
     /// Loads what is there now.
@@ -80,11 +89,21 @@ impl Runner<'_> {
                 }
             }
             if awaited.is_empty() || !self.pause(RECHECK).await {
-                return Ok(Outcome::Idle);
+                return self.sample_before_ending(stream, &sifter).await;
             }
             backlog = self.list(stream, &sifter, everything()).await?;
             backlog.retain(|file| awaited.contains(&file.path));
         }
+    }
+
+    async fn sample_before_ending(&mut self, stream: &mut Stream, sifter: &Sifter) -> Result<Outcome> {
+        let started = Instant::now();
+        while started.elapsed() < MAX_WAIT && self.sample_some(stream, sifter)? {
+            if self.load(stream, &sifter.source, &mut Backlog::new(), &mut Vec::new()).await? == Outcome::Lost {
+                return Ok(Outcome::Lost);
+            }
+        }
+        Ok(Outcome::Idle)
     }
 
     /// Loads files as they come.
@@ -113,6 +132,7 @@ impl Runner<'_> {
             }
             let was_in_vain = stream.checkpoint.next_batch() == next_batch;
             match (pause, trigger) {
+                (None, _) if self.sample_some(stream, &sifter)? && stream.owes_record() => {}
                 (Some(pause), _) => drop(self.pause(pause).await),
                 (None, Trigger::Interval(interval)) => drop(self.pause(until_next_tick(interval.0)).await),
                 (None, _) => {

@@ -10,10 +10,13 @@ use arrow::compute::filter_record_batch;
 use super::feed::Feed;
 use super::lane::Lane;
 use super::metadata;
+use super::overlap::Overlap;
 use super::plan::Plan;
 use super::scan::Consumer;
 use super::tally::{Example, Tally};
+use crate::checkpoint::Ledger;
 use crate::definition::Mode;
+use crate::definition::{Definition, Step};
 use crate::error::{Error, Result, excerpt};
 use crate::format::write::json_of;
 use crate::format::{Chunk, Decoded, Originals, ReadError, Reader};
@@ -22,9 +25,18 @@ use crate::resources::Reservation;
 use crate::sink::quarantine::{self, Provenance, Rejected};
 use crate::sink::{Message, Payload};
 use crate::step::{Account, Claims, Folding, Moment, Pass, Reject, Rows, Turnstile, is_true};
+use crate::step::{Emitted, ErrorRate};
+
+/// Each row of the quarantine repeats its file's header, so rejected records are written this many bytes at a time.
+const QUARANTINE_SLICE_BYTES: usize = 4 << 20;
 
 pub struct Worker<'a, 'state> {
+    pub definition: &'a Definition,
     pub plan: &'a Plan,
+    /// Set if a rewritten file must not repeat the records that were loaded from it.
+    pub ledger: Option<&'a Ledger>,
+    /// Of a fold, deleted ones too.
+    pub results_taken: u64,
     pub reader: Reader<'a>,
     pub feed: Feed<'a>,
     pub batch: u64,
@@ -47,6 +59,13 @@ impl Consumer for Worker<'_, '_> {
         let claimed = self.feed.replayed(file).map(|kept| kept.claimed.as_str());
         pass.claims = Claims::parse(claimed.unwrap_or(""), &self.plan.steps.states);
         let (decoded, originals) = self.reader.decode(chunk, &self.plan.decoded)?;
+        pass.batch = self.feed.replayed(file).map_or(self.batch, |kept| kept.batch);
+        pass.positions = originals.positions().to_vec();
+        self.sample(file, place, &decoded, &originals)?;
+        self.tally
+            .currencies
+            .extend((0..).zip(&decoded.currencies).map(|(at, (column, sign))| ((place, at), (column.clone(), *sign))));
+        let (asides, malformed) = (decoded.asides, decoded.malformed.len() as u64 - decoded.asides);
         let origins = Origins::Records { originals: &originals, feed: self.feed, file };
         let mut rows = self.count(decoded, &origins, &mut pass)?;
         if self.plan.annotated.fields().len() > rows.batch.num_columns() {
@@ -60,7 +79,12 @@ impl Consumer for Worker<'_, '_> {
         {
             self.deliver(rows, place, &origins, &mut pass)?;
         }
-        let account = pass.finish();
+        let mut account = pass.finish();
+        account.rates.extend(self.rates_of_malformed(malformed));
+        let is_dropped = self.reader.options.mode == Mode::DropMalformed;
+        self.tally.records += account.counts.rows_read - asides;
+        self.tally.rejected +=
+            account.counts.rows_quarantined + if is_dropped { malformed + asides } else { 0 } - asides;
         *self.tally.files.entry(file).or_default() += account.counts;
         // The records of a replay are no sample of their file.
         account
@@ -81,19 +105,49 @@ impl Consumer for Worker<'_, '_> {
 }
 
 impl Worker<'_, '_> {
-    /// Takes a fold's results through the rest of the stream. They are no records, so they are not counted as such.
-    pub fn take_results(&mut self, folding: &Folding, results: RecordBatch) -> Result<()> {
-        let (place, origins) = (self.tally.emitted, Origins::Results(&results));
-        self.tally.emitted += results.num_rows() as u64;
+    /// Takes a fold's results through the rest of the stream. They are no records, so they are counted apart.
+    pub fn take_results(
+        &mut self,
+        folding: &Folding,
+        Emitted { rows: results, is_live, earlier, .. }: Emitted,
+    ) -> Result<()> {
+        let (place, origins) = (self.results_taken, Origins::Results(&results));
+        self.results_taken += results.num_rows() as u64;
+        let live = Rows { origins: (0..results.num_rows() as u32).collect(), batch: results.clone() }
+            .retain(&is_live, &mut 0)?;
+        self.tally.emitted += live.count() as u64;
+        if let Some(earlier) = earlier.filter(|earlier| earlier.count() > 0) {
+            self.post_deletions(folding, earlier, live.clone(), place)?;
+        }
         let mut pass = Pass::new(self.moment, place, &[]);
-        let rows = folding
-            .refine(Rows { origins: (0..results.num_rows() as u32).collect(), batch: results.clone() }, &mut pass)?;
+        let rows = folding.refine(live, &mut pass)?;
         self.deliver(rows, place, &origins, &mut pass)?;
+        self.tally.results += pass.account.counts;
         self.settle(pass.finish(), place, &origins)
     }
 
+    /// Samples a file's records, and seeks those that were loaded from its earlier versions.
+    fn sample(&mut self, file: usize, place: u64, decoded: &Decoded, originals: &Originals) -> Result<()> {
+        let Some(version) = self.feed.files().get(file) else { return Ok(()) };
+        if let Some(entry) = self.ledger.and_then(|ledger| ledger.get(&version.path)) {
+            let overlap = Overlap::find(&entry, decoded, |origin| originals.lines([origin])[0]);
+            self.tally.overlaps.entry(file).or_default().merge(overlap);
+        }
+        self.tally.samples.add(file, place, version.size, decoded)
+    }
+
+    /// A malformed record never reaches a check, and counts against each one's `max_error_rate` all the same.
+    fn rates_of_malformed(&self, count: u64) -> impl Iterator<Item = ErrorRate> {
+        self.definition.steps.iter().enumerate().filter_map(move |(step, kind)| match kind {
+            Step::Check(check) if count > 0 => {
+                Some(ErrorRate { step, limit: check.max_error_rate?, failed: count, seen: count })
+            }
+            _ => None,
+        })
+    }
+
     fn count(&mut self, decoded: Decoded, origins: &Origins, pass: &mut Pass) -> Result<Rows> {
-        let Pass { account, claims, .. } = pass;
+        let account = &mut pass.account;
         let malformed = decoded.malformed.len() as u64;
         account.counts.rows_read = decoded.origins.len() as u64 + malformed + decoded.empty;
         account.counts.rows_filtered = decoded.empty;
@@ -109,31 +163,17 @@ impl Worker<'_, '_> {
             (Mode::DropMalformed, _) => account.counts.rows_filtered += malformed,
             _ => {
                 account.counts.rows_quarantined = malformed;
-                account.rejects.extend(decoded.malformed.into_iter().map(|(origin, fault)| Reject {
-                    origin,
-                    reason: Reason::Malformed,
-                    column: fault.column,
-                    detail: fault.cause,
-                    claims: *claims,
-                }));
+                for (origin, fault) in decoded.malformed {
+                    pass.quarantine(origin, Reject::new(Reason::Malformed, fault.column.as_deref(), fault.cause));
+                }
             }
         }
         Ok(Rows { batch: decoded.batch, origins: decoded.origins })
     }
 
-    fn deliver(&mut self, mut rows: Rows, place: u64, origins: &Origins, pass: &mut Pass) -> Result<()> {
+    fn deliver(&mut self, rows: Rows, place: u64, origins: &Origins, pass: &mut Pass) -> Result<()> {
         let sinks = &self.plan.outlets[..self.plan.outlets.len() - 1];
-        for &column in sinks.iter().filter_map(|outlet| outlet.layout.as_ref()).flat_map(|layout| &layout.required) {
-            let name = self.plan.steps.output.field(column).name();
-            let missing = rows
-                .batch
-                .column(column)
-                .nulls()
-                .map_or_else(|| BooleanBuffer::new_unset(rows.count()), |valid| !valid.inner());
-            rows = pass.reject(rows, &missing, |_| {
-                Reject::new(Reason::Check, Some(name), format!("the table declares `{name}` NOT NULL"))
-            })?;
-        }
+
         let (rows, conditions) = pass.evaluate(rows, sinks.iter().filter_map(|outlet| outlet.condition.as_ref()))?;
 
         let (mut conditions, mut shares, mut misfits) = (conditions.iter(), Vec::new(), BTreeMap::new());
@@ -153,7 +193,7 @@ impl Worker<'_, '_> {
             }
             if let found @ [_, ..] = &mut lane.misfits(&share, &messages)?[..] {
                 let places = places();
-                misfits.extend(found.iter().map(|(row, reject)| (places[*row], reject.clone())));
+                misfits.extend(found.iter().rev().map(|(row, reject)| (places[*row], reject.clone())));
             }
             shares.push((share, messages));
         }
@@ -173,6 +213,7 @@ impl Worker<'_, '_> {
             }
             for message in lane.writer.post(messages, place)? {
                 tracing::warn!("{} refuses a row; it is quarantined", lane.field);
+                self.tally.refused += 1;
                 quarantine
                     .writer
                     .write(&quarantine::refused(&message, &lane.field, self.batch, self.moment.now)?, place)?;
@@ -235,15 +276,27 @@ impl Worker<'_, '_> {
             (lines, member) =
                 (originals.lines(account.rejects.iter().map(|reject| reject.origin)).into_iter(), originals.member());
         }
-        let rejected = account.rejects.into_iter().map(|Reject { origin, reason, column, detail, claims }| Rejected {
-            claimed: claims.spell(&self.plan.steps.states),
-            line: lines.next(),
-            record: origins.record(origin),
-            detail: member.map_or_else(|| detail.clone(), |member| format!("{detail} (in {member})")),
-            reason,
-            column,
-        });
-        writer.write(&quarantine::rows(&rejected.collect::<Vec<_>>(), &provenance)?, chunk)
+        let rejected =
+            account.rejects.into_iter().map(|Reject { origin, position, reason, column, detail, claims }| Rejected {
+                position: provenance.source.map(|_| position),
+                claimed: claims.spell(&self.plan.steps.states),
+                line: lines.next(),
+                record: origins.record(origin),
+                detail: member.map_or_else(|| detail.clone(), |member| format!("{detail} (in {member})")),
+                reason,
+                column,
+            });
+        let shared = [provenance.source, provenance.header].map(|text| text.map_or(0, str::len)).iter().sum::<usize>();
+        let (mut slice, mut bytes) = (Vec::new(), 0);
+        for row in rejected {
+            bytes += shared + row.record.len() + row.detail.len();
+            slice.push(row);
+            if bytes >= QUARANTINE_SLICE_BYTES {
+                writer.write(&quarantine::rows(&std::mem::take(&mut slice), &provenance)?, chunk)?;
+                bytes = 0;
+            }
+        }
+        writer.write(&quarantine::rows(&slice, &provenance)?, chunk)
     }
 }
 

@@ -85,6 +85,15 @@ pub fn storable(data_type: &DataType) -> Option<DataType> {
     })
 }
 
+/// How many cells one value takes, if each of its lists has one element.
+pub fn leaf_count(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().map(|field| leaf_count(field.data_type())).sum::<usize>().max(1),
+        DataType::List(item) | DataType::Map(item, _) => leaf_count(item.data_type()),
+        _ => 1,
+    }
+}
+
 pub fn same_name(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() {
         return a.eq_ignore_ascii_case(b);
@@ -101,6 +110,16 @@ pub fn loose_name(name: &str) -> String {
         return loose;
     }
     loose.chars().flat_map(char::to_lowercase).collect()
+}
+
+/// `loose_name`, and then the name's symbols that carry meaning: `Margin $` is not `Margin %`.
+pub fn loose_name_with_symbols(name: &str) -> String {
+    loose_name(name) + &name.replace(|character| !"$€£¥₹¢₩₽₺₪₫₴₦₱฿%‰#+<>≤≥±°".contains(character), "")
+}
+
+/// Whether a name that the user gave means a column. One without symbols means a column with any.
+pub fn names_column(given: &str, column: &str) -> bool {
+    [loose_name, loose_name_with_symbols].iter().any(|spell| spell(column) == loose_name_with_symbols(given))
 }
 
 /// Replaces the characters that Spark refuses in a Delta column name.

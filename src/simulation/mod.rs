@@ -2,6 +2,7 @@
 
 mod judge;
 mod model;
+mod others;
 mod store;
 mod world;
 

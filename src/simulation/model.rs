@@ -26,7 +26,7 @@ pub enum Kind {
 pub struct Scenario {
     pub kind: Kind,
     files_per_batch: u8,
-    is_partitioned: bool,
+    pub is_partitioned: bool,
     /// If not, small files pile up for `Job::Compact`.
     compacts: bool,
     /// Logs are cleaned, and files vacuumed, as soon as they can be.
@@ -35,6 +35,10 @@ pub struct Scenario {
     pub has_other_sinks: bool,
     pub cleans_source: bool,
     pub replays: bool,
+    /// Files are renamed, rotated, and overwritten with new or overlapping rows.
+    pub moves_files: bool,
+    /// A row that another program put into the table before the stream began.
+    pub first_row: Option<Row>,
 }
 
 /// `id` ascends through the input, and is also the event time in minutes. A negative `v` fails the check.
@@ -52,6 +56,8 @@ pub struct File {
     pub rows: Vec<Row>,
     /// It is over `max_error_rate`, which shows only once its rows have been written.
     pub fails: bool,
+    /// It has loaded, and its name now holds other bytes.
+    pub is_overwritten: bool,
 }
 
 impl Row {
@@ -63,6 +69,10 @@ impl Row {
 }
 
 impl File {
+    pub fn new(name: String, rows: Vec<Row>) -> Self {
+        Self { name, rows, fails: false, is_overwritten: false }
+    }
+
     pub fn text(&self) -> String {
         self.rows.iter().fold("id,k,v,at\n".to_owned(), |text, row| text + &row.line() + "\n")
     }
@@ -75,20 +85,26 @@ impl Scenario {
             .choice([Append, Append, Append, Dedup, DedupThenCheck, Latest, Sums, AllSums, Windows, Replace, Snapshot])
             .unwrap();
         let only_appends = matches!(kind, Append | Dedup | DedupThenCheck | Windows);
+        let cleans_source = kind == Append && dice.u8(..3) == 0;
+        // Its key is odd, so the second table is not meant to have it. It is older or newer than all of the input.
+        let first_row = Row { id: dice.choice([-1, 1_000_000]).unwrap(), k: 1, v: 5, is_malformed: false };
+        let first_row = (matches!(kind, Dedup | Latest) && dice.bool()).then_some(first_row);
         Self {
             files_per_batch: dice.u8(1..=2),
             is_partitioned: kind != Windows && dice.bool(),
             compacts: dice.bool(),
             forgets_at_once: dice.u8(..3) == 0,
-            has_other_sinks: only_appends && dice.bool(),
-            cleans_source: kind == Append && dice.u8(..3) == 0,
+            has_other_sinks: only_appends && first_row.is_none() && dice.bool(),
+            moves_files: matches!(kind, Append | Sums | AllSums | Replace) && !cleans_source && dice.bool(),
+            cleans_source,
+            first_row,
             replays: kind == DedupThenCheck || (kind == Append && dice.bool()),
             kind,
         }
     }
 
     pub fn rebuilds(&self) -> bool {
-        !self.has_other_sinks && !self.cleans_source
+        !self.has_other_sinks && !self.cleans_source && !self.moves_files && self.first_row.is_none()
     }
 
     /// A replay has the check turned off.
@@ -152,7 +168,7 @@ impl Scenario {
         let (rows, rejected): (Vec<Row>, Vec<Row>) = loaded.flat_map(|file| file.rows.clone()).partition(is_sound);
         let watermark = rows.iter().map(|row| row.id - 2).max().unwrap_or(0);
         let mut results = BTreeMap::new();
-        for Row { id, k, v, .. } in rows {
+        for Row { id, k, v, .. } in self.first_row.into_iter().chain(rows) {
             match self.kind {
                 Kind::Append | Kind::Replace | Kind::Snapshot => drop(results.insert(id, [id, k, v])),
                 Kind::Dedup | Kind::DedupThenCheck => drop(results.entry(k).or_insert([id, k, v])),

@@ -122,9 +122,11 @@ impl World {
     }
 
     pub async fn suffer(&mut self) -> Verdict {
+        self.fill_table().await;
         self.deliver().await;
         for _ in 0..STEPS {
             match self.dice.u8(..19) {
+                0..=1 | 13..=14 if self.scenario.moves_files => self.move_a_file().await?,
                 0..=2 => self.change_a_file(3).await?,
                 3..=5 if !self.paused.is_empty() => self.wake_one().await?,
                 6 => self.land_late_writes(false).await,
@@ -211,7 +213,7 @@ impl World {
     }
 
     /// They differ in length, so that a rewritten file, cut to its earlier size, ends within a row.
-    fn sound_rows(&mut self) -> Vec<Row> {
+    pub fn sound_rows(&mut self) -> Vec<Row> {
         let values: Vec<i64> = (0..self.dice.u8(2..=4)).map(|_| 10_i64.pow(self.dice.u32(..9))).collect();
         values.into_iter().map(|v| self.row(v, false)).collect()
     }
@@ -225,18 +227,18 @@ impl World {
             1 if has_rejects => [vec![self.row(0, true)], self.sound_rows()].concat(),
             _ => self.sound_rows(),
         };
-        self.files.push(File { name: format!("{:03}.csv", self.files.len()), rows, fails });
+        self.files.push(File { fails, ..File::new(format!("{:03}.csv", self.files.len()), rows) });
         self.put(self.files.len() - 1).await;
     }
 
     /// One that has rows for every sink.
     pub async fn deliver_sound(&mut self) {
         let rows = self.sound_rows();
-        self.files.push(File { name: format!("{:03}.csv", self.files.len()), rows, fails: false });
+        self.files.push(File::new(format!("{:03}.csv", self.files.len()), rows));
         self.put(self.files.len() - 1).await;
     }
 
-    async fn put(&mut self, file: usize) {
+    pub async fn put(&mut self, file: usize) {
         let file = &self.files[file];
         self.story.push(format!("{} is {:?}", file.name, file.text()));
         self.bucket.objects.put(&format!("in/{}", file.name).into(), file.text().into()).await.unwrap();
@@ -246,7 +248,9 @@ impl World {
         let (at, rows) =
             (self.files.len() - 1 - self.dice.usize(..self.files.len().min(of_the_last)), self.sound_rows());
         match self.scenario.kind {
-            _ if self.files[at].fails => return Ok(()),
+            _ if self.files[at].fails || self.files[at].is_overwritten => return Ok(()),
+            // A file that is both renamed and rewritten between two runs is a new file.
+            Kind::Replace if self.scenario.moves_files && !self.has_loaded(at).await? => return Ok(()),
             // Its name is used again, once what it held has loaded.
             Kind::Append if self.scenario.cleans_source => {
                 let (name, checkpoint) = (self.files[at].name.clone(), self.checkpoint().await?);
@@ -254,7 +258,7 @@ impl World {
                 if checkpoint.ledger().get(&name).is_none_or(|entry| entry.counts.rows_read < due as u64) {
                     return Ok(());
                 }
-                self.files.push(File { name, rows, fails: false });
+                self.files.push(File::new(name, rows));
                 self.put(self.files.len() - 1).await;
                 return Ok(());
             }
@@ -275,7 +279,7 @@ impl World {
         futures::future::join_all(late).await;
     }
 
-    async fn start_faulty(&mut self, job: Job) -> Verdict {
+    pub async fn start_faulty(&mut self, job: Job) -> Verdict {
         let mut traps = Vec::new();
         for _ in 0..self.dice.u8(..=3) {
             let ((request, most), pauses) = (self.dice.choice(TRAPS).unwrap(), self.dice.u8(..3) > 0);
@@ -399,7 +403,7 @@ fn a_replay_that_commits_and_is_overtaken_has_succeeded() {
     let mut world = (0..).map(World::new).find(sends_replays).unwrap();
     let story = async move {
         let rows = [vec![world.row(-1, false)], world.sound_rows()].concat();
-        world.files.push(File { name: "000.csv".to_owned(), rows, fails: false });
+        world.files.push(File::new("000.csv".to_owned(), rows));
         world.put(0).await;
         world.run(Job::Run, Faults::default()).await.unwrap();
         world.start_trapped(Job::Replay, (Put, "_delta_log"), true, Life::Paused).await?;

@@ -29,6 +29,8 @@ pub enum Answer {
     Refused(Vec<usize>),
     /// All are to be sent again; after this long, if the sink said.
     Later(Error, Option<Duration>),
+    /// A fault that may pass kept it from taking these, which are to be sent again.
+    Interrupted(Error, Vec<usize>),
 }
 
 pub struct Patience<'a> {
@@ -58,13 +60,19 @@ pub fn deliver(courier: &dyn Courier, messages: &[Message], patience: &Patience)
 }
 
 fn persist(courier: &dyn Courier, group: &[&Message], patience: &Patience) -> Result<Vec<usize>> {
-    let mut tries = 0;
+    let (mut tries, mut pending) = (0, Vec::from_iter(0..group.len()));
     let not_taken = loop {
-        let (fault, asked) = match courier.send(group, patience.abandon)? {
-            Answer::Taken => break Vec::new(),
-            Answer::Refused(places) => break places,
-            Answer::Later(fault, asked) => (fault, asked),
-        };
+        let in_group = |places: Vec<usize>| places.into_iter().map(|at| pending[at]).collect();
+        let (fault, asked) =
+            match courier.send(&Vec::from_iter(pending.iter().map(|&at| group[at])), patience.abandon)? {
+                Answer::Taken => break Vec::new(),
+                Answer::Refused(places) => break in_group(places),
+                Answer::Interrupted(fault, places) => {
+                    pending = in_group(places);
+                    (fault, None)
+                }
+                Answer::Later(fault, asked) => (fault, asked),
+            };
         let backoff = FIRST_BACKOFF.saturating_mul(1 << tries.min(10)).min(MAX_BACKOFF);
         tries += 1;
         if !patience.is_endless && tries >= if asked.is_some() { TRIES.1 } else { TRIES.0 } {

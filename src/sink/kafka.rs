@@ -3,6 +3,8 @@
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use rdkafka::ClientConfig;
 use rdkafka::ClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
@@ -11,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Answer, Courier, Message};
 use crate::definition::KafkaSink;
+use crate::definition::List;
 use crate::error::{Error, Result};
 use crate::kafka::{self, Client, Trouble};
 
@@ -28,8 +31,15 @@ const SETTINGS: [(&str, &str); 6] = [
     ("queue.buffering.max.messages", "1000000"),
 ];
 
+/// librdkafka's default, in bytes.
+const BATCH_SIZE: usize = 1_000_000;
+
+type KafkaProducer = Client<ThreadedProducer<Receipts>>;
+
 pub struct Kafka {
-    producer: Client<ThreadedProducer<Receipts>>,
+    /// With its settings. It is replaced after a failure that it cannot go on from.
+    producer: Mutex<(KafkaProducer, ClientConfig)>,
+    servers: List,
     topic: String,
     max_size: usize,
 }
@@ -56,59 +66,132 @@ impl ProducerContext for Receipts {
 
 impl Kafka {
     pub fn new(options: &KafkaSink) -> Result<Self> {
-        let config = kafka::config(&options.bootstrap_servers, &options.options, &SETTINGS);
+        let mut config = kafka::config(&options.bootstrap_servers, &options.options, &SETTINGS);
+        if config.get("enable.idempotence") == Some("true") {
+            // Otherwise later messages overtake a batch that the broker refuses.
+            config.set("enable.gapless.guarantee", "true");
+        }
         let producer = Client::new(&config, Receipts(Trouble::new(&options.bootstrap_servers)))?;
         let limit = config.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(1_000_000_usize);
-        Ok(Self { producer, topic: options.topic.clone(), max_size: limit.saturating_sub(RECORD_OVERHEAD) })
+        let (servers, topic) = (options.bootstrap_servers.clone(), options.topic.clone());
+        Ok(Self {
+            producer: Mutex::new((producer, config)),
+            servers,
+            topic,
+            max_size: limit.saturating_sub(RECORD_OVERHEAD),
+        })
     }
-}
 
-impl Courier for Kafka {
-    fn send(&self, messages: &[&Message], abandon: &CancellationToken) -> Result<Answer> {
+    /// Waits for the broker's answers, and gives each message's error.
+    fn produce(
+        &self,
+        producer: &KafkaProducer,
+        messages: &[&Message],
+        abandon: &CancellationToken,
+    ) -> Result<Vec<Option<Code>>> {
         let (sender, receipts) = channel();
         for (place, message) in messages.iter().enumerate() {
             let headers =
                 OwnedHeaders::new_with_capacity(1).insert(Header { key: ID_HEADER, value: Some(&message.id) });
             let record = BaseRecord::with_opaque_to(&self.topic, Box::new((place, sender.clone())));
-            let record = BaseRecord { key: message.key.as_ref(), ..record.payload(&message.value).headers(headers) };
-            if let Err((error, _)) = self.producer.send(record) {
+            let payload = Some(&message.value).filter(|value| !value.is_empty());
+            if let Err((error, _)) =
+                producer.send(BaseRecord { key: message.key.as_ref(), payload, ..record.headers(headers) })
+            {
                 sender.send((place, Some(error))).map_err(Error::fatal)?;
             }
         }
-        let (mut awaited, mut too_large, mut fault) = (messages.len(), Vec::new(), None);
+        let (mut awaited, mut errors) = (messages.len(), vec![None; messages.len()]);
         while awaited > 0 {
-            let Ok((place, error)) = receipts.recv_timeout(Duration::from_millis(100)) else {
-                if abandon.is_cancelled() {
-                    return Err(Error::abandoned());
+            match receipts.recv_timeout(Duration::from_millis(100)) {
+                Ok((place, error)) => {
+                    errors[place] = error.map(|error| error.rdkafka_error_code().unwrap_or(Code::Fail));
+                    awaited -= 1;
                 }
-                continue;
-            };
-            awaited -= 1;
-            match error.map(|error| error.rdkafka_error_code()) {
-                None => {}
-                Some(Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)) => too_large.push(place),
-                code => fault = fault.or(code),
+                Err(_) if abandon.is_cancelled() => return Err(Error::abandoned()),
+                Err(_) => {}
             }
         }
-        let trouble = &self.producer.context().0;
-        match fault.map(|code| (code, trouble.explain(code, &self.topic))) {
-            None => {
-                trouble.forget();
-                too_large.sort_unstable();
-                Ok(if too_large.is_empty() { Answer::Taken } else { Answer::Refused(too_large) })
+        Ok(errors)
+    }
+}
+
+impl Courier for Kafka {
+    fn send(&self, messages: &[&Message], abandon: &CancellationToken) -> Result<Answer> {
+        let (producer, config) = &mut *self.producer.lock();
+        let (mut pending, mut oversized) = (Vec::from_iter(0..messages.len()), Vec::new());
+        while !pending.is_empty() {
+            let group = Vec::from_iter(pending.iter().map(|&at| messages[at]));
+            let mut errors = self.produce(producer, &group, abandon)?;
+            let is_too_large =
+                |at: &usize| matches!(errors[*at], Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge));
+            let too_large = Vec::from_iter((0..group.len()).filter(is_too_large));
+            // One failure has the producer give up all later messages, whose errors therefore explain nothing.
+            let cause = errors
+                .iter()
+                .flatten()
+                .copied()
+                .min_by_key(|code| matches!(code, Code::PurgeQueue | Code::PurgeInflight | Code::Fatal));
+            let fault = cause
+                .filter(|_| too_large.is_empty())
+                .map(|code| producer.context().0.explain(Some(code), &self.topic));
+            let batch_size = config.get("batch.size").and_then(|bytes| bytes.parse().ok()).unwrap_or(BATCH_SIZE);
+            if too_large.len() == 1 || batch_size == 1 {
+                oversized.extend(too_large.iter().map(|&at| pending[at]));
+                too_large.iter().for_each(|&at| errors[at] = None);
+            } else if !too_large.is_empty() {
+                // The topic's `max.message.bytes` limits a whole batch.
+                let refused: usize = too_large.iter().map(|&at| group[at].size() + RECORD_OVERHEAD).sum();
+                config.set("batch.size", (batch_size.min(refused) / 2).max(1).to_string());
             }
-            Some((Some(Code::InvalidRecord), error)) => {
-                Err(Error::fatal(format!("{error}; a compacted topic needs a `key` that is never null")))
+            if !too_large.is_empty() || producer.client().fatal_error().is_some() {
+                *producer = Client::new(config, Receipts(Trouble::new(&self.servers)))?;
             }
-            // After a fatal error only a new producer can go on, and the stream makes one when it tries again.
-            Some((_, error)) if !error.kind.is_retried(true) || self.producer.client().fatal_error().is_some() => {
-                Err(error)
+            let has_failed = Vec::from_iter(errors.iter().map(Option::is_some));
+            pending = to_send_again(&group, &has_failed)
+                .into_iter()
+                .map(|at| pending[at])
+                .filter(|at| !oversized.contains(at))
+                .collect();
+            match fault {
+                None => producer.context().0.forget(),
+                Some(error) if cause == Some(Code::InvalidRecord) => {
+                    return Err(Error::fatal(format!("{error}; a compacted topic needs a `key` that is never null")));
+                }
+                Some(error) if !error.kind.is_retried(true) => return Err(error),
+                Some(error) => return Ok(Answer::Interrupted(error, [oversized, pending].concat())),
             }
-            Some((_, error)) => Ok(Answer::Later(error, None)),
         }
+        Ok(if oversized.is_empty() { Answer::Taken } else { Answer::Refused(oversized) })
     }
 
     fn max_size(&self) -> Option<usize> {
         Some(self.max_size)
+    }
+}
+
+/// The messages that failed, and those that follow one of them under the same key, so that a key's last message is
+/// its newest.
+fn to_send_again(messages: &[&Message], has_failed: &[bool]) -> Vec<usize> {
+    let mut broken_keys = std::collections::HashSet::new();
+    let is_due = |&place: &usize| match &messages[place].key {
+        Some(key) if has_failed[place] => {
+            broken_keys.insert(key);
+            true
+        }
+        Some(key) => broken_keys.contains(key),
+        None => has_failed[place],
+    };
+    (0..messages.len()).filter(is_due).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_key_is_sent_again_from_its_first_failure() {
+        let messages = ["a", "b", "a", "b", "a"].map(|key| Message { key: Some(key.into()), ..Message::default() });
+        assert_eq!(to_send_again(&Vec::from_iter(&messages), &[false, false, true, false, false]), [2, 4]);
     }
 }

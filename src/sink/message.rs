@@ -11,7 +11,7 @@ pub struct Message {
     /// The same whenever this row is sent again.
     pub id: String,
     pub key: Option<Vec<u8>>,
-    /// The row as JSON.
+    /// The row as JSON. Empty for a Kafka tombstone.
     pub value: String,
     /// Where its record came from, for the quarantine. `None` for a result of a fold.
     pub origin: Option<(String, u64)>,
@@ -31,6 +31,16 @@ impl Message {
             messages.iter_mut().zip(&keys).for_each(|(message, key)| message.key = key.map(<[u8]>::to_vec));
         }
         Ok(messages)
+    }
+
+    /// Says that this row is gone: with a tombstone if it has a key, and else with the member `"_deleted": true`.
+    pub fn into_deletion(self) -> Self {
+        let value = match (&self.key, self.value.strip_suffix('}')) {
+            (Some(_), _) => String::new(),
+            (None, Some("{") | None) => r#"{"_deleted":true}"#.to_owned(),
+            (None, Some(members)) => format!(r#"{members},"_deleted":true}}"#),
+        };
+        Self { value, ..self }
     }
 
     pub fn size(&self) -> usize {

@@ -16,6 +16,8 @@ const AS_SENT: &str = "`record` is as it was sent";
 pub struct Rejected {
     /// `None` for a result of a fold, which is no record of any file.
     pub line: Option<u64>,
+    /// Its place among the records of its batch, which it takes again when it is replayed.
+    pub position: Option<u64>,
     pub reason: Reason,
     pub column: Option<String>,
     pub detail: String,
@@ -43,6 +45,7 @@ pub fn schema() -> SchemaRef {
         ("column", DataType::Utf8),
         ("header", DataType::Utf8),
         ("claimed", DataType::Utf8),
+        ("position", DataType::Int64),
     ];
     arrow_schema(&columns.map(|(name, data_type)| Column::new(name, data_type)))
 }
@@ -64,6 +67,7 @@ pub fn rows(rejected: &[Rejected], provenance: &Provenance) -> Result<RecordBatc
         text(rejected, |row| row.column.as_deref()),
         text(rejected, |_| provenance.header),
         text(rejected, |row| Some(&row.claimed)),
+        Arc::new(rejected.iter().map(|row| row.position.map(|position| position as i64)).collect::<Int64Array>()),
     ];
     Ok(RecordBatch::try_new(schema(), columns)?)
 }
@@ -75,6 +79,7 @@ pub fn refused(message: &Message, sink: &str, batch: u64, now: i64) -> Result<Re
         format!("{sink} refuses the row, as too large ({} bytes) or by `quarantine_on`; {AS_SENT}", message.size());
     let rejected = Rejected {
         line,
+        position: None,
         reason: Reason::Check,
         column: None,
         detail,
@@ -89,7 +94,8 @@ pub struct Kept {
     pub batch: u64,
     pub source: String,
     pub line: Option<u64>,
-    
+    /// Format 2 kept none, so its records count as the first of their batch.
+    pub position: u64,
     detail: String,
     pub record: String,
     pub quarantined_at: i64,
@@ -118,7 +124,8 @@ impl Kept {
                 batch: number("batch", row).unwrap_or(0),
                 source: owned("source"),
                 line: number("line", row),
-                
+                position: number("position", row).unwrap_or(0),
+
                 detail: owned("detail"),
                 record: owned("record"),
                 quarantined_at: rows["quarantined_at"].as_primitive::<TimestampMicrosecondType>().value(row),

@@ -38,8 +38,9 @@ impl State {
                 let key = Key::decode(&mut input);
                 let (key, value) = key.zip(entry::decode(&mut input)).ok_or_else(|| damaged(folder, file))?;
                 if is_open(&value, watermark) {
+                    state.expiries.insert(expiry(&value), key);
                     if expiry(&value) != NEVER {
-                        state.expiries.insert((expiry(&value), key));
+                        state.expiries.keep_within_budget()?;
                     }
                     state.committed.put_within_budget(key, value)?;
                 }
@@ -53,8 +54,14 @@ impl State {
     /// Stores the batch's changes, and returns the chain for its record. Once most of the chain is outdated it
     /// stores everything afresh, so the cost per change stays constant on average.
     pub fn stage(&self, folder: &Folder, chain: &StateChain, batch: u64, watermark: Option<i64>) -> Result<StateChain> {
-        let keys = self.committed_keys + self.new_keys - self.closed_by(watermark).count() as u64;
-        let is_stale = chain.files.iter().map(|file| file.entries).sum::<u64>() > 2 * keys + TOLERATED_ENTRIES;
+        let mut keys = self.committed_keys + self.new_keys;
+        self.closed_by(watermark, |_| {
+            keys -= 1;
+            Ok(())
+        })?;
+        // The keys that came from the table are in no file yet.
+        let is_stale =
+            !chain.is_seeded || chain.files.iter().map(|file| file.entries).sum::<u64>() > 2 * keys + TOLERATED_ENTRIES;
         let mut writer =
             ChainWriter { folder, batch, files: Vec::new(), pending: Vec::new(), entries: 0, upload: None };
         if !is_stale {
@@ -64,7 +71,7 @@ impl State {
         if is_stale { self.for_each(add) } else { self.changes.for_each(add) }?;
         writer.end_file()?;
         writer.await_upload()?;
-        Ok(StateChain { files: writer.files, keys })
+        Ok(StateChain { files: writer.files, keys, is_seeded: true })
     }
 }
 

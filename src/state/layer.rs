@@ -3,13 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use fjall::config::{CompressionPolicy, PartitioningPolicy};
-use fjall::{Database, Keyspace, KeyspaceCreateOptions};
-
+use super::disk::{Disk, damaged, failed};
 use super::entry::{self, Key, Value, heap_size};
 use super::set::KeySet;
 use super::sieve::Sieve;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::resources::{Reservation, Resources};
 
 /// More than a chunk of rows brings.
@@ -22,14 +20,9 @@ pub struct Layer {
     bare: KeySet,
     /// Older than what is in memory.
     disk: Option<Disk>,
-    reservation: Reservation,
-}
-
-struct Disk {
-    keyspace: Keyspace,
+    /// Of the keys on disk.
     sieve: Sieve,
-    _database: Database,
-    _folder: tempfile::TempDir,
+    reservation: Reservation,
 }
 
 impl Layer {
@@ -39,6 +32,7 @@ impl Layer {
             heap: 0,
             bare: KeySet::new(),
             disk: None,
+            sieve: Sieve::default(),
             reservation: resources.reserve(),
         }
     }
@@ -69,7 +63,7 @@ impl Layer {
         if let Some(value) = self.memory.get(&key) {
             return Ok(Some(Cow::Borrowed(value)));
         }
-        let Some(disk) = self.disk.as_ref().filter(|disk| disk.sieve.may_hold(key)) else { return Ok(None) };
+        let Some(disk) = self.disk.as_ref().filter(|_| self.sieve.may_hold(key)) else { return Ok(None) };
         let stored = disk.keyspace.get(key.to_bytes()).map_err(failed)?;
         stored.map(|bytes| entry::decode(&mut &bytes[..]).map(Cow::Owned).ok_or_else(damaged)).transpose()
     }
@@ -126,13 +120,11 @@ impl Layer {
         }
     }
 
-    /// Moves to disk once the process holds over 60% of its budget, unless this is too small to matter.
     pub fn keep_within_budget(&mut self) -> Result<()> {
         self.reservation.set(self.bytes());
         let will_grow = self.memory.len() + KEYS_PER_CHECK > self.memory.capacity();
         let growth = if will_grow { 2 * self.memory.allocation_size() } else { 0 };
-        let resources = &self.reservation.resources;
-        if resources.used() + growth > resources.budget() / 10 * 6 && self.bytes() > resources.budget() / 32 {
+        if self.reservation.must_spill(growth) {
             self.spill()?;
             self.reservation.set(0);
         }
@@ -142,58 +134,18 @@ impl Layer {
     fn spill(&mut self) -> Result<()> {
         let disk = match &mut self.disk {
             Some(disk) => disk,
-            None => self.disk.insert(Disk::new()?),
+            None => self.disk.insert(Disk::new(&self.reservation.resources)?),
         };
         let mut sorted: Vec<(Key, Value)> = std::mem::take(&mut self.memory).into_iter().collect();
         sorted.sort_unstable_by_key(|(key, _)| *key);
         self.heap = 0;
-        disk.ingest(sorted.into_iter())?;
-        disk.ingest(std::mem::replace(&mut self.bare, KeySet::new()).into_sorted().map(|key| (key, None)))
-    }
-}
-
-impl Disk {
-    fn ingest(&mut self, sorted: impl Iterator<Item = (Key, Value)>) -> Result<()> {
-        let mut sorted = sorted.peekable();
-        if sorted.peek().is_none() {
-            return Ok(());
-        }
-        let (mut run, mut encoded) = (self.keyspace.start_ingestion().map_err(failed)?, Vec::new());
-        for (key, value) in sorted {
+        let mut stored = |(key, value): (Key, Value)| {
             self.sieve.add(key);
-            encoded.clear();
+            let mut encoded = Vec::new();
             entry::encode(&value, &mut encoded);
-            run.write(key.to_bytes(), encoded.as_slice()).map_err(failed)?;
-        }
-        run.finish().map_err(failed)
-    }
-
-    fn new() -> Result<Self> {
-        let folder = tempfile::Builder::new().prefix("alluvium-state-").tempdir().map_err(failed)?;
-        let builder = Database::builder(folder.path()).cache_size(64 << 20).worker_threads(1);
-        let database = builder.manual_journal_persist(true).open().map_err(failed)?;
-        // A whole filter or index outgrows the cache, and would be read again for each lookup.
-        let options = || {
-            KeyspaceCreateOptions::default()
-                .filter_block_partitioning_policy(PartitioningPolicy::all(true))
-                .index_block_partitioning_policy(PartitioningPolicy::all(true))
-                .data_block_compression_policy(CompressionPolicy::disabled())
-                .max_memtable_size(16 << 20)
+            (key.to_bytes(), encoded)
         };
-        Ok(Self {
-            keyspace: database.keyspace("state", options).map_err(failed)?,
-            sieve: Sieve::default(),
-            _database: database,
-            _folder: folder,
-        })
+        disk.ingest(sorted.into_iter().map(&mut stored))?;
+        disk.ingest(std::mem::replace(&mut self.bare, KeySet::new()).into_sorted().map(|key| stored((key, None))))
     }
-}
-
-fn failed(cause: impl std::fmt::Display) -> Error {
-    let folder = std::env::temp_dir();
-    Error::transient(format!("cannot keep state in {}: {cause}; make room there, or set TMPDIR", folder.display()))
-}
-
-fn damaged() -> Error {
-    failed("the working copy is damaged")
 }

@@ -2,18 +2,21 @@
 
 mod cell;
 mod chain;
+mod disk;
 mod entry;
+mod expiries;
 mod layer;
 mod set;
 mod sieve;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use self::cell::Cell;
+pub use self::disk::remove_abandoned_stores;
 pub use self::entry::{Entry, Key, NEVER};
 use self::entry::{Value, expiry};
+use self::expiries::Expiries;
 use self::layer::Layer;
 use crate::error::Result;
 use crate::resources::Resources;
@@ -24,11 +27,12 @@ const KEYS_AHEAD: usize = 32;
 pub struct State {
     committed: Layer,
     committed_keys: u64,
-    /// The committed keys that will close, soonest first.
-    expiries: BTreeSet<(i64, Key)>,
+    expiries: Expiries,
     changes: Layer,
     new_keys: u64,
-    new_expiries: Vec<(i64, Key)>,
+    new_expiries: Expiries,
+    /// While the files of a batch are tried one by one, the changes of those that have passed.
+    passed: Option<Layer>,
 }
 
 /// Which entries a batch hands on.
@@ -44,24 +48,31 @@ impl State {
         Self {
             committed: Layer::new(resources),
             committed_keys: 0,
-            expiries: BTreeSet::new(),
+            expiries: Expiries::new(resources),
             changes: Layer::new(resources),
             new_keys: 0,
-            new_expiries: Vec::new(),
+            new_expiries: Expiries::new(resources),
+            passed: None,
         }
     }
 
     /// In memory.
     pub fn bytes(&self) -> usize {
-        self.committed.bytes() + self.changes.bytes() + self.expiries.len() * 2 * size_of::<(i64, Key)>()
+        self.committed.bytes() + self.changes.bytes() + self.expiries.bytes()
     }
 
     #[inline]
     pub fn get(&self, key: Key) -> Result<Option<Cow<'_, Value>>> {
-        match self.changes.get(key)? {
-            None => self.committed.get(key),
-            changed => Ok(changed),
+        match (self.changes.get(key)?, &self.passed) {
+            (None, Some(passed)) if let Some(value) = passed.get(key)? => Ok(Some(value)),
+            (None, _) => self.committed.get(key),
+            (changed, _) => Ok(changed),
         }
+    }
+
+    /// As it was before this batch.
+    pub fn get_committed(&self, key: Key) -> Result<Option<Entry>> {
+        Ok(self.committed.get(key)?.and_then(Cow::into_owned).map(|entry| *entry))
     }
 
     /// Called before each key of a run is claimed, it makes the claims quicker.
@@ -102,23 +113,23 @@ impl State {
 
     fn count_new(&mut self, key: Key, expires: i64) {
         self.new_keys += 1;
-        if expires != NEVER {
-            self.new_expiries.push((expires, key));
-        }
+        self.new_expiries.insert(expires, key);
     }
 
     pub fn keep_within_budget(&mut self) -> Result<()> {
         self.committed.keep_within_budget()?;
+        self.expiries.keep_within_budget()?;
+        self.new_expiries.keep_within_budget()?;
         self.changes.keep_within_budget()
     }
 
-    pub fn select(&self, selection: Selection, mut visit: impl FnMut(&Entry) -> Result<()>) -> Result<()> {
-        let mut visit = |_, value: &Value| value.as_deref().map_or(Ok(()), &mut visit);
+    pub fn select(&self, selection: Selection, mut visit: impl FnMut(Key, &Entry) -> Result<()>) -> Result<()> {
+        let mut visit = |key, value: &Value| value.as_deref().map_or(Ok(()), |entry| visit(key, entry));
         match selection {
             Selection::Changed => self.changes.for_each(visit),
             Selection::All => self.for_each(visit),
             Selection::ClosedBy(watermark) => {
-                self.closed_by(watermark).try_for_each(|key| self.get(key)?.map_or(Ok(()), |value| visit(key, &value)))
+                self.closed_by(watermark, |key| self.get(key)?.map_or(Ok(()), |value| visit(key, &value)))
             }
         }
     }
@@ -128,18 +139,27 @@ impl State {
         self.committed.for_each(|key, value| if self.changes.get(key)?.is_some() { Ok(()) } else { visit(key, value) })
     }
 
-    fn closed_by(&self, watermark: Option<i64>) -> impl Iterator<Item = Key> {
-        let is_closed = move |(expires, _): &&(i64, Key)| Some(*expires) <= watermark;
-        self.expiries
-            .iter()
-            .take_while(is_closed)
-            .chain(self.new_expiries.iter().filter(is_closed))
-            .map(|(_, key)| *key)
+    fn closed_by(&self, watermark: Option<i64>, mut visit: impl FnMut(Key) -> Result<()>) -> Result<()> {
+        self.expiries.closed_by(watermark, |_, key| visit(key))?;
+        self.new_expiries.closed_by(watermark, |_, key| visit(key))
     }
 
     pub fn discard_changes(&mut self) {
         self.changes.take();
-        (self.new_keys, self.new_expiries) = (0, Vec::new());
+        self.new_expiries.take();
+        (self.new_keys, self.passed) = (0, None);
+    }
+
+    /// Keeps or forgets the keys that were claimed since the last trial. Changes that were tried can only be discarded.
+    pub fn end_trial(&mut self, has_passed: bool) -> Result<()> {
+        let changes = self.changes.take();
+        self.new_expiries.take();
+        match &mut self.passed {
+            _ if !has_passed => {}
+            Some(passed) => changes.for_each(|key, value| passed.put_within_budget(key, value.clone()))?,
+            None => self.passed = Some(changes),
+        }
+        Ok(())
     }
 
     /// Takes in a committed batch's changes, and forgets what its watermark closes.
@@ -151,12 +171,11 @@ impl State {
             changes.for_each(|key, value| self.committed.put_within_budget(key, value.clone()))?;
         }
         self.committed_keys += std::mem::take(&mut self.new_keys);
-        self.expiries.extend(std::mem::take(&mut self.new_expiries));
-        while let Some(&(_, key)) = self.expiries.first().filter(|(expires, _)| Some(*expires) <= watermark) {
-            self.expiries.pop_first();
-            self.committed.remove(key)?;
+        self.expiries.append(self.new_expiries.take())?;
+        self.expiries.remove_closed(watermark, |key| {
             self.committed_keys -= 1;
-        }
+            self.committed.remove(key)
+        })?;
         self.keep_within_budget()
     }
 }

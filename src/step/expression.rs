@@ -19,19 +19,25 @@ use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
 
+use super::{exact, size_limit, spark_dates};
 use crate::error::{Error, Result, excerpt, printable, suggest};
+use crate::record::LiteralTypes;
 use crate::schema::{self, find_column, storable, type_name};
 
 const MAX_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 100;
 
-static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
+static SESSION: LazyLock<SessionState> = LazyLock::new(|| session(LiteralTypes::Decimal));
+static SESSION_OF_DOUBLES: LazyLock<SessionState> = LazyLock::new(|| session(LiteralTypes::Double));
+
+fn session(literals: LiteralTypes) -> SessionState {
     let mut config = SessionConfig::new();
+    config.options_mut().sql_parser.parse_float_as_decimal = literals == LiteralTypes::Decimal;
     config.options_mut().sql_parser.map_string_types_to_utf8view = false;
     config.options_mut().execution.time_zone = Some("UTC".to_owned());
     let builder = SessionStateBuilder::new().with_config(config).with_default_features();
     builder.with_type_planner(Arc::new(DeltaTimestamps)).build()
-});
+}
 
 /// SQL's `timestamp` would be in nanoseconds, which end in 2262.
 #[derive(Debug)]
@@ -67,6 +73,10 @@ pub fn parse(text: &str) -> Result<ast::ExprWithAlias> {
 
 impl Expression {
     pub fn new(text: &str, schema: &SchemaRef) -> Result<Self> {
+        Self::typed(text, schema, LiteralTypes::Decimal)
+    }
+
+    pub fn typed(text: &str, schema: &SchemaRef, literals: LiteralTypes) -> Result<Self> {
         let mut parsed = parse(text)?;
         if let ControlFlow::Break(error) = parsed.expr.visit(&mut Resolver { schema, depth: 0 }) {
             return Err(error);
@@ -77,8 +87,8 @@ impl Expression {
             _ => (None, None),
         };
         let name = parsed.alias.take().map(|alias| alias.value).or(own_name);
-        let (physical, reads_clock) = plan(parsed, schema).map_err(|error| refusal(text, &error))?;
-        let given = physical.data_type(schema).map_err(|error| refusal(text, &error))?;
+        let (physical, given, reads_clock) =
+            plan_typed(parsed, schema, literals).map_err(|error| refusal(text, &error))?;
         let data_type = match column {
             Some(_) => given,
             None => storable(&given).ok_or_else(|| {
@@ -99,8 +109,23 @@ impl Expression {
 
     /// An error says why some row has no value.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef, String> {
+        self.evaluate_within(batch, usize::MAX)
+    }
+
+    /// The same, but values that are more than `room` bytes larger than the rows are an error too.
+    pub fn evaluate_within(&self, batch: &RecordBatch, room: usize) -> Result<ArrayRef, String> {
         let evaluate = || {
-            let values = self.physical.evaluate(batch)?.into_array(batch.num_rows())?;
+            let values = self.physical.evaluate(batch)?;
+            let bytes = match &values {
+                ColumnarValue::Array(values) => size_limit::size_of_values(values),
+                ColumnarValue::Scalar(value) => size_limit::size_of_values(&value.to_array()?) * batch.num_rows(),
+            };
+            if bytes > room && bytes - room > batch.columns().iter().map(size_limit::size_of_values).sum() {
+                return Err(DataFusionError::Execution(
+                    "its values for this part of the input take too much memory".to_owned(),
+                ));
+            }
+            let values = values.into_array(batch.num_rows())?;
             Ok(cast_with_options(&values, &self.data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
         };
         // Some functions panic on extreme values, and one row must never wedge a stream.
@@ -113,20 +138,53 @@ impl Expression {
     }
 }
 
-fn plan(parsed: ast::ExprWithAlias, schema: &SchemaRef) -> datafusion::error::Result<(Arc<dyn PhysicalExpr>, bool)> {
-    let schema = Arc::new(DFSchema::try_from(Arc::clone(schema))?);
-    let expr = SESSION.create_logical_expr_from_sql_expr(parsed, &schema)?;
+/// Also gives the result's type, and whether the time of planning is built in.
+fn plan_typed(
+    parsed: ast::ExprWithAlias,
+    schema: &SchemaRef,
+    literals: LiteralTypes,
+) -> datafusion::error::Result<(Arc<dyn PhysicalExpr>, DataType, bool)> {
+    let columns = Arc::new(DFSchema::try_from(Arc::clone(schema))?);
+    let planned = |expr, literals| {
+        let (physical, reads_clock) = plan(expr, &columns, literals)?;
+        physical.data_type(schema).map(|data_type| (physical, data_type, reads_clock))
+    };
+    let expr = SESSION.create_logical_expr_from_sql_expr(parsed.clone(), &columns)?;
+    if literals == LiteralTypes::Decimal {
+        return planned(expr, literals);
+    }
+    let in_doubles = planned(SESSION_OF_DOUBLES.create_logical_expr_from_sql_expr(parsed, &columns)?, literals)?;
+    if in_doubles.1.is_floating() && exact::has_unrounded_quotient(&expr)? {
+        return Ok(in_doubles);
+    }
+    planned(expr, LiteralTypes::Decimal).map(|(physical, _, reads_clock)| (physical, in_doubles.1, reads_clock))
+}
+
+fn plan(
+    expr: logical::Expr,
+    schema: &Arc<DFSchema>,
+    literals: LiteralTypes,
+) -> datafusion::error::Result<(Arc<dyn PhysicalExpr>, bool)> {
     if expr.exists(|part| Ok(matches!(part, logical::Expr::AggregateFunction(_) | logical::Expr::WindowFunction(_))))? {
         return Err(DataFusionError::Plan("it looks at more than one row; use an `aggregate` step".to_owned()));
     }
     let is_clock = |part: &logical::Expr| matches!(part, logical::Expr::ScalarFunction(call) if call.args.is_empty() && call.func.signature().volatility == Volatility::Stable);
     let reads_clock = expr.exists(|part| Ok(is_clock(part)))?;
     let context = SimplifyContext::builder()
-        .with_schema(Arc::clone(&schema))
+        .with_schema(Arc::clone(schema))
         .with_config_options(Arc::clone(SESSION.config_options()));
     let simplifier = ExprSimplifier::new(context.with_current_time().build());
-    let expr = simplifier.coerce(expr, &schema)?.transform_up(|part| guard_divisor(part, &schema)).data()?;
-    let physical = SESSION.create_physical_expr(simplifier.simplify(expr)?, &schema)?;
+    let as_in_spark = |part| {
+        let part = spark_dates::apply_patterns(part)?;
+        let part = if literals == LiteralTypes::Decimal { exact::apply_spark_rules(part, schema)? } else { part };
+        simplifier.coerce(part, schema).map(Transformed::yes)
+    };
+    let expr = expr
+        .transform_up(as_in_spark)
+        .data()?
+        .transform_up(|part| guard_divisor(size_limit::limit(part), schema))
+        .data()?;
+    let physical = SESSION.create_physical_expr(simplifier.simplify(expr)?, schema)?;
     let checked = physical.transform_up(|part| {
         Ok(match part.downcast_ref::<BinaryExpr>() {
             Some(binary) => {
@@ -201,7 +259,13 @@ impl VisitorMut for Resolver<'_> {
         resolved.map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 
-    fn post_visit_expr(&mut self, _: &mut ast::Expr) -> ControlFlow<Error> {
+    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
+        if let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) = expr
+            && exact::is_approximate(digits)
+            && let Ok(double) = parse(&format!("cast('{digits}' as double)"))
+        {
+            *expr = double.expr;
+        }
         self.depth -= 1;
         ControlFlow::Continue(())
     }

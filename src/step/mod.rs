@@ -3,25 +3,33 @@
 mod check;
 mod dedup;
 mod event_time;
+mod exact;
 mod expression;
 mod fold;
 mod pass;
 mod planner;
+mod seed;
+mod size_limit;
+mod spark_dates;
 mod transform;
 
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{SortColumn, filter_record_batch, lexsort_to_indices, take_record_batch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
 pub use self::check::is_postcode;
 pub use self::expression::{Expression, cause as sql_error_cause};
 use self::fold::{Fold, Results};
-pub use self::pass::{Account, Claims, ErrorRate, Moment, Pass, Reject, Rows, Turnstile, is_true};
+pub use self::pass::{Account, Arrival, Claims, ErrorRate, Moment, Pass, Reject, Rows, Turnstile, is_true};
 pub use self::planner::precheck;
+pub use self::seed::Seed;
+pub use self::spark_dates::apply_patterns_in_query;
 use crate::definition::Level;
 use crate::error::Result;
+use crate::record::LiteralTypes;
 use crate::record::{KeyWindow, StateShape};
 use crate::state::{Entry, Selection, State};
 
@@ -38,6 +46,8 @@ pub struct Steps {
     pub output: SchemaRef,
     /// By slot.
     pub states: Vec<StateShape>,
+    pub seeds: Vec<Seed>,
+    pub literals: LiteralTypes,
     /// Every code that a rule can give.
     pub codes: Vec<(Arc<str>, Level)>,
     /// The plan is good for one batch only.
@@ -68,25 +78,59 @@ impl Steps {
     }
 }
 
+/// A chunk of a fold's results, sorted by key.
+pub struct Emitted {
+    pub rows: RecordBatch,
+    /// Unset for a key that was deleted.
+    pub is_live: BooleanBuffer,
+    /// The keys whose earlier rows these replace.
+    pub replaced: RecordBatch,
+    /// If asked for: what a sink may hold for these keys from earlier batches. Its origins are places in `rows`.
+    pub earlier: Option<Rows>,
+}
+
 impl Folding {
-    /// Hands on the selected results in chunks, each sorted by key, with the keys whose earlier rows they replace.
     pub fn emit(
         &self,
         state: &State,
         selection: Selection,
-        mut take: impl FnMut(RecordBatch, RecordBatch) -> Result<()>,
+        with_earlier: bool,
+        mut take: impl FnMut(Emitted) -> Result<()>,
     ) -> Result<()> {
-        let mut entries = Vec::new();
-        let mut hand_on = |entries: Vec<Entry>| {
-            let Results { rows, is_live, replaces } = self.fold.results(&entries)?;
-            let live = filter_record_batch(&rows, &BooleanArray::new(is_live, None))?;
-            take(self.sorted(live)?, filter_record_batch(&self.keys_of(&rows)?, &BooleanArray::new(replaces, None))?)
-        };
-        state.select(selection, |entry| {
+        let (mut entries, mut earlier) = (Vec::new(), Vec::new());
+        state.select(selection, |key, entry| {
             entries.push(entry.clone());
-            if entries.len() == RESULTS_PER_CHUNK { hand_on(std::mem::take(&mut entries)) } else { Ok(()) }
+            if with_earlier {
+                earlier.push(state.get_committed(key)?);
+            }
+            if entries.len() < RESULTS_PER_CHUNK {
+                return Ok(());
+            }
+            take(self.emitted(&std::mem::take(&mut entries), std::mem::take(&mut earlier))?)
         })?;
-        if entries.is_empty() { Ok(()) } else { hand_on(entries) }
+        if entries.is_empty() { Ok(()) } else { take(self.emitted(&entries, earlier)?) }
+    }
+
+    fn emitted(&self, entries: &[Entry], mut earlier: Vec<Option<Entry>>) -> Result<Emitted> {
+        let Results { rows, is_live, replaces } = self.fold.results(entries)?;
+        let replaced = filter_record_batch(&self.keys_of(&rows)?, &BooleanArray::new(replaces, None))?;
+        let order = self.order_of(&rows);
+        let places = || order.values().iter().map(|&row| row as usize);
+        let mut emitted = Emitted {
+            rows: take_record_batch(&rows, &order)?,
+            is_live: places().map(|row| is_live.value(row)).collect(),
+            replaced,
+            earlier: None,
+        };
+        if !earlier.is_empty() {
+            // A key that is new and deleted stands for itself, since a sink may know it from before the stream.
+            let known =
+                |row: usize| earlier[row].take().or_else(|| (!is_live.value(row)).then(|| entries[row].clone()));
+            let (origins, known): (Vec<u32>, Vec<Entry>) =
+                (0..).zip(places().map(known)).filter_map(|(at, entry)| Some((at, entry?))).unzip();
+            emitted.earlier = Some(Rows { batch: self.fold.results(&known)?.rows, origins });
+        }
+        Ok(emitted)
     }
 
     /// Runs results through the steps after the fold.
@@ -94,10 +138,9 @@ impl Folding {
         through(&self.after, rows, pass)
     }
 
-    fn sorted(&self, rows: RecordBatch) -> Result<RecordBatch> {
+    fn order_of(&self, rows: &RecordBatch) -> UInt32Array {
         let keys = self.keys.iter().map(|&key| SortColumn { values: Arc::clone(rows.column(key)), options: None });
-        let order: Option<UInt32Array> = lexsort_to_indices(&keys.collect::<Vec<_>>(), None).ok();
-        Ok(order.map_or(Ok(rows.clone()), |order| take_record_batch(&rows, &order))?)
+        lexsort_to_indices(&keys.collect::<Vec<_>>(), None).unwrap_or_else(|_| (0..rows.num_rows() as u32).collect())
     }
 
     fn keys_of(&self, rows: &RecordBatch) -> Result<RecordBatch> {

@@ -6,14 +6,17 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, filter, filter_record_batch};
+use parking_lot::MutexGuard;
 use parking_lot::{Condvar, Mutex};
 
 use super::Expression;
+use super::size_limit::size_of_values;
 use crate::definition::Level;
 use crate::error::Result;
 use crate::record::{Counts, Reason, StateShape};
 use crate::state::State;
 
+#[derive(Clone)]
 pub struct Rows {
     pub batch: RecordBatch,
     /// For each row, the record that it came from. They ascend.
@@ -46,6 +49,7 @@ pub fn is_true(values: &ArrayRef) -> BooleanBuffer {
 #[derive(Clone)]
 pub struct Reject {
     pub origin: u32,
+    pub position: u64,
     pub reason: Reason,
     pub column: Option<String>,
     pub detail: String,
@@ -79,7 +83,7 @@ impl Claims {
 
 impl Reject {
     pub fn new(reason: Reason, column: Option<&str>, detail: String) -> Self {
-        Self { origin: 0, reason, column: column.map(String::from), detail, claims: Claims::default() }
+        Self { origin: 0, position: 0, reason, column: column.map(String::from), detail, claims: Claims::default() }
     }
 }
 
@@ -106,6 +110,8 @@ pub struct Account {
     pub rejects: Vec<Reject>,
     pub failures: Vec<Failures>,
     pub rates: Vec<ErrorRate>,
+    /// The rows for which an expression had no value.
+    pub unevaluated: u64,
     pub latest_event: Option<i64>,
     /// The record, and the codes, for which `on_error: fail` stops the stream.
     pub halt: Option<(u32, String)>,
@@ -119,6 +125,13 @@ pub struct Moment {
     pub now: i64,
     /// The checkpoint's id.
     pub seed: u64,
+}
+
+/// A record's place in the whole stream. It keeps that place when it is replayed from the quarantine.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Arrival {
+    pub batch: u64,
+    pub position: u64,
 }
 
 /// Lets chunks at one step's state in the order of the input, whichever thread has them.
@@ -138,6 +151,10 @@ struct Queue {
 impl<'a> Turnstile<'a> {
     pub fn new(state: &'a mut State) -> Self {
         Self { queue: Mutex::default(), moved: Condvar::new(), state: Mutex::new(state) }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, &'a mut State> {
+        self.state.lock()
     }
 
     fn leave(&self, chunk: u64) {
@@ -162,6 +179,10 @@ pub struct Pass<'a, 'state> {
     visited: Claims,
     chunk: u64,
     turnstiles: &'a [Turnstile<'state>],
+    /// The batch in which the chunk's records first arrived.
+    pub batch: u64,
+    /// In a replay, the position that each record had in that batch.
+    pub positions: Vec<u64>,
 }
 
 impl<'a, 'state> Pass<'a, 'state> {
@@ -173,7 +194,14 @@ impl<'a, 'state> Pass<'a, 'state> {
             visited: Claims::default(),
             chunk,
             turnstiles,
+            batch: 0,
+            positions: Vec::new(),
         }
+    }
+
+    pub fn arrival(&self, origin: u32) -> Arrival {
+        let position = self.positions.get(origin as usize).copied().unwrap_or(self.chunk << 32 | u64::from(origin));
+        Arrival { batch: self.batch, position }
     }
 
     pub fn finish(mut self) -> Account {
@@ -185,15 +213,32 @@ impl<'a, 'state> Pass<'a, 'state> {
     }
 
     pub(super) fn with_state<T>(&mut self, slot: usize, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        self.visited.0 |= Claims::of(slot);
-        let turnstile = &self.turnstiles[slot];
-        turnstile.moved.wait_while(&mut turnstile.queue.lock(), |queue| queue.next < self.chunk);
-        let mut state = turnstile.state.lock();
-        let result = work(&mut state)?;
-        state.keep_within_budget()?;
-        drop(state);
-        turnstile.leave(self.chunk);
+        self.with_states(&[slot], |states| work(states[0]))
+    }
+
+    /// `slots` ascend, so that two chunks never wait for each other.
+    pub(super) fn with_states<T>(
+        &mut self,
+        slots: &[usize],
+        work: impl FnOnce(&mut [&mut State]) -> Result<T>,
+    ) -> Result<T> {
+        let mut guards = Vec::new();
+        for &slot in slots {
+            self.visited.0 |= Claims::of(slot);
+            let turnstile = &self.turnstiles[slot];
+            turnstile.moved.wait_while(&mut turnstile.queue.lock(), |queue| queue.next < self.chunk);
+            guards.push(turnstile.state());
+        }
+        let result = work(&mut Vec::from_iter(guards.iter_mut().map(|state| &mut ***state)))?;
+        guards.into_iter().try_for_each(|mut state| state.keep_within_budget())?;
+        slots.iter().for_each(|&slot| self.turnstiles[slot].leave(self.chunk));
         Ok(result)
+    }
+
+    /// It is for the caller to count the record.
+    pub fn quarantine(&mut self, origin: u32, reject: Reject) {
+        let position = self.arrival(origin).position;
+        self.account.rejects.push(Reject { origin, position, claims: self.claims, ..reject });
     }
 
     /// Quarantines the rows that are set in `rejected`.
@@ -203,11 +248,9 @@ impl<'a, 'state> Pass<'a, 'state> {
         rejected: &BooleanBuffer,
         mut why: impl FnMut(usize) -> Reject,
     ) -> Result<Rows> {
-        self.account.rejects.extend(rejected.set_indices().map(|row| Reject {
-            origin: rows.origins[row],
-            claims: self.claims,
-            ..why(row)
-        }));
+        for row in rejected.set_indices() {
+            self.quarantine(rows.origins[row], why(row));
+        }
         rows.retain(&!rejected, &mut self.account.counts.rows_quarantined)
     }
 
@@ -219,8 +262,11 @@ impl<'a, 'state> Pass<'a, 'state> {
     ) -> Result<(Rows, Vec<ArrayRef>)> {
         let mut columns: Vec<ArrayRef> = Vec::new();
         for expression in expressions {
-            let (mut parts, mut causes) = (Vec::new(), Vec::new());
-            evaluate_in_parts(expression, &rows.batch, 0, &mut parts, &mut causes);
+            let mut evaluation =
+                Evaluation { expression, rows: rows.count(), bytes: 0, parts: Vec::new(), causes: Vec::new() };
+            evaluation.add(&rows.batch, 0);
+            let Evaluation { parts, causes, .. } = evaluation;
+            self.account.unevaluated += causes.len() as u64;
             if !causes.is_empty() {
                 let mut failed = vec![false; rows.count()];
                 causes.iter().for_each(|(row, _)| failed[*row] = true);
@@ -240,23 +286,37 @@ impl<'a, 'state> Pass<'a, 'state> {
     }
 }
 
-/// Halves the rows until each part has values or is one row that fails. Only such a row is at fault: over many
-/// rows, `b <> 0 and a / b > 1` divides by every `b`.
-fn evaluate_in_parts(
-    expression: &Expression,
-    batch: &RecordBatch,
-    start: usize,
-    parts: &mut Vec<ArrayRef>,
-    causes: &mut Vec<(usize, String)>,
-) {
-    let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
-    match (rows > 0).then(|| expression.evaluate(batch)) {
-        None => {}
-        Some(Ok(values)) => parts.push(values),
-        Some(Err(cause)) if rows == 1 => causes.push((start, cause)),
-        Some(Err(_)) => {
-            evaluate_in_parts(expression, &batch.slice(0, half), start, parts, causes);
-            evaluate_in_parts(expression, &batch.slice(half, rows - half), start + half, parts, causes);
+/// Once the values of one expression for one chunk are this large, the rows with more than their share are rejected.
+const MAX_CHUNK_BYTES: usize = 128 << 20;
+
+/// The values of an expression for a chunk's rows, and the rows that have none.
+struct Evaluation<'a> {
+    expression: &'a Expression,
+    rows: usize,
+    bytes: usize,
+    parts: Vec<ArrayRef>,
+    causes: Vec<(usize, String)>,
+}
+
+impl Evaluation<'_> {
+    /// Halves the rows until each part has values or is one row that fails. Only such a row is at fault: over many
+    /// rows, `b <> 0 and a / b > 1` divides by every `b`.
+    fn add(&mut self, batch: &RecordBatch, start: usize) {
+        let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
+        if rows == 0 {
+            return;
+        }
+        let room = MAX_CHUNK_BYTES.saturating_sub(self.bytes).max(MAX_CHUNK_BYTES / self.rows * rows);
+        match self.expression.evaluate_within(batch, room) {
+            Ok(values) => {
+                self.bytes += size_of_values(&values);
+                self.parts.push(values);
+            }
+            Err(cause) if rows == 1 => self.causes.push((start, cause)),
+            Err(_) => {
+                self.add(&batch.slice(0, half), start);
+                self.add(&batch.slice(half, rows - half), start + half);
+            }
         }
     }
 }

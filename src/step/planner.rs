@@ -9,11 +9,14 @@ use super::dedup::{KeepFirst, Keys, describe};
 use super::event_time::{EventTime, Watch, Windows};
 use super::expression::parse;
 use super::fold::{Aggregation, Fold, KeepLatest};
+use super::seed::{Kind, Seed};
 use super::transform::{Filter, Projection};
 use super::{Expression, Folding, Stage, Steps};
+use crate::definition::NullKeys;
 use crate::definition::{Aggregate, Dedup, Definition, Keep, OutputMode, Span, Step};
 use crate::error::{Error, Result};
 use crate::record::{KeyWindow, StateShape};
+use crate::record::{LiteralTypes, Shape};
 use crate::schema::{Column, find_column, find_columns};
 
 /// What can be refused before the columns are known.
@@ -99,13 +102,17 @@ struct Planner<'a> {
 }
 
 impl Steps {
-    /// `stored` is the state that earlier batches left.
-    pub fn plan(definition: &Definition, input: SchemaRef, stored: &[StateShape]) -> Result<Self> {
+    /// `stored` is what earlier batches left.
+    pub fn plan(definition: &Definition, input: SchemaRef, stored: Option<&Shape>) -> Result<Self> {
+        let (stored, literals) =
+            stored.map_or((&[][..], LiteralTypes::Decimal), |shape| (&shape.states[..], shape.literals));
         let steps = Self {
             stages: vec![],
             folding: None,
             output: input,
             states: vec![],
+            seeds: vec![],
+            literals,
             codes: vec![],
             reads_clock: false,
             sources: vec![],
@@ -130,16 +137,22 @@ impl Planner<'_> {
                 self.note([&condition]);
                 self.push(Filter(condition), schema, Some);
             }
-            Step::Select(items) => self.project(Projection::select(items, &schema)?),
+            Step::Select(items) => self.project(Projection::select(items, &schema, self.steps.literals)?),
             Step::Derive(columns) => {
                 for (name, text) in columns {
-                    self.project(Projection::derive(name, text, &self.schema())?);
+                    self.project(Projection::derive(name, text, &self.schema(), self.steps.literals)?);
                 }
             }
             Step::Fill(values) => self.project(Projection::fill(values, &schema)?),
             Step::Flatten(flatten) => self.project(Projection::flatten(flatten, &schema)?),
             Step::Check(rules) => {
-                let mut new_slot = |keys: &Keys| self.slot(format!("duplicates ({})", keys.described), true);
+                let mut new_slot = |keys: &Keys| {
+                    self.add_seed(
+                        "the `duplicates` rule",
+                        Kind::Keys(Keys { null_keys: NullKeys::Keep, ..keys.clone() }, None),
+                    );
+                    self.slot(format!("duplicates ({})", keys.described), true)
+                };
                 let check = Check::new(rules, position, &schema, &mut new_slot)?;
                 self.note(check.expressions());
                 self.steps.codes.extend(check.codes());
@@ -159,6 +172,7 @@ impl Planner<'_> {
         let event_time = dedup.within_watermark.then(|| self.event_time()).transpose()?;
         let forgets = event_time.as_ref().map(|time| format!(" within the watermark of {}", time.name.to_lowercase()));
         let slot = self.slot(format!("first per ({}){}", keys.described, forgets.unwrap_or_default()), false)?;
+        self.add_seed("`dedup`", Kind::Keys(keys.clone(), event_time.clone()));
         self.push(KeepFirst { keys, event_time, rejects_late: self.closes(), slot }, self.schema(), Some);
         Ok(())
     }
@@ -181,29 +195,39 @@ impl Planner<'_> {
         let by_window = windows.as_ref().filter(|(time, _)| !keys.columns.contains(&time.column));
         key_columns.extend(by_window.map(|(time, _)| time.column));
         let window = by_window.map(|(_, windows)| KeyWindow { column: String::new(), micros: windows.length });
+        let appends = self.definition.output_mode == OutputMode::Append;
         let latest = KeepLatest {
             keys,
             by,
             windows,
             closes: self.closes(),
+            appends,
             delete_when,
             schema: Arc::clone(&schema),
             cells,
             slot,
         };
+        self.add_seed("`keep: latest`", Kind::Latest(latest.clone()));
         self.fold(latest, slot, schema, key_columns, window)
     }
 
     fn aggregate(&mut self, aggregate: &Aggregate) -> Result<()> {
         let (windows, in_windows) = self.windows(aggregate.window, aggregate.slide)?;
         let has_windows = windows.is_some();
-        let mut aggregation = Aggregation::new(aggregate, windows, self.closes(), &self.schema())?;
+        let mut aggregation = Aggregation::new(aggregate, windows, self.closes(), &self.schema(), self.steps.literals)?;
+        self.add_seed("`aggregate`", Kind::Aggregate);
+        self.steps.seeds.iter_mut().for_each(|seed| seed.outputs.fill(None));
         aggregation.slot = self.slot(format!("{}{in_windows}", aggregation.described), false)?;
         self.note(aggregation.functions.iter().flat_map(|function| &function.arguments));
         // A window's end follows from its start.
         let keys = (0..aggregation.key_count()).filter(|&column| !(has_windows && column == 1)).collect();
         let (slot, schema) = (aggregation.slot, Arc::clone(&aggregation.schema));
         self.fold(aggregation, slot, schema, keys, None)
+    }
+
+    /// Every slot has one.
+    fn add_seed(&mut self, step: &'static str, kind: Kind) {
+        self.steps.seeds.push(Seed::new(step, self.schema(), kind));
     }
 
     fn schema(&self) -> SchemaRef {
@@ -225,7 +249,10 @@ impl Planner<'_> {
     }
 
     fn push(&mut self, stage: impl Stage + 'static, output: SchemaRef, source: impl Fn(usize) -> Option<usize>) {
-        let sources = (0..output.fields().len()).map(source).collect();
+        let sources: Vec<_> = (0..output.fields().len()).map(source).collect();
+        for place in self.steps.seeds.iter_mut().flat_map(|seed| &mut seed.outputs) {
+            *place = place.and_then(|column| sources.iter().position(|source| *source == Some(column)));
+        }
         self.links.push(Link {
             stage: Box::new(stage),
             input: std::mem::replace(&mut self.steps.output, output),

@@ -10,6 +10,7 @@ use super::pass::is_true;
 use super::{Expression, Pass, Rows, Stage};
 use crate::definition::Flatten;
 use crate::error::{Error, Result, excerpt};
+use crate::record::LiteralTypes;
 use crate::schema::{Column, DistinctNames, arrow_schema, find_column, safe_name, same_name, type_name};
 
 pub struct Filter(pub Expression);
@@ -36,7 +37,7 @@ enum Source {
 type Columns = Vec<(String, Source)>;
 
 impl Projection {
-    pub fn select(items: &[String], input: &SchemaRef) -> Result<Self> {
+    pub fn select(items: &[String], input: &SchemaRef, literals: LiteralTypes) -> Result<Self> {
         let mut columns = Columns::new();
         for item in items.iter().map(|item| item.trim()) {
             if item == "*" {
@@ -48,7 +49,7 @@ impl Projection {
             {
                 columns.push((input.field(position).name().clone(), Source::Input(position)));
             } else {
-                let expression = Expression::new(item, input)?;
+                let expression = Expression::typed(item, input, literals)?;
                 let unnamed = || Error::invalid(format!("`{}` needs a name; end it with `as name`", excerpt(item)));
                 columns.push((expression.name.clone().ok_or_else(unnamed)?, Source::Computed(expression)));
             }
@@ -56,9 +57,9 @@ impl Projection {
         Self::new(columns, input)
     }
 
-    pub fn derive(name: &str, text: &str, input: &SchemaRef) -> Result<Self> {
+    pub fn derive(name: &str, text: &str, input: &SchemaRef, literals: LiteralTypes) -> Result<Self> {
         let mut columns = unchanged(input);
-        let source = Source::Computed(Expression::new(text, input)?);
+        let source = Source::Computed(Expression::typed(text, input, literals)?);
         match find_column(input.fields(), name) {
             Ok(position) => columns[position].1 = source,
             Err(_) => columns.push((name.to_owned(), source)),

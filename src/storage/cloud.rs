@@ -1,18 +1,17 @@
 //! The clients of Azure Blob Storage and Google Cloud Storage, and their errors in plain words.
 
-use std::sync::Arc;
-
+use object_store::ClientConfigKey;
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::{ClientConfigKey, ObjectStore};
 
+use super::Connection;
 use super::location::{Bucket, Service};
 use super::metered::Metered;
 use super::{Location, RETRY, answer_in, causes};
 use crate::error::{Error, Result};
 use crate::settings::StorageProfile;
 
-pub fn connect_azure(bucket: &Bucket, profile: Option<&StorageProfile>) -> Result<Arc<dyn ObjectStore>> {
+pub fn connect_azure(bucket: &Bucket, profile: Option<&StorageProfile>) -> Result<Connection> {
     let mut builder = if profile.is_some() { MicrosoftAzureBuilder::new() } else { MicrosoftAzureBuilder::from_env() };
     if let Some(endpoint) = profile.and_then(|profile| profile.endpoint.clone()) {
         builder = builder.with_endpoint(endpoint);
@@ -25,10 +24,10 @@ pub fn connect_azure(bucket: &Bucket, profile: Option<&StorageProfile>) -> Resul
     }
     let store =
         builder.with_container_name(&bucket.name).with_retry(RETRY).with_http_connector(Metered::default()).build();
-    Ok(Arc::new(store.map_err(|error| cannot_set_up(bucket, &error))?))
+    Ok(Connection::with_pages(store.map_err(|error| cannot_set_up(bucket, &error))?))
 }
 
-pub fn connect_google(bucket: &Bucket, profile: Option<&StorageProfile>) -> Result<Arc<dyn ObjectStore>> {
+pub fn connect_google(bucket: &Bucket, profile: Option<&StorageProfile>) -> Result<Connection> {
     let mut builder =
         if profile.is_some() { GoogleCloudStorageBuilder::new() } else { GoogleCloudStorageBuilder::from_env() };
     for (key, value) in profile.iter().flat_map(|profile| &profile.options) {
@@ -36,7 +35,7 @@ pub fn connect_google(bucket: &Bucket, profile: Option<&StorageProfile>) -> Resu
     }
     let store =
         builder.with_bucket_name(&bucket.name).with_retry(RETRY).with_http_connector(Metered::default()).build();
-    Ok(Arc::new(store.map_err(|error| cannot_set_up(bucket, &error))?))
+    Ok(Connection::with_pages(store.map_err(|error| cannot_set_up(bucket, &error))?))
 }
 
 fn cannot_set_up(bucket: &Bucket, error: &object_store::Error) -> Error {

@@ -107,6 +107,11 @@ impl Location {
         }
     }
 
+    /// In Azure, an append blob or a file of Data Lake Storage can be seen while it grows. Other objects appear whole.
+    pub fn has_growing_objects(&self) -> bool {
+        matches!(self, Self::Cloud { bucket, .. } if bucket.service == Service::Azure)
+    }
+
     pub fn contains(&self, inner: &Self) -> bool {
         self.path_to(inner).is_some()
     }

@@ -3,10 +3,12 @@
 mod abandoned;
 mod allowlist;
 mod cloud;
+mod listing;
 mod local;
 mod location;
 mod metered;
 mod s3;
+mod s3_requests;
 mod upload;
 
 use std::collections::{BTreeMap, HashMap};
@@ -15,16 +17,18 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
+use object_store::list::PaginatedListStore;
 use object_store::path::Path;
 use object_store::{BackoffConfig, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
 use parking_lot::Mutex;
 use url::Url;
 
-use self::abandoned::Multiparts;
 pub use self::allowlist::Allowlist;
+pub use self::listing::Listed;
 pub use self::location::Location;
 use self::location::{Bucket, Service};
 pub use self::metered::REQUESTS;
+use self::s3_requests::S3Requests;
 pub use self::upload::Upload;
 use crate::error::{Error, ErrorKind, Result, suggest};
 use crate::safeguard::Safeguard;
@@ -38,7 +42,23 @@ const RETRY: RetryConfig = RetryConfig {
 };
 
 type BucketKey = (Option<String>, Bucket);
-type Connection = (Arc<dyn ObjectStore>, Option<Arc<Multiparts>>);
+#[derive(Clone)]
+struct Connection {
+    store: Arc<dyn ObjectStore>,
+    pages: Option<Arc<dyn PaginatedListStore>>,
+    s3: Option<Arc<S3Requests>>,
+}
+
+impl Connection {
+    fn new(store: Arc<dyn ObjectStore>) -> Self {
+        Self { store, pages: None, s3: None }
+    }
+
+    fn with_pages(store: impl ObjectStore + PaginatedListStore) -> Self {
+        let store = Arc::new(store);
+        Self { pages: Some(store.clone()), ..Self::new(store) }
+    }
+}
 
 /// Opens folders, sharing one client per profile and bucket.
 #[derive(Default)]
@@ -54,30 +74,30 @@ impl Storage {
 
     pub fn folder(&self, location: Location, profile: Option<&str>) -> Result<Folder> {
         let settings = profile.map(|name| self.profile(name)).transpose()?;
-        let (store, multiparts): Connection = match &location {
-            Location::Local(_) => (Arc::new(local::DurableDisk::default()), None),
+        let Connection { store, pages, s3 } = match &location {
+            Location::Local(_) => Connection::new(Arc::new(local::DurableDisk::default())),
             Location::Cloud { bucket, .. } => {
                 let key = (profile.map(String::from), bucket.clone());
                 let mut buckets = self.buckets.lock();
                 if !buckets.contains_key(&key) {
                     let store = match bucket.service {
                         Service::S3 => s3::connect(&bucket.name, settings),
-                        Service::Azure => cloud::connect_azure(bucket, settings).map(|store| (store, None)),
-                        Service::Google => cloud::connect_google(bucket, settings).map(|store| (store, None)),
+                        Service::Azure => cloud::connect_azure(bucket, settings),
+                        Service::Google => cloud::connect_google(bucket, settings),
                     };
                     buckets.insert(key.clone(), store?);
                 }
                 buckets[&key].clone()
             }
         };
-        Ok(Folder { store, multiparts, prefix: prefix_of(&location)?, location, profile: profile.map(String::from) })
+        Ok(Folder { store, pages, s3, prefix: prefix_of(&location)?, location, profile: profile.map(String::from) })
     }
 
     /// One in which `store` stands for an S3 bucket.
     #[cfg(test)]
     pub fn with_bucket(name: &str, store: Arc<dyn ObjectStore>) -> Self {
         let key = (None, Bucket { service: Service::S3, name: name.to_owned() });
-        Self { buckets: Mutex::new(HashMap::from([(key, (store, None))])), ..Self::default() }
+        Self { buckets: Mutex::new(HashMap::from([(key, Connection::new(store))])), ..Self::default() }
     }
 
     pub fn profile(&self, name: &str) -> Result<&StorageProfile> {
@@ -90,14 +110,15 @@ impl Storage {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Folder {
     /// Rooted at the bucket, or at `/`.
     pub store: Arc<dyn ObjectStore>,
     pub prefix: Path,
     pub location: Location,
     pub profile: Option<String>,
-    multiparts: Option<Arc<Multiparts>>,
+    pages: Option<Arc<dyn PaginatedListStore>>,
+    s3: Option<Arc<S3Requests>>,
 }
 
 /// How a put-if-absent ended. An error beside these means that it is unknown.
@@ -172,6 +193,17 @@ impl Folder {
 
     pub async fn delete(&self, relative: &str) -> Result<()> {
         self.optional(self.store.delete(&self.path(relative)?).await).map(drop)
+    }
+
+    /// Deletes an object unless it no longer has this ETag, and says whether it did. Only S3 can make that one step.
+    pub async fn delete_version(&self, relative: &str, e_tag: &str) -> Result<bool> {
+        if let Some(s3) = self.s3.as_ref().filter(|_| !e_tag.is_empty()) {
+            let deleted = s3.delete_if_match(&self.path(relative)?, e_tag).await;
+            if let Some(is_deleted) = deleted.map_err(|error| self.explain(&*error))? {
+                return Ok(is_deleted);
+            }
+        }
+        self.delete(relative).await.map(|()| true)
     }
 
     /// In as few requests as the store allows.

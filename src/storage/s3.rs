@@ -6,7 +6,7 @@ use object_store::ClientConfigKey;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 
 use super::metered::Metered;
-use super::{Connection, Location, Multiparts, RETRY, answer_in, causes};
+use super::{Connection, Location, RETRY, S3Requests, answer_in, causes};
 use crate::error::{Error, Result};
 use crate::settings::StorageProfile;
 
@@ -40,8 +40,8 @@ pub fn connect(bucket: &str, profile: Option<&StorageProfile>) -> Result<Connect
     let (region, connector) = (builder.get_config_value(&Key::Region), Metered::default());
     let store = builder.with_bucket_name(bucket).with_retry(RETRY).with_http_connector(connector.clone()).build();
     let store = store.map_err(|error| Error::fatal(format!("cannot set up s3://{bucket}: {error}")))?;
-    let multiparts = connector.last_client().map(|client| Multiparts::new(store.clone(), client, region));
-    Ok((Arc::new(store), multiparts.map(Arc::new)))
+    let requests = connector.last_client().map(|client| S3Requests::new(store.clone(), client, region));
+    Ok(Connection { s3: requests.map(Arc::new), ..Connection::with_pages(store) })
 }
 
 /// A profile takes nothing from the environment, so the process's keys never go to a profile's endpoint.
@@ -80,7 +80,7 @@ pub fn explain(location: &Location, bucket: &str, error: &(dyn std::error::Error
         (None, _) if text.contains("/latest/api/token") => Error::transient(format!(
             "no credentials for {location}; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the machine a role"
         )),
-        (None, _) if text.contains("redirect") => {
+        (None, _) if text.contains("Received redirect without LOCATION") => {
             Error::fatal(format!("{location}: the bucket is in another region; set AWS_REGION"))
         }
         (None, _) if text.contains("Error performing") || text.contains("HTTP error") => {

@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tokio::sync::Mutex;
+
 use super::{Supervisor, validate};
-use crate::catalog::{Catalog, Row, Stored};
+use crate::catalog::{Catalog, Stored};
 use crate::definition::{Definition, name_in};
+use crate::error::ErrorKind;
 use crate::error::{Error, Result};
 use crate::pipeline::Context;
 use crate::settings::Settings;
@@ -46,7 +49,9 @@ impl Supervisor {
             supervisor.slot_or_new(&row.name).store(row);
         }
         streams.extend(files.into_iter().map(|(name, file)| (name, Some(file))));
+        let saving = Arc::new(Mutex::new(()));
         for (name, file) in streams {
+            let saving = Arc::clone(&saving);
             let (supervisor, slot, turn) =
                 (Arc::clone(&supervisor), supervisor.slot_or_new(&name), supervisor.turn(&name).await);
             if supervisor.replica.is_none() {
@@ -54,7 +59,7 @@ impl Supervisor {
             }
             tokio::spawn(async move {
                 let _turn = turn;
-                match supervisor.take_file(&slot, file).await {
+                match supervisor.take_file(&slot, file, &saving).await {
                     Ok(()) if supervisor.replica.is_some() => {}
                     Ok(()) => supervisor.launch(&slot).await,
                     // What the other replicas run goes on.
@@ -72,7 +77,8 @@ impl Supervisor {
         Ok(supervisor)
     }
 
-    async fn take_file(&self, slot: &super::Slot, file: Option<Result<Definition>>) -> Result<()> {
+    /// Streams take turns at `saving`, so that none uses up the catalog's time to answer by waiting for the others.
+    async fn take_file(&self, slot: &super::Slot, file: Option<Result<Definition>>, saving: &Mutex<()>) -> Result<()> {
         let Some(definition) = file.transpose()? else { return Ok(()) };
         let earlier = slot.stored();
         if earlier.as_ref().is_some_and(|earlier| earlier.definition != definition) {
@@ -82,12 +88,16 @@ impl Supervisor {
             definition,
             is_wanted: earlier.as_ref().is_none_or(|earlier| earlier.is_wanted),
             is_trusted: true,
+            pending: None,
         };
         if earlier.as_ref() != Some(&stored) {
-            let revision = self.catalog.save(&stored).await?;
-            // A replica's slots follow the catalog by themselves.
-            if self.replica.is_none() {
-                slot.store(Row { name: slot.name.clone(), revision, stored: Ok(stored) });
+            let _turn = saving.lock().await;
+            while let Err(error) = self.save(slot, stored.clone()).await {
+                if error.kind != ErrorKind::Transient || self.shutdown.is_cancelled() {
+                    return Err(error);
+                }
+                tracing::warn!(stream = slot.name, "{error}; trying again");
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
             }
         }
         Ok(())

@@ -88,6 +88,7 @@ impl Supervisor {
         let stored = Stored {
             is_wanted: start || earlier.as_ref().is_some_and(|earlier| earlier.is_wanted),
             is_trusted: false,
+            pending: None,
             definition,
         };
         if let Some(slot) = known.as_ref().filter(|slot| earlier.as_ref() == Some(&stored) && slot.state().is_active())
@@ -100,7 +101,17 @@ impl Supervisor {
         validate(&effective, &context).await?;
         let revision = self.catalog.save(&stored).await?;
         let slot = self.slot_or_new(&stored.definition.name);
+        let was_at_work = slot.is_at_work();
         self.act_on(&slot, stored, revision).await?;
+        if let Some(earlier) = earlier.filter(|_| was_at_work) {
+            // The batch that was in flight may have stored columns that the edit does not fit.
+            if self.replica.is_some() {
+                self.await_holder(&slot, revision, self.patience).await?;
+            }
+            if let Err(refusal) = validate(&effective, &context).await {
+                return self.change(&slot, earlier).await.and(Err(refusal));
+            }
+        }
         Ok((known.is_none(), slot.status()))
     }
 
@@ -108,6 +119,16 @@ impl Supervisor {
     async fn change(&self, slot: &Arc<Slot>, stored: Stored) -> Result<()> {
         let revision = self.catalog.save(&stored).await?;
         self.act_on(slot, stored, revision).await
+    }
+
+    /// Stores a change that a running stream need not act on.
+    async fn save(&self, slot: &Slot, stored: Stored) -> Result<()> {
+        let revision = self.catalog.save(&stored).await?;
+        // A replica's slots follow the catalog by themselves.
+        if self.replica.is_none() {
+            slot.store(Row { name: slot.name.clone(), revision, stored: Ok(stored) });
+        }
+        Ok(())
     }
 
     async fn act_on(&self, slot: &Arc<Slot>, stored: Stored, revision: i64) -> Result<()> {
@@ -189,6 +210,16 @@ impl Supervisor {
     /// Runs a stream that is wanted; of one that is not, it reads how far it got.
     async fn launch(&self, slot: &Arc<Slot>) {
         let Some(stored) = slot.stored().filter(|_| !self.shutdown.is_cancelled()) else { return };
+        match self.as_rebuilt(slot, &stored).await {
+            Ok(None) => {}
+            Ok(Some(rebuilt)) => match self.save(slot, rebuilt).await {
+                // A replica launches the stream again when it sees the new revision.
+                Ok(()) if self.replica.is_some() => return,
+                Ok(()) => {}
+                Err(error) => return slot.fail(&error),
+            },
+            Err(error) => return slot.fail(&error),
+        }
         if !stored.is_wanted {
             if !slot.has_run() {
                 self.show_progress(slot).await;

@@ -139,7 +139,7 @@ pub(super) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordB
     Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<Vec<ArrayRef>>>()?)?)
 }
 
-fn conform_column(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub fn conform_column(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(match (column.data_type(), to) {
         (from, to) if from == to => Arc::clone(column),
         (DataType::Struct(_), DataType::Struct(fields)) => {

@@ -15,6 +15,8 @@ use deltalake::logstore::get_actions;
 use deltalake::protocol::DeltaOperation;
 use serde::Deserialize;
 
+use super::retention::respelled_for_kernel;
+use super::spelling::PathSpellings;
 use super::{Table, commit_name};
 use crate::error::Result;
 use crate::safeguard::scaled;
@@ -53,8 +55,8 @@ pub(super) fn changes_the_rules(action: &Action) -> bool {
 
 impl Table {
     /// Makes it the next version. After false, it may have landed or not: refresh, and look.
-    pub(super) async fn append(&mut self, commit: &CommitData) -> Result<bool> {
-        let bytes = commit.get_bytes().map_err(|error| self.folder.explain(&error))?;
+    pub(super) async fn append(&mut self, commit: &CommitData, spellings: &mut PathSpellings) -> Result<bool> {
+        let bytes = spellings.encode(commit, self).await?;
         if self.folder.create(&commit_name(self.version + 1), bytes).await? == Created::Taken {
             return Ok(false);
         }
@@ -92,7 +94,7 @@ impl Table {
             if self.folder.head(&commit_name(version)).await?.is_none() {
                 return Ok(false);
             }
-            let has_landed = self.append(&commit).await?;
+            let has_landed = self.append(&commit, &mut PathSpellings::default()).await?;
             if has_landed || self.version != version {
                 return Ok(has_landed);
             }
@@ -119,7 +121,10 @@ impl Table {
         if version <= last.version + spacing {
             return Ok(());
         }
-        self.with_kernel(version, |snapshot, engine| snapshot.checkpoint(engine, None).map(drop)).await
+        self.with_kernel(version, |snapshot, engine| {
+            respelled_for_kernel(&snapshot)?.checkpoint(engine, None).map(drop)
+        })
+        .await
     }
 
     /// Deletes what is older than the log's retention, and is covered by a checkpoint.

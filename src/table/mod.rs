@@ -14,8 +14,10 @@ mod partition;
 mod publish;
 mod reading;
 mod replace;
+mod retention;
 mod rivals;
 mod small_files;
+mod spelling;
 mod stats;
 mod stored;
 mod sweep;
@@ -23,7 +25,7 @@ mod writer;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use arrow::datatypes::Schema;
 use deltalake::DeltaTableError;
@@ -38,7 +40,7 @@ pub use self::audit::{Audit, Origin, Rows};
 pub use self::convert::describe_spark_files;
 pub use self::file::Encoding;
 pub use self::keeper::{Chores, Keeper};
-pub use self::layout::{Layout, check_properties};
+pub use self::layout::{Layout, check_properties, conform_column};
 use self::log::{is_by_alluvium, read_commit};
 use self::log_store::log_store;
 pub use self::name::{Author, Tag, visible_name};
@@ -47,6 +49,7 @@ pub use self::publish::Publication;
 pub use self::reading::load;
 use self::reading::{despite_cleanup, load_once};
 pub use self::replace::KeyFile;
+use self::retention::Retention;
 use self::small_files::is_joinable;
 pub use self::writer::{TableWriter, Written};
 use crate::error::{Error, ErrorKind, Result};
@@ -75,15 +78,6 @@ pub struct Table {
     pub rows_of_others: u64,
     /// Clones take turns at committing, so that upkeep never makes a batch do its work again.
     gate: Arc<tokio::sync::Mutex<()>>,
-}
-
-#[derive(Clone, Copy)]
-struct Retention {
-    files: Duration,
-    /// False if `files` is the default only because the table's own is spelled in a way that we cannot read.
-    is_understood: bool,
-    /// `None` if the log is not to be cleaned.
-    log: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -147,17 +141,9 @@ impl Table {
                     rows.or_else(|error| if error.kind == ErrorKind::Transient { Err(error) } else { Ok(0) })?;
             }
         }
-        let (properties, is_given) =
-            (snapshot.table_properties(), |key| snapshot.metadata().configuration().contains_key(key));
-        let cleans_log = properties.enable_expired_log_cleanup()
-            && properties.log_retention_duration.is_some() == is_given("delta.logRetentionDuration");
+        let cleans_log = snapshot.table_properties().enable_expired_log_cleanup();
         Ok(Some(Self {
-            retention: Retention {
-                files: properties.deleted_file_retention_duration(),
-                is_understood: properties.deleted_file_retention_duration.is_some()
-                    == is_given("delta.deletedFileRetentionDuration"),
-                log: cleans_log.then(|| properties.log_retention_duration()),
-            },
+            retention: Retention::new(snapshot.metadata().configuration(), cleans_log),
             gate: Arc::default(),
             wear,
             rows_of_others,

@@ -30,8 +30,8 @@ impl Author {
     pub fn of(path: &str) -> Option<Self> {
         let name = path.rsplit('/').next()?.trim_start_matches('.').strip_prefix("part-")?;
         let (batch, rest) = name.split('.').next()?.split_once('-')?;
-let (tag, attempt) = rest.strip_prefix('s')?.split_once('-')?;
-let stream = Tag(u64::from_str_radix(tag, 16).ok()?);
+        let (tag, attempt) = rest.strip_prefix('s')?.split_once('-')?;
+        let stream = Tag(u64::from_str_radix(tag, 16).ok()?);
         uuid::Uuid::try_parse(attempt).ok()?;
         Some(Self { stream, batch: if batch == "joined" { None } else { Some(batch.parse().ok()?) } })
     }

@@ -52,8 +52,18 @@ pub fn folder(name: &str, value: Option<&str>) -> String {
     let escaped = |text| utf8_percent_encode(text, ESCAPED);
     let mut folder = format!("{}={}", escaped(name), escaped(value.unwrap_or(NULL_FOLDER)));
     if folder.len() > MAX_FOLDER_BYTES {
-        let cut = folder[..MAX_FOLDER_BYTES].find('%').unwrap_or(MAX_FOLDER_BYTES);
-        folder.truncate(cut);
+        // Each character is cut off whole. The `=` stays, since a sweep knows a partition's folder by it.
+        let cut = |text: &str, room: usize| {
+            let parts = text.chars().map(|character| utf8_percent_encode(&character.to_string(), ESCAPED).to_string());
+            parts
+                .scan(0, |length, part| {
+                    *length += part.len();
+                    (*length <= room).then_some(part)
+                })
+                .collect::<String>()
+        };
+        let name = cut(name, MAX_FOLDER_BYTES / 2);
+        folder = format!("{name}={}", cut(value.unwrap_or(NULL_FOLDER), MAX_FOLDER_BYTES - name.len() - 1));
     }
     folder
 }

@@ -9,6 +9,7 @@ use deltalake::kernel::{Action, Add, MetadataExt, StructField, StructType, Trans
 use deltalake::protocol::{DeltaOperation, OutputMode};
 
 use super::rivals::Loser;
+use super::spelling::PathSpellings;
 use super::{RESTORE_ALL, Table, delta_fields, nonce};
 use crate::error::{Error, Result};
 use crate::record::{DataFile, Intent, TableWrite};
@@ -28,7 +29,7 @@ impl Table {
     /// Does nothing if the table has the batch.
     pub async fn publish(&mut self, publication: &Publication<'_>) -> Result<()> {
         let gate = Arc::clone(&self.gate);
-        let (_turn, mut earlier) = (gate.lock().await, None);
+        let (_turn, mut earlier, mut spellings) = (gate.lock().await, None, PathSpellings::default());
         loop {
             let seen = Instant::now();
             self.refresh().await?;
@@ -50,7 +51,7 @@ impl Table {
             };
             let commit = if let Some(commit) = commit { Ok(commit) } else { self.commit_for(publication).await };
             match commit {
-                Ok(commit) if self.append(&commit).await? => {
+                Ok(commit) if self.append(&commit, &mut spellings).await? => {
                     let changes_metadata = commit.actions.iter().any(super::log::changes_the_rules);
                     return if changes_metadata { self.reopen().await } else { Ok(()) };
                 }

@@ -63,6 +63,10 @@ impl Table {
         window: Option<&KeyWindow>,
         actions: &mut Vec<Action>,
     ) -> Result<u64> {
+        let files = self.files().await?;
+        if files.is_empty() {
+            return Ok(0);
+        }
         let stored = publication.checkpoint.read(name).await?;
         let stored =
             stored.ok_or_else(|| Error::transient(format!("{}/{name} is gone", publication.checkpoint.location)))?;
@@ -72,7 +76,7 @@ impl Table {
         let mut survivors =
             TableWriter::new(&self.folder, &layout, super::Encoding::Delta(publication.write.compression), author)?;
         let (mut deleted, mut feed) = (0, self.change_feed(publication.write, author)?);
-        for file in self.files().await?.into_iter().filter(|file| keys.may_be_in(file)).collect::<Vec<_>>() {
+        for file in files.into_iter().filter(|file| keys.may_be_in(file)).collect::<Vec<_>>() {
             let mut is_touched = false;
             self.scan(&(&file).into(), &keys.schema, |rows| {
                 is_touched |= keys.spared(&rows)?.false_count() > 0;

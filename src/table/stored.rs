@@ -5,8 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
+use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use deltalake::kernel::LogicalFileView;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt, TryStreamExt};
@@ -22,6 +24,7 @@ use tokio::task::block_in_place;
 use super::layout::conform;
 use super::{Author, Table, partition};
 use crate::error::{Error, Result};
+use crate::format::{LegacyCalendar, parquet_metadata};
 use crate::schema::same_name;
 use crate::storage::Folder;
 
@@ -40,8 +43,7 @@ impl From<&LogicalFileView> for StoredFile {
 impl Table {
     /// Shows `visit` the rows of every file but those that bear another stream's name.
     pub async fn scan_own(&self, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
-        let is_own =
-            |file: &StoredFile| Author::of(&file.path).is_none_or(|author| author.stream == self.tag());
+        let is_own = |file: &StoredFile| Author::of(&file.path).is_none_or(|author| author.stream == self.tag());
         let mut files = Vec::new();
         for file in self.files().await? {
             self.refuse_deletion_vector(&file)?;
@@ -51,6 +53,47 @@ impl Table {
             self.scan(file, schema, |rows| visit(rows).map(|()| true)).await?;
         }
         Ok(())
+    }
+
+    pub async fn has_rows(&self) -> Result<bool> {
+        let deleted =
+            |file: &LogicalFileView| file.deletion_vector_descriptor().map_or(0, |vector| vector.cardinality as usize);
+        Ok(self.files().await?.iter().any(|file| file.num_records() != Some(deleted(file))))
+    }
+
+    /// Shows `visit` every row that a reader of the table sees, oldest file first. Blocks.
+    pub async fn scan_live(&self, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        let mut files = self.files().await?;
+        files.sort_by_key(LogicalFileView::modification_time);
+        for file in &files {
+            let (deleted, mut numbers) = (self.deleted_rows(file)?, 0..);
+            self.scan(&file.into(), schema, |rows| {
+                let is_live =
+                    numbers.by_ref().take(rows.num_rows()).map(|number| Some(deleted.binary_search(&number).is_err()));
+                visit(filter_record_batch(&rows, &is_live.collect())?).map(|()| true)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Ascending.
+    fn deleted_rows(&self, file: &LogicalFileView) -> Result<Vec<u64>> {
+        let (Some(vector), url) = (file.deletion_vector_descriptor(), self.folder.url()?) else {
+            return Ok(Vec::new());
+        };
+        let read = || {
+            let kind = vector.storage_type.as_ref().parse()?;
+            let vector = DeletionVectorDescriptor::try_new(
+                kind,
+                vector.path_or_inline_dv,
+                vector.offset,
+                vector.size_in_bytes,
+                vector.cardinality,
+            )?;
+            vector.row_indexes(self.log.engine(None).storage_handler(), &url)
+        };
+        block_in_place(read).map_err(|error| self.folder.explain(&error))
     }
 
     pub(super) fn refuse_deletion_vector(&self, file: &LogicalFileView) -> Result<()> {
@@ -79,8 +122,10 @@ impl Table {
             builder.parquet_schema(),
             stored.filter_map(|(at, field)| wanted(field.name()).map(|_| at)),
         );
+        let calendar = LegacyCalendar::of(builder.metadata().file_metadata());
         let mut batches = builder.with_projection(mask).with_batch_size(8192).build()?;
         while let Some(batch) = batches.try_next().await.map_err(explain)? {
+            let batch = if let Some(calendar) = &calendar { calendar.rebase(&batch)? } else { batch };
             let (mut fields, mut columns) = (batch.schema().fields().to_vec(), batch.columns().to_vec());
             for (field, value) in file.partition.iter().filter_map(|(name, value)| Some((wanted(name)?, value))) {
                 fields.push(Arc::clone(field));
@@ -110,8 +155,10 @@ pub(super) async fn open_path(
     path: &str,
     size: u64,
 ) -> Result<ParquetRecordBatchStreamBuilder<StoredParquet>> {
-    let reader = StoredParquet { store: Arc::clone(&folder.store), path: folder.path(path)?, size };
-    ParquetRecordBatchStreamBuilder::new(reader).await.map_err(|error| folder.explain(&error))
+    let mut reader = StoredParquet { store: Arc::clone(&folder.store), path: folder.path(path)?, size };
+    let metadata =
+        reader.get_metadata(None).await.and_then(parquet_metadata).map_err(|error| folder.explain(&error))?;
+    Ok(ParquetRecordBatchStreamBuilder::new_with_metadata(reader, metadata))
 }
 
 pub(super) struct StoredParquet {

@@ -59,8 +59,8 @@ impl Table {
                 (None, Some(author)) if may_go && author == stream.at(None) => unfenced.push(path.to_owned()),
                 // A stream may yet publish it, however old it is.
                 (None, Some(_)) => {}
-(None, None) if vacuums && is_old => unneeded.push(path.to_owned()),
-(None, None) => {}
+                (None, None) if vacuums && is_old => unneeded.push(path.to_owned()),
+                (None, None) => {}
             }
         }
         self.folder.delete_all(unneeded).await?;

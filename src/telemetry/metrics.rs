@@ -12,6 +12,7 @@ use prometheus::{
 
 use crate::definition::Level;
 use crate::error::{Error, ErrorKind, Result};
+use crate::record::Totals;
 use crate::record::{Counts, FileStatus, Record};
 
 const SECONDS: [f64; 14] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 3600.0];
@@ -21,6 +22,8 @@ pub struct Metrics {
     registry: Registry,
     rows_read: IntCounterVec,
     rows: IntCounterVec,
+    results: IntCounterVec,
+    rows_refused: IntCounterVec,
     bytes_read: IntCounterVec,
     files: IntCounterVec,
     check_failures: IntCounterVec,
@@ -74,6 +77,12 @@ impl Metrics {
         Arc::new(Self {
             rows_read: counter("rows_read_total", "Records read.", &["stream"]),
             rows: counter("rows_total", "Records by where they ended.", &["stream", "outcome"]),
+            results: counter(
+                "results_total",
+                "Results of a fold: all that were emitted, and those then rejected.",
+                &["stream", "outcome"],
+            ),
+            rows_refused: counter("rows_refused_total", "Written rows that a sink refused.", &["stream"]),
             bytes_read: counter("bytes_read_total", "Size of the files or messages read.", &["stream"]),
             files: counter("files_total", "Files by what became of them.", &["stream", "outcome"]),
             check_failures: counter("check_failures_total", "Failures of rules.", &["stream", "code", "level"]),
@@ -142,7 +151,13 @@ impl Metrics {
             .into_iter()
             .filter(|kind| *kind != ErrorKind::Abandoned)
             .map(|kind| (&self.errors, Some(kind.label())));
-        [(&self.rows_read, None), (&self.bytes_read, None)].into_iter().chain(rows).chain(files).chain(errors)
+        let results = Totals::default().results().map(|(outcome, _)| (&self.results, Some(outcome)));
+        [(&self.rows_read, None), (&self.rows_refused, None), (&self.bytes_read, None)]
+            .into_iter()
+            .chain(rows)
+            .chain(results)
+            .chain(files)
+            .chain(errors)
     }
 }
 
@@ -232,6 +247,10 @@ impl StreamMetrics {
             .outcomes()
             .iter()
             .for_each(|&(outcome, rows)| all.rows.with_label_values(&[stream, outcome]).inc_by(rows));
+        for (outcome, results) in summary.totals.results() {
+            all.results.with_label_values(&[stream, outcome]).inc_by(results);
+        }
+        all.rows_refused.with_label_values(&[stream]).inc_by(summary.totals.rows_refused);
         all.bytes_read.with_label_values(&[stream]).inc_by(summary.bytes);
         all.batch_duration.with_label_values(&[stream]).observe(summary.duration_ms as f64 / 1e3);
         let now = chrono::Utc::now().timestamp_micros() as f64 / 1e6;

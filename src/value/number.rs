@@ -58,6 +58,10 @@ impl Notation {
     }
 }
 
+pub fn currency_in(text: &str) -> Option<char> {
+    text.chars().find(|character| CURRENCIES.contains(character))
+}
+
 fn without_currency(text: &str) -> &str {
     let bare = text.strip_prefix(CURRENCIES).or_else(|| text.strip_suffix(CURRENCIES));
     bare.map_or(text, str::trim)

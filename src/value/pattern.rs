@@ -2,6 +2,7 @@
 
 use chrono::NaiveTime;
 use chrono::format::{Item, Parsed, StrftimeItems};
+use chrono::{DateTime, Datelike, FixedOffset, Timelike};
 
 use super::time::Moment;
 use crate::error::{Error, Result, excerpt};
@@ -37,6 +38,92 @@ impl DatePatterns {
     }
 }
 
+/// A pattern to print by. Unlike parsing, printing tells `M` from `MM`, and needs no year.
+pub struct DatePrinter(Vec<Part>);
+
+enum Part {
+    Items(Vec<Item<'static>>),
+    /// Of a second, with this many digits.
+    Fraction(usize),
+    Quarter,
+    /// `Z` for UTC, and otherwise this.
+    Zone(&'static str),
+}
+
+impl DatePrinter {
+    pub fn compile(pattern: &str) -> Result<Self> {
+        let part = |token| {
+            let format = match token {
+                Token::Literal(character) => {
+                    return Ok(Part::Items(vec![Item::OwnedLiteral(character.to_string().into())]));
+                }
+                Token::Field('S', digits @ ..=9) => return Ok(Part::Fraction(digits)),
+                Token::Field('Q' | 'q', 1) => return Ok(Part::Quarter),
+                Token::Field('X', run @ ..=3) => return Ok(Part::Zone(["%:::z", "%z", "%:z"][run - 1])),
+                Token::Field(letter, run) => printed_field(letter, run).ok_or_else(|| {
+                    Error::invalid(format!("date pattern `{}`: {}", excerpt(pattern), unsupported(letter)))
+                })?,
+            };
+            Ok(Part::Items(StrftimeItems::new(format).collect()))
+        };
+        tokens(&pattern.replace(['[', ']'], "")).into_iter().map(part).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn print(&self, time: DateTime<FixedOffset>) -> String {
+        let text = |part: &Part| match part {
+            Part::Items(items) => time.format_with_items(items.iter()).to_string(),
+            Part::Fraction(digits) => format!("{:09}", time.nanosecond())[..*digits].to_owned(),
+            Part::Quarter => time.quarter().to_string(),
+            Part::Zone(_) if time.offset().local_minus_utc() == 0 => "Z".to_owned(),
+            Part::Zone(format) => time.format(format).to_string(),
+        };
+        self.0.iter().map(text).collect()
+    }
+}
+
+fn printed_field(letter: char, run: usize) -> Option<&'static str> {
+    let by_length: &[&str] = match letter {
+        'y' | 'u' => &["%-Y", "%y", "%Y", "%Y"],
+        'M' | 'L' => &["%-m", "%m", "%b", "%B"],
+        'd' => &["%-d", "%d"],
+        'D' => &["%-j", "%-j", "%j"],
+        'E' => &["%a", "%a", "%a", "%A"],
+        'H' => &["%-H", "%H"],
+        'h' => &["%-I", "%I"],
+        'm' => &["%-M", "%M"],
+        's' => &["%-S", "%S"],
+        'a' => &["%p"],
+        'x' => &["%:::z", "%z", "%:z"],
+        'Z' => &["%z", "%z", "%z"],
+        _ => &[],
+    };
+    by_length.get(run - 1).copied()
+}
+
+enum Token {
+    Literal(char),
+    /// A letter, and how often it stands.
+    Field(char, usize),
+}
+
+fn tokens(pattern: &str) -> Vec<Token> {
+    let (mut tokens, mut in_literal, mut characters) = (Vec::new(), false, pattern.chars().peekable());
+    while let Some(letter) = characters.next() {
+        if letter == '\'' && characters.next_if_eq(&'\'').is_none() {
+            in_literal = !in_literal;
+        } else if in_literal || !letter.is_ascii_alphabetic() {
+            tokens.push(Token::Literal(letter));
+        } else {
+            tokens.push(Token::Field(letter, 1 + std::iter::from_fn(|| characters.next_if_eq(&letter)).count()));
+        }
+    }
+    tokens
+}
+
+fn unsupported(letter: char) -> String {
+    format!("`{letter}` is not supported; the year is yyyy, the day dd, and text goes in 'quotes'")
+}
+
 fn parse(text: &str, items: &[Item]) -> Option<Moment> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, items.iter()).ok()?;
@@ -69,18 +156,15 @@ fn strftime(pattern: &str) -> Result<String, String> {
     if pattern.contains('%') {
         return Err("use Spark's letters, as in dd/MM/yyyy HH:mm:ss".to_owned());
     }
-    let (mut format, mut in_literal) = (String::new(), false);
-    let mut characters = pattern.chars().peekable();
-    while let Some(letter) = characters.next() {
-        if letter == '\'' && characters.next_if_eq(&'\'').is_none() {
-            in_literal = !in_literal;
-            continue;
-        }
-        if in_literal || !letter.is_ascii_alphabetic() {
-            format.push(letter);
-            continue;
-        }
-        let run = 1 + std::iter::from_fn(|| characters.next_if_eq(&letter)).count();
+    let mut format = String::new();
+    for token in tokens(pattern) {
+        let (letter, run) = match token {
+            Token::Field(letter, run) => (letter, run),
+            Token::Literal(character) => {
+                format.push(character);
+                continue;
+            }
+        };
         let field = match (letter, run) {
             ('y' | 'u', 2) => "%y",
             ('y' | 'u', _) => "%Y",
@@ -101,11 +185,7 @@ fn strftime(pattern: &str) -> Result<String, String> {
             }
             ('S', 3) => "%3f",
             ('S', 6) => "%6f",
-            _ => {
-                return Err(format!(
-                    "`{letter}` is not supported; the year is yyyy, the day dd, and text goes in 'quotes'"
-                ));
-            }
+            _ => return Err(unsupported(letter)),
         };
         format.push_str(field);
     }

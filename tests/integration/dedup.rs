@@ -191,3 +191,33 @@ fn an_upsert_finds_keys_that_statistics_cannot_hold_exactly() {
         assert_eq!(stream.ids(), json!([2]), "{data_type}");
     }
 }
+
+#[test]
+fn keys_start_from_the_rows_that_another_stream_put_into_the_table() {
+    let cases = [
+        ("dedup: {keys: id}", "append", json!([[1, 9], [2, 1]])),
+        ("check: {rules: [{rule: duplicates, columns: id}]}", "append", json!([[1, 9], [2, 1]])),
+        ("dedup: {keys: id, keep: latest, by: seq}", "update", json!([[1, 9], [2, 1]])),
+        ("dedup: {keys: id, keep: latest, by: seq}", "complete", json!([[1, 9], [2, 1]])),
+    ];
+    for (step, mode, expected) in cases {
+        let sandbox = Sandbox::new();
+        sandbox.write("old/a.csv", "id,seq\n1,9\n").alluvium(&["ingest", "old", "table"]).exits(0);
+        sandbox.mode(mode).steps(&[step]).deliver("a.csv", "id,seq\n2,1\n").run();
+        sandbox.deliver("b.csv", "id,seq\n1,3\n").run();
+        assert_eq!(sandbox.sql("select id, seq from output order by id"), expected, "{step}");
+    }
+}
+
+#[test]
+fn a_table_with_rows_is_refused_if_state_cannot_start_from_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write("old/a.csv", "id,n\n1,9\n").alluvium(&["ingest", "old", "table"]).exits(0);
+    sandbox
+        .deliver("a.csv", "id,mail\n1,a\n")
+        .steps(&["dedup: {keys: mail}"])
+        .run_exiting(2)
+        .says(&["`mail`", "lacks"]);
+    sandbox.mode("update").steps(&["aggregate: {by: id, columns: {n: count(*)}}"]).run_exiting(2).says(&["partial"]);
+    assert_eq!(sandbox.output(), json!([[1, 9]]));
+}

@@ -103,3 +103,11 @@ fn a_new_column_that_clashes_with_one_of_the_streams_own_fails_only_its_file() {
         stream.assert_failed("b.csv", &[column]);
     }
 }
+
+#[test]
+fn symbols_that_carry_meaning_tell_names_apart() {
+    let sandbox = Sandbox::new();
+    sandbox.deliver("a.csv", "id,n,Margin $\n1,1,250\n").run();
+    sandbox.deliver("b.csv", "id,n,Margin %\n2,1,12\n").deliver("c.csv", "id,n,margin ($)\n3,1,300\n").run();
+    assert_eq!(sandbox.output(), json!([[1, 1, 250, null], [2, 1, null, 12], [3, 1, 300, null]]));
+}

@@ -93,3 +93,22 @@ fn a_row_that_the_server_rejects_stops_the_stream_until_its_status_is_listed() {
     stream.set("sinks", &format!("[{{http: {{url: '{}', quarantine_on: [422]}}}}]", endpoint.url)).run();
     assert_eq!((endpoint.ids(), stream.column("select line from quarantine")), (json!([1, 3]), json!([3])));
 }
+
+#[test]
+fn in_update_mode_the_sink_is_told_of_each_row_that_is_gone() {
+    let (sandbox, endpoint) = (Sandbox::new(), Endpoint::new(|_, _| 200));
+    sandbox
+        .set("sinks", &format!("[{{http: {{url: '{}', where: seq < 9}}}}]", endpoint.url))
+        .set("checkpoint", "progress");
+    sandbox
+        .mode("update")
+        .steps(&["dedup: {keys: id, keep: latest, by: seq, delete_when: op = 'D'}", "select: [id, seq]"]);
+    sandbox.deliver("a.csv", "id,seq,op\n1,1,I\n2,1,I\n3,1,I\n").run();
+    sandbox.deliver("b.csv", "id,seq,op\n1,2,D\n2,9,U\n3,2,U\n").run();
+    sandbox.deliver("c.csv", "id,seq,op\n1,1,U\n2,10,U\n").run();
+    let bodies: Vec<String> = endpoint.posts().into_iter().skip(1).map(|post| post.body).collect();
+    assert_eq!(
+        bodies,
+        ["{\"id\":1,\"seq\":1,\"_deleted\":true}\n{\"id\":2,\"seq\":1,\"_deleted\":true}\n{\"id\":3,\"seq\":2}\n"]
+    );
+}

@@ -260,3 +260,66 @@ fn a_variable_overrides_the_settings_file_and_a_wrong_setting_is_refused() {
     sandbox.write("alluvium.toml", "log_fromat = 'text'\n");
     sandbox.alluvium(&["serve", "--listen", "127.0.0.1:0", "--config", "alluvium.toml"]).exits(2).says(&["log_fromat"]);
 }
+
+#[test]
+fn the_catalog_is_readable_only_by_its_owner() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let sandbox = Sandbox::new();
+    let _daemon = Daemon::start(sandbox.write("data/catalog.db", ""));
+    assert_eq!(std::fs::metadata(sandbox.path("data/catalog.db")).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_rebuild_that_was_committed_as_the_daemon_died_goes_on_under_its_definition() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(sandbox.deliver("a.csv", "id\n1\n2\n").env("ALLUVIUM_CRASH_AT", "committed:1"));
+    daemon.put(&definition("s")).is(201);
+    daemon.await_read("s", 2);
+    let edited = definition_with("s", "steps", json!([{"filter": "id > 1"}]));
+    let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+    client.post(format!("{}/v1/streams/s/rebuild", daemon.url)).json(&edited).send().unwrap_err();
+    drop(daemon);
+    // The rebuild's hold would keep the stream waiting until it expires.
+    sandbox.remove("tables/s/_alluvium/s/snapshots").deliver("b.csv", "id\n0\n3\n");
+
+    let daemon = Daemon::start(sandbox.env("ALLUVIUM_CRASH_AT", ""));
+    assert_eq!(daemon.await_read("s", 4)["definition"]["steps"], edited["steps"]);
+    assert_eq!(sandbox.sql_on("tables/s", "select id from output order by id"), json!([[2], [3]]));
+}
+
+/// Enough rows that requests arrive while their batch is in flight.
+fn many_rows() -> String {
+    (0..1_000_000).fold("id\n".to_owned(), |text, id| text + &format!("{id}\n"))
+}
+
+#[test]
+fn a_rebuild_that_waited_behind_a_delete_finds_no_stream() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(sandbox.deliver("a.csv", many_rows()));
+    daemon.put(&definition("s")).is(201);
+    daemon.await_read("s", 1);
+    let statuses = std::thread::scope(|scope| {
+        let requests =
+            ["POST /v1/streams/s/rebuild", "DELETE /v1/streams/s", "POST /v1/streams/s/rebuild"].map(|line| {
+                let daemon = &daemon;
+                let request = scope.spawn(move || daemon.call(line).status);
+                std::thread::sleep(std::time::Duration::from_millis(150));
+                request
+            });
+        requests.map(|request| request.join().unwrap())
+    });
+    assert_eq!(statuses, [200, 204, 404]);
+}
+
+#[test]
+fn a_type_change_during_the_first_batch_is_refused_or_applied() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(sandbox.deliver("a.csv", many_rows()));
+    daemon.put(&definition("s")).is(201);
+    daemon.await_state("s", "running");
+    let status = daemon.put(&definition_with("s", "schema", json!("id long"))).status;
+    sandbox.deliver("b.csv", "id\n-1\n");
+    let schema = daemon.await_read("s", 1_000_001)["definition"]["schema"].clone();
+    assert!([(200, json!("id long")), (409, json!("id int"))].contains(&(status, schema)));
+}

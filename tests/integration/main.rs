@@ -21,6 +21,9 @@ mod delivery;
 mod dialects;
 mod drift;
 mod malformed;
+mod renames;
+mod rewrites;
+mod snapshots;
 mod values;
 
 // Other formats, sources and sinks.
@@ -37,6 +40,7 @@ mod accounting;
 mod authoring;
 mod dedup;
 mod edits;
+mod expressions;
 mod model;
 mod rules;
 mod transforms;
@@ -44,6 +48,7 @@ mod windows;
 
 // The long run.
 mod growth;
+mod limits;
 mod rebuild;
 mod replay;
 

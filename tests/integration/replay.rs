@@ -158,3 +158,28 @@ fn a_running_stream_goes_on_after_a_replay_over_http() {
     assert_eq!((&totals["rows_written"], &totals["rows_quarantined"]), (&json!(3), &json!(1)));
     assert_eq!(daemon.call("POST /v1/streams/s/verify").is(200).json()["ok"], true);
 }
+
+#[test]
+fn a_replayed_record_keeps_its_first_place_in_the_order() {
+    let (strict, lenient) =
+        ("check: {rules: [{rule: specific_values, columns: land, values: ['NO']}]}", "filter: 'true'");
+    let input = "id,day,land,op\n1,2024-07-01,NO,I\n1,2024-07-01,,D\n2,2024-07-01,SE,I\n2,2024-07-01,NO,U\n3,2024-07-01,NO,I\n3,2024-07-01,SE,U\n";
+    let latest = "dedup: {keys: id, keep: latest, by: day, delete_when: op = 'D'}";
+    let ordered =
+        "aggregate: {by: id, columns: {a: first(op), b: last(op), c: \"max_by(op, day)\", d: \"min_by(op, day)\"}}";
+    let cases = [
+        (latest, "id, land", json!([[2, "NO"], [3, "SE"]])),
+        (ordered, "a || b || c || d", json!([["IDDD"], ["IUUU"], ["IUUU"]])),
+    ];
+    for (fold, columns, expected) in cases {
+        let sandbox = Sandbox::new();
+        sandbox
+            .mode("update")
+            .steps(&[strict, fold])
+            .deliver("a.csv", input)
+            .run()
+            .counts("read=6 quarantined=3 aggregated=3");
+        sandbox.steps(&[lenient, fold]).alluvium(&["replay", "stream.yaml"]).exits(0);
+        assert_eq!(sandbox.sql(&format!("select {columns} from output order by id")), expected);
+    }
+}

@@ -217,3 +217,52 @@ fn the_quarantine_keeps_the_record_as_it_arrived_whatever_earlier_steps_did() {
     let rows = stream.sql("select source, line, reason, record, detail like '%check_length(shout)%' from quarantine");
     assert_eq!(rows, json!([["a.csv", 5, "check", "3;\"Cy; Jr\"", true]]));
 }
+
+#[test]
+fn malformed_records_count_against_max_error_rate() {
+    let sandbox = Sandbox::new();
+    sandbox.schema("id int, v int").steps(&["check: {max_error_rate: 0.1, rules: [{rule: not_null, columns: id}]}"]);
+    sandbox
+        .deliver("bad.csv", "id,v\n1,1\n2,x\n3\n4,4,4\n")
+        .deliver("noted.csv", "id,v\n5,5\n\nSource: the ledger\n")
+        .run_exiting(3);
+    sandbox.assert_failed("bad.csv", &["3 of 4"]);
+    assert_eq!(sandbox.ids(), json!([5]));
+}
+
+#[test]
+fn a_good_file_does_not_fail_for_the_keys_of_any_number_of_failed_ones() {
+    let sandbox = Sandbox::new();
+    sandbox.schema("id int, v int");
+    sandbox.steps(&[
+        "check: {max_error_rate: 0.4, rules: [{rule: not_null, columns: v}, {rule: duplicates, columns: id}]}",
+    ]);
+    for file in 0..21 {
+        sandbox.deliver(&format!("bad{file}.csv"), format!("id,v\n{file},1\n100,\n"));
+    }
+    sandbox.deliver("good.csv", "id,v\n20,1\n").deliver("repeat.csv", "id,v\n20,2\n").run_exiting(3);
+    assert_eq!(sandbox.column("select path from files where status = 'loaded'"), json!(["good.csv"]));
+}
+
+#[test]
+fn a_row_that_one_duplicates_rule_rejects_claims_no_key_of_another() {
+    let sandbox = Sandbox::new();
+    sandbox.steps(&["check: {rules: [{rule: duplicates, columns: id}, {rule: duplicates, columns: mail}]}"]);
+    sandbox.deliver("a.csv", "id,mail\n1,a\n2,a\n2,b\n1,c\n3,c\n").run();
+    assert_eq!(sandbox.sql("select id, mail from output order by id"), json!([[1, "a"], [2, "b"], [3, "c"]]));
+}
+
+#[test]
+fn results_that_are_rejected_after_a_fold_are_counted() {
+    let sandbox = Sandbox::new();
+    let steps = [
+        "aggregate: {by: k, columns: {n: count(*)}}",
+        "filter: n > 1",
+        "check: {rules: [{rule: range, columns: n, max: 2}]}",
+    ];
+    let totals = sandbox.mode("update").steps(&steps).deliver("a.csv", "k\n1\n2\n2\n3\n3\n3\n").run().totals();
+    assert_eq!(
+        ["rows_emitted", "results_filtered", "results_quarantined"].map(|count| totals[count].clone()),
+        [3, 1, 1]
+    );
+}

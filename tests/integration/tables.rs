@@ -175,3 +175,26 @@ fn a_partition_value_too_long_for_a_folders_name_comes_back() {
     stream.sink("partition_by: [part]").deliver("a.csv", format!("id,part\n1,{long}\n")).run();
     assert_eq!(stream.output(), json!([[1, long]]));
 }
+
+#[test]
+fn a_long_partition_folder_may_start_with_any_letter() {
+    let (sandbox, long) = (Sandbox::new(), "é".repeat(120));
+    sandbox.sink("partition_by: Ärea").deliver("a.csv", format!("id,Ärea\n1,{long}\n")).run();
+    assert_eq!(sandbox.output(), json!([[1, long]]));
+}
+
+#[test]
+fn not_null_binds_only_the_rows_that_its_table_gets() {
+    let sandbox = Sandbox::new();
+    sandbox.schema("id int, v int").deliver("a.csv", "id,v\n1,1\n").run();
+    let first = sandbox.path("table/_delta_log/00000000000000000000.json");
+    let required = std::fs::read_to_string(&first)
+        .unwrap()
+        .replace(r#"\"v\",\"type\":\"integer\",\"nullable\":true"#, r#"\"v\",\"type\":\"integer\",\"nullable\":false"#);
+    std::fs::write(first, required).unwrap();
+    sandbox.deliver("b.csv", "id,v\n2,\n").run().counts("read=1 quarantined=1");
+
+    sandbox.set("sinks", "[{delta: {path: table, where: v is not null}}, {delta: {path: all}}]");
+    sandbox.deliver("c.csv", "id,v\n3,\n").run().counts("read=1 written=1");
+    assert_eq!(sandbox.sql_on("all", "select id from output"), json!([[3]]));
+}

@@ -129,3 +129,15 @@ fn a_lone_header_binds_the_stream_to_no_types() {
     stream.deliver("b.csv", "id,price\n1,2.5\n").run();
     assert_eq!(stream.columns(), "id long, price double");
 }
+
+#[test]
+fn a_column_takes_one_currency_sign_across_files() {
+    let sandbox = Sandbox::new();
+    sandbox.schema("id int, price decimal(8,2), fee decimal(8,2)");
+    sandbox
+        .deliver("a.csv", "id,price,fee\n1,$7.50,1\n2,¥750,2\n3,8,€3\n")
+        .run()
+        .counts("read=3 written=2 quarantined=1");
+    sandbox.deliver("b.csv", "id,price,fee\n4,€1,1\n5,$1,$1\n6,$1,€1\n").run().says(&["another currency"]);
+    assert_eq!(sandbox.ids(), json!([1, 3, 6]));
+}

@@ -60,7 +60,7 @@
 /**
  * @typedef {object} Audit
  * @property {boolean} ok
- * @property {{location: string, is_quarantine: boolean, rows_expected: number | null, rows_found: number}[]} tables
+ * @property {{location: string, is_quarantine: boolean, rows_expected: number, rows_found: number}[]} tables
  * @property {string[]} problems
  */
 

@@ -12,7 +12,7 @@ import { button, notice } from './widgets.js';
 export function auditReport({ ok, tables, problems }, dismiss) {
   const verdict = ok ? 'The tables agree with the checkpoint.' : 'The tables and the checkpoint disagree.';
   const counts = tables.map(({ location, is_quarantine: isQuarantine, rows_expected: expected, rows_found: found }) => {
-    const promise = expected === null ? '' : `, ${count(expected)} expected`;
+    const promise = `, ${count(expected)} expected`;
     return `${isQuarantine ? 'Quarantine' : 'Table'} ${location}: ${counted(found, 'row')} found${promise}`;
   });
   return notice(

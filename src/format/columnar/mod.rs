@@ -1,6 +1,10 @@
 //! Parquet and ORC. A column of the right type is taken as it is; any other is held to the rules of JSON.
 
+mod calendar;
 mod open;
+
+pub use self::calendar::LegacyCalendar;
+pub use self::open::parquet_metadata;
 
 use std::io::{self, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -74,6 +78,17 @@ impl Kind {
 }
 
 impl Chunk {
+    pub fn in_parts(self, most: usize) -> Vec<Self> {
+        let count = self.rows.num_rows();
+        let part = |first: usize| Self {
+            file: self.file,
+            folders: self.folders.clone(),
+            rows: self.rows.slice(first, most.min(count - first)),
+            first_row: self.first_row + first as u64,
+        };
+        (0..count.max(1)).step_by(most).map(part).collect()
+    }
+
     pub fn decode(&self, reader: &Reader, schema: &SchemaRef) -> Result<Decoded, ReadError> {
         let names = Names::new(reader.schema.columns.iter().map(|input| input.column.name.as_str()));
         let mut builder = Builder::new(reader, &self.folders)?;
@@ -92,6 +107,12 @@ impl Chunk {
                     )));
                 }
                 None if reader.options.new_columns == OnNewColumns::Ignore => builder.note_ignored(field.name()),
+                _ if open::holds_interval(field) => {
+                    return Err(ReadError::Unreadable(format!(
+                        "`{}` is an interval, which a Delta table cannot hold; export it as text, or declare a `schema` without it",
+                        field.name()
+                    )));
+                }
                 _ => others.push(position),
             }
         }

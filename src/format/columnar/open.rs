@@ -11,7 +11,9 @@ use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Fields, Schema, TimeU
 use arrow::error::ArrowError;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
+use super::LegacyCalendar;
 use crate::format::CHUNK_BYTES;
 
 const MAX_ROWS_PER_CHUNK: usize = 8192;
@@ -21,17 +23,26 @@ const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 type Opened = Result<Box<dyn RecordBatchReader>, Box<dyn Error>>;
 
-pub fn parquet(file: File) -> Opened {
-    let plain = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
+/// Has INT96 read in microseconds.
+pub fn parquet_metadata(footer: Arc<ParquetMetaData>) -> parquet::errors::Result<ArrowReaderMetadata> {
+    let plain =
+        ArrowReaderMetadata::try_new(Arc::clone(&footer), ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
     let mut is_int96 = plain.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
     let fields =
         retyped(plain.schema().fields(), &mut |leaf| if is_int96.next() == Some(true) { MICROS } else { leaf.clone() });
-    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
-    let metadata = ArrowReaderMetadata::try_new(Arc::clone(plain.metadata()), options)?;
+    ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))))
+}
 
-    let row_bytes = plain.metadata().row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1));
+pub fn parquet(file: File) -> Opened {
+    let metadata = parquet_metadata(ParquetMetaDataReader::new().parse_and_finish(&file)?.into())?;
+    let calendar = LegacyCalendar::of(metadata.metadata().file_metadata());
+
+    let row_bytes =
+        metadata.metadata().row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1));
     let rows = (4 * CHUNK_BYTES / row_bytes.max().unwrap_or(1).max(1) as usize).clamp(1, MAX_ROWS_PER_CHUNK);
-    Ok(Box::new(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata).with_batch_size(rows).build()?))
+    let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata).with_batch_size(rows).build()?;
+    let (schema, Some(calendar)) = (batches.schema(), calendar) else { return Ok(Box::new(batches)) };
+    Ok(Box::new(RecordBatchIterator::new(batches.map(move |rows| calendar.rebase(&rows?)), schema)))
 }
 
 /// Asked for microseconds, orc-rust refuses a timestamp that has more digits.
@@ -90,4 +101,14 @@ fn cut_times(values: ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
         .map(|(child, field)| Ok(cut_times(make_array(child.clone()), field.data_type())?.to_data()));
     let children = cut.collect::<Result<_, ArrowError>>()?;
     Ok(make_array(data.into_builder().data_type(to.clone()).child_data(children).build()?))
+}
+
+/// The Parquet reader drops the months of an interval.
+pub fn holds_interval(field: &FieldRef) -> bool {
+    let mut found = false;
+    retyped_field(field, &mut |leaf| {
+        found |= matches!(leaf, DataType::Interval(_));
+        leaf.clone()
+    });
+    found
 }

@@ -8,6 +8,7 @@ use super::options::Options;
 use crate::definition::OnNewColumns;
 use crate::error::excerpt;
 use crate::record::{InputSchema, Origin};
+use crate::schema::loose_name_with_symbols;
 use crate::schema::{loose_name, safe_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,10 +86,11 @@ impl Binding {
             self.supplies = self.new_fields.drain(..).map(Supply::Field).collect();
             return Ok(());
         }
-        let passes: [(&[String], Spelling); 4] = [
+        let passes: [(&[String], Spelling); 5] = [
             (&layout.spelled, str::to_owned),
             (&layout.names, safe_name),
             (&layout.names, |name| safe_name(name).to_lowercase()),
+            (&layout.names, loose_name_with_symbols),
             (&layout.names, loose_name),
         ];
         for (pass, (names, spell)) in passes.into_iter().enumerate() {
@@ -101,7 +103,11 @@ impl Binding {
             for (supply, input) in self.supplies.iter_mut().zip(&schema.columns).filter(|(s, _)| **s == Supply::Missing)
             {
                 let name = &input.column.name;
-                let mut wanted = [name].into_iter().chain(options.aliases_of(name));
+                // In the last pass, a name without symbols that the user gave takes a header with any.
+                let own = Some(name).filter(|_| pass < passes.len() - 1 || input.origin == Origin::Declared);
+                let may_match =
+                    |wanted: &&String| pass < passes.len() - 1 || loose_name(wanted) == loose_name_with_symbols(wanted);
+                let mut wanted = own.into_iter().chain(options.aliases_of(name)).filter(may_match);
                 match wanted.find_map(|wanted| unmatched.remove(&spell(wanted))).as_deref() {
                     Some([first, second, ..]) if pass > 0 => {
                         let [name, first, second] =

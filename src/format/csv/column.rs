@@ -1,6 +1,7 @@
 //! Turns one field of many records into an Arrow array of numbers, times or booleans.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, NullBufferBuilder, PrimitiveArray, StringArray};
@@ -24,6 +25,10 @@ pub struct Parser<'a> {
     /// An inferred column takes only values that inference would have taken.
     is_strict: bool,
     patterns: Vec<&'a DatePatterns>,
+    /// The sign that the column's amounts have had so far.
+    pub currency: Option<char>,
+    /// While there is none, the signs that it has met, in order.
+    pub new_currencies: RefCell<Vec<char>>,
 }
 
 pub type Misfits = Vec<(usize, Misfit)>;
@@ -36,7 +41,15 @@ impl<'a> Parser<'a> {
             _ => reading,
         };
         let is_strict = !matches!(input.origin, Origin::Declared | Origin::Folder);
-        Self { data_type, options, reading, is_strict, patterns: options.times.patterns_for(&input.column.name) }
+        Self {
+            data_type,
+            options,
+            reading,
+            is_strict,
+            currency: None,
+            new_currencies: RefCell::default(),
+            patterns: options.times.patterns_for(&input.column.name),
+        }
     }
 
     /// Values that do not fit are null in the array, and listed in `misfits` by row.
@@ -141,7 +154,17 @@ impl<'a> Parser<'a> {
         if self.is_strict && !number::is_only_a_number(text) {
             return Err(Misfit::Invalid);
         }
-        self.reading.apply(|point| convert(&self.options.notation.unwrap_or(Notation::with_point(point)).plain(text)?))
+        let value = self
+            .reading
+            .apply(|point| convert(&self.options.notation.unwrap_or(Notation::with_point(point)).plain(text)?))?;
+        match (number::currency_in(text), self.currency) {
+            (Some(sign), Some(usual)) if sign != usual => return Err(Misfit::Currency(usual)),
+            (Some(sign), None) if !self.new_currencies.borrow().contains(&sign) => {
+                self.new_currencies.borrow_mut().push(sign)
+            }
+            _ => {}
+        }
+        Ok(value)
     }
 
     #[inline]

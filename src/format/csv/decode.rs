@@ -26,21 +26,24 @@ impl Reader<'_> {
     pub fn decode(&self, text: &Text, schema: &SchemaRef) -> Result<Decoded, ReadError> {
         let is_permissive = self.options.given.mode == Some(Mode::Permissive);
         let (mut rows, mut origins, mut malformed) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let mut asides = 0;
         for (origin, (record, class)) in (0..).zip(text.index.records.iter().zip(classify(text, self.options))) {
             if class.is_loaded(self.options) {
                 rows.push(*record);
                 origins.push(origin);
             } else if class != Class::Nothing {
+                asides +=
+                    u64::from(matches!(class, Class::RepeatedHeader | Class::Ruling | Class::Note | Class::Totals));
                 malformed.insert(origin, Malformed { column: None, cause: class.cause(record, &text.part.layout) });
             }
         }
-        let mut columns = Vec::with_capacity(schema.fields().len());
+        let (mut columns, mut currencies) = (Vec::with_capacity(schema.fields().len()), Vec::new());
         for (position, input) in self.schema.columns.iter().enumerate() {
             let mut reject = |row: usize, cause: String| {
                 malformed.entry(origins[row]).or_insert(Malformed { column: Some(input.column.name.clone()), cause });
             };
             let mut misfits = Misfits::new();
-            let array = self.column(text, &rows, position, &mut misfits);
+            let array = self.column(text, &rows, position, &mut misfits, &mut currencies);
             for (row, misfit) in misfits {
                 let value = excerpt(&value_of(text, text.part.binding.supplies[position], &rows[row]));
                 match misfit {
@@ -53,6 +56,13 @@ impl Reader<'_> {
                         return Err(ReadError::Unreadable(format!("line {line}, {}", ambiguous(input, &value))));
                     }
                     _ if is_permissive => {}
+                    Misfit::Currency(usual) => reject(
+                        row,
+                        format!(
+                            "column `{}`: `{value}` is in another currency than the column's {usual}; declare it a string to keep the signs",
+                            input.column.name
+                        ),
+                    ),
                     _ => reject(row, unfit(input, &value)),
                 }
             }
@@ -62,21 +72,37 @@ impl Reader<'_> {
             columns.push(rescued(text, &rows));
         }
         let batch = RecordBatch::try_new(Arc::clone(schema), columns).map_err(Error::from)?;
-        Ok(Decoded { malformed, ..Decoded::new(batch, origins) })
+        Ok(Decoded { malformed, asides, currencies, ..Decoded::new(batch, origins) })
     }
 
-    fn column(&self, text: &Text, rows: &[Record], position: usize, misfits: &mut Misfits) -> ArrayRef {
+    fn column(
+        &self,
+        text: &Text,
+        rows: &[Record],
+        position: usize,
+        misfits: &mut Misfits,
+        currencies: &mut Vec<(String, char)>,
+    ) -> ArrayRef {
         let (input, part, fields) = (&self.schema.columns[position], &text.part, text.fields());
         let data_type = &input.column.data_type;
-        let parser = || Parser::new(input, part.readings[position], self.options);
+
         match part.binding.supplies[position] {
             Supply::Missing => new_null_array(data_type, rows.len()),
             Supply::Field(field) if matches!(data_type, DataType::Utf8 | DataType::Binary) => {
                 let (has_quotes, is_padded) = (text.has_quotes, part.layout.padded[field]);
                 TextColumn { fields, rows, field, has_quotes, is_padded, given: &self.options.given }.array(data_type)
             }
-            Supply::Field(field) => parser().typed(rows.iter().map(|record| fields.bare(record, field)), misfits),
-            folder => parser().typed(rows.iter().map(|record| value_of(text, folder, record)), misfits),
+            supply => {
+                let (name, mut parser) =
+                    (input.column.name.to_lowercase(), Parser::new(input, part.readings[position], self.options));
+                parser.currency = self.schema.habits.currencies.get(&name).copied();
+                let array = match supply {
+                    Supply::Field(field) => parser.typed(rows.iter().map(|record| fields.bare(record, field)), misfits),
+                    folder => parser.typed(rows.iter().map(|record| value_of(text, folder, record)), misfits),
+                };
+                currencies.extend(parser.new_currencies.take().into_iter().map(|sign| (name.clone(), sign)));
+                array
+            }
         }
     }
 }

@@ -43,9 +43,9 @@ impl Reader<'_> {
         let text = Text { part, bytes: text.into(), index, first_line: 0, is_last: false, has_quotes };
         // There is nothing that a survey could add.
         let decoded = Reader { survey: Some(&Survey::default()), ..*self }.decode(&text, schema)?;
-        malformed.extend(decoded.malformed.into_iter().map(|(record, fault)| (origins[record as usize], fault)));
+        malformed.extend(decoded.malformed.iter().map(|(&record, fault)| (origins[record as usize], fault.clone())));
         let origins = decoded.origins.iter().map(|&record| origins[record as usize]).collect();
-        Ok(Decoded { malformed, ..Decoded::new(decoded.batch, origins) })
+        Ok(Decoded { malformed, origins, ..decoded })
     }
 
     /// The header and the first records say how a file was laid out, as they did when it was read.

@@ -69,11 +69,12 @@ impl Reader<'_> {
     pub fn read(&self, raw: &mut dyn Read, input: &Input, emit: &mut Emit) -> Result<Outcome, ReadError> {
         let compression = compression_of(input.path, self.options.compression);
         let (mut outcome, mut members) = (Outcome::default(), 0..);
-        unpack(raw, compression, &["csv", "tsv"], |bytes, name| {
+        let passed_over = unpack(raw, compression, &["csv", "tsv"], |bytes, name| {
             let mut text = spelling::decoded(bytes, self.options.encoding);
             let splitter = Splitter::new(&mut text, input.size);
             self.read_text(splitter, input, (members.next().unwrap_or(0), name), &mut outcome, emit)
         })?;
+        outcome.warnings.extend(passed_over);
         if compression != FileCompression::None || self.options.given.skip_footer.is_some_and(|lines| lines > 0) {
             outcome.resume = None;
         }
@@ -120,7 +121,7 @@ impl Reader<'_> {
         }
         if number == 0 {
             // A header alone still brings its columns.
-            let piece = Piece { bytes: Bytes::new(), index: None, first_line: splitter.line, is_last: true };
+            let piece = Piece { bytes: Bytes::new(), index: None, first_line: splitter.line, lines: 0, is_last: true };
             emit(Chunk { part: Arc::clone(&part), piece, number })?;
         }
         outcome.resume = Some(Resume { offset: splitter.offset, unterminated, open_quote });
@@ -230,8 +231,31 @@ impl Chunk {
         self.piece.bytes.len()
     }
 
+    /// The last part is the longest, so that a file's footer is seen as a whole.
+    pub fn in_parts(self, most: usize) -> Vec<Self> {
+        let Self { part, piece, number } = &self;
+        if piece.lines < 2 * most as u64 {
+            return vec![self];
+        }
+        let dialect = &part.layout.dialect;
+        let records = tokenize(&piece.bytes, dialect, usize::MAX, true).records;
+        let cuts = records.iter().step_by(most).take(records.len() / most).skip(1).map(|record| record.start as usize);
+        let (mut start, mut first_line) = (0, piece.first_line);
+        let up_to = |end: usize| {
+            let bytes = piece.bytes.slice(std::mem::replace(&mut start, end)..end);
+            let (lines, is_last) = (dialect.count_lines(&bytes), piece.is_last && end == piece.bytes.len());
+            first_line += lines;
+            Self {
+                part: Arc::clone(part),
+                piece: Piece { bytes, index: None, first_line: first_line - lines, lines, is_last },
+                number: *number,
+            }
+        };
+        cuts.chain([piece.bytes.len()]).map(up_to).collect()
+    }
+
     pub fn tokenized(self, options: &Options) -> Result<Text, ReadError> {
-        let Piece { bytes, index, first_line, is_last } = self.piece;
+        let Piece { bytes, index, first_line, is_last, .. } = self.piece;
         checked(&bytes, first_line, options)?;
         let dialect = &self.part.layout.dialect;
         let index = index.unwrap_or_else(|| tokenize(&bytes, dialect, usize::MAX, true));

@@ -6,7 +6,7 @@ use super::dialect::Dialect;
 use crate::definition::{CsvOptions, Definition, FileCompression, OnNewColumns, Patterns};
 use crate::error::{Error, Result};
 use crate::format::spelling::{self, Times};
-use crate::schema::loose_name;
+use crate::schema::names_column;
 use crate::value::number::Notation;
 
 const MAX_SKIP_FOOTER: usize = 1000;
@@ -70,11 +70,11 @@ impl Options {
 
     pub fn aliases_of(&self, column: &str) -> impl Iterator<Item = &String> {
         let aliases = self.given.aliases.iter().flatten();
-        aliases.filter(move |(name, _)| loose_name(name) == loose_name(column)).flat_map(|(_, names)| names.iter())
+        aliases.filter(move |(name, _)| names_column(name, column)).flat_map(|(_, names)| names.iter())
     }
 
     pub fn column_for_alias(&self, name: &str) -> Option<&String> {
-        let is_it = |alias: &String| loose_name(alias) == loose_name(name);
+        let is_it = |alias: &String| names_column(alias, name);
         self.given.aliases.iter().flatten().find(|(_, names)| names.iter().any(is_it)).map(|(column, _)| column)
     }
 

@@ -23,6 +23,8 @@ pub enum Misfit {
     Ambiguous,
     /// It fits only the reading that was not assumed.
     Surprising,
+    /// It has another currency sign than this one, which is its column's.
+    Currency(char),
 }
 
 impl Reading {

@@ -24,6 +24,8 @@ pub struct Piece {
     /// Present if finding the end took tokenising.
     pub index: Option<Index>,
     pub first_line: u64,
+    /// How many line breaks it holds.
+    pub lines: u64,
     pub is_last: bool,
 }
 
@@ -100,8 +102,15 @@ impl<'a> Splitter<'a> {
             self.grow(reserve)?;
         };
         let (bytes, first_line) = (self.buffer.split_to(length).freeze(), self.line);
-        self.line += dialect.count_lines(&bytes);
+        let lines = dialect.count_lines(&bytes);
+        self.line += lines;
         self.offset += length as u64;
-        Ok((length > 0).then(|| Piece { bytes, index, first_line, is_last: self.is_drained && self.buffer.is_empty() }))
+        Ok((length > 0).then(|| Piece {
+            bytes,
+            index,
+            first_line,
+            lines,
+            is_last: self.is_drained && self.buffer.is_empty(),
+        }))
     }
 }

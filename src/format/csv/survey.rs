@@ -204,7 +204,7 @@ pub fn readings(
 }
 
 fn proved(date_order: Votes, decimal_mark: Votes, sep: &str) -> Habits {
-    Habits { date_order, decimal_mark: [(sep.to_owned(), decimal_mark)].into() }
+    Habits { date_order, decimal_mark: [(sep.to_owned(), decimal_mark)].into(), ..Habits::default() }
 }
 
 fn or_habit(in_file: Votes, habits: &Habits, sep: &str) -> Votes {

@@ -19,12 +19,15 @@ use crate::definition::Mode;
 use crate::error::{Result, excerpt};
 use crate::format::Options;
 use crate::format::decoded::Malformed;
+use crate::schema::leaf_count;
 use crate::schema::type_name;
 
 pub struct Column<'a> {
     path: String,
     data_type: &'a DataType,
     is_valid: Vec<bool>,
+    /// How many cells one value takes.
+    width: usize,
     values: Values<'a>,
 }
 
@@ -36,20 +39,20 @@ enum Values<'a> {
 }
 
 impl<'a> Column<'a> {
-    pub fn new(path: String, data_type: &'a DataType, options: &'a Options) -> Self {
-        let part = |data_type| Box::new(Self::new(path.clone(), data_type, options));
+    pub fn new(path: String, data_type: &'a DataType, is_inferred: bool, options: &'a Options) -> Self {
+        let part = |data_type| Box::new(Self::new(path.clone(), data_type, is_inferred, options));
         let values = match data_type {
             DataType::Struct(fields) => {
-                let members = fields.iter().map(|field| (field.name().as_str(), field.data_type()));
+                let members = fields.iter().map(|field| (field.name().as_str(), field.data_type(), is_inferred));
                 Values::Struct(Object::new(&format!("{path}."), members.collect(), options))
             }
             DataType::List(item) => Values::List { offsets: vec![0], items: part(item.data_type()) },
             DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
                 Values::Map { offsets: vec![0], keys: part(pair[0].data_type()), values: part(pair[1].data_type()) }
             }
-            _ => Values::Scalars(Scalars::new(data_type, &path, &options.times)),
+            _ => Values::Scalars(Scalars::new(data_type, &path, &options.times, is_inferred)),
         };
-        Self { path, data_type, is_valid: Vec::new(), values }
+        Self { path, data_type, is_valid: Vec::new(), width: leaf_count(data_type), values }
     }
 
     pub fn len(&self) -> usize {
@@ -247,6 +250,7 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
                     };
                     pushed.map_err(|fault| self.notes.stop(Stop::Misfit(fault)))?;
                     members.next_value_seed(values.seed(self.notes))?;
+                    self.notes.take_cells(values.width)?;
                 }
                 offsets.push(keys.len() as i32);
             }
@@ -259,7 +263,9 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
         match &mut self.column.values {
             Values::List { offsets, items } => {
-                while elements.next_element_seed(items.seed(self.notes))?.is_some() {}
+                while elements.next_element_seed(items.seed(self.notes))?.is_some() {
+                    self.notes.take_cells(items.width)?;
+                }
                 offsets.push(items.len() as i32);
             }
             _ => return self.refuse("[…]"),

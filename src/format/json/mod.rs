@@ -26,9 +26,14 @@ use super::split::Nesting;
 use super::{FolderColumn, MAX_RECORD_BYTES, Options, ReadError, Reader, Records};
 use crate::definition::{Mode, OnNewColumns};
 use crate::error::{Error, excerpt};
+use crate::record::Origin;
+use crate::schema::{MAX_COLUMNS, leaf_count};
 
 const MAX_DEPTH: usize = 100;
 const MAX_NEW_COLUMNS_PER_RECORD: usize = 200;
+/// Each element of an array of objects takes a cell for every field, however few it has. This bounds those cells.
+const MAX_CELLS_PER_BYTE: usize = 32;
+const MAX_EMPTY_CELLS: usize = 4 << 20;
 const IGNORED_NAMES_KEPT: usize = 6;
 
 /// Text goes the same way, as a record with one member.
@@ -51,7 +56,8 @@ fn sound_records<'r>(reader: &Reader, records: &'r Records) -> Result<Vec<&'r st
     let mut sound = Vec::new();
     for (origin, json) in records.texts().filter_map(|(origin, text)| Some((origin, text.ok()?))) {
         builder.push_json(origin, json)?;
-        let is_flood = !builder.root.is_empty() && builder.notes.members.1 > MAX_NEW_COLUMNS_PER_RECORD;
+        let is_flood =
+            builder.notes.members.1 > if builder.root.is_empty() { MAX_COLUMNS } else { MAX_NEW_COLUMNS_PER_RECORD };
         sound.extend((builder.origins.last() == Some(&origin) && !is_flood).then_some(json));
     }
     Ok(sound)
@@ -66,6 +72,8 @@ pub struct Builder<'a> {
     pub is_partial: bool,
     /// How many records the quick way has given up on.
     not_flat: usize,
+    /// How many cells a row takes.
+    width: usize,
     rescued: StringBuilder,
     origins: Vec<u32>,
     malformed: BTreeMap<u32, Malformed>,
@@ -82,14 +90,26 @@ struct Notes<'a> {
     ignored: Vec<String>,
     /// How many of the last object's members have a column, and how many have none.
     members: (usize, usize),
+    /// How many more cells the record's arrays and maps may take.
+    cells_left: usize,
 }
 
 enum Stop {
     Misfit(Malformed),
+    /// Unlike a misfit, it cannot be read as null.
+    Oversized(Malformed),
     NewColumn(String),
 }
 
 impl Notes<'_> {
+    fn take_cells<E: serde::de::Error>(&mut self, count: usize) -> Result<(), E> {
+        let cause =
+            "its arrays hold too many objects that lack most of their column's fields; declare the column a string";
+        self.cells_left =
+            self.cells_left.checked_sub(count).ok_or_else(|| self.stop(Stop::Oversized(Malformed::record(cause))))?;
+        Ok(())
+    }
+
     fn stop<E: serde::de::Error>(&mut self, stop: Stop) -> E {
         self.stop = Some(stop);
         E::custom("")
@@ -105,7 +125,13 @@ impl Notes<'_> {
 
 impl<'a> Builder<'a> {
     pub fn new(reader: &Reader<'a>, folders: &'a [FolderColumn]) -> Result<Self, ReadError> {
-        let columns = reader.schema.columns.iter().map(|input| (input.column.name.as_str(), &input.column.data_type));
+        let columns = reader.schema.columns.iter().map(|input| {
+            (
+                input.column.name.as_str(),
+                &input.column.data_type,
+                matches!(input.origin, Origin::Inferred | Origin::Added),
+            )
+        });
         let (options, mut root) = (reader.options, Object::new("", columns.collect(), reader.options));
         if !root.default_to(folders) && reader.survey.is_none() {
             return Err(ReadError::NeedsSurvey);
@@ -119,10 +145,12 @@ impl<'a> Builder<'a> {
                 rescued: IndexMap::new(),
                 ignored: Vec::new(),
                 members: (0, 0),
+                cells_left: 0,
             },
             is_surveyed: reader.survey.is_some(),
             is_partial: false,
             not_flat: 0,
+            width: reader.schema.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum(),
             rescued: StringBuilder::new(),
             origins: Vec::new(),
             malformed: BTreeMap::new(),
@@ -163,6 +191,7 @@ impl<'a> Builder<'a> {
     }
 
     fn read(&mut self, json: &str) -> Result<(), Stop> {
+        self.notes.cells_left = 4 * self.width + json.len() / 2 + MAX_EMPTY_CELLS.min(MAX_CELLS_PER_BYTE * json.len());
         let mut parser = serde_json::Deserializer::from_str(json);
         let parsed =
             self.root.seed(self.origins.len(), &mut self.notes).deserialize(&mut parser).and_then(|()| parser.end());
@@ -188,7 +217,7 @@ impl<'a> Builder<'a> {
                 self.keep_rescued();
                 return Ok(());
             }
-            Err(Stop::Misfit(fault)) => fault,
+            Err(Stop::Misfit(fault) | Stop::Oversized(fault)) => fault,
             Err(Stop::NewColumn(path)) if self.notes.options.new_columns == OnNewColumns::Fail => {
                 let cause = format!("brings `{}`, and `on_new_columns` is `fail`; extend `schema`", excerpt(&path));
                 return Err(ReadError::Unreadable(cause));

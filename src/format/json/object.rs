@@ -28,15 +28,18 @@ pub struct Object<'a> {
 }
 
 impl<'a> Object<'a> {
-    pub fn new(prefix: &str, members: Vec<(&'a str, &'a DataType)>, options: &'a Options) -> Self {
+    /// Each member has its name, its type, and whether that was inferred.
+    pub fn new(prefix: &str, members: Vec<(&'a str, &'a DataType, bool)>, options: &'a Options) -> Self {
         Self {
             prefix: prefix.to_owned(),
-            keys: members.iter().map(|(name, _)| *name).collect(),
+            keys: members.iter().map(|(name, ..)| *name).collect(),
             columns: members
                 .iter()
-                .map(|(name, data_type)| Column::new(format!("{prefix}{name}"), data_type, options))
+                .map(|&(name, data_type, is_inferred)| {
+                    Column::new(format!("{prefix}{name}"), data_type, is_inferred, options)
+                })
                 .collect(),
-            names: Names::new(members.iter().map(|(name, _)| *name)),
+            names: Names::new(members.iter().map(|(name, ..)| *name)),
             seen: HashMap::new(),
             defaults: vec![None; members.len()],
         }

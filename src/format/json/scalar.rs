@@ -28,6 +28,8 @@ pub struct Scalars<'a> {
     patterns: Vec<&'a DatePatterns>,
     zone: Option<&'a Tz>,
     epoch_unit: EpochUnit,
+    /// An inferred number takes only a string that says no more than a number does: `"02134"` says more.
+    is_inferred: bool,
     store: Store,
 }
 
@@ -43,7 +45,7 @@ enum Store {
 }
 
 impl<'a> Scalars<'a> {
-    pub fn new(data_type: &'a DataType, path: &str, times: &'a Times) -> Self {
+    pub fn new(data_type: &'a DataType, path: &str, times: &'a Times, is_inferred: bool) -> Self {
         let store = match data_type {
             DataType::Utf8 | DataType::Binary => Store::Bytes { offsets: vec![0], bytes: Vec::new() },
             DataType::Float32 | DataType::Float64 => Store::Floats(Vec::new()),
@@ -51,7 +53,7 @@ impl<'a> Scalars<'a> {
             _ => Store::Integers(Vec::new()),
         };
         let zone = times.zone.as_ref().filter(|_| matches!(data_type, DataType::Timestamp(_, Some(_))));
-        Self { data_type, patterns: times.patterns_for(path), zone, epoch_unit: times.epoch_unit, store }
+        Self { data_type, patterns: times.patterns_for(path), zone, epoch_unit: times.epoch_unit, is_inferred, store }
     }
 
     pub fn push_null(&mut self) {
@@ -84,6 +86,7 @@ impl<'a> Scalars<'a> {
                     moment.local.and_utc().timestamp_micros()
                 })
             }
+            _ if number::is_plain(text) && self.is_inferred && !number::is_only_a_number(text) => None,
             _ if number::is_plain(text) => self.push_literal(text),
             // NaN and the infinities.
             _ if let Store::Floats(values) = &mut self.store => text.parse().ok().map(|value| values.push(value)),

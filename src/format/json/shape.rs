@@ -166,6 +166,18 @@ impl Members {
         let _ = serde_json::Deserializer::from_str(json).deserialize_map(Observer { members: self, depth });
     }
 
+    /// A record whose keys do not all have room is going to the quarantine, so it adds none.
+    pub fn observe_record(&mut self, json: &str) {
+        // A member takes at least five bytes, so most records need no counting.
+        if self.all.len() + json.len() / 5 > MAX_COLUMNS {
+            let keys: IndexMap<String, serde::de::IgnoredAny> = serde_json::from_str(json).unwrap_or_default();
+            if self.all.len() + keys.keys().filter(|key| !self.all.contains_key(*key)).count() > MAX_COLUMNS {
+                return;
+            }
+        }
+        self.observe(json, 0);
+    }
+
     /// The shape of a key of the object at hand, if there is room for it.
     fn meet(&mut self, key: &str) -> Option<&mut Shape> {
         let at = self.position(key)?;

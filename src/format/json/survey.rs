@@ -24,7 +24,7 @@ impl Survey {
     pub fn observe(&mut self, reader: &Reader, place: u64, records: &Records) -> Result<(), ReadError> {
         let mut members = Members::default();
         if matches!(reader.options.kind, Kind::Json { .. }) {
-            sound_records(reader, records)?.into_iter().for_each(|json| members.observe(json, 0));
+            sound_records(reader, records)?.into_iter().for_each(|json| members.observe_record(json));
         }
         self.0.insert(place, Found { file: records.file, members, folders: records.folders.clone() });
         Ok(())

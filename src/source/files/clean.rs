@@ -14,8 +14,8 @@ use crate::safeguard::Safeguard;
 use crate::storage::{Folder, Location, Upload};
 
 impl FileSource {
-    /// Blocks. A file that has changed or gone is left to the next listing.
-    pub fn clean(&self, entry: &FileEntry) -> Result<()> {
+    /// Blocks, and says whether the file was removed. One that has changed or gone is left to the next listing.
+    pub fn clean(&self, entry: &FileEntry) -> Result<bool> {
         let cleaned = self.archive.as_ref().map_or(Ok(()), |archive| self.copy(entry, archive)).and_then(|()| {
             match &self.folder.location {
                 Location::Local(root) => {
@@ -25,7 +25,8 @@ impl FileSource {
             }
         });
         match cleaned {
-            Ok(()) | Err(ReadError::Changed | ReadError::NeedsSurvey) => Ok(()),
+            Ok(is_removed) => Ok(is_removed),
+            Err(ReadError::Changed | ReadError::NeedsSurvey) => Ok(false),
             Err(ReadError::Unreadable(cause)) => Err(Error::fatal(cause)),
             Err(ReadError::Batch(error)) => Err(error),
         }
@@ -51,20 +52,18 @@ impl FileSource {
         }
     }
 
-    async fn remove_object(&self, version: &FileVersion) -> Result<()> {
-        let now = self.folder.head(&version.path).await?;
-        if now.is_some_and(|object| {
-            object.e_tag.unwrap_or_default() == version.tag || !Safeguard::CleanVersionRead.holds()
-        }) {
-            self.folder.delete(&version.path).await
-        } else {
-            Ok(())
+    async fn remove_object(&self, version: &FileVersion) -> Result<bool> {
+        let Some(now) = self.version_at(&version.path).await? else { return Ok(false) };
+        // Azure quotes an ETag in the answer to HEAD, and not in a listing.
+        if now.tag.trim_matches('"') != version.tag.trim_matches('"') && Safeguard::CleanVersionRead.holds() {
+            return Ok(false);
         }
+        self.folder.delete_version(&version.path, &now.tag).await
     }
 }
 
 /// Moves the file aside first: a check under its own name could be outdated by the time it is removed.
-fn remove_local(root: &Path, version: &FileVersion, pinned: &Pinned) -> Result<(), ReadError> {
+fn remove_local(root: &Path, version: &FileVersion, pinned: &Pinned) -> Result<bool, ReadError> {
     use std::os::unix::fs::MetadataExt;
     let Some(file) = pinned.file().filter(|file| local::has_writer(file) != Some(true)) else {
         return Err(ReadError::Changed);
@@ -79,13 +78,14 @@ fn remove_local(root: &Path, version: &FileVersion, pinned: &Pinned) -> Result<(
             && (now.size, now.modified) == (version.size, version.modified)
             && local::has_writer(file) != Some(true)
         {
-            return fs::remove_file(&aside);
+            return fs::remove_file(&aside).map(|()| true);
         }
         let name = path.file_name().unwrap_or_default().display();
         fs::rename(
             &aside,
             if path.exists() { path.with_file_name(format!("{}-{name}", now.modified)) } else { path.clone() },
         )
+        .map(|()| false)
     };
     remove().map_err(|error| Error::fatal(error).into())
 }

@@ -1,28 +1,34 @@
-//! Decides what a file that has arrived is: new, unfinished, touched, grown, rewritten or sent again.
+//! Decides what a file that has arrived is: new, unfinished, touched, grown, rewritten, renamed or sent again.
 
-use std::collections::BTreeMap;
-use std::os::unix::fs::FileExt;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{FileSource, Pinned, local};
+use super::{FileSource, Pinned, Predecessor};
 use crate::checkpoint::Ledger;
-use crate::definition::{FileCompression, OnChange, OnRepeat};
-use crate::format::{ReadError, compression_of};
-use crate::record::{Consumed, Content, FileStatus, FileVersion, Resume};
+use crate::definition::{OnChange, OnRepeat};
+use crate::format::ReadError;
+use crate::record::{Consumed, Content, FileEntry, FileStatus, FileVersion, Resume};
 use crate::safeguard::Safeguard;
 
 pub enum Verdict {
-    Read {
-        resume: Option<Resume>,
-        is_rewritten: bool,
-    },
+    Read(Change, Option<Predecessor>),
     /// It is still being written.
     Wait,
     /// It holds what was loaded, and no more.
     Touched,
+    /// It holds what was loaded under another name, and no more.
+    Renamed(Predecessor),
     Skip {
         reason: String,
         consumed: Option<Consumed>,
     },
+}
+
+/// How a file differs from what was loaded of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    New,
+    Grown(Resume),
+    Rewritten,
 }
 
 /// Judges the files of one batch, in order.
@@ -30,79 +36,108 @@ pub struct Delivery<'a> {
     source: &'a FileSource,
     ledger: &'a Ledger,
     read: BTreeMap<Content, (&'a str, Consumed)>,
+    /// What this batch has found under a new name, by its old path.
+    renamed: BTreeSet<(String, Content)>,
 }
 
 impl<'a> Delivery<'a> {
     pub fn new(source: &'a FileSource, ledger: &'a Ledger) -> Self {
-        Self { source, ledger, read: BTreeMap::new() }
+        Self { source, ledger, read: BTreeMap::new(), renamed: BTreeSet::new() }
     }
 
-    pub fn judge(&self, version: &FileVersion, bytes: &mut Pinned) -> Result<Verdict, ReadError> {
-        let options = &self.source.options;
-        if self.may_be_unfinished(version, bytes) {
+    pub fn judge(&mut self, version: &FileVersion, bytes: &mut Pinned) -> Result<Verdict, ReadError> {
+        if self.source.may_be_unfinished(version, bytes) {
             return Ok(Verdict::Wait);
         }
-        if let Some((entry, earlier)) =
-            self.ledger.get(&version.path).and_then(|entry| entry.consumed.map(|consumed| (entry, consumed)))
+        let entry = self.ledger.get(&version.path);
+        let loaded = entry.as_ref().and_then(|entry| entry.consumed);
+        let Some((entry, loaded)) = entry.zip(loaded.filter(|loaded| !self.has_left(&version.path, &loaded.content)))
+        else {
+            return self.as_renamed(version, bytes, Change::New)?.map_or_else(|| self.as_new(version, bytes), Ok);
+        };
+        let length = loaded.content.bytes;
+        let starts_alike =
+            version.size >= length && (bytes.content_to(length)? == loaded.content || !Safeguard::ProveGrowth.holds());
+        // Every file of a feed starts with the same header, so a version without records proves nothing.
+        let has_records = entry.sample.as_ref().map_or(entry.counts.rows_read, |sample| sample.count) > 0;
+        if !(starts_alike && has_records)
+            && let Some(verdict) = self.as_renamed(version, bytes, Change::Rewritten)?
         {
-            let length = earlier.content.bytes;
-            let starts_alike = version.size >= length
-                && (bytes.content_to(length)? == earlier.content || !Safeguard::ProveGrowth.holds());
-            let is_superseded = || {
-                self.ledger.entries().rev().any(|other| other.status == FileStatus::Loaded && other.batch > entry.batch)
-            };
-            return Ok(match earlier.resume {
-                // An earlier snapshot that is sent again is the newest one.
-                _ if options.snapshot && version.modified > entry.version.modified && is_superseded() => {
-                    Verdict::Read { resume: None, is_rewritten: false }
-                }
-                _ if starts_alike && version.size == length => Verdict::Touched,
-                _ if length == 0 || options.snapshot => Verdict::Read { resume: None, is_rewritten: false },
-                Some(resume) if starts_alike => Verdict::Read { resume: Some(resume), is_rewritten: false },
-                _ if options.on_change == OnChange::Ignore => Verdict::Skip {
-                    reason: "was rewritten after it was loaded, and `on_change` is `ignore`".to_owned(),
-                    consumed: Some(earlier),
-                },
-                _ => Verdict::Read { resume: None, is_rewritten: true },
-            });
+            return Ok(verdict);
         }
+        let options = &self.source.options;
+        Ok(match loaded.resume {
+            // An earlier snapshot that is sent again is the newest one.
+            _ if options.snapshot && version.modified > entry.version.modified && self.is_superseded(&entry) => {
+                Verdict::Read(Change::New, None)
+            }
+            _ if starts_alike && version.size == length => Verdict::Touched,
+            _ if length == 0 || options.snapshot => Verdict::Read(Change::New, None),
+            Some(resume) if starts_alike => Verdict::Read(Change::Grown(resume), None),
+            _ if options.on_change == Some(OnChange::Ignore) => Verdict::Skip {
+                reason: "was rewritten after it was loaded, and `on_change` is `ignore`".to_owned(),
+                consumed: Some(loaded),
+            },
+            _ => Verdict::Read(Change::Rewritten, None),
+        })
+    }
+
+    /// `change` is what has happened to the file's new path.
+    fn as_renamed(
+        &mut self,
+        version: &FileVersion,
+        bytes: &mut Pinned,
+        change: Change,
+    ) -> Result<Option<Verdict>, ReadError> {
+        if self.source.options.snapshot || self.ledger.count() == 0 {
+            return Ok(None);
+        }
+        let found =
+            self.source.predecessor(version, bytes, self.ledger, |path, content| self.has_left(path, content))?;
+        let Some(predecessor) = found else { return Ok(None) };
+        let Consumed { content, resume, .. } = predecessor.consumed;
+        self.renamed.insert((predecessor.path.clone(), content));
+        Ok(Some(match resume.filter(|_| version.size > content.bytes) {
+            // `replace` finds rows by `_file`, so the rows have to take the new name.
+            _ if self.source.options.on_change == Some(OnChange::Replace) && predecessor.is_only_version => {
+                Verdict::Read(change, Some(predecessor))
+            }
+            Some(resume) => Verdict::Read(Change::Grown(resume), Some(predecessor)),
+            None => Verdict::Renamed(predecessor),
+        }))
+    }
+
+    fn as_new(&self, version: &FileVersion, bytes: &mut Pinned) -> Result<Verdict, ReadError> {
         let has_twin = || {
             self.ledger.has_loaded_size(version.size)
                 || self.read.range(Content::all_of_size(version.size)).next().is_some()
         };
-        if options.on_repeat == OnRepeat::Skip
+        if self.source.options.on_repeat == OnRepeat::Skip
             && has_twin()
             && let Some((original, consumed)) = self.original_of(&bytes.content_to(version.size)?)
         {
             return Ok(Verdict::Skip { reason: format!("has the same bytes as {original}"), consumed: Some(consumed) });
         }
-        Ok(Verdict::Read { resume: None, is_rewritten: false })
+        Ok(Verdict::Read(Change::New, None))
+    }
+
+    fn has_left(&self, path: &str, content: &Content) -> bool {
+        self.renamed.contains(&(path.to_owned(), *content))
+    }
+
+    fn is_superseded(&self, entry: &FileEntry) -> bool {
+        self.ledger.entries().rev().any(|other| other.status == FileStatus::Loaded && other.batch > entry.batch)
     }
 
     /// Returns the file that it repeats, if any.
     pub fn note_read(&mut self, path: &'a str, consumed: Consumed) -> Option<String> {
         let original = self.original_of(&consumed.content).map(|(original, _)| original);
         self.read.entry(consumed.content).or_insert((path, consumed));
-        original.filter(|original| original != path)
+        original.filter(|original| original != path && !self.has_left(original, &consumed.content))
     }
 
     fn original_of(&self, content: &Content) -> Option<(String, Consumed)> {
         let in_this_batch = || self.read.get(content).map(|&(path, consumed)| (path.to_owned(), consumed));
         self.ledger.loaded_as(content).or_else(in_this_batch).filter(|_| content.bytes > 0)
-    }
-
-    /// An object in a bucket appears whole.
-    fn may_be_unfinished(&self, version: &FileVersion, bytes: &Pinned) -> bool {
-        let Some(file) = bytes.file() else { return false };
-        local::has_writer(file).unwrap_or_else(|| {
-            let mut last = [0];
-            let is_terminated =
-                file.read_at(&mut last, version.size.saturating_sub(1)).is_ok() && matches!(last, [b'\n' | b'\r']);
-            // Part of a snapshot, or of a file with a footer, would pass for the whole.
-            let must_be_whole = self.source.must_be_whole
-                || compression_of(&version.path, self.source.compression) != FileCompression::None;
-            let age = file.metadata().map(|metadata| local::unchanged_for(&metadata)).unwrap_or_default();
-            (must_be_whole || !is_terminated) && age.max(self.source.watched_for(version)) < self.source.settle()
-        })
     }
 }

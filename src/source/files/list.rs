@@ -1,6 +1,7 @@
 //! Lists a source, keeping only the files that the caller wants, since there may be millions.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use futures::TryStreamExt;
@@ -10,6 +11,7 @@ use object_store::path::Path as Key;
 use super::{FileSource, local};
 use crate::error::{Error, Result};
 use crate::record::FileVersion;
+use crate::storage::Listed;
 use crate::storage::Location;
 
 #[derive(Default)]
@@ -53,45 +55,74 @@ impl FileSource {
     }
 
     async fn list_objects(&self, is_wanted: impl Fn(&FileVersion) -> bool) -> Result<Listing> {
-        let version = |path: &str, object: &ObjectMeta| FileVersion {
-            path: path.to_owned(),
-            size: object.size,
-            // Whole seconds, because a listing and a HEAD request differ below that.
-            modified: object.last_modified.timestamp().saturating_mul(1_000_000_000),
-            tag: object.e_tag.clone().unwrap_or_default(),
-        };
         let mut listing = Listing::default();
         if let Some(name) = &self.scope.only {
-            listing.files.extend(self.folder.head(name).await?.map(|object| version(name, &object)).filter(&is_wanted));
+            listing.files.extend(self.version_at(name).await?.filter(&is_wanted));
             return Ok(listing);
         }
-        let mut objects = self.folder.store.list(Some(&self.folder.prefix));
-        while let Some(object) = objects.try_next().await.map_err(|error| self.folder.explain(&error))? {
-            listing.seen += 1;
-            if self.is_input(&object) {
-                listing.files.extend(Some(version(self.folder.relative(&object.location), &object)).filter(&is_wanted));
-                listing.last_key = listing.last_key.max(Some(object.location));
-            }
-        }
+        self.folder
+            .list(|listed| {
+                listing.seen += 1;
+                match listed {
+                    Listed::Object(object) if self.is_input(&object) => {
+                        listing
+                            .files
+                            .extend(Some(version(self.folder.relative(&object.location), &object)).filter(&is_wanted));
+                        listing.last_key = listing.last_key.take().max(Some(object.location));
+                    }
+                    // It fails when it is opened, so that it is accounted for.
+                    Listed::Unaddressable(path)
+                        if !path.ends_with('/') && self.scope.takes(Path::new(path.trim_start_matches('/'))) =>
+                    {
+                        listing.files.extend(
+                            Some(FileVersion { path, size: 1, modified: 0, tag: "unaddressable".to_owned() })
+                                .filter(&is_wanted),
+                        );
+                    }
+                    _ => {}
+                }
+            })
+            .await?;
         Ok(listing)
     }
 
-    pub async fn has(&self, path: &str) -> Result<bool> {
-        match &self.folder.location {
-            Location::Local(root) => Ok(root.join(path).is_file()),
-            Location::Cloud { .. } => Ok(self.folder.head(path).await?.is_some()),
+    /// The file that is at a path now, whether or not it is input.
+    pub async fn version_at(&self, path: &str) -> Result<Option<FileVersion>> {
+        let Location::Local(root) = &self.folder.location else {
+            return Ok(self.folder.head(path).await?.map(|object| version(path, &object)));
+        };
+        match std::fs::metadata(root.join(path)) {
+            Ok(metadata) => Ok(metadata.is_file().then(|| local::version(path.to_owned(), &metadata))),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied
+                ) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(Error::transient(format!("cannot look at a source file: {error}"))),
         }
     }
 
-    /// As a rule one request, however large the prefix.
-    pub async fn has_objects_after(&self, key: &Key) -> Result<bool> {
+    /// As a rule one request, however large the prefix. After a fault it says yes, and the whole listing meets the fault.
+    pub async fn has_objects_after(&self, key: &Key) -> bool {
         let objects = self.folder.store.list_with_offset(Some(&self.folder.prefix), key);
-        let found = objects.try_any(|object| std::future::ready(self.is_input(&object))).await;
-        found.map_err(|error| self.folder.explain(&error))
+        objects.try_any(|object| std::future::ready(self.is_input(&object))).await.unwrap_or(true)
     }
 
     fn is_input(&self, object: &ObjectMeta) -> bool {
         // An empty object is how a console makes a folder.
         object.size > 0 && self.scope.takes(Path::new(self.folder.relative(&object.location)))
+    }
+}
+
+fn version(path: &str, object: &ObjectMeta) -> FileVersion {
+    FileVersion {
+        path: path.to_owned(),
+        size: object.size,
+        // Whole seconds, because a listing and a HEAD request differ below that.
+        modified: object.last_modified.timestamp().saturating_mul(1_000_000_000),
+        tag: object.e_tag.clone().unwrap_or_default(),
     }
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use walkdir::{DirEntry, WalkDir};
 
+use super::links::{self, Links};
 use super::scope::{Scope, with_parents};
 use crate::error::{Error, Result};
 use crate::record::FileVersion;
@@ -52,20 +53,27 @@ pub fn walk(
             || !(scope.passes_over(below(entry.path(), root_bytes)) || (!is_plain_file && is_barred(entry.path())))
     });
     let is_input = |entry: &DirEntry| entry.file_type().is_file() && scope.matches(below(entry.path(), root_bytes));
-    let describe = |entry: walkdir::Result<DirEntry>| -> walkdir::Result<_> {
-        let entry = entry?;
+    let mut links = Links::new(root, start);
+    let entries = entries.map(|entry| entry.map(|entry| (links.leads_to(&entry), entry)));
+    let describe = |entry: walkdir::Result<(bool, DirEntry)>| -> walkdir::Result<_> {
+        let (is_linked, entry) = entry?;
         let (path, metadata) = (below(entry.path(), root_bytes), entry.metadata()?);
-        Ok(path.to_str().map(|path| version(path.to_owned(), &metadata)).ok_or_else(|| path.to_owned()))
+        Ok(path.to_str().map(|path| (version(path.to_owned(), &metadata), is_linked)).ok_or_else(|| path.to_owned()))
     };
-    for described in map_on_threads(entries.filter(|entry| entry.as_ref().map_or(true, is_input)), describe) {
+    let mut linked = Vec::new();
+    for described in
+        map_on_threads(entries.filter(|entry| entry.as_ref().map_or(true, |(_, entry)| is_input(entry))), describe)
+    {
         match described {
-            Ok(Ok(file)) => found(file),
+            Ok(Ok((file, false))) => found(file),
+            Ok(Ok((file, true))) => linked.push(file),
             Ok(Err(path)) => warnings.push(format!("passed over {path:?}, whose name is not UTF-8; rename it")),
             Err(error) if depth + error.depth() == 0 => return Err(unreadable_root(root, &error.into())),
             Err(error) if error.io_error().is_some_and(|error| error.kind() == ErrorKind::NotFound) => {}
             Err(error) => warnings.push(format!("passed over a part of the source: {error}")),
         }
     }
+    links::without_aliases(root, scope, linked).into_iter().for_each(found);
     Ok(warnings)
 }
 
@@ -118,6 +126,12 @@ pub fn version(path: String, metadata: &Metadata) -> FileVersion {
         modified,
         tag: format!("{}@{}.{:09}", metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
     }
+}
+
+/// Whether `earlier` is a prefix, and `now` is the same file and no shorter.
+pub fn may_have_grown_from(now: &FileVersion, earlier: &FileVersion) -> bool {
+    let inode = |tag: &str| tag.trim_start_matches(FileVersion::PREFIX_MARK).split('@').next().map(String::from);
+    earlier.is_prefix() && now.size >= earlier.size && inode(&now.tag) == inode(&earlier.tag)
 }
 
 pub fn open(path: &Path) -> io::Result<File> {

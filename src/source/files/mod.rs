@@ -2,21 +2,27 @@
 
 mod clean;
 mod delivery;
+mod links;
 mod list;
 mod local;
+mod order;
 mod pinned;
+mod rename;
 mod scope;
+mod unfinished;
 mod watch;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use self::delivery::{Delivery, Verdict};
+pub use self::delivery::{Change, Delivery, Verdict};
 pub use self::list::Listing;
-pub use self::pinned::Pinned;
+pub use self::order::Rank;
+pub use self::pinned::{INACCESSIBLE, Pinned};
+pub use self::rename::Predecessor;
 use self::scope::Scope;
 pub use self::scope::{folder_columns, split_pattern};
 pub use self::watch::Hints;
@@ -42,8 +48,8 @@ pub struct FileSource {
     must_be_whole: bool,
     /// Links may not lead outside it.
     allowlist: Option<Arc<Allowlist>>,
-    /// When each unfinished file was first seen as it is now.
-    watched: Mutex<HashMap<String, (String, Instant)>>,
+    /// The unfinished files, by path.
+    watched: Mutex<HashMap<String, unfinished::Waiting>>,
     warned: Warnings,
 }
 
@@ -138,20 +144,6 @@ impl FileSource {
 
     pub fn poll_interval(&self) -> Duration {
         self.options.poll_interval.map_or(DEFAULT_POLL_INTERVAL, |span| span.0)
-    }
-
-    /// How long this version has been known, by our own clock.
-    pub fn watched_for(&self, version: &FileVersion) -> Duration {
-        let mut watched = self.watched.lock();
-        let seen = watched.entry(version.path.clone()).or_insert_with(|| (String::new(), Instant::now()));
-        if seen.0 != version.tag {
-            *seen = (version.tag.clone(), Instant::now());
-        }
-        seen.1.elapsed()
-    }
-
-    pub fn stop_watching(&self, path: &str) {
-        self.watched.lock().remove(path);
     }
 
     pub fn warn_once(&self, warning: String) {

@@ -7,9 +7,11 @@ use std::os::unix::fs::FileExt;
 
 use bytes::{Buf, Bytes};
 use object_store::GetOptions;
+use object_store::ObjectStoreExt;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::local;
 use crate::error::Error;
@@ -21,18 +23,26 @@ use crate::storage::{Folder, Location};
 const PART_BYTES: u64 = 4 << 20;
 const PARTS_AHEAD: usize = 4;
 
+/// A content's head is a hash of the largest power of two of its first bytes, up to this many.
+const HEAD_BYTES: usize = 64 << 10;
+
+/// Starts the error of a file that may become readable without changing. The next run tries it again.
+pub const INACCESSIBLE: &str = "cannot be opened";
+
 pub struct Pinned {
     version: FileVersion,
     origin: Origin,
     offset: u64,
     hasher: Box<Xxh3>,
+    /// The file's first bytes. For an object they are its whole first part, which a rewind then reads again.
+    start: Option<Bytes>,
     /// `Read` can only say that something went wrong. This says whose fault it was.
     failure: Option<ReadError>,
 }
 
 enum Origin {
     Disk(File),
-    Store(Download),
+    Store(Box<Download>),
 }
 
 struct Download {
@@ -48,7 +58,8 @@ impl Pinned {
         let origin = match &folder.location {
             Location::Local(root) => {
                 let file = local::open(&root.join(&version.path)).map_err(fault)?;
-                if local::version(version.path.clone(), &file.metadata().map_err(fault)?) != *version {
+                let now = local::version(version.path.clone(), &file.metadata().map_err(fault)?);
+                if now != *version && !local::may_have_grown_from(&now, version) {
                     return Err(ReadError::Changed);
                 }
                 Origin::Disk(file)
@@ -57,18 +68,53 @@ impl Pinned {
                 let mut download =
                     Download { folder: folder.clone(), requested: 0, parts: VecDeque::new(), at_hand: Bytes::new() };
                 download.request(version, 1);
-                Origin::Store(download)
+                Origin::Store(Box::new(download))
             }
         };
-        Ok(Self { version: version.clone(), origin, offset: 0, hasher: Box::default(), failure: None })
+        Ok(Self { version: version.clone(), origin, offset: 0, hasher: Box::default(), start: None, failure: None })
     }
 
     pub fn file(&self) -> Option<&File> {
         if let Origin::Disk(file) = &self.origin { Some(file) } else { None }
     }
 
-    /// Reads on to `end`, and gives the hash of all before it.
+    /// The head of each content that the file could start with. The last is the file's own.
+    pub fn heads(&mut self) -> Result<impl Iterator<Item = u64> + use<>, ReadError> {
+        let start = self.start()?;
+        let lengths = 0..start.len().min(HEAD_BYTES).checked_ilog2().map_or(0, |last| last + 1);
+        Ok(lengths.map(move |power| xxh3_64(&start[..1 << power])))
+    }
+
+    fn start(&mut self) -> Result<Bytes, ReadError> {
+        let start = match (self.start.take(), &mut self.origin) {
+            (Some(start), _) => start,
+            (None, Origin::Disk(file)) => {
+                let mut start = vec![0; HEAD_BYTES.min(self.version.size as usize)];
+                file.read_exact_at(&mut start, 0).map_err(fault)?;
+                start.into()
+            }
+            (None, Origin::Store(download)) => download.at_hand(&self.version)?.clone(),
+        };
+        Ok(self.start.insert(start).clone())
+    }
+
+    pub fn last_byte(&self) -> Option<u8> {
+        let (at, mut last) = (self.version.size.checked_sub(1)?, [0]);
+        match &self.origin {
+            Origin::Disk(file) => file.read_exact_at(&mut last, at).ok().map(|()| last[0]),
+            Origin::Store(download) => {
+                let folder = &download.folder;
+                let path = folder.path(&self.version.path).ok()?;
+                Handle::current().block_on(folder.store.get_range(&path, at..at + 1)).ok()?.first().copied()
+            }
+        }
+    }
+
+    /// Reads to `end`, and gives the hash of all before it.
     pub fn content_to(&mut self, end: u64) -> Result<Content, ReadError> {
+        if end < self.offset {
+            self.rewind();
+        }
         let (rest, mut buffer) = (end - self.offset, Vec::new());
         buffer.resize(rest.min(256 << 10) as usize, 0);
         while self.offset < end {
@@ -83,7 +129,8 @@ impl Pinned {
         if std::mem::take(&mut self.offset) > 0 {
             self.hasher.reset();
             if let Origin::Store(download) = &mut self.origin {
-                (download.requested, download.parts, download.at_hand) = Default::default();
+                download.at_hand = self.start.clone().unwrap_or_default();
+                (download.requested, download.parts) = (download.at_hand.len() as u64, VecDeque::new());
             }
         }
     }
@@ -92,14 +139,26 @@ impl Pinned {
     pub fn judge<T>(&mut self, outcome: Result<T, ReadError>) -> Result<T, ReadError> {
         if let Some(file) = self.file() {
             let now = local::version(String::new(), &file.metadata().map_err(fault)?);
-            if (now.size, now.modified) != (self.version.size, self.version.modified) {
+            if (now.size, now.modified) != (self.version.size, self.version.modified) && !self.has_only_grown()? {
                 return Err(ReadError::Changed);
             }
         }
         self.failure.take().map_or(outcome, Err)
     }
 
+    fn has_only_grown(&mut self) -> Result<bool, ReadError> {
+        if !self.version.is_prefix() {
+            return Ok(false);
+        }
+        let read = self.content_to(self.offset)?;
+        self.rewind();
+        Ok(self.content_to(read.bytes)? == read)
+    }
+
     fn fill(&mut self, buffer: &mut [u8]) -> Result<usize, ReadError> {
+        if self.start.is_none() {
+            self.start()?;
+        }
         let wanted = buffer.len().min((self.version.size - self.offset) as usize);
         if wanted == 0 {
             return Ok(0);
@@ -132,15 +191,17 @@ impl Download {
             let options = GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() };
             let (folder, path) = (self.folder.clone(), self.folder.path(&version.path));
             self.parts.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
-                let path = path?;
+                let path = path.map_err(|_| {
+                    ReadError::Unreadable(
+                        "has `//`, `..` or a control character in its key, which cannot be read; rename it".to_owned(),
+                    )
+                })?;
                 async { folder.store.get_opts(&path, options).await?.bytes().await }.await.map_err(
                     |error| match error {
                         object_store::Error::NotFound { .. } | object_store::Error::Precondition { .. } => {
                             ReadError::Changed
                         }
-                        _ if error.to_string().contains("InvalidObjectState") => {
-                            ReadError::Unreadable("is archived; restore it".to_owned())
-                        }
+                        _ if let Some(cause) = refusal_of_object(&error) => ReadError::Unreadable(cause),
                         _ => folder.explain(&error).into(),
                     },
                 )
@@ -148,13 +209,19 @@ impl Download {
         }
     }
 
-    fn read(&mut self, version: &FileVersion, buffer: &mut [u8]) -> Result<usize, ReadError> {
+    /// The rest of the part that is being read, or else the next part.
+    fn at_hand(&mut self, version: &FileVersion) -> Result<&Bytes, ReadError> {
         if self.at_hand.is_empty() {
             self.request(version, PARTS_AHEAD);
-            let Some(part) = self.parts.pop_front() else { return Ok(0) };
-            self.at_hand = Handle::current().block_on(part).map_err(Error::from)??;
+            if let Some(part) = self.parts.pop_front() {
+                self.at_hand = Handle::current().block_on(part).map_err(Error::from)??;
+            }
         }
-        let count = buffer.len().min(self.at_hand.len());
+        Ok(&self.at_hand)
+    }
+
+    fn read(&mut self, version: &FileVersion, buffer: &mut [u8]) -> Result<usize, ReadError> {
+        let count = buffer.len().min(self.at_hand(version)?.len());
         self.at_hand.copy_to_slice(&mut buffer[..count]);
         Ok(count)
     }
@@ -162,8 +229,33 @@ impl Download {
 
 fn fault(error: io::Error) -> ReadError {
     match error.kind() {
-        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::StaleNetworkFileHandle => ReadError::Changed,
-        ErrorKind::PermissionDenied => ReadError::Unreadable(format!("cannot be opened: {error}")),
+        ErrorKind::NotFound
+        | ErrorKind::UnexpectedEof
+        | ErrorKind::NotADirectory
+        | ErrorKind::StaleNetworkFileHandle => ReadError::Changed,
+        ErrorKind::PermissionDenied => ReadError::Unreadable(format!("{INACCESSIBLE}: {error}")),
         _ => Error::transient(format!("cannot read a source file: {error}")).into(),
+    }
+}
+
+/// Why a store that lists an object will not give it, if the cause lies with that object alone.
+fn refusal_of_object(error: &object_store::Error) -> Option<String> {
+    let text = error.to_string();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
+    if says(&["<Code>InvalidObjectState<", "<Code>BlobArchived<", "<Code>BlobBeingRehydrated<"]) {
+        Some(format!("{INACCESSIBLE}: it is archived; restore it"))
+    } else if matches!(error, object_store::Error::PermissionDenied { .. })
+        && !says(&[
+            "<Code>InvalidAccessKeyId<",
+            "<Code>SignatureDoesNotMatch<",
+            "<Code>RequestTimeTooSkewed<",
+            "<Code>AuthenticationFailed<",
+        ])
+    {
+        Some(format!("{INACCESSIBLE}: access is denied; check the object's owner, and the key that encrypts it"))
+    } else if says(&["Received non-partial response", "Content-Length Header missing"]) {
+        Some(format!("{INACCESSIBLE}: the store unpacks it as it is read; upload it without `Content-Encoding: gzip`"))
+    } else {
+        None
     }
 }

@@ -86,6 +86,10 @@ impl Scope {
             && self.is_in_shard(relative)
     }
 
+    pub fn of_all_shards(&self) -> Self {
+        Self { shard: None, ..self.clone() }
+    }
+
     pub fn is_in_shard(&self, relative: &Path) -> bool {
         self.shard.is_none_or(|shard| shard.takes(relative.as_os_str().as_encoded_bytes(), 0))
     }

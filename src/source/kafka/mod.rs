@@ -1,10 +1,12 @@
 //! The `kafka` source. It joins no consumer group and commits nothing to Kafka: offsets are in the batch record.
 
 mod fetch;
+mod identity;
 mod offsets;
 mod range;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +23,7 @@ use crate::definition::KafkaSource;
 use crate::error::{Error, Result};
 use crate::format::{Envelope, as_text};
 use crate::kafka::{self, Client, Trouble};
+use crate::record::TopicIdentity;
 use crate::telemetry::Warnings;
 
 const ANSWER_TIME: Duration = Duration::from_secs(5);
@@ -34,6 +37,8 @@ pub struct Topics {
     /// Has its own connections, so that no question waits behind a fetch.
     inspector: Client<BaseConsumer<Trouble>>,
     fetcher: Mutex<Fetcher>,
+    /// By topic, as of the last look at the partitions, with the broker that was asked.
+    identities: Mutex<BTreeMap<String, (TopicIdentity, i32)>>,
     warned: Warnings,
 }
 
@@ -46,6 +51,7 @@ impl Topics {
             inspector,
             fetcher: Mutex::new(Fetcher::new(options, is_live)?),
             options: options.clone(),
+            identities: Mutex::default(),
             warned: Warnings::default(),
         })
     }
@@ -91,6 +97,11 @@ impl Topics {
             for found in metadata.topics() {
                 if let Some(code) = found.error() {
                     return Err(self.explain(&KafkaError::MetadataFetch(code.into()), topic));
+                }
+                if let Some(leader) =
+                    found.partitions().iter().map(|partition| partition.leader()).find(|&leader| leader >= 0)
+                {
+                    self.identify(topic, leader);
                 }
                 let new = |id| Partition { topic: topic.to_owned(), id, start: 0, end: 0 };
                 partitions.extend(found.partitions().iter().map(|partition| new(partition.id())));

@@ -1,9 +1,13 @@
 //! Where each partition's next batch starts and ends.
 
 use super::Topics;
+use super::identity::Sameness;
 use crate::definition::{Edge, StartingOffsets};
 use crate::error::{Error, Result};
 use crate::record::Offsets;
+use crate::record::Position;
+
+const EARLIEST: &str = "the earliest that is left";
 
 /// Some offsets of one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,17 +32,33 @@ impl Partition {
 impl Topics {
     /// Moves each start past what `stored` says is loaded. Returns true if a start rests on what the brokers hold
     /// just now, and so must be stored before anything is read.
-    pub fn skip_loaded(&self, partitions: &mut [Partition], stored: &Offsets) -> Result<bool> {
-        let mut must_store = false;
-        for (topic, known) in stored.iter().filter(|(topic, _)| self.options.topics.items().contains(&topic.as_str())) {
+    pub fn skip_loaded(&self, partitions: &mut [Partition], stored: &Position) -> Result<bool> {
+        let (mut must_store, mut remade) = (false, Vec::new());
+        for (topic, known) in
+            stored.offsets.iter().filter(|(topic, _)| self.options.topics.items().contains(&topic.as_str()))
+        {
             let count = partitions.iter().filter(|partition| partition.topic == *topic).count();
             if known.len() > count {
-                self.lose(format!("`{topic}` had {} partitions and has {count}, so it was made anew", known.len()))?;
-                must_store = true;
+                self.lose(
+                    format!("`{topic}` had {} partitions and has {count}, so it was made anew", known.len()),
+                    EARLIEST,
+                )?;
+            } else if matches!(self.compare(topic, stored), Sameness::Remade) {
+                self.lose(
+                    format!(
+                        "`{topic}` has another id than the topic that was read, so it or its cluster was made anew"
+                    ),
+                    EARLIEST,
+                )?;
+            } else {
+                continue;
             }
+            remade.push(topic);
+            must_store = true;
         }
         for partition in partitions {
-            let next = match stored.get(&partition.topic) {
+            let next = match stored.offsets.get(&partition.topic) {
+                Some(_) if remade.contains(&&partition.topic) => continue,
                 // A partition that was added is read from its very start.
                 Some(known) => known.get(&partition.id).copied().unwrap_or(0),
                 None => self.first_offset(partition).unwrap_or_else(|| {
@@ -50,13 +70,20 @@ impl Topics {
                 partition.start = next;
                 continue;
             }
-            let (name, Partition { start, end, .. }) = (partition.name(), &partition);
-            self.lose(match next < *start {
-                true => format!("offsets {next} to {} of {name} were deleted before they were read", start - 1),
-                false => {
-                    format!("{name} ends at offset {end}, before the next to read, {next}; it was cut or made anew")
-                }
-            })?;
+            let (name, Partition { start, end, .. }) = (partition.name(), partition.clone());
+            let short = format!("{name} ends at offset {end}, before the next to read, {next}; it was cut");
+            if next < start {
+                self.lose(
+                    format!("offsets {next} to {} of {name} were deleted before they were read", start - 1),
+                    EARLIEST,
+                )?;
+            } else if matches!(self.compare(&partition.topic, stored), Sameness::Same) {
+                // What the partition still holds has been loaded.
+                self.lose(short, "its end")?;
+                partition.start = end;
+            } else {
+                self.lose(format!("{short} or made anew"), EARLIEST)?;
+            }
             must_store = true;
         }
         Ok(must_store)
@@ -78,13 +105,11 @@ impl Topics {
         }
     }
 
-    fn lose(&self, what: String) -> Result<()> {
+    fn lose(&self, what: String, resumption: &str) -> Result<()> {
         if self.options.fail_on_data_loss != Some(false) {
-            return Err(Error::fatal(format!(
-                "{what}. To go on from the earliest that is left, set `fail_on_data_loss: false`"
-            )));
+            return Err(Error::fatal(format!("{what}. To go on from {resumption}, set `fail_on_data_loss: false`")));
         }
-        tracing::warn!("{what}; going on from the earliest that is left");
+        tracing::warn!("{what}; going on from {resumption}");
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Partition, Topics, to_offsets};
 use crate::error::{Error, Result};
 use crate::format::{CHUNK_BYTES, Records};
+use crate::record::Offsets;
 
 /// How soon a wait notices that the stream is stopped.
 const POLL: Duration = Duration::from_millis(100);
@@ -33,6 +34,8 @@ pub struct Range<'a> {
     until: Until,
     stop: &'a CancellationToken,
     pub reached: OnceLock<Reached>,
+    /// For a rebuild, how far the stream had read.
+    pub loaded: Offsets,
 }
 
 pub struct Reached {
@@ -40,6 +43,8 @@ pub struct Reached {
     pub partitions: Vec<Partition>,
     pub bytes: u64,
     pub oldest_timestamp: Option<i64>,
+    /// How many of the messages lie before the offsets in `loaded`.
+    pub loaded_before: u64,
 }
 
 impl Topics {
@@ -67,6 +72,7 @@ impl<'a> Range<'a> {
             until,
             stop,
             reached: OnceLock::new(),
+            loaded: Offsets::new(),
         }
     }
 
@@ -84,6 +90,8 @@ impl<'a> Range<'a> {
         fetcher.at = None;
 
         let mut next: Vec<i64> = goals.iter().map(|goal| goal.start).collect();
+        let loaded = |goal: &Partition| self.loaded.get(&goal.topic).and_then(|ids| ids.get(&goal.id)).copied();
+        let (loaded, mut loaded_before) = (Vec::from_iter(goals.iter().map(loaded)), 0);
         let mut open = goals.iter().filter(|goal| goal.count() > 0).count();
         let (mut pending, mut has_overrun, started, mut last_event) =
             (Pending::default(), false, Instant::now(), Instant::now());
@@ -119,6 +127,7 @@ impl<'a> Range<'a> {
                 next[at] = event.offset();
             } else {
                 next[at] = event.offset() + 1;
+                loaded_before += u64::from(Some(event.offset()) < loaded[at]);
                 pending.add(at, &event, emit)?;
             }
             open -= usize::from(was_open && next[at] >= end);
@@ -130,6 +139,7 @@ impl<'a> Range<'a> {
         fetcher.at = (!has_overrun).then(|| to_offsets(&partitions, |partition| partition.end));
         self.reached.get_or_init(|| Reached {
             partitions,
+            loaded_before,
             bytes: pending.bytes,
             oldest_timestamp: pending.oldest_timestamp,
         });

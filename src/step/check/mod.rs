@@ -21,6 +21,7 @@ use crate::definition::{self, Level, OnError};
 use crate::error::{Error, Result};
 use crate::record::Reason;
 use crate::schema::{Column, arrow_schema, list_of, same_name};
+use crate::state::Key;
 use crate::state::NEVER;
 
 const MARK_COLUMNS: [(&str, Level); 2] = [("_errors", Level::Error), ("_warnings", Level::Warning)];
@@ -33,6 +34,16 @@ pub struct Check {
     pub schema: SchemaRef,
     /// Where `_errors` and `_warnings` are. An earlier check's are added to.
     pub marks: [usize; 2],
+}
+
+/// One `duplicates` rule at work on a chunk.
+struct DuplicatesRule<'a> {
+    keys: Vec<Key>,
+    keyless: BooleanBuffer,
+    is_claimed: bool,
+    turns_away: bool,
+    repeats: BooleanBufferBuilder,
+    failing: &'a mut BooleanBuffer,
 }
 
 impl Check {
@@ -97,28 +108,53 @@ impl Check {
         // A row that is turned away leaves its key free, so that it can be sent again corrected.
         let turned_away =
             if self.on_error == OnError::Keep { none } else { self.any(&failing, Level::Error, batch.num_rows()) };
-        for (probe, failing) in self.probes.iter().zip(&mut failing) {
-            let Subject::Duplicates { keys, slot } = &probe.subject else { continue };
-            let (keyless, keys) = (keys.all_null(batch), keys.of(batch, pass.moment.seed));
-            let is_claimed = pass.claims.has(*slot);
-            *failing = pass.with_state(*slot, |state| {
-                let mut repeats = BooleanBufferBuilder::new(keys.len());
-                for (row, &key) in keys.iter().enumerate() {
-                    state.look_ahead(&keys, row);
-                    repeats.append(
-                        !keyless.value(row)
-                            && if turned_away.value(row) {
-                                state.get(key)?.is_some()
-                            } else {
-                                !state.claim(key, NEVER)?
-                            }
-                            && !is_claimed,
-                    );
-                }
-                Ok(repeats.finish())
-            })?;
-        }
+        self.find_duplicates(batch, &turned_away, &mut failing, pass)?;
         Ok(failing)
+    }
+
+    /// Tests each row against all `duplicates` rules before it claims a key for any, since one of them may turn it away.
+    fn find_duplicates(
+        &self,
+        batch: &RecordBatch,
+        turned_away: &BooleanBuffer,
+        failing: &mut [BooleanBuffer],
+        pass: &mut Pass,
+    ) -> Result<()> {
+        let (mut rules, mut slots) = (Vec::new(), Vec::new());
+        for (probe, failing) in self.probes.iter().zip(failing) {
+            let Subject::Duplicates { keys, slot } = &probe.subject else { continue };
+            slots.push(*slot);
+            rules.push(DuplicatesRule {
+                keys: keys.of(batch, pass.moment.seed),
+                keyless: keys.all_null(batch),
+                is_claimed: pass.claims.has(*slot),
+                turns_away: probe.level == Level::Error && self.on_error != OnError::Keep,
+                repeats: BooleanBufferBuilder::new(batch.num_rows()),
+                failing,
+            });
+        }
+        if rules.is_empty() {
+            return Ok(());
+        }
+        pass.with_states(&slots, |states| {
+            for row in 0..batch.num_rows() {
+                let mut is_turned_away = turned_away.value(row);
+                for (rule, state) in rules.iter_mut().zip(&*states) {
+                    state.look_ahead(&rule.keys, row);
+                    let repeats = !rule.keyless.value(row) && !rule.is_claimed && state.get(rule.keys[row])?.is_some();
+                    rule.repeats.append(repeats);
+                    is_turned_away |= repeats && rule.turns_away;
+                }
+                for (rule, state) in rules.iter().zip(&mut *states) {
+                    if !is_turned_away && !rule.keyless.value(row) {
+                        state.claim(rule.keys[row], NEVER)?;
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        rules.iter_mut().for_each(|rule| *rule.failing = rule.repeats.finish());
+        Ok(())
     }
 
     fn at_level<'a>(
@@ -190,8 +226,8 @@ impl Stage for Check {
             pass.account.rates.push(ErrorRate {
                 step: self.step,
                 limit,
-                failed: failed.count_set_bits() as u64,
-                seen: rows.count() as u64,
+                failed: failed.count_set_bits() as u64 + pass.account.unevaluated,
+                seen: rows.count() as u64 + pass.account.unevaluated,
             });
         }
         let failed_by = |row| {

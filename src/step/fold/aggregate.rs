@@ -1,4 +1,5 @@
-//! `aggregate`. An entry's cells are its window's start and end, its `by` values, and then each function's.
+//! `aggregate`. An entry's cells are its window's start and end, its `by` values, each function's, and then for each
+//! ordered function the arrival of the row that gave its result.
 
 use std::sync::Arc;
 
@@ -10,12 +11,15 @@ use super::function::{CELLS, Function};
 use super::{Fold, Results};
 use crate::definition::Aggregate;
 use crate::error::{Error, Result};
+use crate::record::LiteralTypes;
 use crate::record::Reason;
 use crate::schema::{Column, DistinctNames, arrow_schema, find_columns, safe_name};
 use crate::state::{Cell, Entry, Key, NEVER, State};
 use crate::step::dedup::describe;
 use crate::step::event_time::{EventTime, Windows};
 use crate::step::{Pass, Reject, Rows};
+
+const UPDATES_PER_BUDGET_CHECK: usize = 8192;
 
 pub struct Aggregation {
     by: Vec<usize>,
@@ -33,6 +37,7 @@ impl Aggregation {
         windows: Option<(EventTime, Windows)>,
         closes: bool,
         input: &SchemaRef,
+        literals: LiteralTypes,
     ) -> Result<Self> {
         let by = find_columns(input.fields(), &aggregate.by).map_err(|error| error.at("by"))?;
         let mut columns = Vec::new();
@@ -43,8 +48,8 @@ impl Aggregation {
         columns.extend(Column::all_of(&input.project(&by)?));
         let mut functions = Vec::new();
         for (name, text) in &aggregate.columns {
-            let function =
-                Function::new(text, input).map_err(|error| error.at(format!("columns.{}", safe_name(name))))?;
+            let function = Function::new(text, input, literals)
+                .map_err(|error| error.at(format!("columns.{}", safe_name(name))))?;
             columns.push(Column::new(safe_name(name), function.data_type.clone()));
             functions.push(function);
         }
@@ -87,7 +92,11 @@ impl Fold for Aggregation {
         let windows = self.windows.as_ref().map(|(event_time, windows)| (event_time.of(&rows.batch), *windows));
         let (watermark, can_overflow) =
             (pass.moment.watermark.filter(|_| self.closes), self.functions.iter().any(Function::can_overflow));
+        let ordered = self.functions.iter().filter(|function| function.is_ordered()).count();
+        let arrivals: Vec<_> = rows.origins.iter().map(|&origin| pass.arrival(origin)).collect();
+        let width = self.key_count() + CELLS * self.functions.len();
         let overflowing = pass.with_state(self.slot, |state| {
+            let mut updates = 0;
             let (mut overflowing, mut groups) = (BooleanBufferBuilder::new(keys.len()), Vec::new());
             for (row, &key) in keys.iter().enumerate() {
                 groups.clear();
@@ -107,16 +116,29 @@ impl Fold for Aggregation {
                 for &(key, window) in groups.iter().filter(|_| !overflows) {
                     state.update(key, window.filter(|_| self.closes).map_or(NEVER, |[_, end]| end), |cells| {
                         if cells.is_empty() {
-                            cells.reserve_exact(self.key_count() + CELLS * self.functions.len());
+                            cells.reserve_exact(width + ordered);
                             cells.extend(window.into_iter().flatten().map(Cell::Integer));
                             cells.extend(by.iter().map(|column| Cell::of(column, row)));
-                            cells.resize(self.key_count() + CELLS * self.functions.len(), Cell::Null);
                         }
-                        let functions = self.functions.iter().zip(cells[self.key_count()..].chunks_mut(CELLS));
-                        functions
-                            .zip(&arguments)
-                            .for_each(|((function, cells), values)| function.add(cells, values, row));
+                        cells.resize(width + ordered, Cell::Null);
+                        let (cells, winners) = cells.split_at_mut(width);
+                        let (functions, mut winners) = (
+                            self.functions.iter().zip(cells[self.key_count()..].chunks_mut(CELLS)),
+                            winners.iter_mut(),
+                        );
+                        for ((function, cells), values) in functions.zip(&arguments) {
+                            match function.is_ordered().then(|| winners.next()).flatten() {
+                                Some(winner) => function.add_ordered(cells, winner, values, row, arrivals[row]),
+                                None => function.add(cells, values, row),
+                            }
+                        }
                     })?;
+                }
+                // Sliding windows make up to a thousand groups of one row.
+                updates += groups.len();
+                if updates >= UPDATES_PER_BUDGET_CHECK {
+                    updates = 0;
+                    state.keep_within_budget()?;
                 }
             }
             Ok(overflowing.finish())

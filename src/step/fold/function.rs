@@ -5,8 +5,10 @@ use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArguments};
 
 use crate::error::{Error, Result, excerpt, suggest};
+use crate::record::LiteralTypes;
 use crate::schema::type_name;
 use crate::state::Cell;
+use crate::step::Arrival;
 use crate::step::Expression;
 use crate::step::expression::parse;
 
@@ -46,7 +48,7 @@ pub struct Function {
 }
 
 impl Function {
-    pub fn new(text: &str, schema: &SchemaRef) -> Result<Self> {
+    pub fn new(text: &str, schema: &SchemaRef, literals: LiteralTypes) -> Result<Self> {
         let (name, mut arguments) = call(text)?;
         let known = KINDS.iter().find(|(known, _)| *known == name);
         let unknown = || {
@@ -64,7 +66,8 @@ impl Function {
         if kind == Kind::Count && arguments[0] == "*" {
             arguments[0] = "1".to_owned();
         }
-        let mut arguments = arguments.iter().map(|text| Expression::new(text, schema)).collect::<Result<Vec<_>>>()?;
+        let mut arguments =
+            arguments.iter().map(|text| Expression::typed(text, schema, literals)).collect::<Result<Vec<_>>>()?;
         let given = arguments[0].data_type.clone();
         let data_type = match (kind, &given) {
             (Kind::Sum | Kind::Avg, given) if !given.is_numeric() => {
@@ -106,19 +109,49 @@ impl Function {
         self.can_overflow() && !sum().is_some_and(|sum| (-limit..=limit).contains(&sum))
     }
 
-    pub fn add(&self, cells: &mut [Cell], values: &[ArrayRef], row: usize) {
-        let [result, other] = cells else { return };
+    /// Whether the result depends on the order in which rows arrived.
+    pub fn is_ordered(&self) -> bool {
+        matches!(self.kind, Kind::First | Kind::Last | Kind::MaxBy | Kind::MinBy)
+    }
+
+    /// `add`, for a function that `is_ordered`. `winner` is the arrival of the row that gave the result so far.
+    pub fn add_ordered(
+        &self,
+        cells: &mut [Cell],
+        winner: &mut Cell,
+        values: &[ArrayRef],
+        row: usize,
+        arrival: Arrival,
+    ) {
+        let [result, rank] = cells else { return };
         // The last argument is the value or, where there are two, what orders the values.
         if values[values.len() - 1].is_null(row) {
+            return;
+        }
+        let (arrival, order) = (
+            Cell::Decimal(arrival.batch as i64, arrival.position),
+            values.get(1).map_or(Cell::Null, |order| Cell::of(order, row)),
+        );
+        let wins = match self.kind {
+            Kind::First => *result == Cell::Null || arrival < *winner,
+            Kind::MinBy if *rank != Cell::Null && order != *rank => order < *rank,
+            _ => (&order, &arrival) > (rank, winner),
+        };
+        if wins {
+            (*result, *rank, *winner) = (Cell::of(&values[0], row), order, arrival);
+        }
+    }
+
+    pub fn add(&self, cells: &mut [Cell], values: &[ArrayRef], row: usize) {
+        let [result, other] = cells else { return };
+        if values[0].is_null(row) {
             return;
         }
         let (value, is_first) = (|| Cell::of(&values[0], row), *result == Cell::Null);
         let count = |cell: &mut Cell| *cell = Cell::Integer(cell.exact().unwrap_or(0) as i64 + 1);
         match self.kind {
             Kind::Count => count(result),
-            Kind::Last => *result = value(),
-            Kind::First | Kind::Min | Kind::Max if is_first => *result = value(),
-            Kind::First => {}
+            Kind::Min | Kind::Max if is_first => *result = value(),
             Kind::Min => *result = value().min(std::mem::replace(result, Cell::Null)),
             Kind::Max => *result = value().max(std::mem::replace(result, Cell::Null)),
             Kind::Sum if self.can_overflow() => {
@@ -128,12 +161,7 @@ impl Function {
                 *result = Cell::from_float(result.float().unwrap_or(0.0) + value().float().unwrap_or(0.0));
                 count(other);
             }
-            Kind::MaxBy | Kind::MinBy => {
-                let order = Cell::of(&values[1], row);
-                if *other == Cell::Null || if self.kind == Kind::MaxBy { order >= *other } else { order <= *other } {
-                    (*result, *other) = (value(), order);
-                }
-            }
+            Kind::First | Kind::Last | Kind::MaxBy | Kind::MinBy => unreachable!("these are ordered"),
         }
     }
 

@@ -1,4 +1,4 @@
-//! `dedup` with `keep: latest`. An entry's cells are a deletion mark, and then the stored columns.
+//! `dedup` with `keep: latest`. An entry's first cell holds its row's mark and arrival, and the rest its columns.
 
 use std::sync::Arc;
 
@@ -10,20 +10,50 @@ use super::{Fold, Results};
 use crate::definition::NullKeys;
 use crate::error::{Error, Result};
 use crate::schema::{Column, merged, same_name, type_name};
+use crate::state::State;
 use crate::state::{Cell, Entry, Key, NEVER};
+use crate::step::Arrival;
 use crate::step::dedup::Keys;
 use crate::step::event_time::{EventTime, Windows};
 use crate::step::pass::is_true;
 use crate::step::{Expression, Pass, Rows};
 
-const DELETED: Cell = Cell::Integer(1);
+#[derive(Clone, Copy, PartialEq)]
+enum Mark {
+    Live,
+    Deleted,
+    /// The row was in the table first and, in `append` mode, can be neither replaced nor written again.
+    Final,
+}
 
+impl Mark {
+    fn with(self, arrival: Arrival) -> Cell {
+        Cell::Decimal((arrival.batch << 2) as i64 | self as i64, arrival.position)
+    }
+
+    /// Format 2 kept no arrival, and marked a deletion with 1.
+    fn of(cells: &[Cell]) -> (Self, Arrival) {
+        let (high, position) = match cells[0] {
+            Cell::Decimal(high, low) => (high as u64, low),
+            Cell::Integer(mark) => (mark as u64, 0),
+            _ => (0, 0),
+        };
+        ([Self::Live, Self::Deleted, Self::Final][(high & 3) as usize], Arrival { batch: high >> 2, position })
+    }
+}
+
+/// A row's key, when it closes, and its cells.
+type Candidate = (Key, i64, Vec<Cell>);
+
+#[derive(Clone)]
 pub struct KeepLatest {
     pub keys: Keys,
     pub by: Vec<usize>,
     pub windows: Option<(EventTime, Windows)>,
     /// Windows close, unless the mode is `complete`.
     pub closes: bool,
+    /// Each result is written once, as its window closes.
+    pub appends: bool,
     pub delete_when: Option<Expression>,
     pub schema: SchemaRef,
     /// For each column, its place among an entry's cells.
@@ -52,16 +82,15 @@ impl KeepLatest {
         };
         Column::all_of(schema).into_iter().map(place).collect()
     }
-}
 
-impl Fold for KeepLatest {
-    fn absorb(&self, mut rows: Rows, pass: &mut Pass) -> Result<()> {
-        if let Some((event_time, windows)) = self.windows.as_ref().filter(|_| self.closes) {
-            rows = event_time.reject_late(rows, pass, |time| windows.last_start(time) + windows.length)?;
-        }
-        let (rows, _) = self.keys.screen(rows, pass)?;
-        let (rows, deletes) = pass.evaluate(rows, &self.delete_when)?;
-        let (batch, deletes) = (&rows.batch, deletes.first().map(is_true));
+    pub fn seed(&self, rows: &RecordBatch, hash_seed: u64, state: &mut State) -> Result<()> {
+        let mark = if self.appends { Mark::Final } else { Mark::Live };
+        self.candidates(rows, hash_seed, |_| mark.with(Arrival::default()))
+            .into_iter()
+            .try_for_each(|row| self.offer(row, state).map(drop))
+    }
+
+    fn candidates(&self, batch: &RecordBatch, hash_seed: u64, first_cell: impl Fn(usize) -> Cell) -> Vec<Candidate> {
         let keyless = (self.keys.null_keys == NullKeys::Keep).then(|| self.keys.all_null(batch));
         let windows = self.windows.as_ref().map(|(event_time, windows)| (event_time.of(batch), windows));
         let width = self.cells.iter().max().map_or(1, |last| last + 1);
@@ -75,26 +104,44 @@ impl Fold for KeepLatest {
                 (key, expires) = (key.in_window(start), if self.closes { start + windows.length } else { NEVER });
             }
             let mut cells = vec![Cell::Null; width];
-            if deletes.as_ref().is_some_and(|deletes| deletes.value(row)) {
-                cells[0] = DELETED;
-            }
+            cells[0] = first_cell(row);
             self.cells.iter().zip(batch.columns()).for_each(|(&cell, column)| cells[cell] = Cell::of(column, row));
             (key, expires, cells)
         };
-        let candidates: Vec<_> = self.keys.of(batch, pass.moment.seed).into_iter().enumerate().map(candidate).collect();
-        pass.with_state(self.slot, |state| {
-            for (key, expires, cells) in candidates {
-                let is_newer = |known: &Entry| {
-                    let by = || self.by.iter().map(|&column| self.cells[column]);
-                    by().map(|at| known.cells.get(at)).gt(by().map(|at| cells.get(at)))
-                };
-                if !state.get(key)?.is_some_and(|known| known.as_deref().is_some_and(is_newer)) {
-                    state.update(key, expires, |stored| *stored = cells)?;
-                }
+        self.keys.of(batch, hash_seed).into_iter().enumerate().map(candidate).collect()
+    }
+
+    /// Keeps the row unless its key has a later one. Returns false if its key's row is final.
+    fn offer(&self, (key, expires, cells): Candidate, state: &mut State) -> Result<bool> {
+        if let Some(known) = state.get(key)?.as_deref().and_then(Option::as_deref) {
+            let (by, (mark, arrival)) = (|| self.by.iter().map(|&column| self.cells[column]), Mark::of(&known.cells));
+            let order = by().map(|at| known.cells.get(at)).cmp(by().map(|at| cells.get(at)));
+            if mark == Mark::Final || order.then_with(|| arrival.cmp(&Mark::of(&cells).1)).is_gt() {
+                return Ok(mark != Mark::Final);
             }
-            Ok(())
+        }
+        state.update(key, expires, |stored| *stored = cells).map(|()| true)
+    }
+}
+
+impl Fold for KeepLatest {
+    fn absorb(&self, mut rows: Rows, pass: &mut Pass) -> Result<()> {
+        if let Some((event_time, windows)) = self.windows.as_ref().filter(|_| self.closes) {
+            rows = event_time.reject_late(rows, pass, |time| windows.last_start(time) + windows.length)?;
+        }
+        let (rows, _) = self.keys.screen(rows, pass)?;
+        let (rows, deletes) = pass.evaluate(rows, &self.delete_when)?;
+        let deletes = deletes.first().map(is_true);
+        let candidates = self.candidates(&rows.batch, pass.moment.seed, |row| {
+            let mark =
+                if deletes.as_ref().is_some_and(|deletes| deletes.value(row)) { Mark::Deleted } else { Mark::Live };
+            mark.with(pass.arrival(rows.origins[row]))
+        });
+        let taken = pass.with_state(self.slot, |state| {
+            candidates.into_iter().try_fold(0, |taken, row| Ok(taken + u64::from(self.offer(row, state)?)))
         })?;
-        pass.account.counts.rows_aggregated += rows.count() as u64;
+        pass.account.counts.rows_aggregated += taken;
+        pass.account.counts.rows_duplicate += rows.count() as u64 - taken;
         Ok(())
     }
 
@@ -108,6 +155,10 @@ impl Fold for KeepLatest {
             NullKeys::Keep => !&self.keys.all_null(&rows),
             NullKeys::Quarantine | NullKeys::Match => BooleanBuffer::new_set(entries.len()),
         };
-        Ok(Results { rows, is_live: entries.iter().map(|entry| entry.cells[0] != DELETED).collect(), replaces })
+        Ok(Results {
+            rows,
+            is_live: entries.iter().map(|entry| Mark::of(&entry.cells).0 == Mark::Live).collect(),
+            replaces,
+        })
     }
 }

@@ -1,0 +1,39 @@
+//! What a ledger entry remembers of the versions that were loaded under its path.
+
+use crate::record::{Consumed, Content, Departure, EarlierVersion, FileEntry, RecordSample};
+
+const EARLIER_VERSIONS: usize = 3;
+
+impl FileEntry {
+    /// The loaded versions whose bytes are known, newest first.
+    pub fn versions(&self) -> impl Iterator<Item = (&Consumed, Option<&RecordSample>)> {
+        let earlier = self.earlier.iter().rev().map(|version| (&version.consumed, &version.sample));
+        let all = [(&self.consumed, &self.sample)].into_iter().chain(earlier);
+        all.filter_map(|(consumed, sample)| Some((consumed.as_ref()?, sample.as_ref())))
+    }
+
+    /// Makes room for other bytes under this path.
+    pub fn retire_version(&mut self) {
+        let (consumed, sample) = (self.consumed.take(), self.sample.take());
+        let consumed = consumed.filter(|_| self.departure.is_none());
+        // A file that is emptied before each delivery must not push out the versions that had records.
+        if sample.as_ref().map_or(consumed.is_some(), |sample| sample.count > 0) {
+            self.earlier.push(EarlierVersion { consumed, sample });
+            self.earlier.drain(..self.earlier.len().saturating_sub(EARLIER_VERSIONS));
+        }
+    }
+
+    /// Notes that a version has been found under another name. Its sample stays, since the next file under this
+    /// path could repeat its records.
+    pub fn give_up_version(&mut self, content: &Content) {
+        let is_it = |consumed: &Option<Consumed>| consumed.is_some_and(|consumed| consumed.content == *content);
+        if is_it(&self.consumed) {
+            self.departure = Some(Departure::Renamed);
+            self.retire_version();
+            // A file that was skipped here as a rewrite is a new file after all, and has to be judged again.
+            self.version.tag.clear();
+        } else if let Some(version) = self.earlier.iter_mut().rfind(|version| is_it(&version.consumed)) {
+            version.consumed = None;
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! In `update` mode, tells the sinks that take messages of each key that no longer has a row.
+
+use std::collections::HashSet;
+
+use super::worker::Worker;
+use crate::error::Result;
+use crate::sink::Message;
+use crate::step::{Folding, Pass, Rows, is_true};
+
+impl Worker<'_, '_> {
+    /// A row is gone if `delete_when` deleted it, or if it no longer passes a later step or the sink's `where`.
+    /// `earlier` and `now` are a fold's results before and after this batch, with the same origin for the same key.
+    pub(super) fn post_deletions(&mut self, folding: &Folding, earlier: Rows, now: Rows, place: u64) -> Result<()> {
+        // What these passes reject is accounted for when the results themselves are delivered.
+        let mut pass = Pass::new(self.moment, place, &[]);
+        let (earlier, now) = (folding.refine(earlier, &mut pass)?, folding.refine(now, &mut pass)?);
+        for lane in self.lanes.iter_mut().filter(|lane| lane.writer.takes_messages()) {
+            let mut share = |rows: &Rows| {
+                let (rows, wanted) = pass.evaluate(rows.clone(), &lane.outlet.condition)?;
+                wanted.first().map_or(Ok(rows.clone()), |wanted| rows.retain(&is_true(wanted), &mut 0))
+            };
+            let (held, staying) = (share(&earlier)?, HashSet::<u32>::from_iter(share(&now)?.origins));
+            let is_gone = held.origins.iter().map(|origin| !staying.contains(origin)).collect();
+            let gone = held.retain(&is_gone, &mut 0)?;
+            let id =
+                |origin: u32| format!("{:016x}-{}-{}-deleted", self.moment.seed, self.batch, place + u64::from(origin));
+            let messages = Message::all_of(&gone.batch, lane.outlet.key)?
+                .into_iter()
+                .map(Message::into_deletion)
+                .zip(gone.origins);
+            lane.writer
+                .post(messages.map(|(message, origin)| Message { id: id(origin), ..message }).collect(), place)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Samples the records of files that are loaded and have no sample: those of format 2, and those that were adopted.
+
+use arrow::datatypes::SchemaRef;
+
+use super::Stream;
+use super::control::Owner;
+use super::feed::Feed;
+use super::overlap::Samples;
+use super::process::{Job, Sample};
+use super::scan::{Consumer, Fate, Fates};
+use crate::checkpoint::Ledger;
+use crate::error::Result;
+use crate::format::{Chunk, ReadError, Reader};
+use crate::record::{Consumed, FileVersion, RecordSample};
+use crate::source::files::FileSource;
+
+impl Stream {
+    /// Blocks. A file that has changed since it was listed is left as it is.
+    pub(super) fn sample_files(&mut self, source: &FileSource, files: &[FileVersion], owner: Owner) -> Result<()> {
+        let Some(plan) = self.plan.clone().filter(|plan| plan.has_columns()) else { return Ok(()) };
+        let sample = Some(Sample {
+            files: files.len(),
+            chunks_per_file: u64::MAX,
+            surveyed_chunks_per_file: u64::MAX,
+            rows_kept: 0,
+        });
+        let mut job =
+            Job { feed: Feed::Files(source, files), settled: Fates::new(), moment: self.moment(), sample, owner };
+        let mut survey = None;
+        let scanned = loop {
+            let reader =
+                Reader { options: &self.options, schema: &plan.input, survey: survey.as_ref(), is_surveying: false };
+            let sampler = || Ok(Sampler { reader, schema: &plan.decoded, files, samples: Samples::default() });
+            let scanned = self.scan(&job, &Ledger::default(), reader).run(sampler)?;
+            if scanned.needs_survey {
+                survey = Some(self.survey(&mut job, &plan.input)?.0);
+            } else if scanned.outputs.is_empty() {
+                job.settled.extend(scanned.fates.into_iter().filter(|(_, fate)| !matches!(fate, Fate::Read { .. })));
+            } else {
+                break scanned;
+            }
+        };
+        let mut samples = Samples::default();
+        scanned.outputs.into_iter().for_each(|part| samples.merge(part));
+        for (file, fate) in scanned.fates {
+            let mut entry = self.known_entry(&files[file]);
+            let Some(loaded) = entry.consumed.filter(|_| entry.version == files[file] && entry.sample.is_none()) else {
+                continue;
+            };
+            match fate {
+                Fate::Read { consumed: Some(read), .. } if read.content == loaded.content => {
+                    (entry.consumed, entry.sample) =
+                        (Some(Consumed { head: read.head, ..loaded }), Some(samples.of_file(file)));
+                }
+                // An empty sample keeps a file that today's definition cannot read from being tried for ever.
+                Fate::Read { .. } | Fate::Failed(_) => {
+                    entry.sample = Some(RecordSample { count: entry.counts.rows_read, records: Vec::new() })
+                }
+                _ => continue,
+            }
+            self.amend(entry, true);
+        }
+        Ok(())
+    }
+}
+
+struct Sampler<'a> {
+    reader: Reader<'a>,
+    schema: &'a SchemaRef,
+    files: &'a [FileVersion],
+    samples: Samples,
+}
+
+impl Consumer for Sampler<'_> {
+    type Output = Samples;
+
+    fn take(&mut self, place: u64, chunk: Chunk) -> Result<(), ReadError> {
+        let file = chunk.file();
+        let (decoded, _) = self.reader.decode(chunk, self.schema)?;
+        Ok(self.samples.add(file, place, self.files[file].size, &decoded)?)
+    }
+
+    fn finish(self) -> Result<Samples> {
+        Ok(self.samples)
+    }
+}

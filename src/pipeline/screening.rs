@@ -1,0 +1,69 @@
+//! Finds the files that exceed `max_error_rate` when the files of a batch share state. A file may fail only for
+//! repeating the keys of an earlier one that fails itself, so files are judged in order, and a failed file's keys are
+//! forgotten before the next is read.
+
+use super::Stream;
+use super::plan::Plan;
+use super::process::{Job, Sample};
+use super::scan::{Consumer, Scan};
+use super::worker::Worker;
+use crate::checkpoint::Ledger;
+use crate::error::Result;
+use crate::format::{Chunk, ReadError, Reader};
+use crate::state::State;
+use crate::step::Turnstile;
+
+impl Stream {
+    /// Reads the batch once on one thread, and writes nothing. Gives each failing file with the cause.
+    pub(super) fn screen(
+        &self,
+        job: &Job,
+        plan: &Plan,
+        reader: Reader,
+        states: &mut [State],
+    ) -> Result<Vec<(usize, String)>> {
+        states.iter_mut().for_each(State::discard_changes);
+        let turnstiles: Vec<Turnstile> = states.iter_mut().map(Turnstile::new).collect();
+        let sample = Some(Sample { files: 0, chunks_per_file: 0, surveyed_chunks_per_file: 0, rows_kept: 0 });
+        let (dry, patience) = (Job { sample, settled: Default::default(), ..*job }, job.owner.patience());
+        let screener = || {
+            Ok(Screener {
+                worker: self.worker(&dry, plan, reader, &turnstiles, &patience)?,
+                file: 0,
+                failed: Vec::new(),
+            })
+        };
+        let scanned = Scan { is_serial: true, ..self.scan(job, &Ledger::default(), reader) }.run(screener)?;
+        Ok(scanned.outputs.concat())
+    }
+}
+
+struct Screener<'a, 'state> {
+    worker: Worker<'a, 'state>,
+    file: usize,
+    failed: Vec<(usize, String)>,
+}
+
+impl Screener<'_, '_> {
+    fn end_file(&mut self) -> Result<()> {
+        let failure = std::mem::take(&mut self.worker.tally).over_error_rate().next();
+        self.worker.turnstiles.iter().try_for_each(|turnstile| turnstile.state().end_trial(failure.is_none()))?;
+        self.failed.extend(failure);
+        Ok(())
+    }
+}
+
+impl Consumer for Screener<'_, '_> {
+    type Output = Vec<(usize, String)>;
+
+    fn take(&mut self, place: u64, chunk: Chunk) -> Result<(), ReadError> {
+        if std::mem::replace(&mut self.file, chunk.file()) != chunk.file() {
+            self.end_file()?;
+        }
+        self.worker.take(place, chunk)
+    }
+
+    fn finish(mut self) -> Result<Self::Output> {
+        self.end_file().map(|()| self.failed)
+    }
+}

@@ -1,0 +1,68 @@
+//! What other programs do around a stream: they fill its table first, and rename, rotate and overwrite its files.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use deltalake::DeltaTable;
+use deltalake::logstore::{StorageConfig, default_logstore};
+use object_store::ObjectStoreExt;
+use object_store::prefix::PrefixStore;
+
+use super::model::{File, Kind, Row};
+use super::world::{Job, Verdict, World};
+
+impl World {
+    pub async fn fill_table(&self) {
+        let (Some(Row { id, k, v, .. }), folder) = (self.scenario.first_row, self.folder("out")) else { return };
+        let columns = [("id", id), ("k", k), ("v", v)]
+            .map(|(name, value)| (name, Arc::new(Int64Array::from(vec![value])) as ArrayRef, true));
+        let within = Arc::new(PrefixStore::new(Arc::clone(&folder.store), folder.prefix.clone()));
+        let table = DeltaTable::new(default_logstore(
+            within,
+            Arc::clone(&folder.store),
+            &folder.url().unwrap(),
+            &StorageConfig::default(),
+        ));
+        let write = table.write([RecordBatch::try_from_iter_with_nullable(columns).unwrap()]);
+        write.with_partition_columns(self.scenario.is_partitioned.then_some("k")).await.unwrap();
+    }
+
+    /// Whether the ledger has all that the file holds now, under the name that it has now.
+    pub async fn has_loaded(&self, file: usize) -> Verdict<bool> {
+        let (file, checkpoint) = (&self.files[file], self.checkpoint().await?);
+        let loaded = checkpoint.ledger().get(&file.name).and_then(|entry| entry.consumed);
+        Ok(loaded
+            .is_some_and(|loaded| loaded.content.hash[1] == xxhash_rust::xxh3::xxh3_128(file.text().as_bytes()) as u64))
+    }
+
+    pub async fn move_a_file(&mut self) -> Verdict {
+        self.start_faulty(Job::Run).await?;
+        let (at, rows) = (self.dice.usize(..self.files.len()), self.sound_rows());
+        let (File { name, fails, is_overwritten, .. }, has_loaded) =
+            (self.files[at].clone(), self.has_loaded(at).await?);
+        let replaces = self.scenario.kind == Kind::Replace;
+        match self.dice.u8(..4) {
+            _ if fails || is_overwritten || (replaces && !has_loaded) => return Ok(()),
+            0 if has_loaded && !replaces => {
+                self.story.push(format!("{name} is overwritten with rows that overlap its own"));
+                self.files[at].is_overwritten = true;
+                let overlapping = File::new(name.clone(), [&self.files[at].rows[1..], &rows].concat());
+                self.bucket.objects.put(&format!("in/{name}").into(), overlapping.text().into()).await.unwrap();
+                return Ok(());
+            }
+            1 if has_loaded && !replaces => self.files[at].is_overwritten = true,
+            choice => {
+                self.files[at].name = format!("{}-{name}", self.story.len());
+                self.story.push(format!("{name} is renamed to {}", self.files[at].name));
+                let [from, to] = [&name, &self.files[at].name].map(|name| format!("in/{name}").into());
+                self.bucket.objects.rename(&from, &to).await.unwrap();
+                if choice == 2 {
+                    return Ok(());
+                }
+            }
+        }
+        self.files.push(File::new(name, rows));
+        self.put(self.files.len() - 1).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! How other programs spell their files' paths in the log. Readers match a `remove` with its `add` by the exact text,
+//! and delta-rs decodes a path as it reads it, and escapes it in its own way as it writes it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use bytes::Bytes;
+use delta_kernel::engine::arrow_data::ArrowEngineData;
+use delta_kernel::schema::{DataType, StructField, StructType};
+use delta_kernel::{Engine, SnapshotRef};
+use deltalake::kernel::Action;
+use deltalake::kernel::transaction::CommitData;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+use super::{Author, Table, commit_name};
+use crate::error::Result;
+
+#[derive(Default)]
+pub(super) struct PathSpellings {
+    /// Of the table, if any has been read.
+    version: Option<u64>,
+    by_path: HashMap<String, String>,
+}
+
+impl PathSpellings {
+    /// The commit's bytes. Only one that removes another program's files has the log read for them. Blocks.
+    pub async fn encode(&mut self, commit: &CommitData, table: &Table) -> Result<Bytes> {
+        let is_foreign =
+            |action: &Action| matches!(action, Action::Remove(remove) if Author::of(&remove.path).is_none());
+        if commit.actions.iter().any(is_foreign) && !self.catch_up(table).await? {
+            self.read_all(table).await?;
+        }
+        let mut lines = Vec::new();
+        for action in &commit.actions {
+            lines.push(match action {
+                Action::Remove(remove) if let Some(spelled) = self.by_path.get(&remove.path) => {
+                    let mut json = serde_json::to_value(action)?;
+                    json["remove"]["path"] = spelled.as_str().into();
+                    json.to_string()
+                }
+                _ => serde_json::to_string(action)?,
+            });
+        }
+        Ok(lines.join("\n").into())
+    }
+
+    /// False if the commits since the last reading do not tell.
+    async fn catch_up(&mut self, table: &Table) -> Result<bool> {
+        let Some(known) = self.version else { return Ok(false) };
+        for version in known + 1..=table.version {
+            let Some(commit) = table.folder.read(&commit_name(version)).await? else { return Ok(false) };
+            for action in serde_json::Deserializer::from_slice(&commit).into_iter::<Value>() {
+                self.by_path.extend(action?["add"]["path"].as_str().and_then(foreign));
+            }
+        }
+        self.version = Some(table.version);
+        Ok(true)
+    }
+
+    async fn read_all(&mut self, table: &Table) -> Result<()> {
+        let read = |snapshot: SnapshotRef, engine: &dyn Engine| {
+            let add = StructType::try_new([StructField::nullable("path", DataType::STRING)])?;
+            let (schema, mut found) = (StructType::try_new([StructField::nullable("add", add)])?, HashMap::new());
+            // The newest actions come first.
+            for batch in snapshot.log_segment().read_actions(engine, Arc::new(schema))? {
+                let rows = RecordBatch::from(ArrowEngineData::try_from_engine_data(batch?.actions)?);
+                for (path, spelled) in
+                    rows.column(0).as_struct().column(0).as_string::<i32>().iter().flatten().filter_map(foreign)
+                {
+                    found.entry(path).or_insert(spelled);
+                }
+            }
+            Ok(found)
+        };
+        *self = Self { version: Some(table.version), by_path: table.with_kernel(table.version, read).await? };
+        Ok(())
+    }
+}
+
+/// The path that a text stands for, and the text, unless the file is one of ours.
+fn foreign(spelled: &str) -> Option<(String, String)> {
+    let path = percent_decode_str(spelled).decode_utf8_lossy();
+    Author::of(&path).is_none().then(|| (path.into_owned(), spelled.to_owned()))
+}
