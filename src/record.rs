@@ -71,16 +71,20 @@ pub struct Totals {
     pub counts: Counts,
     pub rows_emitted: u64,
     /// Of the results that a fold emitted, those that a later step or a table's constraint sent to the quarantine.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub results_quarantined: u64,
     /// Of those results, the ones that a later step dropped.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub results_filtered: u64,
     /// Rows that count as written, and that a sink then refused. They are in the quarantine.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub rows_refused: u64,
     /// Failures by code.
     pub checks: BTreeMap<String, u64>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Totals {

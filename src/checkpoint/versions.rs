@@ -12,6 +12,11 @@ impl FileEntry {
         all.filter_map(|(consumed, sample)| Some((consumed.as_ref()?, sample.as_ref())))
     }
 
+    /// Whether rows were loaded from an earlier version that is not known to live on under another name.
+    pub fn has_overwritten_delivery(&self) -> bool {
+        self.earlier.iter().any(|version| version.consumed.is_some() && version.sample.is_some())
+    }
+
     /// Makes room for other bytes under this path.
     pub fn retire_version(&mut self) {
         let (consumed, sample) = (self.consumed.take(), self.sample.take());

@@ -1,12 +1,13 @@
 //! The files that wait to be loaded, and which of them make the next batch.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::sampling::Unsampled;
 use super::scan::{Fate, Fates};
 use super::{Control, Stream};
 use crate::checkpoint::Ledger;
@@ -21,9 +22,6 @@ use crate::source::files::{FileSource, Listing};
 const DEFAULT_BYTES_PER_BATCH: u64 = 4 << 30;
 const DEFAULT_FILES_PER_BATCH: usize = 20_000;
 
-const SAMPLED_BYTES_PER_TURN: u64 = 256 << 20;
-const SAMPLED_FILES_PER_TURN: usize = 1000;
-
 pub type Backlog = VecDeque<FileVersion>;
 
 /// Tells the files that need something done from the rest, on any thread.
@@ -34,16 +32,9 @@ pub struct Sifter {
     ledger: Ledger,
     fingerprint: u64,
     first_batch: u64,
-    noticed: Arc<Mutex<Noticed>>,
-}
-
-/// What listings have found beside files to load.
-#[derive(Default)]
-struct Noticed {
-    /// Failed files that are no longer in the source.
-    gone: Vec<FileVersion>,
-    /// Loaded files that are unchanged, and have no sample of their records.
-    unsampled: BTreeMap<String, FileVersion>,
+    /// The failed files that the last whole listing did not find.
+    gone: Arc<Mutex<Vec<FileVersion>>>,
+    unsampled: Unsampled,
 }
 
 impl Sifter {
@@ -59,40 +50,17 @@ impl Sifter {
         if !failed.is_empty() {
             let listed: HashSet<&str> = listing.files.iter().map(|file| file.path.as_str()).collect();
             failed.retain(|file| !listed.contains(file.path.as_str()));
-            self.noticed.lock().gone = failed;
+            *self.gone.lock() = failed;
             listing.files.retain(|file| cleans || self.is_waiting(file));
         }
         Ok(listing)
-    }
-
-    /// Takes some of the files that have no sample yet: few enough that a new file does not wait long for them.
-    pub fn take_unsampled(&self) -> Vec<FileVersion> {
-        let (mut noticed, mut files, mut bytes) = (self.noticed.lock(), Vec::new(), 0);
-        while bytes < SAMPLED_BYTES_PER_TURN
-            && files.len() < SAMPLED_FILES_PER_TURN
-            && let Some((_, file)) = noticed.unsampled.pop_first()
-        {
-            bytes += file.size;
-            files.push(file);
-        }
-        files
-    }
-
-    fn note_if_unsampled(&self, entry: FileEntry) {
-        let is_all_loaded = entry.consumed.is_some_and(|consumed| consumed.content.bytes == entry.version.size);
-        if entry.sample.is_none() && is_all_loaded && !self.source.options.snapshot {
-            let unsampled = &mut self.noticed.lock().unsampled;
-            if unsampled.len() < DEFAULT_FILES_PER_BATCH {
-                unsampled.insert(entry.version.path.clone(), entry.version);
-            }
-        }
     }
 
     fn is_waiting(&self, file: &FileVersion) -> bool {
         match self.ledger.get(&file.path).filter(|entry| entry.version == *file) {
             None => true,
             Some(entry) if entry.status != FileStatus::Failed => {
-                self.note_if_unsampled(entry);
+                self.unsampled.note(entry);
                 false
             }
             Some(entry) if entry.failed_under != Some(self.fingerprint) => true,
@@ -121,12 +89,13 @@ impl Stream {
             ledger: self.checkpoint.ledger().clone(),
             fingerprint: self.definition.fingerprint(),
             first_batch: self.first_batch,
-            noticed: Arc::default(),
+            gone: Arc::default(),
+            unsampled: self.unsampled.clone(),
         }
     }
 
     pub(super) fn backlog(&mut self, sifter: &Sifter, mut listed: Vec<FileVersion>) -> Backlog {
-        let gone = std::mem::take(&mut sifter.noticed.lock().gone);
+        let gone = std::mem::take(&mut *sifter.gone.lock());
         gone.iter().for_each(|file| self.clear_failure(file));
         self.clean_source(&sifter.source, listed.iter());
         listed.retain(|file| sifter.is_waiting(file));

@@ -38,6 +38,10 @@ impl Stream {
         if outcome != Outcome::Lost {
             owner.control.retries.lock().retain(|path| !processed.fates.keys().any(|&file| files[file].path == *path));
             self.clean_source(source, files.iter());
+            files
+                .iter()
+                .filter_map(|file| self.checkpoint.ledger().get(&file.path))
+                .for_each(|entry| self.unsampled.note(entry));
         }
         Ok(outcome)
     }

@@ -84,6 +84,7 @@ pub struct Stream {
     /// By signature. Each is loaded when a batch first needs it.
     states: Vec<(String, State)>,
     amendments: ledger_entries::Amendments,
+    unsampled: sampling::Unsampled,
     /// Of the last batch that this process committed.
     own_totals: Option<Totals>,
     upkeep: Upkeep,

@@ -46,6 +46,15 @@ impl Stream {
                     None if entry.departure == Some(Departure::Renamed) => false,
                     None => entry.status == FileStatus::Loaded || entry.counts.rows_read > 0,
                 };
+                if self.definition.refuses_overlap()
+                    && let Some(entry) = ledger.entries().find(FileEntry::has_overwritten_delivery)
+                {
+                    return Err(refusal(format!(
+                        "{} has overwritten an earlier delivery, whose rows would be lost; to rebuild from the \
+                         present files alone, set `on_change`",
+                        printable(&entry.version.path)
+                    )));
+                }
                 let loaded = ledger.entries().filter(has_rows).map(|entry| entry.version.path).collect();
                 self.rebuild_files(&source, loaded, owner).await
             }

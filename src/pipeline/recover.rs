@@ -73,6 +73,7 @@ impl Stream {
             plan: None,
             states: Vec::new(),
             amendments: Default::default(),
+            unsampled: Default::default(),
             own_totals: None,
             upkeep: Default::default(),
         };

@@ -1,6 +1,10 @@
 //! Samples the records of files that are loaded and have no sample: those of format 2, and those that were adopted.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
 
 use super::Stream;
 use super::control::Owner;
@@ -12,7 +16,44 @@ use crate::checkpoint::Ledger;
 use crate::error::Result;
 use crate::format::{Chunk, ReadError, Reader};
 use crate::record::{Consumed, FileVersion, RecordSample};
+use crate::record::{FileEntry, FileStatus};
 use crate::source::files::FileSource;
+
+/// A turn is short, so that a new file does not wait long for it.
+const BYTES_PER_TURN: u64 = 256 << 20;
+const FILES_PER_TURN: usize = 1000;
+/// Later listings find the rest.
+const MAX_QUEUED: usize = 20_000;
+
+/// The files that wait to be sampled, by path. Clones share them.
+#[derive(Clone, Default)]
+pub struct Unsampled(Arc<Mutex<BTreeMap<String, FileVersion>>>);
+
+impl Unsampled {
+    /// Queues the file if it is loaded to its end, and has no sample.
+    pub fn note(&self, entry: FileEntry) {
+        let is_all_loaded = entry.consumed.is_some_and(|consumed| consumed.content.bytes == entry.version.size);
+        if entry.sample.is_none()
+            && is_all_loaded
+            && entry.status != FileStatus::Failed
+            && self.0.lock().len() < MAX_QUEUED
+        {
+            self.0.lock().insert(entry.version.path.clone(), entry.version);
+        }
+    }
+
+    pub fn take_turn(&self) -> Vec<FileVersion> {
+        let (mut queued, mut files, mut bytes) = (self.0.lock(), Vec::new(), 0);
+        while bytes < BYTES_PER_TURN
+            && files.len() < FILES_PER_TURN
+            && let Some((_, file)) = queued.pop_first()
+        {
+            bytes += file.size;
+            files.push(file);
+        }
+        files
+    }
+}
 
 impl Stream {
     /// Blocks. A file that has changed since it was listed is left as it is.

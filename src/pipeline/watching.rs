@@ -59,8 +59,8 @@ impl Runner<'_> {
 
     /// Samples some of the files that have no sample yet. Returns false if there were none.
     fn sample_some(&self, stream: &mut Stream, sifter: &Sifter) -> Result<bool> {
-        let files = sifter.take_unsampled();
-        if files.is_empty() || self.owner.control.stop.is_cancelled() {
+        let files = stream.unsampled.take_turn();
+        if files.is_empty() || sifter.source.options.snapshot || self.owner.control.stop.is_cancelled() {
             return Ok(false);
         }
         tokio::task::block_in_place(|| stream.sample_files(&sifter.source, &files, self.owner)).map(|()| true)

@@ -82,10 +82,10 @@ fn each_csv_in_a_zip_is_read_under_its_own_header() {
         ("jan.csv", "id,name\n1,Ann\n"),
         ("__MACOSX/._jan.csv", "\0\u{5}\u{16}\u{7}"),
         ("README.txt", "Figures for January and February\n"),
-        ("later/feb.csv", "name;id\nBob;2\n"),
+        ("_2024/feb.csv", "name;id\nBob;2\n"),
     ];
     let stream = Sandbox::new();
-    stream.deliver("months.zip", zip(&members)).run().counts("read=2 written=2");
+    stream.deliver("months.zip", zip(&members)).run().counts("read=2 written=2").says(&["README.txt"]);
     assert_eq!(stream.output(), json!([[1, "Ann"], [2, "Bob"]]));
 }
 

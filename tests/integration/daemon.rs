@@ -56,6 +56,10 @@ impl Daemon {
         self.process.signal(signal)
     }
 
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
     /// Takes a request line, such as `GET /livez`, and lets `finish` add headers or a body.
     #[track_caller]
     pub fn send(&self, line: &str, finish: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Reply {

@@ -231,7 +231,7 @@ fn json_is_not_read_as_csv() {
 #[test]
 fn an_inferred_number_takes_no_string_that_would_lose_its_zeros() {
     let sandbox = Sandbox::new();
-    sandbox.set("format", "json").deliver("a.json", r#"{"zip":94105,"to":{"zip":1}}"#).run();
+    sandbox.set("format", "{json: {}}").deliver("a.json", r#"{"zip":94105,"to":{"zip":1}}"#).run();
     sandbox
         .deliver("b.json", "{\"zip\":\"02134\"}\n{\"zip\":\"10001\"}\n{\"to\":{\"zip\":\"007\"}}\n")
         .run()

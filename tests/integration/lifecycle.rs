@@ -323,3 +323,25 @@ fn a_type_change_during_the_first_batch_is_refused_or_applied() {
     let schema = daemon.await_read("s", 1_000_001)["definition"]["schema"].clone();
     assert!([(200, json!("id long")), (409, json!("id int"))].contains(&(status, schema)));
 }
+
+#[test]
+fn streams_from_files_start_even_if_the_catalog_is_slow() {
+    use sqlx::{Connection, Executor};
+
+    let sandbox = Sandbox::new();
+    drop(Daemon::start(&sandbox));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let url = format!("sqlite:{}", sandbox.path("data/catalog.db").display());
+    let mut rival = runtime.block_on(sqlx::SqliteConnection::connect(&url)).unwrap();
+    runtime.block_on(rival.execute("BEGIN IMMEDIATE")).unwrap();
+    sandbox
+        .deliver("a.csv", "id\n1\n")
+        .write("streams/s.yaml", "{name: s, source: {files: {path: ../in}}, sinks: [{delta: {path: ../table}}]}");
+
+    let daemon = Daemon::start_with(&sandbox, &["--streams", "streams"]);
+    crate::process::eventually(|| {
+        if daemon.log().contains("the catalog is unavailable") { Ok(()) } else { Err(daemon.log()) }
+    });
+    runtime.block_on(rival.execute("COMMIT")).unwrap();
+    daemon.await_read("s", 1);
+}

@@ -44,7 +44,7 @@ fn a_wide_file_that_is_decoded_in_parts_keeps_its_rows_lines_and_footer() {
 fn an_array_of_empty_objects_under_a_wide_struct_is_quarantined() {
     let sandbox = Sandbox::new();
     let wide = format!("{{\"a\":[{{{}}}]}}\n", listed(100, |at| format!("\"k{at}\":1")));
-    sandbox.set("format", "json").deliver("a.json", &wide).run();
+    sandbox.set("format", "{json: {}}").deliver("a.json", &wide).run();
     sandbox.deliver("b.json", format!("{{\"a\":[{}]}}\n{{\"a\":[{{}},{{}}]}}\n", listed(100_000, |_| "{}".to_owned())));
     sandbox.run().counts("read=2 written=1 quarantined=1");
 }
@@ -54,7 +54,7 @@ fn a_record_with_too_many_keys_adds_no_column() {
     let sandbox = Sandbox::new();
     let flood = listed(12_000, |at| format!("\"k{at}\":1"));
     sandbox
-        .set("format", "json")
+        .set("format", "{json: {}}")
         .deliver("a.json", format!("{{{flood}}}\n{{\"id\":1}}\n"))
         .run()
         .counts("read=2 written=1 quarantined=1");

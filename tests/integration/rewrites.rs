@@ -46,6 +46,7 @@ fn a_new_delivery_under_the_same_name_loads_and_an_earlier_one_does_not_come_bac
     for day in 0..3 {
         sandbox.deliver("day.csv", rows(day * 2..day * 2 + 2)).run().counts("read=2 written=2");
     }
+    sandbox.alluvium(&["rebuild", "stream.yaml"]).exits(2).says(&["day.csv", "earlier delivery"]);
     sandbox.deliver("day.csv", rows(0..2)).run_exiting(3).read_nothing();
 }
 

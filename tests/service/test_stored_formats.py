@@ -6,6 +6,7 @@ import re
 import tarfile
 from collections import Counter
 from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -107,6 +108,29 @@ def test_the_unpublished_batch_appears_and_open_windows_go_on(alluvium, stored):
     assert_verified(alluvium, moved(stored, "windows"))
 
 
+def test_a_rewrite_of_a_file_that_was_loaded_then_does_not_double_its_rows(alluvium, stored):
+    definition = moved(stored, "windows")
+    alluvium.run(definition)
+    stored.write("windows/in/0.csv", stored.read("windows/in/0.csv").replace(b"Oslo,2", b"Oslo,3"))
+
+    result = alluvium.attempt(definition)
+
+    assert result.returncode == 3
+    assert "on_change: replace" in result.stderr
+
+
+def test_exact_arithmetic_keeps_the_types_that_the_stream_began_with(alluvium, stored):
+    definition = moved(stored, "latest")
+    began_in_format_2 = json.loads(stored.read(f"latest/table/_alluvium/latest/log/{0:020}.json"))["format"] == 2
+    definition["steps"].append({"derive": {"tax": "round(cast(1.4 as decimal(8,2)) * 0.175, 2)", "third": "id / 3.0"}})
+    stored.write("latest/in/2.csv", "id,version,city\n4,1,Rome\n")
+
+    alluvium.run(definition)
+
+    expected = (0.25, 4 / 3) if began_in_format_2 else (Decimal("0.25"), Decimal("1.333333"))
+    assert stored.rows("latest/table", ["id", "tax", "third"])[(4, *expected)] == 1
+
+
 def test_the_catalog_keeps_its_definitions_and_what_should_run(alluvium, stored):
     Path(stored.root, "daemon").rename(alluvium.folder / "daemon-data")
     alluvium.variables["ALLUVIUM_ALLOWED_LOCATIONS"] = f"{stored.root},{MADE_IN}"
@@ -114,6 +138,7 @@ def test_the_catalog_keeps_its_definitions_and_what_should_run(alluvium, stored)
     with alluvium.serve() as daemon:
         orders = daemon.get("/v1/streams/orders").json()
         assert orders["state"] == "stopped"
+        assert "on_change" not in orders["definition"]["source"]["files"]
         assert orders["definition"]["source"]["files"]["path"] == f"{MADE_IN}/orders/in"
         # It was started, since it misses its folder.
         assert f"{MADE_IN}/latest/in" in wait_for(lambda: daemon.get("/v1/streams/shown").json()["error"], "a start")
