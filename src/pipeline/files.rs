@@ -27,7 +27,7 @@ impl Stream {
         let (moment, (mut files, settled)) = (self.moment(), self.next_files(source, backlog));
         files.iter_mut().for_each(|file| source.narrow_to_whole_lines(file));
         let job = Job { feed: Feed::Files(source, &files), settled, moment, sample: None, owner };
-        let mut processed = block_in_place(|| self.process(job))?;
+        let mut processed = if files.is_empty() { Processed::default() } else { block_in_place(|| self.process(job))? };
         self.set_aside(source, &files, &mut processed.fates, deferred);
         let mut outcome = Outcome::Idle;
         if !processed.fates.is_empty() || (self.owes_record() && backlog.is_empty()) {
