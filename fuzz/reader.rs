@@ -22,7 +22,7 @@ mod value;
 
 use std::sync::LazyLock;
 
-use format::{CHUNK_BYTES, Chunk, Input, Options, ReadError, Reader, Survey};
+use format::{CHUNK_BYTES, Chunk, Input, Options, ReadError, Reader, SchemaInference};
 use record::{InputColumn, InputSchema, Origin, Resume};
 use schema::{Column, arrow_schema, parse_columns};
 
@@ -83,17 +83,17 @@ fn read(text: &[u8], input: &Input, options: &Options, ddl: &str) -> Result<(), 
         origin: Origin::Declared,
         required: !field.is_nullable(),
     });
-    let (known, mut survey) =
-        (InputSchema { columns: declared.collect(), ..InputSchema::default() }, Survey::default());
-    let surveyor = Reader { options, schema: &known, survey: None, is_surveying: true };
+    let (known, mut inference) =
+        (InputSchema { columns: declared.collect(), ..InputSchema::default() }, SchemaInference::default());
+    let surveyor = Reader { options, schema: &known, inference: None, is_inferring: true };
     let mut places = 0..;
-    surveyor.read(&mut &*text, input, &mut |chunk| survey.observe(&surveyor, places.next().unwrap(), chunk))?;
-    let schema = survey.extend(&known, options, &[], |_| true);
+    surveyor.read(&mut &*text, input, &mut |chunk| inference.observe(&surveyor, places.next().unwrap(), chunk))?;
+    let schema = inference.extend(&known, options, &[], |_| true);
     if schema.columns.is_empty() {
         return Ok(());
     }
     let columns = arrow_schema(schema.columns.iter().map(|input| &input.column));
-    let reader = Reader { options, schema: &schema, survey: Some(&survey), is_surveying: false };
+    let reader = Reader { options, schema: &schema, inference: Some(&inference), is_inferring: false };
     let mut decode = |chunk: Chunk| {
         let (decoded, text) = reader.decode(chunk, &columns)?;
         decoded.batch.columns().iter().for_each(|column| column.to_data().validate_full().unwrap());

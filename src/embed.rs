@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::definition::{Definition, Level, from_yaml};
 use crate::pipeline::{self, Context, Control, Observer};
-use crate::record::{self, Record};
+use crate::record::{self, CommitRecord};
 use crate::settings::Settings;
-use crate::sink::{Answer, Courier, Message};
+use crate::sink::{Answer, Message, MessageClient};
 
 /// A stream to run in this process.
 ///
@@ -155,7 +155,7 @@ impl Stopper {
 
 struct Custom<S>(S);
 
-impl<S: Sink> Courier for Custom<S> {
+impl<S: Sink> MessageClient for Custom<S> {
     fn send(&self, messages: &[&Message], _: &CancellationToken) -> crate::error::Result<Answer> {
         let rows: Vec<Row> = messages.iter().map(|message| Row { id: &message.id, json: &message.value }).collect();
         Ok(self
@@ -169,7 +169,7 @@ impl<S: Sink> Courier for Custom<S> {
 struct Counter(Mutex<record::Totals>);
 
 impl Observer for Counter {
-    fn committed(&self, record: &Record, _: &[(Arc<str>, Level, u64)]) {
+    fn committed(&self, record: &CommitRecord, _: &[(Arc<str>, Level, u64)]) {
         *self.0.lock() += &record.summary.totals;
     }
 }

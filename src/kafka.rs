@@ -62,12 +62,12 @@ impl<T> Drop for Client<T> {
 }
 
 /// A request only times out; why the connection failed is reported apart, and kept here.
-pub struct Trouble {
+pub struct KafkaErrorContext {
     servers: String,
     last: Mutex<Option<(Code, String)>>,
 }
 
-impl ClientContext for Trouble {
+impl ClientContext for KafkaErrorContext {
     fn error(&self, error: KafkaError, reason: &str) {
         if let Some(code) = error.rdkafka_error_code().filter(|code| *code != Code::AllBrokersDown) {
             *self.last.lock() = Some((code, printable(reason)));
@@ -75,7 +75,7 @@ impl ClientContext for Trouble {
     }
 }
 
-impl Trouble {
+impl KafkaErrorContext {
     pub fn new(servers: &List) -> Self {
         Self { servers: servers.items().join(","), last: Mutex::default() }
     }

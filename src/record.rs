@@ -144,7 +144,7 @@ pub struct Summary {
 
 /// A batch's commit. With the file ledger, the last record is all there is to know about a stream.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
+pub struct CommitRecord {
     pub format: u32,
     /// Tells our own write from a rival's when the store's answer was lost.
     pub nonce: String,
@@ -153,13 +153,14 @@ pub struct Record {
     pub files: Vec<FileEntry>,
     pub writes: Vec<TableWrite>,
     pub moves: Vec<FileMoves>,
-    pub dispatches: Vec<Dispatch>,
-    pub position: Position,
+    pub dispatches: Vec<StagedMessages>,
+    #[serde(rename = "position")]
+    pub progress: StreamProgress,
     /// A rebuild: `files` is the whole ledger.
     pub starts_over: bool,
 }
 
-impl Record {
+impl CommitRecord {
     /// Whether it was made under this definition, whatever the trigger.
     pub fn is_by(&self, definition: &Definition) -> bool {
         let mut json = definition.redacted().to_json();
@@ -170,7 +171,7 @@ impl Record {
 
 /// What each batch hands on to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Position {
+pub struct StreamProgress {
     /// Random, and also stored in each table, so that a table and a checkpoint know each other.
     pub checkpoint_id: i64,
     pub name: String,
@@ -187,8 +188,8 @@ pub struct Position {
     /// Each in a few words.
     pub sinks: Vec<String>,
     /// `None` until a record has loaded. Until then, every edit is free.
-    pub shape: Option<Shape>,
-    pub tables: Vec<TableMark>,
+    pub shape: Option<StoredPlan>,
+    pub tables: Vec<TableProgress>,
     pub watermark: Option<i64>,
     pub state: BTreeMap<String, StateChain>,
     /// With `snapshot`, the modification time and path of the file that the table shows.
@@ -198,7 +199,7 @@ pub struct Position {
     pub ledger_epoch: u64,
 }
 
-impl Position {
+impl StreamProgress {
     /// Takes in a batch. The records of a replay were counted as read when they were quarantined.
     pub fn advance(&mut self, totals: &Totals, is_replay: bool, starts: Offsets, ends: Offsets) {
         if is_replay {
@@ -241,7 +242,7 @@ pub struct FileMoves {
 
 /// The messages that a batch has staged in the checkpoint for one sink.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Dispatch {
+pub struct StagedMessages {
     pub kind: String,
     pub condition: Option<String>,
     /// A hash of where it sends them, by which it is found after an edit.
@@ -251,14 +252,14 @@ pub struct Dispatch {
 
 /// The parts of a plan that stored data depends on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Shape {
+pub struct StoredPlan {
     pub input: InputSchema,
     pub output: Vec<Column>,
     pub output_mode: OutputMode,
     /// The columns by which a table's rows are found.
     pub upsert_keys: Option<Vec<String>>,
     pub is_snapshot: bool,
-    pub states: Vec<StateShape>,
+    pub states: Vec<StoredState>,
     #[serde(default)]
     pub literals: LiteralTypes,
 }
@@ -277,21 +278,22 @@ pub enum LiteralTypes {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct InputSchema {
     pub columns: Vec<InputColumn>,
-    pub habits: Habits,
+    #[serde(rename = "habits")]
+    pub hints: FormatHints,
 }
 
 /// What files have proved, for one that proves nothing itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Habits {
-    pub date_order: Votes,
+pub struct FormatHints {
+    pub date_order: HintCounts,
     /// By separator, which tells one kind of sender from another.
-    pub decimal_mark: BTreeMap<String, Votes>,
+    pub decimal_mark: BTreeMap<String, HintCounts>,
     /// By column in lower case, the only currency sign that its numbers may have.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub currencies: BTreeMap<String, char>,
 }
 
-impl AddAssign<&Self> for Habits {
+impl AddAssign<&Self> for FormatHints {
     fn add_assign(&mut self, other: &Self) {
         self.date_order += other.date_order;
         for (column, sign) in &other.currencies {
@@ -326,9 +328,9 @@ pub enum Origin {
 
 /// How many values fitted only the first, or only the second, of two readings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Votes(pub u64, pub u64);
+pub struct HintCounts(pub u64, pub u64);
 
-impl AddAssign for Votes {
+impl AddAssign for HintCounts {
     fn add_assign(&mut self, other: Self) {
         self.0 += other.0;
         self.1 += other.1;
@@ -337,7 +339,7 @@ impl AddAssign for Votes {
 
 /// What one step's state means.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StateShape {
+pub struct StoredState {
     /// Its keys, windows and functions in words. State belongs to the step with the same signature.
     pub signature: String,
     /// A rule's state may come and go with its rule.
@@ -366,7 +368,7 @@ pub struct StateFile {
 
 /// A table that the stream writes, and how far.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TableMark {
+pub struct TableProgress {
     pub id: String,
     pub location: String,
     pub storage: Option<String>,
@@ -388,13 +390,14 @@ pub struct TableWrite {
     pub columns: Vec<Column>,
     pub properties: BTreeMap<String, String>,
     pub compression: Codec,
-    pub intent: Intent,
+    #[serde(rename = "intent")]
+    pub mode: WriteMode,
     pub files: Vec<DataFile>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Intent {
+pub enum WriteMode {
     Append,
     Overwrite,
     /// Overwrite, and take the write's columns for the table's.

@@ -41,9 +41,9 @@ safeguards! {
     /// A table and a checkpoint know each other by their ids.
     MatchIds,
     /// The files that a batch replaces are those of the version that it commits on.
-    RemovesFromIntent,
+    RemovesFromCommittedVersion,
     /// An attempt in which a file failed after giving rows is discarded.
-    DiscardSpoiled,
+    DiscardFailedAttempt,
     /// So are its changes to the state.
     StateOverlay,
     /// A file has grown only if it starts with the bytes that were loaded.

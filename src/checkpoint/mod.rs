@@ -15,7 +15,7 @@ pub use self::ledger::Ledger;
 use self::seal::{damaged, seal, unseal};
 pub use self::snapshot::Snapshot;
 use crate::error::{Error, Result};
-use crate::record::{Position, Record, Summary};
+use crate::record::{CommitRecord, StreamProgress, Summary};
 use crate::safeguard::{Safeguard, scaled};
 use crate::storage::{Created, Folder};
 
@@ -26,7 +26,7 @@ const SUMMARIES_KEPT: usize = 1000;
 
 pub struct Checkpoint {
     pub folder: Folder,
-    last: Option<Arc<Record>>,
+    last: Option<Arc<CommitRecord>>,
     history: VecDeque<Summary>,
     ledger: Ledger,
     /// The batches, and the files in them, since the newest snapshot.
@@ -71,7 +71,7 @@ impl Checkpoint {
         }
         while let Some(json) = self.folder.read(&record_name(self.next_batch())).await? {
             let name = record_name(self.next_batch());
-            let record: Record = unseal(&self.folder, &name, &json)?;
+            let record: CommitRecord = unseal(&self.folder, &name, &json)?;
             if record.summary.batch != self.next_batch() {
                 return Err(damaged(&self.folder, &name, "it holds another batch"));
             }
@@ -80,10 +80,10 @@ impl Checkpoint {
         Ok(listed.is_none_or(|batch| batch < self.next_batch()))
     }
 
-    fn apply(&mut self, record: Record) {
+    fn apply(&mut self, record: CommitRecord) {
         if record.starts_over {
             self.ledger.clear();
-        } else if self.position().is_some_and(|position| position.ledger_epoch != record.position.ledger_epoch) {
+        } else if self.progress().is_some_and(|position| position.ledger_epoch != record.progress.ledger_epoch) {
             self.ledger.repack();
         }
         record.files.iter().for_each(|entry| self.ledger.enter(entry));
@@ -95,12 +95,12 @@ impl Checkpoint {
         self.last = Some(Arc::new(record));
     }
 
-    pub fn last(&self) -> Option<&Arc<Record>> {
+    pub fn last(&self) -> Option<&Arc<CommitRecord>> {
         self.last.as_ref()
     }
 
-    pub fn position(&self) -> Option<&Position> {
-        self.last().map(|record| &record.position)
+    pub fn progress(&self) -> Option<&StreamProgress> {
+        self.last().map(|record| &record.progress)
     }
 
     pub fn next_batch(&self) -> u64 {
@@ -128,7 +128,7 @@ impl Checkpoint {
     }
 
     /// The commit point. After `Taken`, act on nothing and open the checkpoint again.
-    pub async fn commit(&mut self, record: Record) -> Result<Created> {
+    pub async fn commit(&mut self, record: CommitRecord) -> Result<Created> {
         let batch = record.summary.batch;
         if let Some(previous) = batch.checked_sub(1)
             && self.folder.head(&record_name(previous)).await?.is_none()
@@ -163,9 +163,9 @@ impl Checkpoint {
     pub fn start_over(&mut self) {
         self.ledger = Ledger::default();
         let ledger_epoch = self.next_batch();
-        if let Some(position) = self.last.as_mut().map(|last| &mut Arc::make_mut(last).position) {
-            let Position { checkpoint_id, tables, .. } = std::mem::take(position);
-            *position = Position { checkpoint_id, tables, ledger_epoch, ..Position::default() };
+        if let Some(position) = self.last.as_mut().map(|last| &mut Arc::make_mut(last).progress) {
+            let StreamProgress { checkpoint_id, tables, .. } = std::mem::take(position);
+            *position = StreamProgress { checkpoint_id, tables, ledger_epoch, ..StreamProgress::default() };
         }
     }
 
@@ -197,10 +197,10 @@ mod tests {
     use crate::record::FORMAT;
     use crate::storage::{Location, Storage};
 
-    fn record(batch: u64, nonce: &str) -> Record {
+    fn record(batch: u64, nonce: &str) -> CommitRecord {
         let summary = Summary { batch, ..Summary::default() };
         let (definition, position, files, writes, moves, dispatches) = Default::default();
-        Record {
+        CommitRecord {
             format: FORMAT,
             nonce: nonce.into(),
             definition,
@@ -209,7 +209,7 @@ mod tests {
             writes,
             moves,
             dispatches,
-            position,
+            progress: position,
             starts_over: false,
         }
     }

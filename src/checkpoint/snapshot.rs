@@ -13,7 +13,7 @@ use super::ledger::{Ledger, Page};
 use super::seal::{damaged, seal, unseal};
 use super::{Checkpoint, batch_of};
 use crate::error::{Error, Result};
-use crate::record::{FORMAT, Record, Summary};
+use crate::record::{CommitRecord, FORMAT, Summary};
 use crate::safeguard::Safeguard;
 use crate::storage::Folder;
 
@@ -21,7 +21,7 @@ const PAGES_AT_ONCE: usize = 4;
 
 /// One that is yet to be stored.
 pub struct Snapshot {
-    pub(super) last: Arc<Record>,
+    pub(super) last: Arc<CommitRecord>,
     pub(super) history: VecDeque<Summary>,
     pub(super) pages: Vec<Page>,
     pub(super) files: usize,
@@ -30,7 +30,7 @@ pub struct Snapshot {
 #[derive(Serialize, Deserialize)]
 struct Stored {
     format: u32,
-    last: Record,
+    last: CommitRecord,
     history: VecDeque<Summary>,
     /// How many files the ledger has.
     files: usize,
@@ -50,7 +50,7 @@ impl Snapshot {
         let batch = self.last.summary.batch;
         // Any later snapshot may name any page of this epoch, whoever writes it.
         for (subfolder, first_kept) in
-            [("log", batch), ("snapshots", batch), ("ledger", self.last.position.ledger_epoch)]
+            [("log", batch), ("snapshots", batch), ("ledger", self.last.progress.ledger_epoch)]
         {
             let names = folder.names(subfolder).await?.into_iter();
             let outdated = names.filter(|name| batch_of(name).is_some_and(|other| other < first_kept));
@@ -65,7 +65,7 @@ impl Snapshot {
         if !full.is_empty() {
             let present = folder.names("ledger").await?;
             for page in full {
-                let name = format!("{:020}-{}", self.last.position.ledger_epoch, page_id(page));
+                let name = format!("{:020}-{}", self.last.progress.ledger_epoch, page_id(page));
                 if present.binary_search(&name).is_err() {
                     folder.write(&format!("ledger/{name}"), compress(page)?).await?;
                 }
@@ -75,7 +75,7 @@ impl Snapshot {
         }
         let stored = Stored {
             format: FORMAT,
-            last: Record { files: Vec::new(), ..(*self.last).clone() },
+            last: CommitRecord { files: Vec::new(), ..(*self.last).clone() },
             history: self.history.clone(),
             files: self.files,
             last_page: BASE64_STANDARD.encode(last_page),

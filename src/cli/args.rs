@@ -68,17 +68,17 @@ pub enum Command {
     /// Run quarantined records through today's definition; those that get through leave the quarantine
     Replay {
         #[command(flatten)]
-        stream: Errand,
+        stream: RepairJob,
         /// Only the quarantine's rows for which this is true, such as "reason = 'check'"
         #[arg(long = "where", value_name = "SQL")]
         condition: Option<String>,
     },
     /// Load the whole source again under today's definition, and swap the table's contents in one commit
-    Rebuild(Errand),
+    Rebuild(RepairJob),
     /// Take over from a stopped Spark job: what it committed counts as loaded
     Adopt {
         #[command(flatten)]
-        stream: Errand,
+        stream: RepairJob,
         /// The job's checkpointLocation
         #[arg(long, value_name = "DIR")]
         spark_checkpoint: String,
@@ -112,7 +112,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Errand {
+pub struct RepairJob {
     #[arg(value_name = "STREAM.yaml")]
     pub definition: PathBuf,
     /// End with the counts as one line of JSON

@@ -12,7 +12,7 @@ use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, Level, Sink};
 use crate::error::{Error, Result};
 use crate::pipeline::{self, Context, Control, Observer};
-use crate::record::{Record, Totals};
+use crate::record::{CommitRecord, Totals};
 use crate::settings::Settings;
 
 pub const SOME_FILES_FAILED: u8 = 3;
@@ -51,7 +51,7 @@ impl Observer for Foreground {
         *self.failed_files.lock() = checkpoint.ledger().failed();
     }
 
-    fn committed(&self, record: &Record, _: &[(Arc<str>, Level, u64)]) {
+    fn committed(&self, record: &CommitRecord, _: &[(Arc<str>, Level, u64)]) {
         *self.totals.lock() += &record.summary.totals;
     }
 }

@@ -7,7 +7,7 @@ use super::{args, load, sql};
 use crate::definition::Definition;
 use crate::error::Result;
 use crate::operation::verify;
-use crate::pipeline::{Context, Control, Errand};
+use crate::pipeline::{Context, Control, RepairJob};
 use crate::record::Totals;
 use crate::settings::Settings;
 use crate::storage::Storage;
@@ -19,17 +19,17 @@ pub async fn verify(target: &str, as_json: bool, settings: &Settings) -> Result<
 }
 
 /// A signal ends it as it would any program: its one batch is committed or not.
-pub async fn errand(errand: Errand<'_>, given: &args::Errand, settings: &Settings) -> Result<ExitCode> {
+pub async fn errand(errand: RepairJob<'_>, given: &args::RepairJob, settings: &Settings) -> Result<ExitCode> {
     let totals =
         errand.run(&Definition::load(&given.definition)?, &Context::new(settings), &Control::default()).await?;
     let Totals { files, counts, .. } = totals;
     print(match errand {
         _ if given.json => serde_json::to_string(&totals)? + "\n",
-        Errand::Replay(_) if counts.rows_read == 0 => "Nothing to replay.\n".to_owned(),
-        Errand::Replay(_) => format!("Replayed: {totals}.\n"),
-        Errand::Rebuild => format!("Rebuilt from {totals}.\n"),
-        Errand::Adopt(_) if files == 0 => "Adopted: the stream goes on from Spark's committed offsets.\n".to_owned(),
-        Errand::Adopt(_) => format!("Adopted: the {files} file(s) that Spark committed count as loaded.\n"),
+        RepairJob::Replay(_) if counts.rows_read == 0 => "Nothing to replay.\n".to_owned(),
+        RepairJob::Replay(_) => format!("Replayed: {totals}.\n"),
+        RepairJob::Rebuild => format!("Rebuilt from {totals}.\n"),
+        RepairJob::Adopt(_) if files == 0 => "Adopted: the stream goes on from Spark's committed offsets.\n".to_owned(),
+        RepairJob::Adopt(_) => format!("Adopted: the {files} file(s) that Spark committed count as loaded.\n"),
     })?;
     Ok(if totals.files_failed > 0 { load::SOME_FILES_FAILED.into() } else { ExitCode::SUCCESS })
 }

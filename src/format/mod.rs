@@ -19,10 +19,10 @@ pub use self::compression::compression_of;
 pub use self::decoded::{Decoded, Originals};
 pub use self::options::Options;
 pub use self::parquet::ParquetWriter;
-pub use self::reader::{Chunk, Reader, Survey};
+pub use self::reader::{Chunk, Reader, SchemaInference};
 pub use self::records::{Envelope, NOT_UTF8, Records, as_text};
 use crate::error::Error;
-use crate::record::{Habits, Resume};
+use crate::record::{FormatHints, Resume};
 
 /// A chunk, its index and its arrays fit a core's cache together.
 pub const CHUNK_BYTES: usize = 512 << 10;
@@ -52,7 +52,7 @@ pub struct FolderColumn {
 pub struct Outcome {
     pub resume: Option<Resume>,
     pub warnings: Vec<String>,
-    pub habits: Habits,
+    pub hints: FormatHints,
 }
 
 /// Why reading a file stopped.
@@ -63,7 +63,7 @@ pub enum ReadError {
     /// The file changed or went away while it was read. The next listing will say what it is now.
     Changed,
     /// The head of the file was not enough to tell its types or notation: survey the batch, then read again.
-    NeedsSurvey,
+    NeedsInference,
     /// The batch cannot go on.
     Batch(Error),
 }

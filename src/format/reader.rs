@@ -22,9 +22,9 @@ pub struct Reader<'a> {
     pub options: &'a Options,
     pub schema: &'a InputSchema,
     /// What a pass over the whole batch found, if one was needed.
-    pub survey: Option<&'a Survey>,
+    pub inference: Option<&'a SchemaInference>,
     /// This is that pass.
-    pub is_surveying: bool,
+    pub is_inferring: bool,
 }
 
 /// Whole records of one file or partition.
@@ -69,7 +69,7 @@ impl<'a> Reader<'a> {
             }
             Kind::Csv(options) => return self.csv(options).read(raw, input, &mut |chunk| emit(Chunk::Csv(chunk))),
             Kind::Columnar(kind) => {
-                kind.read(raw, input, self.is_surveying, &mut |chunk| emit(Chunk::Columnar(chunk)))?
+                kind.read(raw, input, self.is_inferring, &mut |chunk| emit(Chunk::Columnar(chunk)))?
             }
             kind => {
                 let passed_over = unpack(raw, compression, kind.extensions(), |bytes, member| {
@@ -129,8 +129,8 @@ impl<'a> Reader<'a> {
     }
 
     fn csv(&self, options: &'a csv::Options) -> csv::Reader<'a> {
-        let survey = self.survey.map(|survey| &survey.csv);
-        csv::Reader { options, schema: self.schema, survey, is_surveying: self.is_surveying }
+        let inference = self.inference.map(|inference| &inference.csv);
+        csv::Reader { options, schema: self.schema, inference, is_inferring: self.is_inferring }
     }
 }
 
@@ -152,12 +152,12 @@ impl Kind {
 
 /// A pass over a batch that only looks: for new columns and their types.
 #[derive(Default)]
-pub struct Survey {
-    csv: csv::Survey,
-    others: json::Survey,
+pub struct SchemaInference {
+    csv: csv::SchemaInference,
+    others: json::SchemaInference,
 }
 
-impl Survey {
+impl SchemaInference {
     /// `place` counts chunks through the whole batch.
     pub fn observe(&mut self, reader: &Reader, place: u64, chunk: Chunk) -> Result<(), ReadError> {
         match (chunk, &reader.options.kind) {

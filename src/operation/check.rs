@@ -14,7 +14,7 @@ use crate::record::Counts;
 use crate::schema::{Column, type_name};
 use crate::sink::render;
 
-const SAMPLE: Sample = Sample { files: 20, chunks_per_file: 8, surveyed_chunks_per_file: u64::MAX, rows_kept: 10 };
+const SAMPLE: Sample = Sample { files: 20, chunks_per_file: 8, inferred_chunks_per_file: u64::MAX, rows_kept: 10 };
 
 /// What a sample of the source would become.
 #[derive(Serialize, ToSchema)]

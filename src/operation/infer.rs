@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::pipeline::{Context, Sample, Stream};
 use crate::schema::{loose_name, quote_name, type_name};
 
-const SAMPLE: Sample = Sample { files: 100, chunks_per_file: 4, surveyed_chunks_per_file: u64::MAX, rows_kept: 50_000 };
+const SAMPLE: Sample = Sample { files: 100, chunks_per_file: 4, inferred_chunks_per_file: u64::MAX, rows_kept: 50_000 };
 /// Fewer rows than this prove nothing about the values that a column takes.
 const ROWS_FOR_A_PATTERN: usize = 20;
 const MAX_LISTED_VALUES: usize = 8;

@@ -132,7 +132,7 @@ fn named<'a, T: 'a>(
     checkpoint: &'a Checkpoint,
     rows: impl IntoIterator<Item = &'a T>,
 ) -> impl Iterator<Item = (&'a str, &'a T)> {
-    let stream = checkpoint.position().map_or("", |position| &position.name);
+    let stream = checkpoint.progress().map_or("", |position| &position.name);
     rows.into_iter().map(move |row| (stream, row))
 }
 

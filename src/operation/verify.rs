@@ -11,7 +11,7 @@ use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, OutputMode};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::pipeline::CHECKPOINTS;
-use crate::record::{Counts, Record, TableMark};
+use crate::record::{CommitRecord, Counts, TableProgress};
 use crate::storage::{Location, Storage};
 use crate::table::{Audit, Origin, Rows, Table};
 
@@ -37,8 +37,8 @@ struct VerifiedTable {
 /// A stream that writes a table.
 struct Feeder<'a> {
     checkpoint: &'a Checkpoint,
-    last: &'a Record,
-    mark: &'a TableMark,
+    last: &'a CommitRecord,
+    mark: &'a TableProgress,
 }
 
 pub async fn verify(tables: &Tables<'_>) -> Result<VerifyReport> {
@@ -80,7 +80,7 @@ async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(Ver
             report.problems.extend(lost_state(checkpoint, last).await?);
         }
         // A quarantine that was deleted and made anew has an earlier mark too.
-        let marks: BTreeMap<_, _> = last.position.tables.iter().map(|mark| (mark.location.as_str(), mark)).collect();
+        let marks: BTreeMap<_, _> = last.progress.tables.iter().map(|mark| (mark.location.as_str(), mark)).collect();
         for (location, mark) in marks {
             if at < own || by_table.contains_key(location) {
                 by_table.entry(location).or_default().push(Feeder { checkpoint, last, mark });
@@ -96,17 +96,17 @@ async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(Ver
     Ok((report, is_unsure))
 }
 
-fn unbalanced(checkpoint: &Checkpoint, last: &Record) -> Option<String> {
-    let (totals, mut of_files) = (last.position.totals.counts, Counts::default());
+fn unbalanced(checkpoint: &Checkpoint, last: &CommitRecord) -> Option<String> {
+    let (totals, mut of_files) = (last.progress.totals.counts, Counts::default());
     checkpoint.ledger().entries().for_each(|entry| of_files += entry.counts);
-    let is_balanced = totals.is_balanced() && (of_files == totals || !last.position.offsets.is_empty());
+    let is_balanced = totals.is_balanced() && (of_files == totals || !last.progress.offsets.is_empty());
     (!is_balanced)
         .then(|| format!("{}: the counts of its files do not add up to its totals", checkpoint.folder.location))
 }
 
-async fn lost_state(checkpoint: &Checkpoint, last: &Record) -> Result<Option<String>> {
+async fn lost_state(checkpoint: &Checkpoint, last: &CommitRecord) -> Result<Option<String>> {
     let folder = &checkpoint.folder;
-    for file in last.position.state.values().flat_map(|chain| &chain.files) {
+    for file in last.progress.state.values().flat_map(|chain| &chain.files) {
         let is_whole = folder.head(&file.path).await?.is_some_and(|object| object.size == file.bytes);
         // A later batch may have stored the state afresh.
         if !is_whole && !checkpoint.is_outdated().await? {
@@ -123,10 +123,10 @@ impl VerifyReport {
         let folder = storage.folder(Location::parse(&mark.location)?, mark.storage.as_deref())?;
         let mut problem = |text: String| self.problems.push(format!("{}: {text}", mark.location));
         let Some(mut table) =
-            Table::open_to_audit(&folder, &last.position.name).await?.filter(|table| table.id() == mark.id)
+            Table::open_to_audit(&folder, &last.progress.name).await?.filter(|table| table.id() == mark.id)
         else {
             let is_sink =
-                last.position.sinks.iter().any(|sink| Location::parse(sink).is_ok_and(|at| at == folder.location));
+                last.progress.sinks.iter().any(|sink| Location::parse(sink).is_ok_and(|at| at == folder.location));
             if is_sink || (mark.is_quarantine && mark.rows_added > 0) {
                 problem("it was deleted or replaced".to_owned());
             }
@@ -135,7 +135,7 @@ impl VerifyReport {
         let mut running = Vec::new();
         for feeder in feeders {
             running.extend(
-                feeder.checkpoint.is_outdated().await?.then_some((&*feeder.last.position.name, feeder.mark.batch)),
+                feeder.checkpoint.is_outdated().await?.then_some((&*feeder.last.progress.name, feeder.mark.batch)),
             );
         }
         table.rewind(&running).await?;
@@ -161,7 +161,7 @@ impl VerifyReport {
 impl Feeder<'_> {
     /// How many of the table's rows should be this stream's; or how it and its checkpoint disagree.
     async fn rows_due(&self, table: &Table) -> Result<Result<i64, String>> {
-        let (position, mark) = (&self.last.position, self.mark);
+        let (position, mark) = (&self.last.progress, self.mark);
         let table = table.as_of(&position.name, table.version()).await?;
         if let Err(error) = table.require_fed_by(Some(position.checkpoint_id), &self.checkpoint.folder) {
             return Ok(Err(error.message));

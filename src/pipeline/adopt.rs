@@ -6,7 +6,7 @@ use std::path::Path;
 use tokio::task::block_in_place;
 
 use super::commit::Intake;
-use super::control::Owner;
+use super::control::RunContext;
 use super::feed::Feed;
 use super::process::{Job, Processed};
 use super::scan::{Fate, Fates};
@@ -15,17 +15,17 @@ use crate::definition::List;
 use crate::error::{Error, Result, printable};
 use crate::record::{DataFile, FileVersion};
 use crate::source::Source;
-use crate::source::files::{FileSource, folder_columns};
+use crate::source::files::{SourceFolder, folder_columns};
 use crate::spark::{self, LoggedFile, Progress, Query, SINK_LOG};
 use crate::storage::Location;
 use crate::table::describe_spark_files;
 
 impl Stream {
-    pub(super) async fn adopt(&mut self, path: &str, owner: Owner<'_>) -> Result<Outcome> {
+    pub(super) async fn adopt(&mut self, path: &str, owner: RunContext<'_>) -> Result<Outcome> {
         let query =
             Query::open(self.context.storage.folder(Location::parse(path)?, self.definition.storage.as_deref())?)
                 .await?;
-        if self.checkpoint.position().is_some_and(|position| position.has_begun()) {
+        if self.checkpoint.progress().is_some_and(|position| position.has_begun()) {
             let checkpoint = &self.places.checkpoint.location;
             return Err(Error::conflict(format!(
                 "the stream has begun, in {checkpoint}; only a new one can take over"
@@ -90,7 +90,7 @@ impl Stream {
     }
 
     /// They are read once, so that one that is later touched or grown is known for what it is.
-    fn fates_as_loaded(&self, source: &FileSource, files: &[FileVersion], owner: Owner) -> Result<Fates> {
+    fn fates_as_loaded(&self, source: &SourceFolder, files: &[FileVersion], owner: RunContext) -> Result<Fates> {
         let job =
             Job { feed: Feed::Files(source, files), settled: Fates::new(), moment: self.moment(), sample: None, owner };
         let mut fates = block_in_place(|| self.skim(&job))?;
@@ -133,7 +133,7 @@ impl Stream {
 }
 
 /// One that is gone is kept too, so that `rebuild` knows.
-async fn versions_of(logged: &[LoggedFile], source: &FileSource) -> Result<Vec<FileVersion>> {
+async fn versions_of(logged: &[LoggedFile], source: &SourceFolder) -> Result<Vec<FileVersion>> {
     let listed = source.list(None, |_| true).await?.files.into_iter();
     let mut listed: HashMap<String, FileVersion> = listed.map(|file| (file.path.clone(), file)).collect();
     let locations: Vec<String> = logged.iter().map(LoggedFile::location).collect();

@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::record::{FileEntry, FileStatus, FileVersion};
 use crate::source::files::INACCESSIBLE;
 use crate::source::files::Rank;
-use crate::source::files::{FileSource, Listing};
+use crate::source::files::{Listing, SourceFolder};
 
 const DEFAULT_BYTES_PER_BATCH: u64 = 4 << 30;
 const DEFAULT_FILES_PER_BATCH: usize = 20_000;
@@ -27,7 +27,7 @@ pub type Backlog = VecDeque<FileVersion>;
 /// Tells the files that need something done from the rest, on any thread.
 #[derive(Clone)]
 pub struct Sifter {
-    pub source: Arc<FileSource>,
+    pub source: Arc<SourceFolder>,
     pub control: Control,
     ledger: Ledger,
     fingerprint: u64,
@@ -82,7 +82,7 @@ impl Sifter {
 }
 
 impl Stream {
-    pub(super) fn sifter(&self, source: &Arc<FileSource>, control: &Control) -> Sifter {
+    pub(super) fn sifter(&self, source: &Arc<SourceFolder>, control: &Control) -> Sifter {
         Sifter {
             source: Arc::clone(source),
             control: control.clone(),
@@ -102,7 +102,7 @@ impl Stream {
         Self::in_order(&sifter.source, listed)
     }
 
-    pub(super) fn in_order(source: &FileSource, mut files: Vec<FileVersion>) -> Backlog {
+    pub(super) fn in_order(source: &SourceFolder, mut files: Vec<FileVersion>) -> Backlog {
         files.sort_by(|a, b| Rank::of(a).compare(Rank::of(b), &source.options));
         if source.options.latest_first || source.options.snapshot {
             files.reverse();
@@ -111,7 +111,7 @@ impl Stream {
     }
 
     /// The files, and the fates of those that need no reading.
-    pub(super) fn next_files(&self, source: &FileSource, backlog: &mut Backlog) -> (Vec<FileVersion>, Fates) {
+    pub(super) fn next_files(&self, source: &SourceFolder, backlog: &mut Backlog) -> (Vec<FileVersion>, Fates) {
         let options = &source.options;
         if options.snapshot {
             return self.next_snapshot(options, backlog);
@@ -127,7 +127,7 @@ impl Stream {
 
     /// The newest file alone, or else all those that are older than what the table shows.
     fn next_snapshot(&self, options: &FilesSource, backlog: &mut Backlog) -> (Vec<FileVersion>, Fates) {
-        let shown = self.checkpoint.position().and_then(|position| position.snapshot.as_ref());
+        let shown = self.checkpoint.progress().and_then(|position| position.snapshot.as_ref());
         let shown = shown.map(|(modified, path)| Rank(*modified, path));
         let is_older = |file: &FileVersion| {
             shown.is_some_and(|shown| shown.1 != file.path && Rank::of(file).compare(shown, options).is_lt())

@@ -13,13 +13,13 @@ use super::scan::Fate;
 use crate::definition::{OutputMode, Sink};
 use crate::error::{Error, Result};
 use crate::record::{
-    DataFile, FORMAT, FileEntry, FileMoves, FileVersion, Intent, KeyWindow, Offsets, Position, Record, Summary,
-    TableMark, TableWrite, Totals,
+    CommitRecord, DataFile, FORMAT, FileEntry, FileMoves, FileVersion, KeyWindow, Offsets, StreamProgress, Summary,
+    TableProgress, TableWrite, Totals, WriteMode,
 };
 use crate::sink::Payload;
 use crate::source::Source;
 use crate::source::files::Change;
-use crate::step::Moment;
+use crate::step::BatchContext;
 use crate::table::{KeyFile, Table, Written, visible_name};
 
 /// What a batch takes from its source.
@@ -44,17 +44,17 @@ impl Stream {
         &mut self,
         intake: Intake<'_>,
         processed: &mut Processed,
-        moment: Moment,
-    ) -> Result<Record> {
+        moment: BatchContext,
+    ) -> Result<CommitRecord> {
         let (batch, totals) = (self.checkpoint.next_batch(), totals(processed)?);
-        let mut position = Position {
+        let mut position = StreamProgress {
             checkpoint_id: moment.seed as i64,
             name: self.definition.stream_id(),
             source: self.source.name(),
             glob: self.source.files().and_then(|files| files.selection.clone()),
             shard: self.definition.shard(),
             sinks: self.definition.sinks.iter().map(Sink::description).collect(),
-            ..self.checkpoint.position().cloned().unwrap_or_default()
+            ..self.checkpoint.progress().cloned().unwrap_or_default()
         };
         if self.checkpoint.ledger().is_wasteful() {
             position.ledger_epoch = batch;
@@ -69,21 +69,21 @@ impl Stream {
             position.shape.is_some() || totals.files > 0 || totals.counts.rows_read > 0 || !intake.adopted.is_empty();
         let mut writes = Vec::new();
         if let Some(plan) = processed.plan.clone().filter(|_| has_loaded) {
-            let mut intent = Intent::Append;
+            let mut mode = WriteMode::Append;
             if plan.has_columns() {
                 let mut shape = plan.shape(&self.definition);
-                shape.input.habits += &processed.tally.first_currencies().0;
+                shape.input.hints += &processed.tally.first_currencies().0;
                 for fate in processed.fates.values() {
                     if let Fate::Read { outcome, .. } = fate {
-                        shape.input.habits += &outcome.habits;
+                        shape.input.hints += &outcome.hints;
                     }
                 }
                 (position.shape, position.watermark) = (Some(shape), processed.watermark);
                 block_in_place(|| self.stage_states(&mut position))?;
-                intent = block_in_place(|| self.intent(intake.files, processed, &plan, &mut position))?;
+                mode = block_in_place(|| self.mode(intake.files, processed, &plan, &mut position))?;
             }
             let for_quarantine = block_in_place(|| self.replacing(intake.replayed.unwrap_or_default(), None))?;
-            writes = self.writes(&plan, processed, [intent, for_quarantine], intake.adopted, &mut position).await?;
+            writes = self.writes(&plan, processed, [mode, for_quarantine], intake.adopted, &mut position).await?;
         }
         let (moves, dispatches) = (self.moves(processed), self.dispatches(processed));
         let summary = Summary {
@@ -96,7 +96,7 @@ impl Stream {
             state_keys: position.state.values().map(|chain| chain.keys).sum(),
             oldest_message: intake.oldest_message,
         };
-        Ok(Record {
+        Ok(CommitRecord {
             format: FORMAT,
             nonce: uuid::Uuid::new_v4().to_string(),
             definition: self.definition.redacted().to_json(),
@@ -105,7 +105,7 @@ impl Stream {
             writes,
             moves,
             dispatches,
-            position,
+            progress: position,
             starts_over,
         })
     }
@@ -129,7 +129,7 @@ impl Stream {
         moves
     }
 
-    fn stage_states(&self, position: &mut Position) -> Result<()> {
+    fn stage_states(&self, position: &mut StreamProgress) -> Result<()> {
         let mut earlier = std::mem::take(&mut position.state);
         for (signature, state) in self.states.iter().filter(|_| !self.definition.is_snapshot()) {
             let chain = earlier.remove(signature).unwrap_or_default();
@@ -141,13 +141,13 @@ impl Stream {
         Ok(())
     }
 
-    fn intent(
+    fn mode(
         &self,
         files: &[FileVersion],
         processed: &mut Processed,
         plan: &Plan,
-        position: &mut Position,
-    ) -> Result<Intent> {
+        position: &mut StreamProgress,
+    ) -> Result<WriteMode> {
         let counts = processed.tally.counts();
         let read = || {
             processed.fates.iter().filter_map(|(file, fate)| {
@@ -160,10 +160,10 @@ impl Stream {
         };
         if self.definition.is_snapshot() {
             let Some((newest, ..)) = read().next().filter(|_| counts.rows_read > counts.rows_quarantined) else {
-                return Ok(Intent::Append);
+                return Ok(WriteMode::Append);
             };
             position.snapshot = Some((newest.modified, newest.path.clone()));
-            return Ok(Intent::Overwrite);
+            return Ok(WriteMode::Overwrite);
         }
         let folding = plan.steps.folding.as_ref();
         let overwrites = match self.definition.output_mode {
@@ -174,7 +174,7 @@ impl Stream {
             OutputMode::Complete => counts.rows_read > 0,
         };
         if overwrites {
-            return Ok(Intent::Overwrite);
+            return Ok(WriteMode::Overwrite);
         }
         let mut keys = std::mem::take(&mut processed.keys);
         if let Some(column) = &plan.file_column {
@@ -186,24 +186,24 @@ impl Stream {
             keys.add(&RecordBatch::try_from_iter([(column, Arc::new(replaced) as ArrayRef)])?)?;
         }
         if !self.places.sinks().any(|sink| !sink.is_rebuilt) {
-            return Ok(Intent::Append);
+            return Ok(WriteMode::Append);
         }
         self.replacing(keys, folding.and_then(|folding| folding.window.clone()))
     }
 
-    fn replacing(&self, keys: KeyFile, window: Option<KeyWindow>) -> Result<Intent> {
+    fn replacing(&self, keys: KeyFile, window: Option<KeyWindow>) -> Result<WriteMode> {
         let name = format!("staged/{:020}-{}.parquet", self.checkpoint.next_batch(), uuid::Uuid::new_v4());
         let has_keys = keys.store(&self.places.checkpoint, &name)?;
-        Ok(if has_keys { Intent::Replace { keys: name, window } } else { Intent::Append })
+        Ok(if has_keys { WriteMode::Replace { keys: name, window } } else { WriteMode::Append })
     }
 
     async fn writes(
         &mut self,
         plan: &Plan,
         processed: &mut Processed,
-        [for_sinks, for_quarantine]: [Intent; 2],
+        [for_sinks, for_quarantine]: [WriteMode; 2],
         mut adopted: Vec<DataFile>,
-        position: &mut Position,
+        position: &mut StreamProgress,
     ) -> Result<Vec<TableWrite>> {
         self.look_for_tables(&mut processed.payloads).await?;
         self.create_tables(plan).await?;
@@ -222,22 +222,22 @@ impl Stream {
                 columns: layout.columns.clone(),
                 properties: to.options.properties.clone(),
                 compression: to.options.compression,
-                intent: match (to.is_rebuilt, to.is_quarantine) {
-                    (true, _) => Intent::Rebuild { partition_by: layout.partition_by.clone() },
+                mode: match (to.is_rebuilt, to.is_quarantine) {
+                    (true, _) => WriteMode::Rebuild { partition_by: layout.partition_by.clone() },
                     (_, true) => for_quarantine.clone(),
                     _ => for_sinks.clone(),
                 },
                 files: payload.files.drain(..).flat_map(Written::keep).chain(adopted.drain(..)).collect(),
             };
             let is_needed = !write.files.is_empty()
-                || write.intent != Intent::Append
+                || write.mode != WriteMode::Append
                 || (!to.is_quarantine && table.lacks_any_of(&write)?);
-            let (rows_added, rows_before) = match (&write.intent, earlier) {
-                (Intent::Overwrite | Intent::Rebuild { .. }, _) => (0, 0),
+            let (rows_added, rows_before) = match (&write.mode, earlier) {
+                (WriteMode::Overwrite | WriteMode::Rebuild { .. }, _) => (0, 0),
                 (_, Some(mark)) => (mark.rows_added, mark.rows_before),
                 (_, None) => (0, table.rows_of_others),
             };
-            position.tables.push(TableMark {
+            position.tables.push(TableProgress {
                 rows_added: rows_added + write.files.iter().map(|file| file.rows).sum::<u64>(),
                 rows_before,
                 id: write.table_id.clone(),
@@ -275,7 +275,7 @@ impl Stream {
                 .insert(Table::create(&to.folder, &self.definition.stream_id(), layout, &to.options.properties).await?);
             table.folder.require_conditional_writes().await?;
             let location = table.folder.location.to_string();
-            let mut marks = self.checkpoint.position().into_iter().flat_map(|position| &position.tables);
+            let mut marks = self.checkpoint.progress().into_iter().flat_map(|position| &position.tables);
             if marks.any(|mark| mark.is_quarantine && mark.location == location) {
                 self.warned.once(format!("the quarantine {location} was deleted, and starts again empty"));
             }

@@ -10,10 +10,10 @@ use tokio_util::sync::CancellationToken;
 use crate::checkpoint::Checkpoint;
 use crate::definition::Level;
 use crate::error::Error;
-use crate::record::Record;
+use crate::record::CommitRecord;
 use crate::resources::Resources;
 use crate::settings::Settings;
-use crate::sink::{Courier, Patience};
+use crate::sink::{MessageClient, RetryPolicy};
 use crate::storage::{Allowlist, Storage};
 
 /// What the streams of a process share.
@@ -24,7 +24,7 @@ pub struct Context {
     /// Set for definitions that came over HTTP.
     pub allowlist: Option<Arc<Allowlist>>,
     /// Those of the program that embeds the stream, by name.
-    pub custom_sinks: HashMap<String, Arc<dyn Courier>>,
+    pub custom_sinks: HashMap<String, Arc<dyn MessageClient>>,
 }
 
 impl Context {
@@ -69,7 +69,7 @@ pub trait Observer: Send + Sync {
     fn reading(&self, _bytes: u64) {}
 
     /// This process has committed a batch.
-    fn committed(&self, _record: &Record, _checks: &[(Arc<str>, Level, u64)]) {}
+    fn committed(&self, _record: &CommitRecord, _checks: &[(Arc<str>, Level, u64)]) {}
 
     /// Every sink has all that the checkpoint has.
     fn published(&self, _checkpoint: &Checkpoint, _state_bytes: usize) {}
@@ -81,22 +81,22 @@ impl Observer for Unobserved {}
 
 /// The two together, as a batch needs them.
 #[derive(Clone, Copy)]
-pub struct Owner<'a> {
+pub struct RunContext<'a> {
     pub control: &'a Control,
     pub observer: &'a dyn Observer,
     /// The stream's trigger ends it.
     pub ends: bool,
 }
 
-impl<'a> Owner<'a> {
-    pub fn patience(self) -> Patience<'a> {
+impl<'a> RunContext<'a> {
+    pub fn patience(self) -> RetryPolicy<'a> {
         let span = tracing::Span::current();
         let report = move |fault: Option<&Error>| match fault {
             Some(fault) => span.in_scope(|| self.retrying(fault)),
             None => self.observer.running(),
         };
         let Control { stop, abandon, is_patient, .. } = self.control;
-        Patience { stop, abandon, is_endless: *is_patient || !self.ends, report: Box::new(report) }
+        RetryPolicy { stop, abandon, is_endless: *is_patient || !self.ends, report: Box::new(report) }
     }
 
     pub fn retrying(self, fault: &Error) {

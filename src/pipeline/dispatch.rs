@@ -6,24 +6,24 @@ use std::sync::Arc;
 use tokio::task::block_in_place;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::control::Owner;
+use super::control::RunContext;
 use super::failpoint::{Step, crash_if_asked};
 use super::plan::Plan;
 use super::process::Processed;
-use super::tally::Tally;
+use super::tally::BatchStats;
 use super::{Context, Stream};
 use crate::definition::{Definition, Sink};
 use crate::error::{Error, Result, excerpt};
-use crate::record::Dispatch;
+use crate::record::StagedMessages;
 use crate::sink::outbox::Staged;
-use crate::sink::{Courier, Http, Kafka, Message, Payload, deliver, quarantine};
+use crate::sink::{Http, Kafka, Message, MessageClient, Payload, deliver, quarantine};
 
 /// Of the messages that are sent, and answered for, together.
 const GROUP_BYTES: usize = 1 << 20;
 const MAX_REFUSED_BYTES: usize = 256 << 20;
 
 /// By sink.
-pub type Couriers = BTreeMap<usize, Arc<dyn Courier>>;
+pub type Couriers = BTreeMap<usize, Arc<dyn MessageClient>>;
 
 /// Each with its sink's field.
 type Refused = Vec<(String, Message)>;
@@ -31,7 +31,7 @@ type Refused = Vec<(String, Message)>;
 pub fn couriers(definition: &Definition, context: &Context) -> Result<Couriers> {
     let mut couriers = Couriers::new();
     for (position, sink) in definition.sinks.iter().enumerate() {
-        let courier: Result<Arc<dyn Courier>> = match sink {
+        let client: Result<Arc<dyn MessageClient>> = match sink {
             Sink::Kafka(kafka) => Kafka::new(kafka).map(|kafka| Arc::new(kafka) as _),
             Sink::Http(http) => Http::new(http).map(|http| Arc::new(http) as _),
             Sink::Custom(custom) => context.custom_sinks.get(&custom.name).cloned().ok_or_else(|| {
@@ -42,7 +42,7 @@ pub fn couriers(definition: &Definition, context: &Context) -> Result<Couriers> 
             }),
             _ => continue,
         };
-        couriers.insert(position, courier.map_err(|error| error.at(sink.field(position)))?);
+        couriers.insert(position, client.map_err(|error| error.at(sink.field(position)))?);
     }
     Ok(couriers)
 }
@@ -58,11 +58,11 @@ fn target(sink: &Sink) -> u64 {
 
 impl Stream {
     /// One for every such sink, even with no messages, so that none is taken for another after an edit.
-    pub(super) fn dispatches(&self, processed: &mut Processed) -> Vec<Dispatch> {
+    pub(super) fn dispatches(&self, processed: &mut Processed) -> Vec<StagedMessages> {
         let dispatch = |&position: &usize| {
             let (sink, payload) = (&self.definition.sinks[position], processed.payloads.get_mut(position));
             let files = payload.map(|payload| std::mem::take(&mut payload.staged)).unwrap_or_default();
-            Dispatch {
+            StagedMessages {
                 kind: sink.kind().to_owned(),
                 condition: sink.condition().map(String::from),
                 target: target(sink),
@@ -73,7 +73,7 @@ impl Stream {
     }
 
     /// Gives the batch that quarantines what a sink refused. That batch stands for the sink's receipt.
-    pub(super) async fn dispatch(&self, is_recovering: bool, owner: Owner<'_>) -> Result<Option<Processed>> {
+    pub(super) async fn dispatch(&self, is_recovering: bool, owner: RunContext<'_>) -> Result<Option<Processed>> {
         let Some(record) = self.checkpoint.last() else { return Ok(None) };
         let (batch, folder, mut refused) = (record.summary.batch, &self.places.checkpoint, Refused::new());
         for (number, (dispatch, sink)) in record.dispatches.iter().zip(self.addressees(&record.dispatches)).enumerate()
@@ -108,7 +108,7 @@ impl Stream {
     }
 
     /// Today's sink for each: the one with its target or else, after a typo was mended, a new one that is otherwise alike.
-    fn addressees(&self, dispatches: &[Dispatch]) -> Vec<Option<usize>> {
+    fn addressees(&self, dispatches: &[StagedMessages]) -> Vec<Option<usize>> {
         let mut free: Vec<usize> = self.couriers.keys().copied().collect();
         let mut take = |is_it: &dyn Fn(&Sink) -> bool| {
             free.iter().position(|&at| is_it(&self.definition.sinks[at])).map(|at| free.remove(at))
@@ -125,7 +125,13 @@ impl Stream {
             .collect()
     }
 
-    async fn send(&self, dispatch: &Dispatch, sink: usize, refused: &mut Refused, owner: Owner<'_>) -> Result<()> {
+    async fn send(
+        &self,
+        dispatch: &StagedMessages,
+        sink: usize,
+        refused: &mut Refused,
+        owner: RunContext<'_>,
+    ) -> Result<()> {
         let (folder, field) = (&self.places.checkpoint, self.definition.sinks[sink].field(sink));
         let gone =
             || Error::fatal(format!("the messages for {field} are gone from {}/staged; restore them", folder.location));
@@ -154,7 +160,7 @@ impl Stream {
         send(group)
     }
 
-    fn quarantine(&self, refused: &Refused, owner: Owner) -> Result<Processed> {
+    fn quarantine(&self, refused: &Refused, owner: RunContext) -> Result<Processed> {
         let (plan, patience) = (Plan::without_columns(&self.definition, &self.places)?, owner.patience());
         let mut writer = self.lane(&plan, self.definition.sinks.len(), None, &patience)?.writer;
         let (batch, now) = (self.checkpoint.next_batch() - 1, chrono::Utc::now().timestamp_micros());
@@ -163,7 +169,7 @@ impl Stream {
             .try_for_each(|(sink, message)| writer.write(&quarantine::refused(message, sink, batch, now)?, 0))?;
         tracing::warn!("{} refuses {} row(s) of batch {batch}; they are quarantined", refused[0].0, refused.len());
         let payloads = self.definition.sinks.iter().map(|_| Payload::default()).chain([writer.finish()?]).collect();
-        let tally = Tally { refused: refused.len() as u64, ..Tally::default() };
+        let tally = BatchStats { refused: refused.len() as u64, ..BatchStats::default() };
         Ok(Processed { plan: Some(Arc::new(plan)), payloads, tally, ..Processed::default() })
     }
 }

@@ -6,18 +6,18 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use tokio::task::block_in_place;
 
-use super::control::{Control, Owner, Unobserved};
+use super::control::{Control, RunContext, Unobserved};
 use super::feed::Feed;
 use super::process::{Job, Sample};
 use super::scan::{Fate, Fates};
-use super::tally::Tally;
+use super::tally::BatchStats;
 use super::{Plan, Stream};
 use crate::definition::Span;
 use crate::error::Result;
 use crate::sink::quarantine;
 use crate::source::Source;
 use crate::source::kafka::{Range, Until};
-use crate::step::Moment;
+use crate::step::BatchContext;
 
 const MESSAGES_PER_CHUNK: u64 = 1000;
 
@@ -27,7 +27,7 @@ pub struct DryRun {
     pub files: usize,
     pub files_failed: usize,
     pub warnings: Vec<String>,
-    pub tally: Tally,
+    pub tally: BatchStats,
     /// The first rows of the first sink, and of the quarantine.
     pub rows: Option<(RecordBatch, RecordBatch)>,
 }
@@ -39,8 +39,8 @@ impl Stream {
     }
 
     pub async fn dry_run(mut self, sample: Sample) -> Result<DryRun> {
-        let (control, moment) = (Control::default(), Moment { watermark: None, ..self.moment() });
-        let owner = Owner { control: &control, observer: &Unobserved, ends: true };
+        let (control, moment) = (Control::default(), BatchContext { watermark: None, ..self.moment() });
+        let owner = RunContext { control: &control, observer: &Unobserved, ends: true };
         let job = |feed| Job { feed, settled: Fates::new(), moment, sample: Some(sample), owner };
         if let Source::Files(source) = &mut self.source
             && let Some(source) = Arc::get_mut(source)

@@ -1,11 +1,11 @@
 //! Which edits to a definition leave what the stream has stored true.
 
 use crate::error::{Error, Result};
-use crate::record::{Shape, StateShape};
+use crate::record::{StoredPlan, StoredState};
 use crate::schema::{Column, merged, same_name, type_name};
 
 /// `file_column` is set for `on_change: replace`.
-pub fn allow(stored: &Shape, edited: &Shape, file_column: Option<&str>) -> Result<()> {
+pub fn allow(stored: &StoredPlan, edited: &StoredPlan, file_column: Option<&str>) -> Result<()> {
     if stored.is_snapshot != edited.is_snapshot {
         return Err(
             refusal(format!("the stream has run with `snapshot: {}`", stored.is_snapshot)).at("source.files.snapshot")
@@ -18,11 +18,11 @@ pub fn allow(stored: &Shape, edited: &Shape, file_column: Option<&str>) -> Resul
         let mode = format!("{:?}", stored.output_mode).to_lowercase();
         return Err(refusal(format!("the stream has run in `{mode}` mode")).at("output_mode"));
     }
-    let inputs = |shape: &Shape| shape.input.columns.iter().map(|input| input.column.clone()).collect::<Vec<_>>();
+    let inputs = |shape: &StoredPlan| shape.input.columns.iter().map(|input| input.column.clone()).collect::<Vec<_>>();
     same_types(&inputs(stored), &inputs(edited)).map_err(|error| error.at("schema"))?;
-    let states = |shape: &Shape| {
+    let states = |shape: &StoredPlan| {
         let binding =
-            shape.states.iter().filter(|state| !state.optional).map(|state: &StateShape| state.signature.as_str());
+            shape.states.iter().filter(|state| !state.optional).map(|state: &StoredState| state.signature.as_str());
         Some(binding.collect::<Vec<_>>().join("; then "))
             .filter(|states| !states.is_empty())
             .unwrap_or_else(|| "no state".to_owned())

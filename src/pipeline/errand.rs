@@ -1,6 +1,6 @@
 //! One batch out of turn. It is an ordinary one in the same log, so it is exactly-once and the stream may be running.
 
-use super::control::{Owner, Unobserved};
+use super::control::{RunContext, Unobserved};
 use super::{Context, Control, Outcome, Stream};
 use crate::checkpoint::Hold;
 use crate::definition::Definition;
@@ -10,7 +10,7 @@ use crate::record::Totals;
 const TRIES: usize = 20;
 
 #[derive(Clone, Copy)]
-pub enum Errand<'a> {
+pub enum RepairJob<'a> {
     /// With a condition on the quarantine's rows.
     Replay(Option<&'a str>),
     Rebuild,
@@ -18,9 +18,9 @@ pub enum Errand<'a> {
     Adopt(&'a str),
 }
 
-impl Errand<'_> {
+impl RepairJob<'_> {
     pub async fn run(self, definition: &Definition, context: &Context, control: &Control) -> Result<Totals> {
-        let (owner, mut hold) = (Owner { control, observer: &Unobserved, ends: true }, None);
+        let (owner, mut hold) = (RunContext { control, observer: &Unobserved, ends: true }, None);
         let tries = async {
             for _ in 0..TRIES {
                 let mut stream = self.open(definition, context).await?;
@@ -54,7 +54,7 @@ impl Errand<'_> {
         Ok(stream)
     }
 
-    async fn attempt(self, stream: &mut Stream, owner: Owner<'_>) -> Result<Outcome> {
+    async fn attempt(self, stream: &mut Stream, owner: RunContext<'_>) -> Result<Outcome> {
         if stream.recover(owner).await? == Outcome::Lost {
             return Ok(Outcome::Lost);
         }

@@ -10,9 +10,9 @@ use crate::error::Error;
 use crate::error::Result;
 use crate::format::{CHUNK_BYTES, Chunk, Input, ReadError, Records};
 use crate::record::{Consumed, FileVersion};
-use crate::sink::quarantine::Kept;
+use crate::sink::quarantine::QuarantinedRow;
 use crate::source::files::Change;
-use crate::source::files::{Delivery, FileSource, Pinned, Verdict, folder_columns};
+use crate::source::files::{ChangeDetector, SourceFolder, Verdict, VersionReader, folder_columns};
 use crate::source::kafka::{Partition, Range};
 
 /// A guess, for choosing the number of workers.
@@ -20,12 +20,12 @@ const BYTES_PER_MESSAGE: u64 = 200;
 
 #[derive(Clone, Copy)]
 pub enum Feed<'a> {
-    Files(&'a FileSource, &'a [FileVersion]),
+    Files(&'a SourceFolder, &'a [FileVersion]),
     /// Each partition stands where a file would.
     Kafka(&'a Range<'a>),
     /// So does each run of records from one source.
     Quarantine {
-        runs: &'a [&'a [Kept]],
+        runs: &'a [&'a [QuarantinedRow]],
         is_kafka: bool,
     },
 }
@@ -57,7 +57,7 @@ impl<'a> Feed<'a> {
     }
 
     /// In a replay, what the records of a run share.
-    pub fn replayed(self, run: usize) -> Option<&'a Kept> {
+    pub fn replayed(self, run: usize) -> Option<&'a QuarantinedRow> {
         if let Self::Quarantine { runs, .. } = self { Some(&runs[run][0]) } else { None }
     }
 
@@ -98,7 +98,13 @@ impl Scan<'_> {
             .try_for_each(|(part, place)| chunks.send(place, part))
     }
 
-    fn read_runs(&self, runs: &[&[Kept]], is_kafka: bool, mut chunks: Conveyor, faults: &Faults) -> (Fates, Vec<bool>) {
+    fn read_runs(
+        &self,
+        runs: &[&[QuarantinedRow]],
+        is_kafka: bool,
+        mut chunks: Conveyor,
+        faults: &Faults,
+    ) -> (Fates, Vec<bool>) {
         let mut places = 0..;
         for (at, run) in runs.iter().enumerate().filter(|(at, _)| !self.settled.contains_key(at)) {
             let mut rest = run.iter().peekable();
@@ -119,13 +125,13 @@ impl Scan<'_> {
 
     fn read_files(
         &self,
-        source: &FileSource,
+        source: &SourceFolder,
         files: &[FileVersion],
         mut chunks: Conveyor,
         faults: &Faults,
     ) -> (Fates, Vec<bool>) {
         let (mut fates, mut given) = (self.settled.clone(), vec![false; files.len()]);
-        let mut delivery = Delivery::new(source, self.ledger);
+        let mut delivery = ChangeDetector::new(source, self.ledger);
         let mut unopened = files.iter().enumerate().filter(|(file, _)| !self.settled.contains_key(file));
         let (mut opened, mut place, mut bytes_before) = (VecDeque::new(), 0, 0);
         loop {
@@ -167,8 +173,8 @@ impl Scan<'_> {
         &self,
         file: usize,
         version: &'a FileVersion,
-        bytes: &mut Pinned,
-        delivery: &mut Delivery<'a>,
+        bytes: &mut VersionReader,
+        delivery: &mut ChangeDetector<'a>,
         emit: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
     ) -> Result<Fate, ReadError> {
         let (change, predecessor) = match delivery.judge(version, bytes)? {
@@ -193,7 +199,7 @@ impl Scan<'_> {
         let consumed =
             Consumed { content: bytes.content_to(size)?, resume: outcome.resume, head: bytes.heads()?.last() };
         // A survey looks at both of two twins, since the first may yet fail.
-        if !self.reader.is_surveying
+        if !self.reader.is_inferring
             && let Some(original) = delivery.note_read(&version.path, consumed)
         {
             outcome.warnings.push(format!("has the same bytes as {original}, and loads all the same; see `on_repeat`"));

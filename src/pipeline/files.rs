@@ -4,7 +4,7 @@ use tokio::task::block_in_place;
 
 use super::backlog::Backlog;
 use super::commit::Intake;
-use super::control::Owner;
+use super::control::RunContext;
 use super::feed::Feed;
 use super::process::{Job, Processed};
 use super::scan::{Fate, Fates};
@@ -13,16 +13,16 @@ use crate::definition::CleanSource;
 use crate::error::Result;
 use crate::record::Departure;
 use crate::record::{FileEntry, FileStatus, FileVersion};
-use crate::source::files::FileSource;
+use crate::source::files::SourceFolder;
 
 impl Stream {
     /// Runs the next batch of the backlog. Files that cannot be read yet go to `deferred`.
     pub(super) async fn load_files(
         &mut self,
-        source: &FileSource,
+        source: &SourceFolder,
         backlog: &mut Backlog,
         deferred: &mut Vec<FileVersion>,
-        owner: Owner<'_>,
+        owner: RunContext<'_>,
     ) -> Result<Outcome> {
         let (moment, (mut files, settled)) = (self.moment(), self.next_files(source, backlog));
         files.iter_mut().for_each(|file| source.narrow_to_whole_lines(file));
@@ -55,13 +55,13 @@ impl Stream {
     /// Whether there is something to record even with nothing to load, such as that the source has moved.
     pub(super) fn owes_record(&self) -> bool {
         self.amendments.is_record_due
-            || self.checkpoint.position().is_some_and(|position| position.source != self.source.name())
+            || self.checkpoint.progress().is_some_and(|position| position.source != self.source.name())
     }
 
     /// Leaves only the fates that are worth a record.
     fn set_aside(
         &mut self,
-        source: &FileSource,
+        source: &SourceFolder,
         files: &[FileVersion],
         fates: &mut Fates,
         deferred: &mut Vec<FileVersion>,
@@ -89,7 +89,7 @@ impl Stream {
     }
 
     /// Only while every sink has all that the ledger says.
-    pub(super) fn clean_source<'a>(&mut self, source: &FileSource, present: impl Iterator<Item = &'a FileVersion>) {
+    pub(super) fn clean_source<'a>(&mut self, source: &SourceFolder, present: impl Iterator<Item = &'a FileVersion>) {
         if source.options.clean_source == CleanSource::Off {
             return;
         }

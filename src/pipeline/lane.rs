@@ -9,7 +9,7 @@ use crate::definition::{FileCompression, FileFormat, Sink};
 use crate::error::{Result, excerpt};
 use crate::record::Reason;
 use crate::sink::outbox::Outbox;
-use crate::sink::{Message, Patience, Preview, Writer};
+use crate::sink::{Message, Preview, RetryPolicy, Writer};
 use crate::step::Reject;
 use crate::table::{Encoding, TableWriter, Tag, fits_folder};
 
@@ -29,15 +29,15 @@ impl Stream {
         plan: &'a Plan,
         position: usize,
         sample: Option<Sample>,
-        patience: &'a Patience<'a>,
+        patience: &'a RetryPolicy<'a>,
     ) -> Result<Lane<'a>> {
         let (outlet, sink, batch) =
             (&plan.outlets[position], self.definition.sinks.get(position), self.checkpoint.next_batch());
-        let (courier, is_live) = (self.couriers.get(&position), plan::is_live(&self.definition));
+        let (client, is_live) = (self.couriers.get(&position), plan::is_live(&self.definition));
         let files = |folder, layout, encoding, tag: Tag| {
             TableWriter::new(folder, layout, encoding, tag.at(Some(batch))).map(Box::new).map(Writer::Files)
         };
-        let writer = match (sink, &self.places.destinations[position], &outlet.layout, courier) {
+        let writer = match (sink, &self.places.destinations[position], &outlet.layout, client) {
             _ if let Some(sample) = sample => Writer::Preview(Preview::new(sample.rows_kept)),
             (_, Some(to), Some(layout), _) => files(
                 &to.folder,
@@ -54,14 +54,14 @@ impl Stream {
             }
             (Some(Sink::Console(console)), ..) if is_live => Writer::LiveConsole(console, batch),
             (Some(Sink::Console(console)), ..) => Writer::Preview(Preview::new(console.row_limit())),
-            (Some(Sink::Kafka(_)), .., Some(courier)) if is_live => Writer::Live(&**courier, patience),
+            (Some(Sink::Kafka(_)), .., Some(client)) if is_live => Writer::Live(&**client, patience),
             (.., Some(_)) => Writer::Outbox(Box::new(Outbox::new(&self.places.checkpoint, batch)?)),
             // A plan without columns gives its sinks nothing.
             _ => Writer::Preview(Preview::default()),
         };
         Ok(Lane {
             field: sink.map(|sink| sink.field(position)).unwrap_or_default(),
-            max_size: courier.and_then(|courier| courier.max_size()),
+            max_size: client.and_then(|client| client.max_size()),
             is_plain: self.places.plain.contains_key(&position),
             outlet,
             writer,

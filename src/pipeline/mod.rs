@@ -43,12 +43,12 @@ use chrono::Utc;
 use tokio::task::block_in_place;
 
 use self::commit::Intake;
-use self::control::Owner;
+use self::control::RunContext;
 #[cfg(test)]
 pub use self::control::Unobserved;
 pub use self::control::{Context, Control, Observer};
 use self::dispatch::Couriers;
-pub use self::errand::Errand;
+pub use self::errand::RepairJob;
 use self::failpoint::{Step, crash_if_asked};
 pub use self::places::{CHECKPOINTS, Places, default_checkpoint};
 use self::plan::Plan;
@@ -61,11 +61,11 @@ use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::{ErrorKind, Result};
 use crate::format::Options;
-use crate::record::{Shape, Summary, Totals};
+use crate::record::{StoredPlan, Summary, Totals};
 use crate::safeguard::Safeguard;
 use crate::source::Source;
 use crate::state::State;
-use crate::step::Moment;
+use crate::step::BatchContext;
 use crate::storage::Created;
 use crate::telemetry::Warnings;
 
@@ -100,7 +100,7 @@ enum Outcome {
 }
 
 impl Stream {
-    async fn recover(&mut self, owner: Owner<'_>) -> Result<Outcome> {
+    async fn recover(&mut self, owner: RunContext<'_>) -> Result<Outcome> {
         if let Some(plan) = &self.plan {
             owner.observer.planned(&plan.steps.codes);
         }
@@ -117,9 +117,9 @@ impl Stream {
     }
 
     /// For a batch that starts now.
-    fn moment(&self) -> Moment {
-        let position = self.checkpoint.position();
-        Moment {
+    fn moment(&self) -> BatchContext {
+        let position = self.checkpoint.progress();
+        BatchContext {
             watermark: position.and_then(|position| position.watermark),
             now: Utc::now().timestamp_micros(),
             seed: position.map_or_else(|| fastrand::i64(1..), |position| position.checkpoint_id) as u64,
@@ -131,9 +131,9 @@ impl Stream {
         &mut self,
         intake: Intake<'_>,
         processed: &mut Processed,
-        moment: Moment,
+        moment: BatchContext,
         is_last: bool,
-        owner: Owner<'_>,
+        owner: RunContext<'_>,
     ) -> Result<Outcome> {
         let files = intake.files;
         let Some(summary) = self.commit(intake, processed, moment, owner).await? else { return Ok(Outcome::Lost) };
@@ -157,8 +157,8 @@ impl Stream {
         &mut self,
         intake: Intake<'_>,
         processed: &mut Processed,
-        moment: Moment,
-        owner: Owner<'_>,
+        moment: BatchContext,
+        owner: RunContext<'_>,
     ) -> Result<Option<Summary>> {
         let batch = self.checkpoint.next_batch();
         if batch == self.first_batch {
@@ -190,7 +190,7 @@ impl Stream {
         Ok(Some(summary))
     }
 
-    async fn publish_everywhere(&mut self, is_recovering: bool, owner: Owner<'_>) -> Result<Outcome> {
+    async fn publish_everywhere(&mut self, is_recovering: bool, owner: RunContext<'_>) -> Result<Outcome> {
         self.publish(is_recovering).await?;
         if let Some(mut refused) = self.dispatch(is_recovering, owner).await? {
             if self.commit(Intake::default(), &mut refused, self.moment(), owner).await?.is_none() {
@@ -213,7 +213,7 @@ impl Stream {
         }
     }
 
-    fn shape(&self) -> Option<&Shape> {
-        self.checkpoint.position()?.shape.as_ref()
+    fn shape(&self) -> Option<&StoredPlan> {
+        self.checkpoint.progress()?.shape.as_ref()
     }
 }

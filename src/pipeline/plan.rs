@@ -7,7 +7,7 @@ use super::places::{Destination, Places};
 use crate::definition::{Definition, FileFormat, OnNewColumns, OutputMode, Sink, Source, Step, Trigger};
 use crate::error::{Error, Result, excerpt, suggest};
 use crate::format::Options;
-use crate::record::{InputColumn, InputSchema, Origin, Shape};
+use crate::record::{InputColumn, InputSchema, Origin, StoredPlan};
 use crate::schema::{Column, DistinctNames, arrow_schema, find_column, loose_name, merged, same_name};
 use crate::sink::quarantine;
 use crate::step::{Expression, Steps};
@@ -36,7 +36,7 @@ pub struct Outlet {
 }
 
 /// The declared columns and those that earlier batches found. Empty if there are neither.
-pub fn known_input(options: &Options, stored: Option<&Shape>) -> InputSchema {
+pub fn known_input(options: &Options, stored: Option<&StoredPlan>) -> InputSchema {
     let mut input = stored.map(|shape| shape.input.clone()).unwrap_or_default();
     if options.declared.is_empty() {
         return input;
@@ -113,7 +113,7 @@ impl Plan {
         options: &Options,
         input: InputSchema,
         places: &Places,
-        stored: Option<&Shape>,
+        stored: Option<&StoredPlan>,
     ) -> Result<Self> {
         if input.columns.is_empty() {
             return Self::without_columns(definition, places);
@@ -217,13 +217,13 @@ impl Plan {
         outlet().map_err(|error| error.at(sink.map_or_else(|| "quarantine".to_owned(), |sink| sink.field(position))))
     }
 
-    pub fn shape(&self, definition: &Definition) -> Shape {
+    pub fn shape(&self, definition: &Definition) -> StoredPlan {
         let upserts = self
             .steps
             .folding
             .as_ref()
             .filter(|_| definition.output_mode == OutputMode::Update && definition.delta_sinks().next().is_some());
-        Shape {
+        StoredPlan {
             input: self.input.clone(),
             output: Column::all_of(&self.steps.output),
             output_mode: definition.output_mode,

@@ -3,25 +3,25 @@
 use std::sync::Arc;
 
 use super::Stream;
-use super::control::Owner;
+use super::control::RunContext;
 use super::feed::Feed;
 use super::overlap;
 use super::plan::{self, Plan};
 use super::scan::{Consumer, Fate, Fates, Scan};
-use super::tally::Tally;
+use super::tally::BatchStats;
 use super::worker::{Work, Worker};
 use crate::checkpoint::Ledger;
 use crate::definition::{OnFileError, OutputMode};
 use crate::error::{Error, Result, printable};
-use crate::format::{Chunk, ReadError, Reader, Survey};
+use crate::format::{Chunk, ReadError, Reader, SchemaInference};
 use crate::record::FileVersion;
-use crate::record::Habits;
+use crate::record::FormatHints;
 use crate::record::InputSchema;
 use crate::safeguard::Safeguard;
 use crate::schema::Column;
-use crate::sink::{Patience, Payload};
+use crate::sink::{Payload, RetryPolicy};
 use crate::state::{Selection, State};
-use crate::step::{Moment, Turnstile};
+use crate::step::{BatchContext, OrderedState};
 use crate::table::{KeyFile, Table};
 
 /// The input of one batch, and how to go about it.
@@ -29,10 +29,10 @@ pub struct Job<'a> {
     pub feed: Feed<'a>,
     /// Files that are not to be read.
     pub settled: Fates,
-    pub moment: Moment,
+    pub moment: BatchContext,
     /// Set for a dry run, which takes no notice of what is loaded and writes nothing.
     pub sample: Option<Sample>,
-    pub owner: Owner<'a>,
+    pub owner: RunContext<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ pub struct Sample {
     pub files: usize,
     pub chunks_per_file: u64,
     /// The same, for finding types.
-    pub surveyed_chunks_per_file: u64,
+    pub inferred_chunks_per_file: u64,
     pub rows_kept: usize,
 }
 
@@ -49,7 +49,7 @@ pub struct Processed {
     pub fates: Fates,
     /// `None` if there is nothing to write, and no column is known.
     pub plan: Option<Arc<Plan>>,
-    pub tally: Tally,
+    pub tally: BatchStats,
     /// By destination.
     pub payloads: Vec<Payload>,
     /// The keys whose rows this batch replaces.
@@ -63,7 +63,7 @@ impl Stream {
     /// Blocks. Files that fail after giving rows spoil an attempt, so it is repeated without them.
     pub(super) fn process(&mut self, mut job: Job) -> Result<Processed> {
         let mut known = plan::known_input(&self.options, self.shape());
-        let (mut survey, mut needs_survey) = (None, known.columns.is_empty());
+        let (mut inference, mut needs_inference) = (None, known.columns.is_empty());
         let mut stored = self
             .places
             .sinks()
@@ -73,19 +73,19 @@ impl Stream {
             .unwrap_or_default();
         stored.retain(|column| self.definition.steps.iter().all(|step| step.keeps(&column.name)));
         loop {
-            if needs_survey && survey.is_none() {
-                survey = Some(self.survey(&mut job, &known)?);
+            if needs_inference && inference.is_none() {
+                inference = Some(self.inference(&mut job, &known)?);
             }
             let mut input = known.clone();
-            if let Some((survey, fates)) = &mut survey {
-                self.fail_files_that_break_the_plan(&mut job, survey, &known, &stored);
-                input = survey.extend(&known, &self.options, &stored, |file| !job.settled.contains_key(&file));
+            if let Some((inference, fates)) = &mut inference {
+                self.fail_files_that_break_the_plan(&mut job, inference, &known, &stored);
+                input = inference.extend(&known, &self.options, &stored, |file| !job.settled.contains_key(&file));
                 if matches!(job.feed, Feed::Kafka(_)) && !known.columns.is_empty() {
                     input = self.without_columns_that_break_the_plan(input, &known);
                 }
                 // Types inferred from no values at all would bind the stream to text.
-                let is_blank = input.columns.is_empty() && (self.options.is_csv() || !survey.has_records());
-                if is_blank || (known.columns.is_empty() && !survey.has_records() && job.sample.is_none()) {
+                let is_blank = input.columns.is_empty() && (self.options.is_csv() || !inference.has_records());
+                if is_blank || (known.columns.is_empty() && !inference.has_records() && job.sample.is_none()) {
                     fates.append(&mut job.settled);
                     return self.unless_a_file_stops_it(
                         &job,
@@ -95,7 +95,7 @@ impl Stream {
             }
             let plan = self.plan_for(input, &job)?;
             let mut states = self.take_states(&plan, &job)?;
-            let attempt = self.attempt(&job, &plan, survey.as_ref().map(|(survey, _)| survey), &mut states);
+            let attempt = self.attempt(&job, &plan, inference.as_ref().map(|(inference, _)| inference), &mut states);
             self.states = plan.steps.states.iter().map(|state| state.signature.clone()).zip(states).collect();
             match attempt? {
                 Attempt::Done(processed) => return self.unless_a_file_stops_it(&job, *processed),
@@ -106,16 +106,22 @@ impl Stream {
                     }
                     _ => job.settled.extend(fates),
                 },
-                Attempt::NeedsSurvey => needs_survey = true,
-                Attempt::MixedCurrencies(first) => known.habits += &first,
+                Attempt::NeedsInference => needs_inference = true,
+                Attempt::MixedCurrencies(first) => known.hints += &first,
             }
         }
     }
 
     /// A new column may clash with one that a step makes. That is its file's fault, and the stream goes on.
-    fn fail_files_that_break_the_plan(&self, job: &mut Job, survey: &Survey, known: &InputSchema, stored: &[Column]) {
+    fn fail_files_that_break_the_plan(
+        &self,
+        job: &mut Job,
+        inference: &SchemaInference,
+        known: &InputSchema,
+        stored: &[Column],
+    ) {
         let fault = |wanted: &dyn Fn(usize) -> bool| {
-            let input = Some(survey.extend(known, &self.options, stored, wanted)).filter(|input| input != known)?;
+            let input = Some(inference.extend(known, &self.options, stored, wanted)).filter(|input| input != known)?;
             Plan::new(&self.definition, &self.options, input, &self.places, self.shape()).err()
         };
         if known.columns.is_empty() || fault(&|file| !job.settled.contains_key(&file)).is_none() {
@@ -171,7 +177,7 @@ impl Stream {
 
     pub(super) fn scan<'a>(&'a self, job: &'a Job, ledger: &'a Ledger, reader: Reader<'a>) -> Scan<'a> {
         let limit =
-            |sample: Sample| if reader.is_surveying { sample.surveyed_chunks_per_file } else { sample.chunks_per_file };
+            |sample: Sample| if reader.is_inferring { sample.inferred_chunks_per_file } else { sample.chunks_per_file };
         Scan {
             feed: job.feed,
             ledger: if job.sample.is_some() { ledger } else { self.checkpoint.ledger() },
@@ -186,21 +192,22 @@ impl Stream {
     }
 
     /// Settles the files that it finds unreadable or unfinished, so that the rest are read as they were surveyed.
-    pub(super) fn survey(&self, job: &mut Job, known: &InputSchema) -> Result<(Survey, Fates)> {
-        let reader = Reader { options: &self.options, schema: known, survey: None, is_surveying: true };
-        let scanned =
-            self.scan(job, &Ledger::default(), reader).run(|| Ok(Surveyor { reader, survey: Survey::default() }))?;
-        let mut survey = Survey::default();
-        scanned.outputs.into_iter().for_each(|part| survey.merge(part));
+    pub(super) fn inference(&self, job: &mut Job, known: &InputSchema) -> Result<(SchemaInference, Fates)> {
+        let reader = Reader { options: &self.options, schema: known, inference: None, is_inferring: true };
+        let scanned = self
+            .scan(job, &Ledger::default(), reader)
+            .run(|| Ok(Surveyor { reader, inference: SchemaInference::default() }))?;
+        let mut inference = SchemaInference::default();
+        scanned.outputs.into_iter().for_each(|part| inference.merge(part));
         let unread = scanned.fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Read { .. }));
         job.settled.extend(unread.map(|(file, fate)| (*file, fate.clone())));
-        Ok((survey, scanned.fates))
+        Ok((inference, scanned.fates))
     }
 
     /// Reads the files through, and decodes nothing.
     pub(super) fn skim(&self, job: &Job) -> Result<Fates> {
         let schema = plan::known_input(&self.options, self.shape());
-        let reader = Reader { options: &self.options, schema: &schema, survey: None, is_surveying: true };
+        let reader = Reader { options: &self.options, schema: &schema, inference: None, is_inferring: true };
         Ok(self.scan(job, &Ledger::default(), reader).run(|| Ok(Skimmer))?.fates)
     }
 
@@ -221,7 +228,7 @@ impl Stream {
             let held = self.states.iter().position(|(signature, _)| *signature == shape.signature && !is_fresh);
             let stored = self
                 .checkpoint
-                .position()
+                .progress()
                 .and_then(|position| position.state.get(&shape.signature))
                 .filter(|_| !is_fresh);
             let mut state = match (held, stored) {
@@ -242,16 +249,22 @@ impl Stream {
         Ok(states)
     }
 
-    fn attempt(&self, job: &Job, plan: &Arc<Plan>, survey: Option<&Survey>, states: &mut [State]) -> Result<Attempt> {
-        let reader = Reader { options: &self.options, schema: &plan.input, survey, is_surveying: false };
+    fn attempt(
+        &self,
+        job: &Job,
+        plan: &Arc<Plan>,
+        inference: Option<&SchemaInference>,
+        states: &mut [State],
+    ) -> Result<Attempt> {
+        let reader = Reader { options: &self.options, schema: &plan.input, inference, is_inferring: false };
         let patience = job.owner.patience();
-        let turnstiles: Vec<Turnstile> = states.iter_mut().map(Turnstile::new).collect();
+        let ordered_states: Vec<OrderedState> = states.iter_mut().map(OrderedState::new).collect();
         let mut scanned = self
             .scan(job, &Ledger::default(), reader)
-            .run(|| self.worker(job, plan, reader, &turnstiles, &patience))?;
-        drop(turnstiles);
-        if scanned.needs_survey {
-            return Ok(Attempt::NeedsSurvey);
+            .run(|| self.worker(job, plan, reader, &ordered_states, &patience))?;
+        drop(ordered_states);
+        if scanned.needs_inference {
+            return Ok(Attempt::NeedsInference);
         }
         let mut processed = Processed { plan: Some(Arc::clone(plan)), ..Processed::default() };
         scanned.outputs.drain(..).for_each(|work| processed.add(work));
@@ -270,7 +283,7 @@ impl Stream {
             }
             spoiled.extend(failed.into_iter().map(|(file, cause)| (file, Fate::Failed(cause))));
         }
-        if !spoiled.is_empty() && Safeguard::DiscardSpoiled.holds() {
+        if !spoiled.is_empty() && Safeguard::DiscardFailedAttempt.holds() {
             return Ok(Attempt::Spoiled(spoiled));
         }
         processed.fates = scanned.fates.into_iter().chain(spoiled).collect();
@@ -311,7 +324,7 @@ impl Stream {
     fn mostly_rejected(
         &self,
         job: &Job,
-        tally: &Tally,
+        tally: &BatchStats,
         plan: &Plan,
         reader: Reader,
         states: &mut [State],
@@ -333,13 +346,13 @@ impl Stream {
         job: &Job<'a>,
         plan: &'a Plan,
         reader: Reader<'a>,
-        turnstiles: &'a [Turnstile<'state>],
-        patience: &'a Patience<'a>,
+        ordered_states: &'a [OrderedState<'state>],
+        patience: &'a RetryPolicy<'a>,
     ) -> Result<Worker<'a, 'state>> {
         Ok(Worker {
             plan,
             reader,
-            turnstiles,
+            ordered_states,
             feed: job.feed,
             batch: self.checkpoint.next_batch(),
             moment: job.moment,
@@ -350,7 +363,7 @@ impl Stream {
                 .filter(|_| self.definition.refuses_overlap() && job.sample.is_none()),
             definition: &self.definition,
             results_taken: 0,
-            tally: Tally::default(),
+            tally: BatchStats::default(),
             reservation: self.context.resources.reserve(),
         })
     }
@@ -359,9 +372,9 @@ impl Stream {
 enum Attempt {
     Done(Box<Processed>),
     Spoiled(Fates),
-    NeedsSurvey,
+    NeedsInference,
     /// A column has amounts in two currencies. The next attempt holds each column to the first sign that it had.
-    MixedCurrencies(Habits),
+    MixedCurrencies(FormatHints),
 }
 
 impl Processed {
@@ -374,18 +387,18 @@ impl Processed {
 
 struct Surveyor<'a> {
     reader: Reader<'a>,
-    survey: Survey,
+    inference: SchemaInference,
 }
 
 impl Consumer for Surveyor<'_> {
-    type Output = Survey;
+    type Output = SchemaInference;
 
     fn take(&mut self, place: u64, chunk: Chunk) -> Result<(), ReadError> {
-        self.survey.observe(&self.reader, place, chunk)
+        self.inference.observe(&self.reader, place, chunk)
     }
 
-    fn finish(self) -> Result<Survey> {
-        Ok(self.survey)
+    fn finish(self) -> Result<SchemaInference> {
+        Ok(self.inference)
     }
 }
 

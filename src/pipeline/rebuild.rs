@@ -3,7 +3,7 @@
 use tokio::task::block_in_place;
 
 use super::commit::Intake;
-use super::control::Owner;
+use super::control::RunContext;
 use super::feed::Feed;
 use super::process::Job;
 use super::scan::{Fate, Fates};
@@ -11,14 +11,14 @@ use super::{Outcome, Stream};
 use crate::definition::Sink;
 use crate::error::{Error, Result, printable};
 use crate::record::Departure;
-use crate::record::{FileEntry, FileStatus, Position};
+use crate::record::{FileEntry, FileStatus, StreamProgress};
 use crate::source::Source;
-use crate::source::files::FileSource;
 use crate::source::files::Rank;
+use crate::source::files::SourceFolder;
 use crate::source::kafka::{Range, Topics, Until};
 
 impl Stream {
-    pub(super) async fn rebuild(&mut self, owner: Owner<'_>) -> Result<Outcome> {
+    pub(super) async fn rebuild(&mut self, owner: RunContext<'_>) -> Result<Outcome> {
         let mut sinks = self.definition.sinks.iter().enumerate();
         if let Some((at, sink)) = sinks.find(|(_, sink)| !matches!(sink, Sink::Delta(_) | Sink::Console(_))) {
             return Err(
@@ -35,7 +35,7 @@ impl Stream {
             return Err(refusal("it would remove the rows of the other shards"));
         }
         let (position, ledger) =
-            (self.checkpoint.position().cloned().unwrap_or_default(), self.checkpoint.ledger().clone());
+            (self.checkpoint.progress().cloned().unwrap_or_default(), self.checkpoint.ledger().clone());
         self.checkpoint.start_over();
         self.places.destinations.iter_mut().flatten().for_each(|destination| destination.is_rebuilt = true);
         self.plan_known_columns()?;
@@ -62,7 +62,12 @@ impl Stream {
         }
     }
 
-    async fn rebuild_files(&mut self, source: &FileSource, loaded: Vec<String>, owner: Owner<'_>) -> Result<Outcome> {
+    async fn rebuild_files(
+        &mut self,
+        source: &SourceFolder,
+        loaded: Vec<String>,
+        owner: RunContext<'_>,
+    ) -> Result<Outcome> {
         let mut files = Vec::from(Self::in_order(source, source.list(None, |_| true).await?.files));
         if source.options.snapshot
             && let Some((newest, others)) = files.split_first()
@@ -108,7 +113,12 @@ impl Stream {
         self.conclude(self.intake(&files, &processed), &mut processed, moment, true, owner).await
     }
 
-    async fn rebuild_topics(&mut self, topics: &Topics, stored: &Position, owner: Owner<'_>) -> Result<Outcome> {
+    async fn rebuild_topics(
+        &mut self,
+        topics: &Topics,
+        stored: &StreamProgress,
+        owner: RunContext<'_>,
+    ) -> Result<Outcome> {
         let mut partitions = block_in_place(|| topics.partitions())?;
         let mut unread = partitions.clone();
         topics.skip_loaded(&mut unread, stored)?;

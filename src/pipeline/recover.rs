@@ -9,10 +9,10 @@ use crate::checkpoint::Checkpoint;
 use crate::definition::{self, Definition};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Options;
-use crate::record::{Intent, Position, Record};
+use crate::record::{CommitRecord, StreamProgress, WriteMode};
 use crate::safeguard::Safeguard;
 use crate::source::Source;
-use crate::source::files::FileSource;
+use crate::source::files::SourceFolder;
 use crate::source::kafka::Topics;
 use crate::storage::Location;
 use crate::table::{RESTORE_ALL, RESTORE_TABLE, Table};
@@ -34,7 +34,7 @@ impl Stream {
     /// Until it is published, a table has columns and partitions that no plan should be held to.
     pub(super) fn has_unpublished_rebuild(&self) -> bool {
         let Some(record) = self.checkpoint.last() else { return false };
-        let mut rebuilds = record.writes.iter().filter(|write| matches!(write.intent, Intent::Rebuild { .. }));
+        let mut rebuilds = record.writes.iter().filter(|write| matches!(write.mode, WriteMode::Rebuild { .. }));
         let tables = || self.places.tables().filter_map(|destination| destination.table.as_ref());
         rebuilds.any(|write| tables().any(|table| table.id() == write.table_id && table.batch() == write.previous))
     }
@@ -49,7 +49,8 @@ impl Stream {
             definition::Source::Files(files) => {
                 let (own, allowlist) = (places.locations(), context.allowlist.clone());
                 let source =
-                    FileSource::new(files, definition, &context.storage, &own, checkpoint.position(), allowlist).await;
+                    SourceFolder::new(files, definition, &context.storage, &own, checkpoint.progress(), allowlist)
+                        .await;
                 Source::Files(Arc::new(source.map_err(|error| {
                     if error.kind == ErrorKind::Invalid { error.at("source.files") } else { error }
                 })?))
@@ -84,7 +85,7 @@ impl Stream {
             }
             stream.checkpoint = Checkpoint::open(stream.places.checkpoint.clone()).await?;
         }
-        match stream.checkpoint.position().filter(|position| position.has_begun()) {
+        match stream.checkpoint.progress().filter(|position| position.has_begun()) {
             Some(position) => stream.match_source(position)?,
             None => stream.refuse_second_load().await?,
         }
@@ -102,19 +103,19 @@ impl Stream {
 
     async fn match_tables(&mut self) -> Result<()> {
         let (name, last) = (&self.definition.stream_id(), self.checkpoint.last());
-        if let Some(stored) = last.map(|record| &record.position.name).filter(|stored| *stored != name) {
+        if let Some(stored) = last.map(|record| &record.progress.name).filter(|stored| *stored != name) {
             let checkpoint = &self.places.checkpoint.location;
             return Err(Error::conflict(format!("the checkpoint {checkpoint} belongs to the stream {stored:?}; keep that name, or use another checkpoint")).at("name"));
         }
         for destination in self.places.destinations.iter_mut().flatten() {
             destination.table = Table::open(&destination.folder, name).await?;
             if let Some(table) = &destination.table {
-                table.require_fed_by(last.map(|record| record.position.checkpoint_id), &self.places.checkpoint)?;
+                table.require_fed_by(last.map(|record| record.progress.checkpoint_id), &self.places.checkpoint)?;
             }
             last.map_or(Ok(()), |record| match_table(destination, record, &self.checkpoint))?;
         }
         let mut fed =
-            last.iter().flat_map(|record| &record.position.tables).filter(|mark| !mark.is_quarantine).peekable();
+            last.iter().flat_map(|record| &record.progress.tables).filter(|mark| !mark.is_quarantine).peekable();
         let is_sink =
             |id: &str| self.places.sinks().any(|sink| sink.table.as_ref().is_some_and(|table| table.id() == id));
         if let Some(first) = fed.peek().copied().filter(|_| self.places.sinks().next().is_some())
@@ -130,7 +131,7 @@ impl Stream {
         Ok(())
     }
 
-    fn match_source(&self, position: &Position) -> Result<()> {
+    fn match_source(&self, position: &StreamProgress) -> Result<()> {
         let (source, is_same) = (
             self.source.name(),
             match &self.source {
@@ -151,14 +152,14 @@ impl Stream {
     }
 
     /// The other streams that have loaded files into a sink, of those whose checkpoints are in its folder.
-    pub(super) async fn neighbours(&self) -> Result<Vec<(&Location, Position)>> {
+    pub(super) async fn neighbours(&self) -> Result<Vec<(&Location, StreamProgress)>> {
         let mut neighbours = Vec::new();
         for sink in self.places.sinks().filter(|sink| sink.table.is_some()) {
             for name in sink.folder.subfolders(CHECKPOINTS).await? {
                 let folder = sink.folder.child(&format!("{CHECKPOINTS}/{name}"))?;
                 if folder.location != self.places.checkpoint.location {
                     let position =
-                        Checkpoint::open(folder).await?.position().filter(|position| position.has_begun()).cloned();
+                        Checkpoint::open(folder).await?.progress().filter(|position| position.has_begun()).cloned();
                     neighbours.extend(position.map(|position| (&sink.folder.location, position)));
                 }
             }
@@ -191,10 +192,10 @@ impl Stream {
     }
 }
 
-fn match_table(destination: &Destination, last: &Record, checkpoint: &Checkpoint) -> Result<()> {
+fn match_table(destination: &Destination, last: &CommitRecord, checkpoint: &Checkpoint) -> Result<()> {
     let (table, location, checkpoint) =
         (destination.table.as_ref(), destination.folder.location.to_string(), &checkpoint.folder.location);
-    let marks = &last.position.tables;
+    let marks = &last.progress.tables;
     let held = table.and_then(Table::batch);
     match marks.iter().find(|mark| table.is_some_and(|table| table.id() == mark.id)) {
         None if !Safeguard::MatchIds.holds() => Ok(()),

@@ -8,7 +8,7 @@ use arrow::compute::filter_record_batch;
 use tokio::task::block_in_place;
 
 use super::commit::Intake;
-use super::control::Owner;
+use super::control::RunContext;
 use super::feed::Feed;
 use super::process::Job;
 use super::scan::{Fate, Fates};
@@ -17,7 +17,7 @@ use crate::definition::Format;
 use crate::error::{Error, Result, printable};
 use crate::format::Options;
 use crate::record::FileEntry;
-use crate::sink::quarantine::{self, Kept};
+use crate::sink::quarantine::{self, QuarantinedRow};
 use crate::step::{Expression, is_true};
 use crate::table::KeyFile;
 
@@ -25,7 +25,7 @@ use crate::table::KeyFile;
 const MAX_BYTES: usize = 512 << 20;
 
 impl Stream {
-    pub(super) async fn replay(&mut self, condition: Option<&str>, owner: Owner<'_>) -> Result<Outcome> {
+    pub(super) async fn replay(&mut self, condition: Option<&str>, owner: RunContext<'_>) -> Result<Outcome> {
         if self.definition.is_snapshot() {
             return Err(Error::conflict("a snapshot is loaded as a whole; use `rebuild`").at("source.files.snapshot"));
         }
@@ -43,12 +43,12 @@ impl Stream {
             return Ok(Outcome::Idle);
         }
         let ledger = self.checkpoint.ledger().clone();
-        let modified = |record: &Kept| ledger.get(&record.source).map(|entry| entry.version.modified);
+        let modified = |record: &QuarantinedRow| ledger.get(&record.source).map(|entry| entry.version.modified);
         records.sort_by_cached_key(|record| {
             (record.batch, record.position, modified(record), record.source.clone(), record.line)
         });
 
-        let runs: Vec<&[Kept]> = records.chunk_by(Kept::is_followed_by).collect();
+        let runs: Vec<&[QuarantinedRow]> = records.chunk_by(QuarantinedRow::is_followed_by).collect();
 
         self.options = self.options_for_records()?;
         let (feed, moment) =
@@ -74,7 +74,7 @@ impl Stream {
         self.conclude(intake, &mut processed, moment, true, owner).await
     }
 
-    async fn picked(&self, condition: Option<Expression>) -> Result<Vec<Kept>> {
+    async fn picked(&self, condition: Option<Expression>) -> Result<Vec<QuarantinedRow>> {
         let Some(table) = self.places.tables().last().and_then(|quarantine| quarantine.table.as_ref()) else {
             return Ok(Vec::new());
         };
@@ -84,7 +84,7 @@ impl Stream {
                 let wanted = condition.evaluate(&rows).map_err(|cause| Error::invalid(cause).at("where"))?;
                 rows = filter_record_batch(&rows, &BooleanArray::new(is_true(&wanted), None))?;
             }
-            for record in Kept::all_of(&rows) {
+            for record in QuarantinedRow::all_of(&rows) {
                 bytes += record.size();
                 records.push(record);
             }
@@ -96,7 +96,7 @@ impl Stream {
         table.scan_own(&quarantine::schema(), pick).await.map(|()| records)
     }
 
-    fn can_replay(&self, record: &Kept) -> bool {
+    fn can_replay(&self, record: &QuarantinedRow) -> bool {
         let is_current = match self.checkpoint.ledger().get(&record.source) {
             // Its rows may have been swapped for newer ones.
             Some(file) => !self.definition.replaces_files() || file.batch <= record.batch,

@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 
 use super::Stream;
-use super::control::Owner;
+use super::control::RunContext;
 use super::feed::Feed;
 use super::overlap::Samples;
 use super::process::{Job, Sample};
@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::format::{Chunk, ReadError, Reader};
 use crate::record::{Consumed, FileVersion, RecordSample};
 use crate::record::{FileEntry, FileStatus};
-use crate::source::files::FileSource;
+use crate::source::files::SourceFolder;
 
 /// A turn is short, so that a new file does not wait long for it.
 const BYTES_PER_TURN: u64 = 256 << 20;
@@ -57,24 +57,33 @@ impl Unsampled {
 
 impl Stream {
     /// Blocks. A file that has changed since it was listed is left as it is.
-    pub(super) fn sample_files(&mut self, source: &FileSource, files: &[FileVersion], owner: Owner) -> Result<()> {
+    pub(super) fn sample_files(
+        &mut self,
+        source: &SourceFolder,
+        files: &[FileVersion],
+        owner: RunContext,
+    ) -> Result<()> {
         let Some(plan) = self.plan.clone().filter(|plan| plan.has_columns()) else { return Ok(()) };
         let sample = Some(Sample {
             files: files.len(),
             chunks_per_file: u64::MAX,
-            surveyed_chunks_per_file: u64::MAX,
+            inferred_chunks_per_file: u64::MAX,
             rows_kept: 0,
         });
         let mut job =
             Job { feed: Feed::Files(source, files), settled: Fates::new(), moment: self.moment(), sample, owner };
-        let mut survey = None;
+        let mut inference = None;
         let scanned = loop {
-            let reader =
-                Reader { options: &self.options, schema: &plan.input, survey: survey.as_ref(), is_surveying: false };
+            let reader = Reader {
+                options: &self.options,
+                schema: &plan.input,
+                inference: inference.as_ref(),
+                is_inferring: false,
+            };
             let sampler = || Ok(Sampler { reader, schema: &plan.decoded, files, samples: Samples::default() });
             let scanned = self.scan(&job, &Ledger::default(), reader).run(sampler)?;
-            if scanned.needs_survey {
-                survey = Some(self.survey(&mut job, &plan.input)?.0);
+            if scanned.needs_inference {
+                inference = Some(self.inference(&mut job, &plan.input)?.0);
             } else if scanned.outputs.is_empty() {
                 job.settled.extend(scanned.fates.into_iter().filter(|(_, fate)| !matches!(fate, Fate::Read { .. })));
             } else {

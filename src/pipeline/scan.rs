@@ -87,7 +87,7 @@ pub struct Scanned<T> {
     pub fates: Fates,
     /// Files that failed after they had given chunks.
     pub spoiled: Vec<usize>,
-    pub needs_survey: bool,
+    pub needs_inference: bool,
     /// Empty if the pass has to be repeated.
     pub outputs: Vec<T>,
 }
@@ -96,7 +96,7 @@ pub struct Scanned<T> {
 pub type Faults = Mutex<BTreeMap<usize, (u64, ReadError)>>;
 
 pub fn ends_the_pass(error: &ReadError) -> bool {
-    matches!(error, ReadError::Batch(_) | ReadError::NeedsSurvey)
+    matches!(error, ReadError::Batch(_) | ReadError::NeedsInference)
 }
 
 impl Scan<'_> {
@@ -121,7 +121,7 @@ impl Scan<'_> {
                                 note(faults, file, place, error);
                             }
                         }
-                        let is_in_vain = !self.reader.is_surveying && !faults.lock().is_empty();
+                        let is_in_vain = !self.reader.is_inferring && !faults.lock().is_empty();
                         if is_in_vain { Ok(None) } else { consumer.finish().map(Some) }
                     },
                 )
@@ -134,11 +134,11 @@ impl Scan<'_> {
             (fates, given, joined.collect::<Vec<Result<_>>>())
         });
         let outputs = outputs.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
-        let mut scanned = Scanned { fates, spoiled: Vec::new(), needs_survey: false, outputs };
+        let mut scanned = Scanned { fates, spoiled: Vec::new(), needs_inference: false, outputs };
         for (file, (_, error)) in faults.into_inner() {
             match error {
-                ReadError::Batch(error) if !scanned.needs_survey => return Err(error),
-                ReadError::Batch(_) | ReadError::NeedsSurvey => scanned.needs_survey = true,
+                ReadError::Batch(error) if !scanned.needs_inference => return Err(error),
+                ReadError::Batch(_) | ReadError::NeedsInference => scanned.needs_inference = true,
                 error => {
                     scanned.fates.insert(file, fate_after(error));
                     scanned.spoiled.extend(given[file].then_some(file));

@@ -11,7 +11,7 @@ use crate::checkpoint::Ledger;
 use crate::error::Result;
 use crate::format::{Chunk, ReadError, Reader};
 use crate::state::State;
-use crate::step::Turnstile;
+use crate::step::OrderedState;
 
 impl Stream {
     /// Reads the batch once on one thread, and writes nothing. Gives each failing file with the cause.
@@ -23,12 +23,12 @@ impl Stream {
         states: &mut [State],
     ) -> Result<Vec<(usize, String)>> {
         states.iter_mut().for_each(State::discard_changes);
-        let turnstiles: Vec<Turnstile> = states.iter_mut().map(Turnstile::new).collect();
-        let sample = Some(Sample { files: 0, chunks_per_file: 0, surveyed_chunks_per_file: 0, rows_kept: 0 });
+        let ordered_states: Vec<OrderedState> = states.iter_mut().map(OrderedState::new).collect();
+        let sample = Some(Sample { files: 0, chunks_per_file: 0, inferred_chunks_per_file: 0, rows_kept: 0 });
         let (dry, patience) = (Job { sample, settled: Default::default(), ..*job }, job.owner.patience());
         let screener = || {
             Ok(Screener {
-                worker: self.worker(&dry, plan, reader, &turnstiles, &patience)?,
+                worker: self.worker(&dry, plan, reader, &ordered_states, &patience)?,
                 file: 0,
                 failed: Vec::new(),
             })
@@ -47,7 +47,7 @@ struct Screener<'a, 'state> {
 impl Screener<'_, '_> {
     fn end_file(&mut self) -> Result<()> {
         let failure = std::mem::take(&mut self.worker.tally).over_error_rate().next();
-        self.worker.turnstiles.iter().try_for_each(|turnstile| turnstile.state().end_trial(failure.is_none()))?;
+        self.worker.ordered_states.iter().try_for_each(|ordered| ordered.state().end_trial(failure.is_none()))?;
         self.failed.extend(failure);
         Ok(())
     }

@@ -20,7 +20,7 @@ use crate::table::Table;
 impl Stream {
     /// Blocks. `is_stored` says that the state has already seen the stream's own rows.
     pub(super) fn seed(&self, state: &mut State, seed: &Seed, is_stored: bool, plan: &Plan, job: &Job) -> Result<()> {
-        let has_read = self.checkpoint.position().is_some_and(|position| position.totals.counts.rows_read > 0);
+        let has_read = self.checkpoint.progress().is_some_and(|position| position.totals.counts.rows_read > 0);
         let tables = self.places.sinks().filter(|sink| !sink.is_rebuilt).filter_map(|sink| sink.table.as_ref());
         for table in tables.filter(|table| !is_stored || table.rows_of_others > 0) {
             if !Handle::current().block_on(table.has_rows())? {

@@ -7,11 +7,11 @@ use super::overlap::{Overlap, Samples};
 use crate::definition::Level;
 use crate::error::{Error, Result, excerpt};
 use crate::record::Counts;
-use crate::record::Habits;
+use crate::record::FormatHints;
 use crate::step::ErrorRate;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct BatchStats {
     /// By place in the batch.
     pub files: BTreeMap<usize, Counts>,
     /// By file and step.
@@ -47,7 +47,7 @@ pub struct Example {
     pub text: String,
 }
 
-impl Tally {
+impl BatchStats {
     pub fn add_rate(&mut self, file: usize, rate: ErrorRate) {
         let sum = self.rates.entry((file, rate.step)).or_insert(ErrorRate { failed: 0, seen: 0, ..rate });
         sum.failed += rate.failed;
@@ -95,12 +95,12 @@ impl Tally {
     }
 
     /// The first currency sign of each column, and whether any column has had a second.
-    pub fn first_currencies(&self) -> (Habits, bool) {
-        let (mut habits, mut is_mixed) = (Habits::default(), false);
+    pub fn first_currencies(&self) -> (FormatHints, bool) {
+        let (mut hints, mut is_mixed) = (FormatHints::default(), false);
         for (column, sign) in self.currencies.values() {
-            is_mixed |= habits.currencies.entry(column.clone()).or_insert(*sign) != sign;
+            is_mixed |= hints.currencies.entry(column.clone()).or_insert(*sign) != sign;
         }
-        (habits, is_mixed)
+        (hints, is_mixed)
     }
 
     pub fn counts(&self) -> Counts {

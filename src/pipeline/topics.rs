@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tokio::task::block_in_place;
 
 use super::commit::Intake;
-use super::control::Owner;
+use super::control::RunContext;
 use super::feed::Feed;
 use super::process::{Job, Processed};
 use super::trigger::{Runner, until_next_tick};
@@ -83,14 +83,14 @@ impl Runner<'_> {
 impl Stream {
     /// Moves the partitions' starts past what is loaded.
     fn must_store_start(&self, topics: &Topics, partitions: &mut [Partition]) -> Result<bool> {
-        let Some(position) = self.checkpoint.position() else {
+        let Some(position) = self.checkpoint.progress() else {
             // The ids of rows that go out ahead of their commit hold the checkpoint's own.
             return Ok(topics.skip_loaded(partitions, &Default::default())? || plan::is_live(&self.definition));
         };
         Ok(topics.skip_loaded(partitions, position)? || position.source != topics.name())
     }
 
-    async fn load_messages(&mut self, range: &Range<'_>, owner: Owner<'_>) -> Result<Outcome> {
+    async fn load_messages(&mut self, range: &Range<'_>, owner: RunContext<'_>) -> Result<Outcome> {
         let moment = self.moment();
         let job = Job { feed: Feed::Kafka(range), settled: Default::default(), moment, sample: None, owner };
         let mut processed = block_in_place(|| self.process(job))?;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::control::Owner;
+use super::control::RunContext;
 use super::{Context, Control, Observer, Outcome, Stream};
 use crate::definition::Definition;
 use crate::error::Error;
@@ -16,7 +16,8 @@ const TRIES_OF_A_RUN_THAT_ENDS: u32 = 5;
 
 /// Runs a stream until its trigger ends it, it is stopped, or it meets a fault that trying again cannot mend.
 pub async fn run(definition: &Definition, context: &Context, control: &Control, observer: &dyn Observer) -> Result<()> {
-    let (owner, mut has_run, mut faults) = (Owner { control, observer, ends: definition.trigger.ends() }, false, 0);
+    let (owner, mut has_run, mut faults) =
+        (RunContext { control, observer, ends: definition.trigger.ends() }, false, 0);
     // A store that is out of reach at the start is likely a typo. A broker often starts beside its clients.
     let awaits_its_source = definition.kafka().is_some();
     let mut first_batch = None;
@@ -46,7 +47,7 @@ pub async fn run(definition: &Definition, context: &Context, control: &Control, 
 }
 
 pub struct Runner<'a> {
-    pub owner: Owner<'a>,
+    pub owner: RunContext<'a>,
     has_listed: bool,
     /// It has committed a batch, or found nothing to do: whatever went wrong before is over.
     pub has_loaded: bool,

@@ -15,11 +15,11 @@ use super::Stream;
 use super::dispatch::receipts;
 use crate::checkpoint::{Snapshot, batch_of};
 use crate::error::{Error, Result};
-use crate::record::{Intent, Record};
+use crate::record::{CommitRecord, WriteMode};
 use crate::resources::Resources;
 use crate::safeguard::Safeguard;
 use crate::storage::Folder;
-use crate::table::{Author, Chores, Keeper, Table, Tag};
+use crate::table::{Author, DueTasks, Table, TableUpkeep, Tag};
 use crate::telemetry::best_effort;
 
 pub struct Upkeep {
@@ -43,7 +43,7 @@ struct Crew {
 /// A record that every sink has.
 #[derive(Clone)]
 struct Published {
-    record: Arc<Record>,
+    record: Arc<CommitRecord>,
     /// Until it is stored.
     snapshot: Arc<parking_lot::Mutex<Option<Snapshot>>>,
     has_staged: bool,
@@ -76,7 +76,7 @@ impl Stream {
     /// Call it once the last record is published. It never waits.
     pub(super) fn leave_word(&mut self, ends: bool) {
         let Some(record) = self.checkpoint.last().cloned() else { return };
-        let has_staged = record.writes.iter().any(|write| matches!(write.intent, Intent::Replace { .. }))
+        let has_staged = record.writes.iter().any(|write| matches!(write.mode, WriteMode::Replace { .. }))
             || record.dispatches.iter().any(|dispatch| !dispatch.files.is_empty());
         let snapshot = self.checkpoint.snapshot_if_due();
         if let Some(sender) = &self.upkeep.checkpoint {
@@ -103,9 +103,9 @@ impl Stream {
             let sender = earlier.remove(&id).unwrap_or_else(|| {
                 let mut options = to.options.clone();
                 options.vacuum = if to.is_quarantine { Some(vacuums) } else { options.vacuum };
-                let (keeper, (sender, word)) = (Keeper::new(options, &table, ends), watch::channel(table.clone()));
+                let (upkeep, (sender, word)) = (TableUpkeep::new(options, &table, ends), watch::channel(table.clone()));
                 let (crew, resources) = (&self.upkeep.crew, Arc::clone(&self.context.resources));
-                crew.tasks.spawn(crew.clone().tend_table(keeper, word, resources).in_current_span());
+                crew.tasks.spawn(crew.clone().tend_table(upkeep, word, resources).in_current_span());
                 sender
             });
             sender.send_replace(table);
@@ -146,22 +146,22 @@ impl Crew {
         }
     }
 
-    async fn tend_table(self, mut keeper: Keeper, mut word: watch::Receiver<Table>, resources: Arc<Resources>) {
+    async fn tend_table(self, mut upkeep: TableUpkeep, mut word: watch::Receiver<Table>, resources: Arc<Resources>) {
         loop {
             let is_last = self.ending.is_cancelled();
             let table = word.borrow_and_update().clone();
-            let chores = keeper.due(&table, is_last);
-            if chores != Chores::default() {
+            let tasks = upkeep.due(&table, is_last);
+            if tasks != DueTasks::default() {
                 let Some(_turn) = self.cancel.run_until_cancelled(resources.upkeep.acquire()).await else { return };
                 let (crew, span) = (self.clone(), Span::current());
                 let round = move || {
-                    crew.note(Handle::current().block_on(keeper.tend(table, chores, &crew.cancel).instrument(span)));
-                    keeper
+                    crew.note(Handle::current().block_on(upkeep.tend(table, tasks, &crew.cancel).instrument(span)));
+                    upkeep
                 };
                 let Ok(returned) = tokio::task::spawn_blocking(round).await else { return };
-                keeper = returned;
+                upkeep = returned;
             }
-            let (next_look, (rest, until)) = (keeper.next_look(&word.borrow()), std::mem::take(&mut keeper.rest));
+            let (next_look, (rest, until)) = (upkeep.next_look(&word.borrow()), std::mem::take(&mut upkeep.rest));
             let news = async {
                 // A clone, so that `word` still has the news.
                 let mut resting = word.clone();
@@ -177,8 +177,8 @@ impl Crew {
 }
 
 /// Removes what settled batches wrote to the checkpoint and `record` does not need.
-async fn sweep_checkpoint(folder: &Folder, record: &Record, has_staged: bool, is_thorough: bool) -> Result<()> {
-    let (batch, chains) = (record.summary.batch, &record.position.state);
+async fn sweep_checkpoint(folder: &Folder, record: &CommitRecord, has_staged: bool, is_thorough: bool) -> Result<()> {
+    let (batch, chains) = (record.summary.batch, &record.progress.state);
     let needed: HashSet<&str> = chains.values().flat_map(|chain| &chain.files).map(|file| file.path.as_str()).collect();
     let is_settled = |name: &str| batch_of(name).is_some_and(|other| other <= batch);
     for (subfolder, is_used) in [("state", !chains.is_empty()), ("staged", has_staged)] {

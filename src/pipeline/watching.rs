@@ -11,7 +11,7 @@ use super::{Outcome, Stream};
 use crate::definition::Trigger;
 use crate::error::Result;
 use crate::record::FileVersion;
-use crate::source::files::FileSource;
+use crate::source::files::SourceFolder;
 
 /// How soon a file that is still being written is looked at again.
 const RECHECK: Duration = Duration::from_millis(250);
@@ -47,7 +47,7 @@ impl Runner<'_> {
     async fn load(
         &mut self,
         stream: &mut Stream,
-        source: &FileSource,
+        source: &SourceFolder,
         backlog: &mut Backlog,
         deferred: &mut Vec<FileVersion>,
     ) -> Result<Outcome> {
@@ -67,7 +67,7 @@ impl Runner<'_> {
     }
 
     /// Loads what is there now.
-    pub(super) async fn drain(&mut self, stream: &mut Stream, source: &Arc<FileSource>) -> Result<Outcome> {
+    pub(super) async fn drain(&mut self, stream: &mut Stream, source: &Arc<SourceFolder>) -> Result<Outcome> {
         let sifter = stream.sifter(source, self.owner.control);
         let everything = || async { Ok(sifter.list(None).await?.files) };
         let (mut backlog, mut first_wait) = (self.list(stream, &sifter, everything()).await?, None);
@@ -107,7 +107,7 @@ impl Runner<'_> {
     }
 
     /// Loads files as they come.
-    pub(super) async fn follow(&mut self, stream: &mut Stream, source: &Arc<FileSource>) -> Result<Outcome> {
+    pub(super) async fn follow(&mut self, stream: &mut Stream, source: &Arc<SourceFolder>) -> Result<Outcome> {
         let (trigger, poll_interval) = (stream.definition.trigger, source.poll_interval());
         let sifter = stream.sifter(source, self.owner.control);
         let (mut lookout, mut left, mut debounce) = (Lookout::new(sifter.clone(), trigger), Vec::new(), Duration::ZERO);

@@ -13,7 +13,7 @@ use super::metadata;
 use super::overlap::Overlap;
 use super::plan::Plan;
 use super::scan::Consumer;
-use super::tally::{Example, Tally};
+use super::tally::{BatchStats, Example};
 use crate::checkpoint::Ledger;
 use crate::definition::Mode;
 use crate::definition::{Definition, Step};
@@ -24,7 +24,7 @@ use crate::record::Reason;
 use crate::resources::Reservation;
 use crate::sink::quarantine::{self, Provenance, Rejected};
 use crate::sink::{Message, Payload};
-use crate::step::{Account, Claims, Folding, Moment, Pass, Reject, Rows, Turnstile, is_true};
+use crate::step::{Account, BatchContext, Claims, Folding, OrderedState, Pass, Reject, Rows, is_true};
 use crate::step::{Emitted, ErrorRate};
 
 /// Each row of the quarantine repeats its file's header, so rejected records are written this many bytes at a time.
@@ -40,22 +40,22 @@ pub struct Worker<'a, 'state> {
     pub reader: Reader<'a>,
     pub feed: Feed<'a>,
     pub batch: u64,
-    pub moment: Moment,
-    pub turnstiles: &'a [Turnstile<'state>],
+    pub moment: BatchContext,
+    pub ordered_states: &'a [OrderedState<'state>],
     /// By destination, so the quarantine's is last.
     pub lanes: Vec<Lane<'a>>,
-    pub tally: Tally,
+    pub tally: BatchStats,
     pub reservation: Reservation,
 }
 
 /// The tally, and the payload of each destination.
-pub type Work = (Tally, Vec<Payload>);
+pub type Work = (BatchStats, Vec<Payload>);
 
 impl Consumer for Worker<'_, '_> {
     type Output = Work;
 
     fn take(&mut self, place: u64, chunk: Chunk) -> Result<(), ReadError> {
-        let (mut pass, file) = (Pass::new(self.moment, place, self.turnstiles), chunk.file());
+        let (mut pass, file) = (Pass::new(self.moment, place, self.ordered_states), chunk.file());
         let claimed = self.feed.replayed(file).map(|kept| kept.claimed.as_str());
         pass.claims = Claims::parse(claimed.unwrap_or(""), &self.plan.steps.states);
         let (decoded, originals) = self.reader.decode(chunk, &self.plan.decoded)?;

@@ -58,7 +58,7 @@ impl World {
         }
         if !matches!(self.scenario.kind, Kind::Replace | Kind::Snapshot) {
             let delivered: usize = self.files.iter().filter(|file| !file.fails).map(|file| file.rows.len()).sum();
-            let read = self.checkpoint().await?.position().map(|position| position.totals.counts.rows_read);
+            let read = self.checkpoint().await?.progress().map(|position| position.totals.counts.rows_read);
             same("`rows_read`", &[read], &[Some(delivered as u64)])?;
         }
         let (definition, storage) = (self.scenario.definition(false, self.has_second_table), self.storage());

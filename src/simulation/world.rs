@@ -16,9 +16,9 @@ use super::store::{Access, Bucket, Faults, Life, Request, Trap, Verb::*};
 use crate::checkpoint::Checkpoint;
 use crate::definition::Codec;
 use crate::error::{Error, ErrorKind};
-use crate::pipeline::{self, Context, Control, Errand, Unobserved};
+use crate::pipeline::{self, Context, Control, RepairJob, Unobserved};
 use crate::resources::Resources;
-use crate::sink::{Answer, Courier, Message};
+use crate::sink::{Answer, Message, MessageClient};
 use crate::storage::{Folder, Location, Storage};
 use crate::table::Table;
 
@@ -80,7 +80,7 @@ pub struct World {
 #[derive(Default)]
 pub struct Inbox(pub Mutex<Vec<Message>>);
 
-impl Courier for Inbox {
+impl MessageClient for Inbox {
     fn send(&self, messages: &[&Message], _: &CancellationToken) -> Result<Answer, Error> {
         self.0.lock().extend(messages.iter().map(|&message| message.clone()));
         Ok(Answer::Taken)
@@ -340,14 +340,14 @@ impl World {
             storage: Arc::new(Storage::with_bucket("sim", Arc::new(access.clone()))),
             resources: Resources::new(1, 64 << 20),
             allowlist: None,
-            custom_sinks: [("sent".to_owned(), Arc::clone(&self.sent) as Arc<dyn Courier>)].into(),
+            custom_sinks: [("sent".to_owned(), Arc::clone(&self.sent) as Arc<dyn MessageClient>)].into(),
         };
         let vacuums = self.scenario.forgets_at_once;
         let task = tokio::spawn(async move {
             let control = Control::default();
             match job {
                 Job::Run => pipeline::run(&definition, &context, &control, &Unobserved).await,
-                Job::Replay => Errand::Replay(None).run(&definition, &context, &control).await.map(drop),
+                Job::Replay => RepairJob::Replay(None).run(&definition, &context, &control).await.map(drop),
                 Job::Compact | Job::Sweep => {
                     let folder = context.storage.folder(Location::parse("s3://sim/out")?, None)?;
                     let Some(mut table) = Table::open(&folder, &definition.name).await? else { return Ok(()) };
@@ -361,7 +361,7 @@ impl World {
                     // Upkeep may fail.
                     tended.map_err(Error::transient)
                 }
-                Job::Rebuild => Errand::Rebuild.run(&definition, &context, &control).await.map(drop),
+                Job::Rebuild => RepairJob::Rebuild.run(&definition, &context, &control).await.map(drop),
             }
         });
         Process { access, task }

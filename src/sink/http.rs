@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Answer, Courier, Message};
+use super::{Answer, Message, MessageClient};
 use crate::definition::HttpSink;
 use crate::error::{Error, Result, excerpt};
 
@@ -44,7 +44,7 @@ impl Http {
     }
 }
 
-impl Courier for Http {
+impl MessageClient for Http {
     fn send(&self, messages: &[&Message], abandon: &CancellationToken) -> Result<Answer> {
         let (mut body, mut ids) = (String::new(), Xxh3::new());
         for message in messages {

@@ -11,11 +11,11 @@ use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, ProducerContext, ThreadedProducer};
 use tokio_util::sync::CancellationToken;
 
-use super::{Answer, Courier, Message};
+use super::{Answer, Message, MessageClient};
 use crate::definition::KafkaSink;
 use crate::definition::List;
 use crate::error::{Error, Result};
-use crate::kafka::{self, Client, Trouble};
+use crate::kafka::{self, Client, KafkaErrorContext};
 
 const ID_HEADER: &str = "alluvium-id";
 /// What a record takes beside its key, value and id, with room to spare.
@@ -44,7 +44,7 @@ pub struct Kafka {
     max_size: usize,
 }
 
-struct Receipts(Trouble);
+struct Receipts(KafkaErrorContext);
 
 /// A message's place in its group, and where to say what became of it.
 type Ticket = (usize, Sender<(usize, Option<KafkaError>)>);
@@ -71,7 +71,7 @@ impl Kafka {
             // Otherwise later messages overtake a batch that the broker refuses.
             config.set("enable.gapless.guarantee", "true");
         }
-        let producer = Client::new(&config, Receipts(Trouble::new(&options.bootstrap_servers)))?;
+        let producer = Client::new(&config, Receipts(KafkaErrorContext::new(&options.bootstrap_servers)))?;
         let limit = config.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(1_000_000_usize);
         let (servers, topic) = (options.bootstrap_servers.clone(), options.topic.clone());
         Ok(Self {
@@ -116,7 +116,7 @@ impl Kafka {
     }
 }
 
-impl Courier for Kafka {
+impl MessageClient for Kafka {
     fn send(&self, messages: &[&Message], abandon: &CancellationToken) -> Result<Answer> {
         let (producer, config) = &mut *self.producer.lock();
         let (mut pending, mut oversized) = (Vec::from_iter(0..messages.len()), Vec::new());
@@ -145,7 +145,7 @@ impl Courier for Kafka {
                 config.set("batch.size", (batch_size.min(refused) / 2).max(1).to_string());
             }
             if !too_large.is_empty() || producer.client().fatal_error().is_some() {
-                *producer = Client::new(config, Receipts(Trouble::new(&self.servers)))?;
+                *producer = Client::new(config, Receipts(KafkaErrorContext::new(&self.servers)))?;
             }
             let has_failed = Vec::from_iter(errors.iter().map(Option::is_some));
             pending = to_send_again(&group, &has_failed)

@@ -1,7 +1,7 @@
 //! Where rows go. Each worker thread has its own writer for each sink.
 
+mod client;
 mod console;
-mod courier;
 mod http;
 mod kafka;
 mod message;
@@ -10,8 +10,8 @@ pub mod quarantine;
 
 use arrow::array::RecordBatch;
 
+pub use self::client::{Answer, MessageClient, RetryPolicy, deliver};
 pub use self::console::{Preview, print, render};
-pub use self::courier::{Answer, Courier, Patience, deliver};
 pub use self::http::Http;
 pub use self::kafka::Kafka;
 pub use self::message::Message;
@@ -25,7 +25,7 @@ pub enum Writer<'a> {
     Preview(Preview),
     Outbox(Box<Outbox>),
     /// These two take rows at once, ahead of the commit.
-    Live(&'a dyn Courier, &'a Patience<'a>),
+    Live(&'a dyn MessageClient, &'a RetryPolicy<'a>),
     LiveConsole(&'a ConsoleSink, u64),
 }
 
@@ -58,7 +58,7 @@ impl Writer<'_> {
     pub fn post(&mut self, messages: Vec<Message>, chunk: u64) -> Result<Vec<Message>> {
         match self {
             Self::Outbox(outbox) => outbox.add(&messages, chunk).map(|()| Vec::new()),
-            Self::Live(courier, patience) => deliver(*courier, &messages, patience),
+            Self::Live(client, patience) => deliver(*client, &messages, patience),
             _ => unreachable!("only these take messages"),
         }
     }

@@ -90,7 +90,7 @@ pub fn refused(message: &Message, sink: &str, batch: u64, now: i64) -> Result<Re
 }
 
 /// A row that is read back, for a replay.
-pub struct Kept {
+pub struct QuarantinedRow {
     pub batch: u64,
     pub source: String,
     pub line: Option<u64>,
@@ -103,7 +103,7 @@ pub struct Kept {
     pub claimed: String,
 }
 
-impl Kept {
+impl QuarantinedRow {
     /// `rows` have the quarantine's schema.
     pub fn all_of(rows: &RecordBatch) -> impl Iterator<Item = Self> {
         let number = |name: &str, row| {
@@ -152,8 +152,10 @@ impl Kept {
 }
 
 /// The columns that tell these rows from all others. The members of a zip share a source and its lines.
-pub fn keys(rows: &[Kept]) -> Result<RecordBatch> {
-    let text = |value: fn(&Kept) -> &str| Arc::new(StringArray::from_iter_values(rows.iter().map(value))) as ArrayRef;
+pub fn keys(rows: &[QuarantinedRow]) -> Result<RecordBatch> {
+    let text = |value: fn(&QuarantinedRow) -> &str| {
+        Arc::new(StringArray::from_iter_values(rows.iter().map(value))) as ArrayRef
+    };
     let times = TimestampMicrosecondArray::from_iter_values(rows.iter().map(|row| row.quarantined_at));
     Ok(RecordBatch::try_from_iter_with_nullable([
         ("quarantined_at", Arc::new(times.with_data_type(schema::timestamp())) as ArrayRef, true),

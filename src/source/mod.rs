@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 #[derive(Clone)]
 pub enum Source {
-    Files(Arc<files::FileSource>),
+    Files(Arc<files::SourceFolder>),
     Kafka(Arc<kafka::Topics>),
 }
 
@@ -20,7 +20,7 @@ impl Source {
         }
     }
 
-    pub fn files(&self) -> Option<&files::FileSource> {
+    pub fn files(&self) -> Option<&files::SourceFolder> {
         if let Self::Files(files) = self { Some(files) } else { None }
     }
 }

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::bloom::BloomFilter;
 use super::disk::{Disk, damaged, failed};
 use super::entry::{self, Key, Value, heap_size};
 use super::set::KeySet;
-use super::sieve::Sieve;
 use crate::error::Result;
 use crate::resources::{Reservation, Resources};
 
@@ -21,7 +21,7 @@ pub struct Layer {
     /// Older than what is in memory.
     disk: Option<Disk>,
     /// Of the keys on disk.
-    sieve: Sieve,
+    bloom: BloomFilter,
     reservation: Reservation,
 }
 
@@ -32,7 +32,7 @@ impl Layer {
             heap: 0,
             bare: KeySet::new(),
             disk: None,
-            sieve: Sieve::default(),
+            bloom: BloomFilter::default(),
             reservation: resources.reserve(),
         }
     }
@@ -63,7 +63,7 @@ impl Layer {
         if let Some(value) = self.memory.get(&key) {
             return Ok(Some(Cow::Borrowed(value)));
         }
-        let Some(disk) = self.disk.as_ref().filter(|_| self.sieve.may_hold(key)) else { return Ok(None) };
+        let Some(disk) = self.disk.as_ref().filter(|_| self.bloom.may_hold(key)) else { return Ok(None) };
         let stored = disk.keyspace.get(key.to_bytes()).map_err(failed)?;
         stored.map(|bytes| entry::decode(&mut &bytes[..]).map(Cow::Owned).ok_or_else(damaged)).transpose()
     }
@@ -140,7 +140,7 @@ impl Layer {
         sorted.sort_unstable_by_key(|(key, _)| *key);
         self.heap = 0;
         let mut stored = |(key, value): (Key, Value)| {
-            self.sieve.add(key);
+            self.bloom.add(key);
             let mut encoded = Vec::new();
             entry::encode(&value, &mut encoded);
             (key.to_bytes(), encoded)

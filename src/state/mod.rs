@@ -1,5 +1,6 @@
 //! Keyed state. A batch's changes lie over the committed state until the batch commits or is discarded.
 
+mod bloom;
 mod cell;
 mod chain;
 mod disk;
@@ -7,7 +8,6 @@ mod entry;
 mod expiries;
 mod layer;
 mod set;
-mod sieve;
 
 use std::borrow::Cow;
 use std::sync::Arc;

@@ -23,14 +23,14 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 pub use self::check::is_postcode;
 pub use self::expression::{Expression, cause as sql_error_cause};
 use self::fold::{Fold, Results};
-pub use self::pass::{Account, Arrival, Claims, ErrorRate, Moment, Pass, Reject, Rows, Turnstile, is_true};
+pub use self::pass::{Account, Arrival, BatchContext, Claims, ErrorRate, OrderedState, Pass, Reject, Rows, is_true};
 pub use self::planner::precheck;
 pub use self::seed::Seed;
 pub use self::spark_dates::apply_patterns_in_query;
 use crate::definition::Level;
 use crate::error::Result;
 use crate::record::LiteralTypes;
-use crate::record::{KeyWindow, StateShape};
+use crate::record::{KeyWindow, StoredState};
 use crate::state::{Entry, Selection, State};
 
 const RESULTS_PER_CHUNK: usize = 16_384;
@@ -45,7 +45,7 @@ pub struct Steps {
     pub folding: Option<Folding>,
     pub output: SchemaRef,
     /// By slot.
-    pub states: Vec<StateShape>,
+    pub states: Vec<StoredState>,
     pub seeds: Vec<Seed>,
     pub literals: LiteralTypes,
     /// Every code that a rule can give.

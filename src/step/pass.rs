@@ -13,7 +13,7 @@ use super::Expression;
 use super::size_limit::size_of_values;
 use crate::definition::Level;
 use crate::error::Result;
-use crate::record::{Counts, Reason, StateShape};
+use crate::record::{Counts, Reason, StoredState};
 use crate::state::State;
 
 #[derive(Clone)]
@@ -70,12 +70,12 @@ impl Claims {
     }
 
     /// A signature a line, since an edit may move the slots.
-    pub fn spell(self, states: &[StateShape]) -> String {
+    pub fn spell(self, states: &[StoredState]) -> String {
         let held = states.iter().enumerate().filter(|(slot, _)| self.has(*slot));
         held.map(|(_, state)| state.signature.as_str()).collect::<Vec<_>>().join("\n")
     }
 
-    pub fn parse(text: &str, states: &[StateShape]) -> Self {
+    pub fn parse(text: &str, states: &[StoredState]) -> Self {
         let held = states.iter().enumerate().filter(|(_, state)| text.lines().any(|line| line == state.signature));
         Self(held.map(|(slot, _)| Self::of(slot)).sum())
     }
@@ -119,7 +119,7 @@ pub struct Account {
 
 /// What is the same for all chunks of a batch.
 #[derive(Clone, Copy, Default)]
-pub struct Moment {
+pub struct BatchContext {
     pub watermark: Option<i64>,
     /// Microseconds since the epoch.
     pub now: i64,
@@ -135,7 +135,7 @@ pub struct Arrival {
 }
 
 /// Lets chunks at one step's state in the order of the input, whichever thread has them.
-pub struct Turnstile<'a> {
+pub struct OrderedState<'a> {
     queue: Mutex<Queue>,
     moved: Condvar,
     state: Mutex<&'a mut State>,
@@ -148,7 +148,7 @@ struct Queue {
     gone: BTreeSet<u64>,
 }
 
-impl<'a> Turnstile<'a> {
+impl<'a> OrderedState<'a> {
     pub fn new(state: &'a mut State) -> Self {
         Self { queue: Mutex::default(), moved: Condvar::new(), state: Mutex::new(state) }
     }
@@ -171,14 +171,14 @@ impl<'a> Turnstile<'a> {
 
 /// Every chunk needs one, even if it fails at once: later chunks wait until it is dropped.
 pub struct Pass<'a, 'state> {
-    pub moment: Moment,
+    pub moment: BatchContext,
     pub account: Account,
     /// Those of every row that is still on its way.
     pub claims: Claims,
     /// With the states that the step at hand has used.
     visited: Claims,
     chunk: u64,
-    turnstiles: &'a [Turnstile<'state>],
+    states: &'a [OrderedState<'state>],
     /// The batch in which the chunk's records first arrived.
     pub batch: u64,
     /// In a replay, the position that each record had in that batch.
@@ -186,14 +186,14 @@ pub struct Pass<'a, 'state> {
 }
 
 impl<'a, 'state> Pass<'a, 'state> {
-    pub fn new(moment: Moment, chunk: u64, turnstiles: &'a [Turnstile<'state>]) -> Self {
+    pub fn new(moment: BatchContext, chunk: u64, states: &'a [OrderedState<'state>]) -> Self {
         Self {
             moment,
             account: Account::default(),
             claims: Claims::default(),
             visited: Claims::default(),
             chunk,
-            turnstiles,
+            states,
             batch: 0,
             positions: Vec::new(),
         }
@@ -225,13 +225,13 @@ impl<'a, 'state> Pass<'a, 'state> {
         let mut guards = Vec::new();
         for &slot in slots {
             self.visited.0 |= Claims::of(slot);
-            let turnstile = &self.turnstiles[slot];
-            turnstile.moved.wait_while(&mut turnstile.queue.lock(), |queue| queue.next < self.chunk);
-            guards.push(turnstile.state());
+            let ordered = &self.states[slot];
+            ordered.moved.wait_while(&mut ordered.queue.lock(), |queue| queue.next < self.chunk);
+            guards.push(ordered.state());
         }
         let result = work(&mut Vec::from_iter(guards.iter_mut().map(|state| &mut ***state)))?;
         guards.into_iter().try_for_each(|mut state| state.keep_within_budget())?;
-        slots.iter().for_each(|&slot| self.turnstiles[slot].leave(self.chunk));
+        slots.iter().for_each(|&slot| self.states[slot].leave(self.chunk));
         Ok(result)
     }
 
@@ -323,6 +323,6 @@ impl Evaluation<'_> {
 
 impl Drop for Pass<'_, '_> {
     fn drop(&mut self) {
-        self.turnstiles.iter().for_each(|turnstile| turnstile.leave(self.chunk));
+        self.states.iter().for_each(|ordered| ordered.leave(self.chunk));
     }
 }

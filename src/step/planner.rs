@@ -15,8 +15,8 @@ use super::{Expression, Folding, Stage, Steps};
 use crate::definition::NullKeys;
 use crate::definition::{Aggregate, Dedup, Definition, Keep, OutputMode, Span, Step};
 use crate::error::{Error, Result};
-use crate::record::{KeyWindow, StateShape};
-use crate::record::{LiteralTypes, Shape};
+use crate::record::{KeyWindow, StoredState};
+use crate::record::{LiteralTypes, StoredPlan};
 use crate::schema::{Column, find_column, find_columns};
 
 /// What can be refused before the columns are known.
@@ -94,7 +94,7 @@ struct Link {
 
 struct Planner<'a> {
     definition: &'a Definition,
-    stored: &'a [StateShape],
+    stored: &'a [StoredState],
     /// Those since the start, or since the fold.
     links: Vec<Link>,
     has_event_time: bool,
@@ -103,7 +103,7 @@ struct Planner<'a> {
 
 impl Steps {
     /// `stored` is what earlier batches left.
-    pub fn plan(definition: &Definition, input: SchemaRef, stored: Option<&Shape>) -> Result<Self> {
+    pub fn plan(definition: &Definition, input: SchemaRef, stored: Option<&StoredPlan>) -> Result<Self> {
         let (stored, literals) =
             stored.map_or((&[][..], LiteralTypes::Decimal), |shape| (&shape.states[..], shape.literals));
         let steps = Self {
@@ -273,7 +273,7 @@ impl Planner<'_> {
             .unwrap_or_default();
         let stored = self.stored.iter().find(|state| state.signature == signature);
         let columns: Vec<Column> = stored.map(|state| state.columns.clone()).unwrap_or_default();
-        self.steps.states.push(StateShape { signature, optional, columns });
+        self.steps.states.push(StoredState { signature, optional, columns });
         Ok(self.steps.states.len() - 1)
     }
 

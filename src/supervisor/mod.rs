@@ -28,7 +28,7 @@ use crate::storage::{Allowlist, Location};
 use crate::telemetry::{Metrics, best_effort};
 
 /// Enough to find the columns of a schema that is inferred.
-const GLANCE: Sample = Sample { files: 20, chunks_per_file: 1, surveyed_chunks_per_file: 1, rows_kept: 0 };
+const GLANCE: Sample = Sample { files: 20, chunks_per_file: 1, inferred_chunks_per_file: 1, rows_kept: 0 };
 /// Storage that takes longer than this is left for the stream to report.
 const VALIDATION_TIME: Duration = Duration::from_secs(10);
 

@@ -8,13 +8,13 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::Hold;
 use crate::definition::Definition;
 use crate::error::Result;
-use crate::pipeline::{Control, Errand, Places};
+use crate::pipeline::{Control, Places, RepairJob};
 use crate::record::Totals;
 
 impl Supervisor {
     pub async fn replay(&self, slot: &Arc<Slot>, condition: Option<&str>) -> Result<Totals> {
         let (definition, context) = self.permitted(slot)?;
-        let totals = Errand::Replay(condition).run(&definition, &context, &self.until_shutdown()).await?;
+        let totals = RepairJob::Replay(condition).run(&definition, &context, &self.until_shutdown()).await?;
         let _turn = self.turn(&slot.name).await;
         self.mirror().await?;
         if let Some(stored) = slot.stored().filter(|_| totals.batches > 0 && self.slot(&slot.name).is_some()) {
@@ -39,7 +39,7 @@ impl Supervisor {
             if let Some(stored) = slot.stored().filter(|_| edited.is_some()) {
                 self.save(slot, Stored { pending: edited.clone(), ..stored }).await?;
             }
-            let totals = Errand::Rebuild.run(&definition, &context, &self.until_shutdown()).await;
+            let totals = RepairJob::Rebuild.run(&definition, &context, &self.until_shutdown()).await;
             self.mirror().await?;
             let totals = match totals {
                 Ok(totals) => totals,

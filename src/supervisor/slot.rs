@@ -17,7 +17,7 @@ use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, Level};
 use crate::error::{Error, Result};
 use crate::pipeline::{self, Context, Control, Observer};
-use crate::record::{Record, Totals};
+use crate::record::{CommitRecord, Totals};
 use crate::telemetry::{Metrics, StreamMetrics};
 
 pub struct Slot {
@@ -291,7 +291,7 @@ impl Observer for Slot {
         self.metrics.set(&self.metrics.all.backlog_records, messages as f64);
     }
 
-    fn committed(&self, record: &Record, checks: &[(Arc<str>, Level, u64)]) {
+    fn committed(&self, record: &CommitRecord, checks: &[(Arc<str>, Level, u64)]) {
         self.metrics.count_batch(record);
         checks.iter().for_each(|(code, level, failures)| self.metrics.count_failures(code, *level, *failures));
     }
@@ -304,7 +304,7 @@ impl Observer for Slot {
         metrics.set(&metrics.all.last_commit, committed_at as f64 / 1e3);
         metrics.set(&metrics.all.state_keys, last.map_or(0, |last| last.state_keys) as f64);
         metrics.set(&metrics.all.state_bytes, state_bytes as f64);
-        let totals = checkpoint.position().map(|position| position.totals.clone()).unwrap_or_default();
+        let totals = checkpoint.progress().map(|position| position.totals.clone()).unwrap_or_default();
         let (progress, mut view) = (Progress::recent(checkpoint), self.view.lock());
         (view.totals, view.progress) = (totals, progress);
         if let Some(last) = last.filter(|last| last.bytes > 0) {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::checkpoint::Checkpoint;
-use crate::record::{Position, Summary, Totals};
+use crate::record::{StreamProgress, Summary, Totals};
 
 const BATCHES_SHOWN: usize = 100;
 
@@ -119,12 +119,12 @@ struct SinkProgress {
 impl Progress {
     /// Of the last batches, oldest first.
     pub fn recent(checkpoint: &Checkpoint) -> Vec<Self> {
-        let (history, Some(position)) = (checkpoint.history(), checkpoint.position()) else { return Vec::new() };
+        let (history, Some(position)) = (checkpoint.history(), checkpoint.progress()) else { return Vec::new() };
         let shown = history.len().saturating_sub(BATCHES_SHOWN)..history.len();
         shown.map(|at| Self::new(&history[at], at.checked_sub(1).map(|before| &history[before]), position)).collect()
     }
 
-    fn new(summary: &Summary, previous: Option<&Summary>, position: &Position) -> Self {
+    fn new(summary: &Summary, previous: Option<&Summary>, position: &StreamProgress) -> Self {
         let (totals, rows) = (&summary.totals, summary.totals.counts.rows_read);
         let rate = |milliseconds: i64| rows as f64 * 1e3 / milliseconds.max(1) as f64;
         let sink = position.sinks.join(", ");

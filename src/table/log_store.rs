@@ -22,16 +22,16 @@ use crate::storage::Folder;
 /// The kernel's own choice is 1,000, and each holds an open file and a decoder with room for 1,000 actions.
 pub(super) const COMMITS_READ_AT_ONCE: NonZero<usize> = NonZero::new(16).unwrap();
 
-struct Frugal(LogStoreRef);
+struct ThrottledLogStore(LogStoreRef);
 
 pub fn log_store(folder: &Folder) -> Result<LogStoreRef> {
     let within = Arc::new(PrefixStore::new(Arc::clone(&folder.store), folder.prefix.clone()));
     let usual = default_logstore(within, Arc::clone(&folder.store), &folder.url()?, &StorageConfig::default());
-    Ok(Arc::new(Frugal(usual)))
+    Ok(Arc::new(ThrottledLogStore(usual)))
 }
 
 #[async_trait]
-impl LogStore for Frugal {
+impl LogStore for ThrottledLogStore {
     fn engine(&self, operation: Option<Uuid>) -> Arc<dyn Engine> {
         let runtime = Handle::current();
         if runtime.runtime_flavor() != RuntimeFlavor::MultiThread {

@@ -2,10 +2,10 @@
 
 mod audit;
 mod compact;
+mod conflicts;
 mod convert;
 mod feed;
 mod file;
-mod keeper;
 mod layout;
 mod log;
 mod log_store;
@@ -15,12 +15,12 @@ mod publish;
 mod reading;
 mod replace;
 mod retention;
-mod rivals;
 mod small_files;
 mod spelling;
 mod stats;
 mod stored;
 mod sweep;
+mod upkeep;
 mod writer;
 
 use std::collections::{BTreeMap, HashMap};
@@ -39,7 +39,6 @@ use deltalake::table::config::TablePropertiesExt;
 pub use self::audit::{Audit, Origin, Rows};
 pub use self::convert::describe_spark_files;
 pub use self::file::Encoding;
-pub use self::keeper::{Chores, Keeper};
 pub use self::layout::{Layout, check_properties, conform_column};
 use self::log::{is_by_alluvium, read_commit};
 use self::log_store::log_store;
@@ -51,6 +50,7 @@ use self::reading::{despite_cleanup, load_once};
 pub use self::replace::KeyFile;
 use self::retention::Retention;
 use self::small_files::is_joinable;
+pub use self::upkeep::{DueTasks, TableUpkeep};
 pub use self::writer::{TableWriter, Written};
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::{Column, arrow_schema};
@@ -73,7 +73,7 @@ pub struct Table {
     /// By appId.
     transactions: HashMap<String, i64>,
     retention: Retention,
-    wear: Wear,
+    compaction: CompactionStats,
     /// Those in other programs' files, when it was opened.
     pub rows_of_others: u64,
     /// Clones take turns at committing, so that upkeep never makes a batch do its work again.
@@ -81,7 +81,7 @@ pub struct Table {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Wear {
+struct CompactionStats {
     /// Those of the stream that it had when it was opened, and that batches have added since.
     small_files: u64,
     removed_by_others: Option<Instant>,
@@ -131,9 +131,9 @@ impl Table {
             transactions.extend(version.map(|version| (app_id, version)));
         }
         let features = snapshot.protocol().writer_features().unwrap_or_default();
-        let (mut wear, mut rows_of_others) = (Wear::default(), 0);
+        let (mut compaction, mut rows_of_others) = (CompactionStats::default(), 0);
         for file in Vec::from_iter(snapshot.log_data()) {
-            wear.small_files += u64::from(is_joinable(&file.path(), file.size(), Tag::of(stream)));
+            compaction.small_files += u64::from(is_joinable(&file.path(), file.size(), Tag::of(stream)));
             if Author::of(&file.path()).is_none() {
                 // A file that cannot be read is for `verify` to report.
                 let rows = stored::rows_in(folder, &file).await;
@@ -145,7 +145,7 @@ impl Table {
         Ok(Some(Self {
             retention: Retention::new(snapshot.metadata().configuration(), cleans_log),
             gate: Arc::default(),
-            wear,
+            compaction,
             rows_of_others,
             folder: folder.clone(),
             version: snapshot.version(),
@@ -251,9 +251,9 @@ impl Table {
             match action {
                 Action::Txn(txn) => drop(self.transactions.insert(txn.app_id.clone(), txn.version)),
                 Action::Add(add) if add.data_change && is_joinable(&add.path, add.size, tag) => {
-                    self.wear.small_files += 1;
+                    self.compaction.small_files += 1;
                 }
-                Action::Remove(_) if !is_ours => self.wear.removed_by_others = Some(Instant::now()),
+                Action::Remove(_) if !is_ours => self.compaction.removed_by_others = Some(Instant::now()),
                 _ => {}
             }
         }
@@ -267,7 +267,7 @@ impl Table {
                 self.folder.location
             ))
         })?;
-        *self = Self { gate: Arc::clone(&self.gate), wear: self.wear, ..reopened };
+        *self = Self { gate: Arc::clone(&self.gate), compaction: self.compaction, ..reopened };
         Ok(())
     }
 }

@@ -8,11 +8,11 @@ use deltalake::kernel::transaction::CommitData;
 use deltalake::kernel::{Action, Add, MetadataExt, StructField, StructType, Transaction};
 use deltalake::protocol::{DeltaOperation, OutputMode};
 
-use super::rivals::Loser;
+use super::conflicts::ConflictedCommit;
 use super::spelling::PathSpellings;
 use super::{RESTORE_ALL, Table, delta_fields, nonce};
 use crate::error::{Error, Result};
-use crate::record::{DataFile, Intent, TableWrite};
+use crate::record::{DataFile, TableWrite, WriteMode};
 use crate::safeguard::Safeguard;
 use crate::schema::{Column, merged, same_name, type_name};
 use crate::storage::Folder;
@@ -46,7 +46,7 @@ impl Table {
             }
             let version = self.version;
             let commit = match earlier.take() {
-                Some(loser) => self.refit(loser, &publication.write.intent).await?,
+                Some(loser) => self.refit(loser, &publication.write.mode).await?,
                 None => None,
             };
             let commit = if let Some(commit) = commit { Ok(commit) } else { self.commit_for(publication).await };
@@ -55,7 +55,7 @@ impl Table {
                     let changes_metadata = commit.actions.iter().any(super::log::changes_the_rules);
                     return if changes_metadata { self.reopen().await } else { Ok(()) };
                 }
-                Ok(commit) => earlier = Some(Loser { commit, version, seen }),
+                Ok(commit) => earlier = Some(ConflictedCommit { commit, version, seen }),
                 // Whoever has gone on may have cleared away what we were reading.
                 Err(error) => {
                     self.refresh().await?;
@@ -87,13 +87,13 @@ impl Table {
     async fn commit_for(&self, publication: &Publication<'_>) -> Result<CommitData> {
         let write = publication.write;
         let mut actions = Vec::from_iter(self.evolved_metadata(write)?);
-        let (output_mode, rows_removed) = match &write.intent {
-            Intent::Append => (OutputMode::Append, self.rows_removed()),
-            Intent::Overwrite | Intent::Rebuild { .. } => {
+        let (output_mode, rows_removed) = match &write.mode {
+            WriteMode::Append => (OutputMode::Append, self.rows_removed()),
+            WriteMode::Overwrite | WriteMode::Rebuild { .. } => {
                 actions.extend(self.files().await?.iter().map(|file| Action::Remove(file.remove_action(true))));
                 (OutputMode::Complete, 0)
             }
-            Intent::Replace { keys, window } => {
+            WriteMode::Replace { keys, window } => {
                 let rows = self.delete_keys(publication, keys, window.as_ref(), &mut actions).await?;
                 (OutputMode::Update, self.rows_removed() + rows as i64)
             }
@@ -123,7 +123,7 @@ impl Table {
         let (mut stored, mut metadata) = (self.columns(), self.metadata.clone());
         let mut fields: Vec<StructField> = metadata.parse_schema().map_err(Error::fatal)?.fields().cloned().collect();
         let mut has_grown = false;
-        if let Intent::Rebuild { partition_by } = &write.intent {
+        if let WriteMode::Rebuild { partition_by } = &write.mode {
             // A column that stays as it is keeps its comment, and NOT NULL.
             let kept = |column: &Column| stored.iter().position(|other| other == column).map(|at| fields[at].clone());
             let new = write.columns.iter().zip(delta_fields(&write.columns)?);

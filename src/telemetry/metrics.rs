@@ -13,7 +13,7 @@ use prometheus::{
 use crate::definition::Level;
 use crate::error::{Error, ErrorKind, Result};
 use crate::record::Totals;
-use crate::record::{Counts, FileStatus, Record};
+use crate::record::{CommitRecord, Counts, FileStatus};
 
 const SECONDS: [f64; 14] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 3600.0];
 
@@ -238,7 +238,7 @@ impl StreamMetrics {
         }
     }
 
-    pub fn count_batch(&self, record: &Record) {
+    pub fn count_batch(&self, record: &CommitRecord) {
         let (all, stream, summary) = (&self.all, self.stream.as_str(), &record.summary);
         all.rows_read.with_label_values(&[stream]).inc_by(summary.totals.counts.rows_read);
         summary

@@ -48,8 +48,8 @@ impl Reader<'_> {
                 let value = excerpt(&value_of(text, text.part.binding.supplies[position], &rows[row]));
                 match misfit {
                     Misfit::Ambiguous if text.part.is_messages => reject(row, ambiguous(input, &value)),
-                    Misfit::Ambiguous | Misfit::Surprising if self.survey.is_none() => {
-                        return Err(ReadError::NeedsSurvey);
+                    Misfit::Ambiguous | Misfit::Surprising if self.inference.is_none() => {
+                        return Err(ReadError::NeedsInference);
                     }
                     Misfit::Ambiguous => {
                         let line = text.lines([origins[row]])[0];
@@ -95,7 +95,7 @@ impl Reader<'_> {
             supply => {
                 let (name, mut parser) =
                     (input.column.name.to_lowercase(), Parser::new(input, part.readings[position], self.options));
-                parser.currency = self.schema.habits.currencies.get(&name).copied();
+                parser.currency = self.schema.hints.currencies.get(&name).copied();
                 let array = match supply {
                     Supply::Field(field) => parser.typed(rows.iter().map(|record| fields.bare(record, field)), misfits),
                     folder => parser.typed(rows.iter().map(|record| value_of(text, folder, record)), misfits),

@@ -9,7 +9,7 @@ use arrow::datatypes::SchemaRef;
 use super::binding::Binding;
 use super::layout::{Layout, SAMPLE_RECORDS};
 use super::tokenize::{Index, Record, tokenize};
-use super::{Part, ReadError, Reader, Survey, Text, survey};
+use super::{Part, ReadError, Reader, SchemaInference, Text, inference};
 use crate::format::Records;
 use crate::format::decoded::{Decoded, Malformed};
 
@@ -42,7 +42,7 @@ impl Reader<'_> {
         let has_quotes = dialect.has_quotes(text.as_bytes());
         let text = Text { part, bytes: text.into(), index, first_line: 0, is_last: false, has_quotes };
         // There is nothing that a survey could add.
-        let decoded = Reader { survey: Some(&Survey::default()), ..*self }.decode(&text, schema)?;
+        let decoded = Reader { inference: Some(&SchemaInference::default()), ..*self }.decode(&text, schema)?;
         malformed.extend(decoded.malformed.iter().map(|(&record, fault)| (origins[record as usize], fault.clone())));
         let origins = decoded.origins.iter().map(|&record| origins[record as usize]).collect();
         Ok(Decoded { malformed, origins, ..decoded })
@@ -85,7 +85,7 @@ impl Reader<'_> {
         // Records that were turned away are no evidence of how dates and numbers are written.
         let findings = vec![Default::default(); layout.names.len()];
         let (readings, _) =
-            survey::readings(&binding, self.schema, &findings, &layout.dialect.sep, &self.schema.habits);
+            inference::readings(&binding, self.schema, &findings, &layout.dialect.sep, &self.schema.hints);
         Ok(Part {
             file: 0,
             member: 0,

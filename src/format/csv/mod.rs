@@ -7,6 +7,7 @@ mod dialect;
 mod fields;
 mod header;
 mod infer;
+mod inference;
 mod layout;
 mod messages;
 mod options;
@@ -14,7 +15,6 @@ mod reading;
 mod records;
 mod separator;
 mod split;
-mod survey;
 mod text;
 mod tokenize;
 
@@ -31,8 +31,8 @@ use self::layout::Layout;
 pub use self::options::Options;
 use self::reading::Reading;
 
+pub use self::inference::SchemaInference;
 use self::split::{Piece, Splitter};
-pub use self::survey::Survey;
 use self::tokenize::{Index, QuoteFault, tokenize};
 use super::compression::{compression_of, unpack};
 use super::{CHUNK_BYTES, FolderColumn, Input, MAX_RECORD_BYTES, Outcome, ReadError, spelling};
@@ -45,9 +45,9 @@ pub struct Reader<'a> {
     pub options: &'a Options,
     pub schema: &'a InputSchema,
     /// What a pass over the whole batch found, if one was needed.
-    pub survey: Option<&'a Survey>,
+    pub inference: Option<&'a SchemaInference>,
     /// This is that pass.
-    pub is_surveying: bool,
+    pub is_inferring: bool,
 }
 
 /// One text, which is a file or a member of a zip, and all that was decided about it.
@@ -148,13 +148,13 @@ impl Reader<'_> {
         let binding =
             Binding::new(&layout, &input.folders, self.schema, self.options).map_err(ReadError::Unreadable)?;
         let adds_fields = self.schema.columns.is_empty() || self.options.new_columns() == OnNewColumns::Add;
-        if !self.is_surveying && (!binding.new_folders.is_empty() || (adds_fields && !binding.new_fields.is_empty())) {
-            return Err(match self.survey {
-                None => ReadError::NeedsSurvey,
+        if !self.is_inferring && (!binding.new_folders.is_empty() || (adds_fields && !binding.new_fields.is_empty())) {
+            return Err(match self.inference {
+                None => ReadError::NeedsInference,
                 Some(_) => ReadError::Unreadable("brings more columns than the schema has room for".to_owned()),
             });
         }
-        let surveyed = self.survey.and_then(|survey| survey.findings(input.file, member));
+        let surveyed = self.inference.and_then(|inference| inference.findings(input.file, member));
         let findings = match surveyed.filter(|findings| findings.len() == layout.names.len()) {
             Some(findings) => findings.to_vec(),
             None => self.sample_findings(
@@ -164,10 +164,10 @@ impl Reader<'_> {
                 splitter.is_drained,
             ),
         };
-        let mut earlier = self.schema.habits.clone();
-        self.survey.inspect(|survey| earlier += survey.habits());
-        let (readings, habits) = survey::readings(&binding, self.schema, &findings, &layout.dialect.sep, &earlier);
-        outcome.habits += &habits;
+        let mut earlier = self.schema.hints.clone();
+        self.inference.inspect(|inference| earlier += inference.hints());
+        let (readings, hints) = inference::readings(&binding, self.schema, &findings, &layout.dialect.sep, &earlier);
+        outcome.hints += &hints;
         outcome.warnings.extend_from_slice(&binding.warnings);
         if layout.titles > 0 {
             outcome
@@ -184,14 +184,14 @@ impl Reader<'_> {
     fn sample_findings(&self, text: &str, layout: &Layout, binding: &Binding, is_final: bool) -> Vec<Findings> {
         let width = layout.names.len();
         let mut findings = vec![Findings::default(); width];
-        let questions = survey::questions(binding, self.schema, width);
+        let questions = inference::questions(binding, self.schema, width);
         if questions.iter().any(Option::is_some) {
             let mut index = layout::sample(text, &layout.dialect, is_final);
             index.records.retain(|record| {
                 record.fault.is_none() && (width..=layout.max_fields).contains(&(record.fields as usize))
             });
             let fields = Fields { text, index: &index, dialect: &layout.dialect };
-            survey::observe(fields, &index.records, &questions, self.options, &mut findings);
+            inference::observe(fields, &index.records, &questions, self.options, &mut findings);
         }
         findings
     }

@@ -2,7 +2,7 @@
 
 use std::ops::AddAssign;
 
-use crate::record::Votes;
+use crate::record::HintCounts;
 use crate::value::number::Notation;
 use crate::value::time;
 
@@ -29,12 +29,12 @@ pub enum Misfit {
 
 impl Reading {
     /// The column decides, then the rest of the file, then custom, then `fallback`.
-    pub fn choose(column: Evidence, file: Votes, fallback: Option<bool>) -> Self {
+    pub fn choose(column: Evidence, file: HintCounts, fallback: Option<bool>) -> Self {
         match (verdict(column.votes), verdict(file)) {
             // One typo among many values of two readings must not make thousands into decimals.
             (Some(false), _) if column.customary > column.votes.1 => Self::Open,
             (Some(first), _) => Self::Proved(first),
-            (None, _) if column.votes != Votes::default() => Self::Open,
+            (None, _) if column.votes != HintCounts::default() => Self::Open,
             (None, Some(false)) if column.customary > 0 => Self::Open,
             (None, file) => {
                 file.or((column.customary > 0).then_some(true)).or(fallback).map_or(Self::Open, Self::Assumed)
@@ -64,13 +64,13 @@ impl Reading {
 }
 
 /// One typo in ten does not overturn a column; more than that is a mix, which decides nothing.
-pub fn verdict(Votes(first, second): Votes) -> Option<bool> {
+pub fn verdict(HintCounts(first, second): HintCounts) -> Option<bool> {
     (first.max(second) > 0 && first.max(second) / 10 >= first.min(second)).then_some(first > second)
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Evidence {
-    pub votes: Votes,
+    pub votes: HintCounts,
     /// Values of two readings that by custom have the first. Dates with dots start with the day; a point is a
     /// decimal point unless semicolons part the fields; and where commas do, a comma groups digits.
     customary: u64,
@@ -92,7 +92,7 @@ impl Evidence {
     }
 
     fn weigh(&mut self, fits_first: bool, fits_second: bool, is_customary: bool) {
-        self.votes += Votes(u64::from(fits_first && !fits_second), u64::from(fits_second && !fits_first));
+        self.votes += HintCounts(u64::from(fits_first && !fits_second), u64::from(fits_second && !fits_first));
         self.customary += u64::from(fits_first && fits_second && is_customary);
     }
 }

@@ -2,11 +2,11 @@
 
 mod column;
 mod flat;
+mod inference;
 mod names;
 mod object;
 mod scalar;
 mod shape;
-mod survey;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use indexmap::IndexMap;
 use serde::de::{DeserializeSeed, IgnoredAny};
 use serde_json::Value;
 
+pub use self::inference::SchemaInference;
 pub use self::names::Names;
 use self::object::Object;
-pub use self::survey::Survey;
 use super::decoded::{Decoded, Malformed};
 use super::options::Kind;
 use super::split::Nesting;
@@ -67,7 +67,7 @@ fn sound_records<'r>(reader: &Reader, records: &'r Records) -> Result<Vec<&'r st
 pub struct Builder<'a> {
     root: Object<'a>,
     notes: Notes<'a>,
-    is_surveyed: bool,
+    is_inferred_already: bool,
     /// The records are only some columns of each row.
     pub is_partial: bool,
     /// How many records the quick way has given up on.
@@ -133,8 +133,8 @@ impl<'a> Builder<'a> {
             )
         });
         let (options, mut root) = (reader.options, Object::new("", columns.collect(), reader.options));
-        if !root.default_to(folders) && reader.survey.is_none() {
-            return Err(ReadError::NeedsSurvey);
+        if !root.default_to(folders) && reader.inference.is_none() {
+            return Err(ReadError::NeedsInference);
         }
         Ok(Self {
             root,
@@ -147,7 +147,7 @@ impl<'a> Builder<'a> {
                 members: (0, 0),
                 cells_left: 0,
             },
-            is_surveyed: reader.survey.is_some(),
+            is_inferred_already: reader.inference.is_some(),
             is_partial: false,
             not_flat: 0,
             width: reader.schema.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum(),
@@ -222,7 +222,7 @@ impl<'a> Builder<'a> {
                 let cause = format!("brings `{}`, and `on_new_columns` is `fail`; extend `schema`", excerpt(&path));
                 return Err(ReadError::Unreadable(cause));
             }
-            Err(Stop::NewColumn(_)) if !self.is_surveyed => return Err(ReadError::NeedsSurvey),
+            Err(Stop::NewColumn(_)) if !self.is_inferred_already => return Err(ReadError::NeedsInference),
             Err(Stop::NewColumn(path)) => Malformed::record(format!(
                 "no column can be added for `{}`: it clashes with one that the stream makes, or there are too many; \
                  see `on_new_columns`",

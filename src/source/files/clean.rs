@@ -6,27 +6,27 @@ use std::path::Path;
 
 use tokio::runtime::Handle;
 
-use super::{FileSource, Pinned, local};
+use super::{SourceFolder, VersionReader, local};
 use crate::error::{Error, Result};
 use crate::format::ReadError;
 use crate::record::{FileEntry, FileVersion};
 use crate::safeguard::Safeguard;
 use crate::storage::{Folder, Location, Upload};
 
-impl FileSource {
+impl SourceFolder {
     /// Blocks, and says whether the file was removed. One that has changed or gone is left to the next listing.
     pub fn clean(&self, entry: &FileEntry) -> Result<bool> {
         let cleaned = self.archive.as_ref().map_or(Ok(()), |archive| self.copy(entry, archive)).and_then(|()| {
             match &self.folder.location {
                 Location::Local(root) => {
-                    remove_local(root, &entry.version, &Pinned::open(&self.folder, &entry.version)?)
+                    remove_local(root, &entry.version, &VersionReader::open(&self.folder, &entry.version)?)
                 }
                 Location::Cloud { .. } => Ok(Handle::current().block_on(self.remove_object(&entry.version))?),
             }
         });
         match cleaned {
             Ok(is_removed) => Ok(is_removed),
-            Err(ReadError::Changed | ReadError::NeedsSurvey) => Ok(false),
+            Err(ReadError::Changed | ReadError::NeedsInference) => Ok(false),
             Err(ReadError::Unreadable(cause)) => Err(Error::fatal(cause)),
             Err(ReadError::Batch(error)) => Err(error),
         }
@@ -41,7 +41,8 @@ impl FileSource {
                 &format!("-batch{}", entry.batch),
             );
         }
-        let (mut bytes, mut upload) = (Pinned::open(&self.folder, &entry.version)?, Upload::new(archive, &name)?);
+        let (mut bytes, mut upload) =
+            (VersionReader::open(&self.folder, &entry.version)?, Upload::new(archive, &name)?);
         loop {
             let mut part = Vec::new();
             let count = bytes.by_ref().take(1 << 20).read_to_end(&mut part).map_err(ReadError::from);
@@ -63,9 +64,9 @@ impl FileSource {
 }
 
 /// Moves the file aside first: a check under its own name could be outdated by the time it is removed.
-fn remove_local(root: &Path, version: &FileVersion, pinned: &Pinned) -> Result<bool, ReadError> {
+fn remove_local(root: &Path, version: &FileVersion, reader: &VersionReader) -> Result<bool, ReadError> {
     use std::os::unix::fs::MetadataExt;
-    let Some(file) = pinned.file().filter(|file| local::has_writer(file) != Some(true)) else {
+    let Some(file) = reader.file().filter(|file| local::has_writer(file) != Some(true)) else {
         return Err(ReadError::Changed);
     };
     let path = root.join(&version.path);

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use object_store::ObjectMeta;
 use object_store::path::Path as Key;
 
-use super::{FileSource, local};
+use super::{SourceFolder, local};
 use crate::error::{Error, Result};
 use crate::record::FileVersion;
 use crate::storage::Listed;
@@ -24,7 +24,7 @@ pub struct Listing {
     pub last_key: Option<Key>,
 }
 
-impl FileSource {
+impl SourceFolder {
     /// On a disk, `within` narrows it to these files and folders.
     pub async fn list(
         &self,

@@ -1,12 +1,12 @@
 //! The `files` source: a local folder, or one in a bucket.
 
+mod change;
 mod clean;
-mod delivery;
 mod links;
 mod list;
 mod local;
 mod order;
-mod pinned;
+mod reader;
 mod rename;
 mod scope;
 mod unfinished;
@@ -18,10 +18,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use self::delivery::{Change, Delivery, Verdict};
+pub use self::change::{Change, ChangeDetector, Verdict};
 pub use self::list::Listing;
 pub use self::order::Rank;
-pub use self::pinned::{INACCESSIBLE, Pinned};
+pub use self::reader::{INACCESSIBLE, VersionReader};
 pub use self::rename::Predecessor;
 use self::scope::Scope;
 pub use self::scope::{folder_columns, split_pattern};
@@ -29,7 +29,7 @@ pub use self::watch::Hints;
 use crate::definition::{CleanSource, Definition, FileCompression, FilesSource};
 use crate::error::{Error, Result};
 use crate::format::ReadError;
-use crate::record::{FileVersion, Position};
+use crate::record::{FileVersion, StreamProgress};
 use crate::storage::{Allowlist, Folder, Location, Storage};
 
 use crate::telemetry::Warnings;
@@ -37,7 +37,7 @@ use crate::telemetry::Warnings;
 const DEFAULT_SETTLE: Duration = Duration::from_secs(5);
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
-pub struct FileSource {
+pub struct SourceFolder {
     pub folder: Folder,
     pub options: FilesSource,
     /// What narrows the folder down: a pattern, a file's name, a glob.
@@ -53,14 +53,14 @@ pub struct FileSource {
     warned: Warnings,
 }
 
-impl FileSource {
+impl SourceFolder {
     /// `own` are the folders that the stream writes, and `position` is what it has stored.
     pub async fn new(
         options: &FilesSource,
         definition: &Definition,
         storage: &Storage,
         own: &[&Location],
-        position: Option<&Position>,
+        position: Option<&StreamProgress>,
         allowlist: Option<Arc<Allowlist>>,
     ) -> Result<Self> {
         let profile = options.storage.as_deref().or(definition.storage.as_deref());
@@ -116,14 +116,14 @@ impl FileSource {
         })
     }
 
-    pub fn open(&self, version: &FileVersion) -> Result<Pinned, ReadError> {
+    pub fn open(&self, version: &FileVersion) -> Result<VersionReader, ReadError> {
         if let (Some(allowlist), Location::Local(root)) = (&self.allowlist, &self.folder.location) {
             let target = root.join(&version.path).canonicalize().map_err(|_| ReadError::Changed)?;
             if !allowlist.permits(&Location::Local(target)) {
                 return Err(ReadError::Unreadable("lies outside `allowed_locations`".to_owned()));
             }
         }
-        Pinned::open(&self.folder, version)
+        VersionReader::open(&self.folder, version)
     }
 
     /// How many files are worth opening before their turn.

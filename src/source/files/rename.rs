@@ -2,7 +2,7 @@
 
 use tokio::runtime::Handle;
 
-use super::{FileSource, Pinned};
+use super::{SourceFolder, VersionReader};
 use crate::checkpoint::Ledger;
 use crate::definition::CleanSource;
 use crate::format::ReadError;
@@ -19,13 +19,13 @@ pub struct Predecessor {
     pub is_only_version: bool,
 }
 
-impl FileSource {
+impl SourceFolder {
     /// The longest loaded content that this file starts with, and that has left the path where it was loaded.
     /// `is_taken` tells the contents that another file of the batch continues.
     pub(super) fn predecessor(
         &self,
         version: &FileVersion,
-        bytes: &mut Pinned,
+        bytes: &mut VersionReader,
         ledger: &Ledger,
         is_taken: impl Fn(&str, &Content) -> bool,
     ) -> Result<Option<Predecessor>, ReadError> {

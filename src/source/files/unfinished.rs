@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use super::{FileSource, Pinned, local};
+use super::{SourceFolder, VersionReader, local};
 use crate::definition::FileCompression;
 use crate::format::compression_of;
 use crate::record::FileVersion;
@@ -20,7 +20,7 @@ pub struct Waiting {
     has_changed: bool,
 }
 
-impl FileSource {
+impl SourceFolder {
     /// How long this version has been known.
     pub fn watched_for(&self, version: &FileVersion) -> Duration {
         let (mut watched, now) = (self.watched.lock(), Instant::now());
@@ -39,7 +39,7 @@ impl FileSource {
         }
     }
 
-    pub(super) fn may_be_unfinished(&self, version: &FileVersion, bytes: &Pinned) -> bool {
+    pub(super) fn may_be_unfinished(&self, version: &FileVersion, bytes: &VersionReader) -> bool {
         let (has_writer, age) = match bytes.file() {
             _ if version.is_prefix() => return false,
             Some(file) => {

@@ -13,7 +13,7 @@ use super::{Partition, to_offsets};
 use crate::definition::KafkaSource;
 use crate::error::{Error, Result};
 use crate::format::Envelope;
-use crate::kafka::{self, Client, Trouble};
+use crate::kafka::{self, Client, KafkaErrorContext};
 use crate::record::Offsets;
 
 const SETTINGS: [(&str, &str); 7] = [
@@ -32,7 +32,7 @@ pub struct Fetcher {
     pub held: Option<Event>,
     /// The offsets that come next, with `held`. `None` if that is not known.
     pub at: Option<Offsets>,
-    consumer: Client<BaseConsumer<Trouble>>,
+    consumer: Client<BaseConsumer<KafkaErrorContext>>,
 }
 
 impl Fetcher {
@@ -40,7 +40,11 @@ impl Fetcher {
         // A seek waits for the fetch in flight, and not every broker ends a fetch early when a message comes.
         let wait = [("fetch.wait.max.ms", if is_live { "5" } else { "100" })];
         let config = kafka::config(&options.bootstrap_servers, &options.options, &[&SETTINGS[..], &wait].concat());
-        Ok(Self { held: None, at: None, consumer: Client::new(&config, Trouble::new(&options.bootstrap_servers))? })
+        Ok(Self {
+            held: None,
+            at: None,
+            consumer: Client::new(&config, KafkaErrorContext::new(&options.bootstrap_servers))?,
+        })
     }
 
     /// Goes to the partitions' starts. If it is there, what it has fetched ahead stays.

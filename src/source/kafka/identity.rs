@@ -8,7 +8,7 @@ use rdkafka::bindings as native;
 use rdkafka::consumer::Consumer;
 
 use super::{ANSWER_TIME, Topics};
-use crate::record::{Position, TopicIdentity};
+use crate::record::{StreamProgress, TopicIdentity};
 
 pub enum Sameness {
     Same,
@@ -43,7 +43,7 @@ impl Topics {
         }
     }
 
-    pub(super) fn compare(&self, topic: &str, stored: &Position) -> Sameness {
+    pub(super) fn compare(&self, topic: &str, stored: &StreamProgress) -> Sameness {
         let identities = self.identities.lock();
         let Some((then, (now, _))) = stored.topics.get(topic).zip(identities.get(topic)) else {
             return Sameness::Unknown;

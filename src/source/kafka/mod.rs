@@ -22,20 +22,20 @@ pub use self::range::{Range, Until};
 use crate::definition::KafkaSource;
 use crate::error::{Error, Result};
 use crate::format::{Envelope, as_text};
-use crate::kafka::{self, Client, Trouble};
+use crate::kafka::{self, Client, KafkaErrorContext};
 use crate::record::TopicIdentity;
 use crate::telemetry::Warnings;
 
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 const SCHEME: &str = "kafka://";
 
-impl ConsumerContext for Trouble {}
+impl ConsumerContext for KafkaErrorContext {}
 
 /// Every method that asks a broker blocks.
 pub struct Topics {
     pub options: KafkaSource,
     /// Has its own connections, so that no question waits behind a fetch.
-    inspector: Client<BaseConsumer<Trouble>>,
+    inspector: Client<BaseConsumer<KafkaErrorContext>>,
     fetcher: Mutex<Fetcher>,
     /// By topic, as of the last look at the partitions, with the broker that was asked.
     identities: Mutex<BTreeMap<String, (TopicIdentity, i32)>>,
@@ -46,7 +46,7 @@ impl Topics {
     /// `is_live` buys a short delay with frequent requests.
     pub fn new(options: &KafkaSource, is_live: bool) -> Result<Self> {
         let config = kafka::config(&options.bootstrap_servers, &options.options, &[]);
-        let inspector = Client::new(&config, Trouble::new(&options.bootstrap_servers))?;
+        let inspector = Client::new(&config, KafkaErrorContext::new(&options.bootstrap_servers))?;
         Ok(Self {
             inspector,
             fetcher: Mutex::new(Fetcher::new(options, is_live)?),

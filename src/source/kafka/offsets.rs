@@ -5,7 +5,7 @@ use super::identity::Sameness;
 use crate::definition::{Edge, StartingOffsets};
 use crate::error::{Error, Result};
 use crate::record::Offsets;
-use crate::record::Position;
+use crate::record::StreamProgress;
 
 const EARLIEST: &str = "the earliest that is left";
 
@@ -32,7 +32,7 @@ impl Partition {
 impl Topics {
     /// Moves each start past what `stored` says is loaded. Returns true if a start rests on what the brokers hold
     /// just now, and so must be stored before anything is read.
-    pub fn skip_loaded(&self, partitions: &mut [Partition], stored: &Position) -> Result<bool> {
+    pub fn skip_loaded(&self, partitions: &mut [Partition], stored: &StreamProgress) -> Result<bool> {
         let (mut must_store, mut remade) = (false, Vec::new());
         for (topic, known) in
             stored.offsets.iter().filter(|(topic, _)| self.options.topics.items().contains(&topic.as_str()))

@@ -10,10 +10,10 @@ use deltalake::kernel::{Action, Add, CommitInfo, Remove};
 use super::Table;
 use super::log::{changes_the_rules, read_commit};
 use crate::error::Result;
-use crate::record::Intent;
+use crate::record::WriteMode;
 use crate::safeguard::Safeguard;
 
-pub(super) struct Loser {
+pub(super) struct ConflictedCommit {
     pub commit: CommitData,
     /// The version that it was meant to follow.
     pub version: u64,
@@ -23,13 +23,13 @@ pub(super) struct Loser {
 
 impl Table {
     /// Gives `None` if the commit has to be made anew.
-    pub(super) async fn refit(&self, loser: Loser, intent: &Intent) -> Result<Option<CommitData>> {
-        let Loser { mut commit, version, seen } = loser;
-        if !Safeguard::RemovesFromIntent.holds() {
+    pub(super) async fn refit(&self, loser: ConflictedCommit, mode: &WriteMode) -> Result<Option<CommitData>> {
+        let ConflictedCommit { mut commit, version, seen } = loser;
+        if !Safeguard::RemovesFromCommittedVersion.holds() {
             return Ok(Some(commit));
         }
         // An append is cheaper to make than to fit.
-        if *intent == Intent::Append || self.is_append_only() {
+        if *mode == WriteMode::Append || self.is_append_only() {
             return Ok(None);
         }
         // The loser itself, if it landed in a gap of a cleaned log, where it does not count.
@@ -39,9 +39,9 @@ impl Table {
             if rival.iter().any(|action| changes_the_rules(action) || is_own(action)) {
                 return Ok(None);
             }
-            match intent {
-                Intent::Replace { .. } if is_harmless(&rival, &commit.actions) => {}
-                Intent::Replace { .. } => return Ok(None),
+            match mode {
+                WriteMode::Replace { .. } if is_harmless(&rival, &commit.actions) => {}
+                WriteMode::Replace { .. } => return Ok(None),
                 _ => overwrite_too(&rival, &mut commit.actions),
             }
         }

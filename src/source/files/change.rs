@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{FileSource, Pinned, Predecessor};
+use super::{Predecessor, SourceFolder, VersionReader};
 use crate::checkpoint::Ledger;
 use crate::definition::{OnChange, OnRepeat};
 use crate::format::ReadError;
@@ -32,20 +32,20 @@ pub enum Change {
 }
 
 /// Judges the files of one batch, in order.
-pub struct Delivery<'a> {
-    source: &'a FileSource,
+pub struct ChangeDetector<'a> {
+    source: &'a SourceFolder,
     ledger: &'a Ledger,
     read: BTreeMap<Content, (&'a str, Consumed)>,
     /// What this batch has found under a new name, by its old path.
     renamed: BTreeSet<(String, Content)>,
 }
 
-impl<'a> Delivery<'a> {
-    pub fn new(source: &'a FileSource, ledger: &'a Ledger) -> Self {
+impl<'a> ChangeDetector<'a> {
+    pub fn new(source: &'a SourceFolder, ledger: &'a Ledger) -> Self {
         Self { source, ledger, read: BTreeMap::new(), renamed: BTreeSet::new() }
     }
 
-    pub fn judge(&mut self, version: &FileVersion, bytes: &mut Pinned) -> Result<Verdict, ReadError> {
+    pub fn judge(&mut self, version: &FileVersion, bytes: &mut VersionReader) -> Result<Verdict, ReadError> {
         if self.source.may_be_unfinished(version, bytes) {
             return Ok(Verdict::Wait);
         }
@@ -86,7 +86,7 @@ impl<'a> Delivery<'a> {
     fn as_renamed(
         &mut self,
         version: &FileVersion,
-        bytes: &mut Pinned,
+        bytes: &mut VersionReader,
         change: Change,
     ) -> Result<Option<Verdict>, ReadError> {
         if self.source.options.snapshot || self.ledger.count() == 0 {
@@ -107,7 +107,7 @@ impl<'a> Delivery<'a> {
         }))
     }
 
-    fn as_new(&self, version: &FileVersion, bytes: &mut Pinned) -> Result<Verdict, ReadError> {
+    fn as_new(&self, version: &FileVersion, bytes: &mut VersionReader) -> Result<Verdict, ReadError> {
         let has_twin = || {
             self.ledger.has_loaded_size(version.size)
                 || self.read.range(Content::all_of_size(version.size)).next().is_some()

@@ -23,7 +23,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// Sweeping lists the whole table, so the runs that end on a long-lived one take turns.
 const VERSIONS_PER_SWEEP_AT_END: u64 = 5000;
 
-pub struct Keeper {
+pub struct TableUpkeep {
     options: DeltaSink,
     /// The table's `small_files` at the last look.
     looked_at: u64,
@@ -38,13 +38,13 @@ pub struct Keeper {
 
 /// What a round is to do.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Chores {
+pub struct DueTasks {
     compacts: bool,
     checkpoints: bool,
     sweeps: bool,
 }
 
-impl Keeper {
+impl TableUpkeep {
     pub fn new(options: DeltaSink, table: &Table, ends: bool) -> Self {
         let first_batch = (!ends).then(|| table.batch());
         Self {
@@ -58,11 +58,11 @@ impl Keeper {
         }
     }
 
-    pub fn due(&self, table: &Table, is_last: bool) -> Chores {
+    pub fn due(&self, table: &Table, is_last: bool) -> DueTasks {
         let enough = if is_last { FILES_WORTH_JOINING as u64 } else { FILES_PER_LOOK };
-        let new_files = table.wear.small_files.saturating_sub(self.looked_at);
-        let gives_way = table.wear.removed_by_others.is_some_and(|when| when.elapsed() < COURTESY);
-        Chores {
+        let new_files = table.compaction.small_files.saturating_sub(self.looked_at);
+        let gives_way = table.compaction.removed_by_others.is_some_and(|when| when.elapsed() < COURTESY);
+        DueTasks {
             compacts: self.options.compact != Some(false) && new_files >= enough && (is_last || !gives_way),
             checkpoints: table.milestone() > self.milestone,
             sweeps: Instant::now() >= self.next_sweep
@@ -74,25 +74,25 @@ impl Keeper {
     /// When something may be due even with no new batch.
     pub fn next_look(&self, table: &Table) -> Instant {
         let courtesy_ends =
-            table.wear.removed_by_others.map(|when| when + COURTESY).filter(|end| *end > Instant::now());
+            table.compaction.removed_by_others.map(|when| when + COURTESY).filter(|end| *end > Instant::now());
         courtesy_ends.map_or(self.next_sweep, |end| end.min(self.next_sweep))
     }
 
     /// Blocks. Returns false if a chore failed, which the log then says.
-    pub async fn tend(&mut self, mut table: Table, mut chores: Chores, cancel: &CancellationToken) -> bool {
+    pub async fn tend(&mut self, mut table: Table, mut tasks: DueTasks, cancel: &CancellationToken) -> bool {
         let (location, mut is_well) = (table.folder.location.to_string(), true);
         let (started, mut joining) = (Instant::now(), Duration::ZERO);
-        if chores.compacts {
-            self.looked_at = table.wear.small_files;
+        if tasks.compacts {
+            self.looked_at = table.compaction.small_files;
             let compacted = table.compact(self.options.compression, &mut self.small_files, &mut joining, cancel).await;
-            chores.sweeps |= matches!(compacted, Ok(false));
+            tasks.sweeps |= matches!(compacted, Ok(false));
             is_well &= best_effort(&format!("compact {location}"), compacted.map(drop));
         }
         if table.milestone() > self.milestone && !cancel.is_cancelled() {
             self.milestone = table.milestone();
             is_well &= best_effort(&format!("checkpoint the log of {location}"), table.checkpoint_log().await);
         }
-        if chores.sweeps && !cancel.is_cancelled() {
+        if tasks.sweeps && !cancel.is_cancelled() {
             self.first_batch = self.first_batch.filter(|first| *first == table.batch());
             self.next_sweep = Instant::now() + period(&table);
             let swept = table.sweep(self.options.vacuum == Some(true)).await;

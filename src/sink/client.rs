@@ -13,7 +13,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// How often a run that ends by itself tries a sink that is down, and one that says when to come back.
 const TRIES: (u32, u32) = (6, 30);
 
-pub trait Courier: Send + Sync {
+pub trait MessageClient: Send + Sync {
     /// Blocks until the sink has answered for every message.
     fn send(&self, messages: &[&Message], abandon: &CancellationToken) -> Result<Answer>;
 
@@ -33,7 +33,7 @@ pub enum Answer {
     Interrupted(Error, Vec<usize>),
 }
 
-pub struct Patience<'a> {
+pub struct RetryPolicy<'a> {
     /// Ends the waiting between two tries.
     pub stop: &'a CancellationToken,
     pub abandon: &'a CancellationToken,
@@ -45,10 +45,10 @@ pub struct Patience<'a> {
 type Report<'a> = Box<dyn Fn(Option<&Error>) + Send + Sync + 'a>;
 
 /// Blocks until the sink has the messages. Gives back those that it refuses even when they come alone.
-pub fn deliver(courier: &dyn Courier, messages: &[Message], patience: &Patience) -> Result<Vec<Message>> {
+pub fn deliver(client: &dyn MessageClient, messages: &[Message], patience: &RetryPolicy) -> Result<Vec<Message>> {
     let (mut groups, mut refused) = (vec![Vec::from_iter(messages)], Vec::new());
     while let Some(group) = groups.pop() {
-        let not_taken = if group.is_empty() { Vec::new() } else { persist(courier, &group, patience)? };
+        let not_taken = if group.is_empty() { Vec::new() } else { persist(client, &group, patience)? };
         let mut first: Vec<&Message> = not_taken.iter().map(|&at| group[at]).collect();
         match (group.len(), first.len()) {
             (_, 0) => {}
@@ -59,12 +59,12 @@ pub fn deliver(courier: &dyn Courier, messages: &[Message], patience: &Patience)
     Ok(refused)
 }
 
-fn persist(courier: &dyn Courier, group: &[&Message], patience: &Patience) -> Result<Vec<usize>> {
+fn persist(client: &dyn MessageClient, group: &[&Message], patience: &RetryPolicy) -> Result<Vec<usize>> {
     let (mut tries, mut pending) = (0, Vec::from_iter(0..group.len()));
     let not_taken = loop {
         let in_group = |places: Vec<usize>| places.into_iter().map(|at| pending[at]).collect();
         let (fault, asked) =
-            match courier.send(&Vec::from_iter(pending.iter().map(|&at| group[at])), patience.abandon)? {
+            match client.send(&Vec::from_iter(pending.iter().map(|&at| group[at])), patience.abandon)? {
                 Answer::Taken => break Vec::new(),
                 Answer::Refused(places) => break in_group(places),
                 Answer::Interrupted(fault, places) => {

@@ -12,7 +12,7 @@ use crate::schema::{Column, MAX_COLUMNS};
 
 /// By the chunk's place in the batch, so that columns come in the same order whichever thread saw them.
 #[derive(Default)]
-pub struct Survey(BTreeMap<u64, Found>);
+pub struct SchemaInference(BTreeMap<u64, Found>);
 
 struct Found {
     file: usize,
@@ -20,7 +20,7 @@ struct Found {
     folders: Vec<FolderColumn>,
 }
 
-impl Survey {
+impl SchemaInference {
     pub fn observe(&mut self, reader: &Reader, place: u64, records: &Records) -> Result<(), ReadError> {
         let mut members = Members::default();
         if matches!(reader.options.kind, Kind::Json { .. }) {
@@ -69,6 +69,6 @@ impl Survey {
             None if known.columns.is_empty() => InputColumn { column, origin: Origin::Inferred, required: false },
             None => InputColumn { column, origin: Origin::Added, required: false },
         };
-        InputSchema { columns: columns.into_iter().enumerate().map(input).collect(), habits: known.habits.clone() }
+        InputSchema { columns: columns.into_iter().enumerate().map(input).collect(), hints: known.hints.clone() }
     }
 }

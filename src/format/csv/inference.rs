@@ -14,21 +14,21 @@ use super::records::{Class, classify};
 use super::tokenize::Record;
 use super::{Chunk, Part, ReadError};
 use crate::definition::OnNewColumns;
-use crate::record::{Habits, InputColumn, InputSchema, Origin, Votes};
+use crate::record::{FormatHints, HintCounts, InputColumn, InputSchema, Origin};
 use crate::schema::{Column, DistinctNames, MAX_COLUMNS, safe_name, same_name};
 
 /// Findings per field, by file and by text within the file.
 #[derive(Default)]
-pub struct Survey {
+pub struct SchemaInference {
     parts: BTreeMap<(usize, usize), (Arc<Part>, Vec<Findings>)>,
     /// The texts that have rows.
     filled: BTreeSet<(usize, usize)>,
     /// Sound or not.
     pub has_records: bool,
-    habits: OnceLock<Habits>,
+    hints: OnceLock<FormatHints>,
 }
 
-impl Survey {
+impl SchemaInference {
     pub fn observe(&mut self, chunk: Chunk, schema: &InputSchema, options: &Options) -> Result<(), ReadError> {
         if !chunk.is_sampled(options.given.sampling_ratio.unwrap_or(1.0)) {
             self.has_records = true;
@@ -84,11 +84,11 @@ impl Survey {
             names.claim(&input.column.name);
         }
         let mut types: Vec<Findings> = Vec::new();
-        let (mut parts, mut habits) =
-            (Vec::from_iter(self.parts.iter().filter(|((file, _), _)| wanted(*file))), known.habits.clone());
+        let (mut parts, mut hints) =
+            (Vec::from_iter(self.parts.iter().filter(|((file, _), _)| wanted(*file))), known.hints.clone());
         // A note such as "No records found", or a README, must not set the columns that other files are held to.
         parts.sort_by_key(|(text, (part, _))| (!self.filled.contains(text), part.layout.names.len() == 1));
-        habits += self.habits();
+        hints += self.hints();
         for (_, (part, findings)) in parts {
             let bind = |schema: &InputSchema| Binding::new(&part.layout, &part.folders, schema, options);
             let Ok(binding) = bind(&schema) else { continue };
@@ -104,8 +104,7 @@ impl Survey {
             }
             let Ok(binding) = bind(&schema) else { continue };
             let numeric = findings.iter().filter(|found| found.may_be_number());
-            let file_votes =
-                or_habit(total(numeric.map(|found| found.numbers.votes)), &habits, &part.layout.dialect.sep);
+            let file_votes = or_hint(total(numeric.map(|found| found.numbers.votes)), &hints, &part.layout.dialect.sep);
             for (merged, supply) in types.iter_mut().zip(&binding.supplies[known.columns.len()..]) {
                 let found = match *supply {
                     Supply::Field(field) => findings[field],
@@ -126,19 +125,19 @@ impl Survey {
     }
 
     /// What all the files prove.
-    pub fn habits(&self) -> &Habits {
-        self.habits.get_or_init(|| {
-            let mut habits = Habits::default();
+    pub fn hints(&self) -> &FormatHints {
+        self.hints.get_or_init(|| {
+            let mut hints = FormatHints::default();
             for (part, findings) in self.parts.values() {
                 let numbers =
                     total(findings.iter().filter(|found| found.may_be_number()).map(|found| found.numbers.votes));
-                habits += &proved(
+                hints += &proved(
                     total(findings.iter().filter(|found| !found.is_text()).map(|found| found.dates.votes)),
                     numbers,
                     &part.layout.dialect.sep,
                 );
             }
-            habits
+            hints
         })
     }
 }
@@ -183,8 +182,8 @@ pub fn readings(
     schema: &InputSchema,
     findings: &[Findings],
     sep: &str,
-    earlier: &Habits,
-) -> (Vec<Reading>, Habits) {
+    earlier: &FormatHints,
+) -> (Vec<Reading>, FormatHints) {
     let evidence = binding.supplies.iter().zip(&schema.columns).map(|(supply, input)| {
         let found = if let Supply::Field(field) = *supply { findings[field] } else { Findings::default() };
         match Question::about(&input.column.data_type) {
@@ -198,17 +197,17 @@ pub fn readings(
     let (dates, numbers) = (votes(true), votes(false));
     let choose = |(is_date, column)| match is_date {
         true => Reading::choose(column, dates, verdict(earlier.date_order)),
-        false => Reading::choose(column, or_habit(numbers, earlier, sep), customary_point(sep)),
+        false => Reading::choose(column, or_hint(numbers, earlier, sep), customary_point(sep)),
     };
     (evidence.clone().map(choose).collect(), proved(dates, numbers, sep))
 }
 
-fn proved(date_order: Votes, decimal_mark: Votes, sep: &str) -> Habits {
-    Habits { date_order, decimal_mark: [(sep.to_owned(), decimal_mark)].into(), ..Habits::default() }
+fn proved(date_order: HintCounts, decimal_mark: HintCounts, sep: &str) -> FormatHints {
+    FormatHints { date_order, decimal_mark: [(sep.to_owned(), decimal_mark)].into(), ..FormatHints::default() }
 }
 
-fn or_habit(in_file: Votes, habits: &Habits, sep: &str) -> Votes {
-    if in_file == Votes::default() { habits.decimal_mark.get(sep).copied().unwrap_or_default() } else { in_file }
+fn or_hint(in_file: HintCounts, hints: &FormatHints, sep: &str) -> HintCounts {
+    if in_file == HintCounts::default() { hints.decimal_mark.get(sep).copied().unwrap_or_default() } else { in_file }
 }
 
 /// Where commas part the fields, the decimal mark is a point.
@@ -216,6 +215,6 @@ fn customary_point(sep: &str) -> Option<bool> {
     (sep.contains(',') || sep == super::separator::NONE).then_some(true)
 }
 
-fn total(votes: impl Iterator<Item = Votes>) -> Votes {
-    votes.fold(Votes::default(), |sum, votes| Votes(sum.0 + votes.0, sum.1 + votes.1))
+fn total(votes: impl Iterator<Item = HintCounts>) -> HintCounts {
+    votes.fold(HintCounts::default(), |sum, votes| HintCounts(sum.0 + votes.0, sum.1 + votes.1))
 }

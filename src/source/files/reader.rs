@@ -29,7 +29,7 @@ const HEAD_BYTES: usize = 64 << 10;
 /// Starts the error of a file that may become readable without changing. The next run tries it again.
 pub const INACCESSIBLE: &str = "cannot be opened";
 
-pub struct Pinned {
+pub struct VersionReader {
     version: FileVersion,
     origin: Origin,
     offset: u64,
@@ -52,7 +52,7 @@ struct Download {
     at_hand: Bytes,
 }
 
-impl Pinned {
+impl VersionReader {
     /// An object starts to download at once.
     pub fn open(folder: &Folder, version: &FileVersion) -> Result<Self, ReadError> {
         let origin = match &folder.location {
@@ -173,7 +173,7 @@ impl Pinned {
     }
 }
 
-impl Read for Pinned {
+impl Read for VersionReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.fill(buffer).map_err(|failure| {
             self.failure = Some(failure);

@@ -8,12 +8,12 @@ const FIRST_WORDS: usize = 1 << 19;
 
 /// Each part is twice the one before, and only the last takes new keys.
 #[derive(Default)]
-pub struct Sieve {
+pub struct BloomFilter {
     parts: Vec<Vec<u64>>,
     room: usize,
 }
 
-impl Sieve {
+impl BloomFilter {
     pub fn add(&mut self, key: Key) {
         if self.room == 0 {
             let words = FIRST_WORDS << self.parts.len();
