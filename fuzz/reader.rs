@@ -83,8 +83,8 @@ fn read(text: &[u8], input: &Input, options: &Options, ddl: &str) -> Result<(), 
         origin: Origin::Declared,
         required: !field.is_nullable(),
     });
-    let (known, mut inference) =
-        (InputSchema { columns: declared.collect(), ..InputSchema::default() }, SchemaInference::default());
+    let known = InputSchema { columns: declared.collect(), ..InputSchema::default() };
+    let mut inference = SchemaInference::default();
     let surveyor = Reader { options, schema: &known, inference: None, is_inferring: true };
     let mut places = 0..;
     surveyor.read(&mut &*text, input, &mut |chunk| inference.observe(&surveyor, places.next().unwrap(), chunk))?;

@@ -115,7 +115,8 @@ impl Stream {
     pub fn run(self) -> Result<Totals, Error> {
         // On a thread of its own, since the caller's may have a small stack or belong to another runtime.
         let runner = std::thread::Builder::new().stack_size(crate::resources::STACK_BYTES).spawn(move || {
-            let (runtime, counter) = (crate::resources::runtime().map_err(Error::new)?, Counter::default());
+            let runtime = crate::resources::runtime().map_err(Error::new)?;
+            let counter = Counter::default();
             runtime
                 .block_on(pipeline::run(&self.definition, &self.context, &self.control, &counter))
                 .map_err(Error::new)?;

@@ -86,7 +86,8 @@ impl KafkaErrorContext {
     }
 
     pub fn explain(&self, code: Option<Code>, topic: &str) -> Error {
-        let (servers, code) = (&self.servers, code.unwrap_or(Code::Fail));
+        let servers = &self.servers;
+        let code = code.unwrap_or(Code::Fail);
         match (code, self.last.lock().clone()) {
             (Code::UnknownTopicOrPartition | Code::UnknownTopic, _) => {
                 Error::missing(format!("Kafka at {servers} has no topic `{topic}`; create it, or correct the name"))

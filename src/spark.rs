@@ -99,7 +99,8 @@ pub async fn batches_in(folder: &Folder, log: &str) -> Result<BTreeMap<u64, Stri
 
 /// Those of the batches up to `last`. A `.compact` file holds its own batch and all before it.
 pub async fn logged_files(folder: &Folder, log: &str, last: u64) -> Result<Vec<LoggedFile>> {
-    let (names, mut files) = (batches_in(folder, log).await?, Vec::new());
+    let names = batches_in(folder, log).await?;
+    let mut files = Vec::new();
     for batch in (0..=last).rev() {
         // Spark may have deleted it once a later batch, which we do not count, was compacted.
         let later = || names.range(batch..).map(|(_, name)| name).find(|name| name.ends_with(".compact"));

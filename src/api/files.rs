@@ -91,7 +91,8 @@ pub async fn list_files(
         batch,
         counts,
     };
-    let (mut page, mut has_more) = (BTreeMap::new(), false);
+    let mut page = BTreeMap::new();
+    let mut has_more = false;
     for entry in matching {
         page.insert(entry.version.path.clone(), entry);
         has_more |= page.len() > limit && page.pop_last().is_some();
@@ -105,7 +106,8 @@ pub async fn list_files(
 pub async fn retry_files(State(api): State<Arc<Api>>, Path(name): Path<String>, body: Bytes) -> Reply<Json<Retried>> {
     let slot = api.slot(&name)?;
     let retry: Option<Retry> = if body.is_empty() { None } else { super::json_in(&body)? };
-    let (wanted, checkpoint) = (retry.unwrap_or_default().paths, api.supervisor.checkpoint(&slot).await?);
+    let wanted = retry.unwrap_or_default().paths;
+    let checkpoint = api.supervisor.checkpoint(&slot).await?;
     let failed = checkpoint
         .ledger()
         .entries()

@@ -38,7 +38,8 @@ pub async fn verify_stream(State(api): State<Arc<Api>>, Path(name): Path<String>
 pub async fn replay_stream(State(api): State<Arc<Api>>, Path(name): Path<String>, body: Bytes) -> Reply<Json<Totals>> {
     let slot = api.slot(&name)?;
     let replay: Option<Replay> = if body.is_empty() { None } else { super::json_in(&body)? };
-    let (condition, turn) = (replay.unwrap_or_default().condition, api.heavy_work().await?);
+    let condition = replay.unwrap_or_default().condition;
+    let turn = api.heavy_work().await?;
     Ok(Json(to_the_end(async move { (api.supervisor.replay(&slot, condition.as_deref()).await, turn).0 }).await?))
 }
 

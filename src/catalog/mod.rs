@@ -83,7 +83,8 @@ impl Catalog {
         let row = |(name, revision, json, wanted, origin, pending): Columns| {
             let definition = serde_json::from_str(&json)
                 .map_err(|cause| Error::fatal(format!("the stored definition cannot be read: {cause}")));
-            let (is_wanted, is_trusted) = (wanted == "running", origin == "file");
+            let is_wanted = wanted == "running";
+            let is_trusted = origin == "file";
             Row {
                 name,
                 revision,
@@ -105,7 +106,8 @@ impl Catalog {
              ON CONFLICT (name) DO UPDATE SET definition = excluded.definition, wanted = excluded.wanted, \
              origin = excluded.origin, revision = excluded.revision, pending = excluded.pending",
         );
-        let (wanted, revision) = (if stream.is_wanted { "running" } else { "stopped" }, fastrand::i64(1..));
+        let wanted = if stream.is_wanted { "running" } else { "stopped" };
+        let revision = fastrand::i64(1..);
         let query = query.bind(&stream.definition.name).bind(stream.definition.to_json().to_string());
         let query = query.bind(wanted).bind(if stream.is_trusted { "file" } else { "http" }).bind(revision);
         let query =

@@ -60,7 +60,8 @@ impl Place {
 impl Ledger {
     /// Gives `None` if a page is not made of entries. There are about `count`.
     pub fn from_pages(pages: Vec<Page>, count: usize) -> Option<Self> {
-        let (by_path, by_content) = (HashTable::with_capacity(count), HashTable::with_capacity(count));
+        let by_path = HashTable::with_capacity(count);
+        let by_content = HashTable::with_capacity(count);
         let mut index = Index { pages: pages.clone(), by_path, by_content, ..Index::default() };
         for (page, bytes) in (0..).zip(&pages) {
             let mut rest = Packed(bytes);
@@ -105,7 +106,8 @@ impl Ledger {
     /// In the order in which they were entered.
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = FileEntry> + use<> {
         let index = self.0.read();
-        let (pages, mut places) = (index.pages.clone(), Vec::from_iter(index.by_path.iter().copied()));
+        let pages = index.pages.clone();
+        let mut places = Vec::from_iter(index.by_path.iter().copied());
         places.sort_unstable();
         places.into_iter().map(move |place| place.entry(&pages))
     }

@@ -137,7 +137,8 @@ impl Checkpoint {
             // The checkpoint was deleted under us; opening it again says what to do.
             return Ok(Created::Taken);
         }
-        let (name, json) = (record_name(batch), seal(&record)?.into());
+        let name = record_name(batch);
+        let json = seal(&record)?.into();
         let created = match Safeguard::PutIfAbsent.holds() {
             true => self.folder.create(&name, json).await?,
             false => self.folder.write(&name, json).await.map(|()| Created::Ours)?,
@@ -221,7 +222,8 @@ mod tests {
     #[tokio::test]
     async fn a_paused_writer_loses_even_when_its_record_name_is_free_again() {
         let folder = tempfile::tempdir().unwrap();
-        let (mut paused, mut active) = (open(folder.path()).await.unwrap(), open(folder.path()).await.unwrap());
+        let mut paused = open(folder.path()).await.unwrap();
+        let mut active = open(folder.path()).await.unwrap();
         for batch in 0..BATCHES_PER_SNAPSHOT + 2 {
             assert_eq!(active.commit(record(batch, "active")).await.unwrap(), Created::Ours);
             if let Some(snapshot) = active.snapshot_if_due() {

@@ -85,7 +85,8 @@ impl<'a> Packed<'a> {
     }
 
     pub fn entry(&mut self) -> Option<FileEntry> {
-        let (path, consumed) = (self.text()?, self.optional(Self::consumed)?);
+        let path = self.text()?;
+        let consumed = self.optional(Self::consumed)?;
         let status = self.number()?;
         let mut entry = FileEntry {
             status: *FileStatus::ALL.get((status % EXTENDED) as usize)?,
@@ -120,9 +121,11 @@ impl<'a> Packed<'a> {
 
     fn consumed(&mut self) -> Option<Consumed> {
         let content = Content { bytes: self.number()?, hash: [self.word()?, self.word()?] };
-        let (parts, mut consumed) = (self.number()?, Consumed { content, resume: None, head: None });
+        let parts = self.number()?;
+        let mut consumed = Consumed { content, resume: None, head: None };
         if parts & 1 != 0 {
-            let (offset, unterminated) = (self.number()?, self.number()? == 1);
+            let offset = self.number()?;
+            let unterminated = self.number()? == 1;
             consumed.resume = Some(Resume { offset, unterminated, open_quote: self.optional(Self::number)? });
         }
         if parts & 2 != 0 {

@@ -89,7 +89,8 @@ impl Snapshot {
 impl Checkpoint {
     /// Returns false if a part of it is gone.
     pub(super) async fn read_snapshot(&mut self, batch: u64) -> Result<bool> {
-        let (folder, name) = (&self.folder, name_of(batch));
+        let folder = &self.folder;
+        let name = name_of(batch);
         let Some(json) = read(folder, &name).await? else { return Ok(false) };
         let stored: Stored = unseal(folder, &name, &json)?;
         if stored.last.summary.batch != batch {

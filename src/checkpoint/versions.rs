@@ -19,7 +19,8 @@ impl FileEntry {
 
     /// Makes room for other bytes under this path.
     pub fn retire_version(&mut self) {
-        let (consumed, sample) = (self.consumed.take(), self.sample.take());
+        let consumed = self.consumed.take();
+        let sample = self.sample.take();
         let consumed = consumed.filter(|_| self.departure.is_none());
         // A file that is emptied before each delivery must not push out the versions that had records.
         if sample.as_ref().map_or(consumed.is_some(), |sample| sample.count > 0) {

@@ -70,7 +70,8 @@ impl Client<'_> {
             let cause = causes.skip(1).last().map(ToString::to_string).unwrap_or_default();
             Error::fatal(format!("cannot reach the daemon at {daemon}: {cause}; is `alluvium serve` running?"))
         })?;
-        let (status, answer) = (response.status(), response.json::<Value>().await.unwrap_or_default());
+        let status = response.status();
+        let answer = response.json::<Value>().await.unwrap_or_default();
         let kind = match status {
             StatusCode::NO_CONTENT => return Ok(answer),
             _ if status.is_success() && answer.is_object() => return Ok(answer),

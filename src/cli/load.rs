@@ -65,8 +65,11 @@ pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -
         );
         BAR.set_draw_target(ProgressDrawTarget::stderr());
     }
-    let (control, observer, mut signals) = (Control::default(), Foreground::default(), Signals::new()?);
-    let (steering, patience) = (control.clone(), settings.shutdown_timeout.0);
+    let control = Control::default();
+    let observer = Foreground::default();
+    let mut signals = Signals::new()?;
+    let steering = control.clone();
+    let patience = settings.shutdown_timeout.0;
     tokio::spawn(async move {
         let is_interrupt = signals.next().await;
         steering.stop.cancel();

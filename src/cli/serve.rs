@@ -20,14 +20,16 @@ pub async fn serve(flags: Serve, mut settings: Settings, settings_file: Option<&
     settings.listen = flags.listen.unwrap_or(settings.listen);
     settings.data_dir = flags.data_dir.unwrap_or(settings.data_dir);
     settings.streams = flags.streams.or(settings.streams);
-    let (listener, mut signals) = (listen(&settings).await?, Signals::new()?);
+    let listener = listen(&settings).await?;
+    let mut signals = Signals::new()?;
     let supervisor = Supervisor::boot(&settings, settings_file).await?;
     super::memory::stay_small(Arc::clone(&supervisor.context.resources));
     let [budget, for_queries] = [settings.memory_budget, settings.query_memory].map(|size| size.0 >> 20);
     tracing::info!("threads: {}, memory_budget: {budget} MiB, query_memory: {for_queries} MiB", settings.threads);
     tracing::info!("listening on http://{}", listener.local_addr().map_err(Error::fatal)?);
 
-    let (timeout, drained) = (settings.shutdown_timeout.0, CancellationToken::new());
+    let timeout = settings.shutdown_timeout.0;
+    let drained = CancellationToken::new();
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let server = axum::serve(listener, crate::api::router(Arc::clone(&supervisor), settings));
     let server = tokio::spawn(server.with_graceful_shutdown(drained.clone().cancelled_owned()).into_future());

@@ -34,8 +34,11 @@ pub async fn sql(target: &str, sql: &str, format: OutputFormat, settings: &Setti
     let storage = Storage::new(settings.storage.clone());
     let tables = tables_of(target, &storage).await?;
     let mut results = query::run(&tables, sql, settings.memory_budget.0.max(settings.query_memory.0) as usize).await?;
-    let (schema, mut held, mut count) = (results.schema(), Vec::new(), 0);
-    let (csv, mut text) = (CsvWriter { for_spreadsheets: false }, Vec::new());
+    let schema = results.schema();
+    let mut held = Vec::new();
+    let mut count = 0;
+    let csv = CsvWriter { for_spreadsheets: false };
+    let mut text = Vec::new();
     if matches!(format, OutputFormat::Csv) {
         csv.header(&schema, &mut text)?;
     }

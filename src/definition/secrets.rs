@@ -33,7 +33,8 @@ impl Definition {
 
     fn secrets_mut(&mut self) -> Vec<&mut String> {
         const WORDS: [&str; 7] = ["password", "passphrase", "secret", "key.pem", ".config", "username", "extensions"];
-        let (mut secrets, mut clients) = (Vec::new(), Vec::new());
+        let mut secrets = Vec::new();
+        let mut clients = Vec::new();
         if let Source::Kafka(kafka) = &mut self.source {
             clients.push(&mut kafka.options);
         }

@@ -161,7 +161,8 @@ impl<R: BufRead> HadoopBlocks<R> {
 impl<R: BufRead> Read for HadoopBlocks<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.block.fill_buf()?.is_empty() && !self.raw.fill_buf()?.is_empty() {
-            let (mut block, mut filled) = (self.sized_buffer()?, 0);
+            let mut block = self.sized_buffer()?;
+            let mut filled = 0;
             while filled < block.len() {
                 let mut packed = self.sized_buffer()?;
                 self.raw.read_exact(&mut packed)?;

@@ -55,7 +55,8 @@ impl Options {
             Format::Parquet(_) => (Kind::Columnar(columnar::Kind::Parquet), None),
             Format::Orc(_) => (Kind::Columnar(columnar::Kind::Orc), None),
         };
-        let (encoding, compression) = (spelling::encoding(encoding)?, definition.compression());
+        let encoding = spelling::encoding(encoding)?;
+        let compression = definition.compression();
         if definition.kafka().is_some()
             && (matches!(kind, Kind::Columnar(_)) || encoding.is_some() || compression.is_some())
         {
@@ -97,7 +98,8 @@ fn declared(definition: &Definition) -> Result<Vec<Field>> {
         (Format::Text(_), [only]) if *only.data_type() == DataType::Utf8 => Ok(fields),
         (Format::Text(_), _) => Err(Error::invalid("text has one column, a string")),
         (Format::Csv(_), _) if let Some(field) = fields.iter().find(|field| field.data_type().is_nested()) => {
-            let (name, data_type) = (field.name(), type_name(field.data_type()));
+            let name = field.name();
+            let data_type = type_name(field.data_type());
             Err(Error::invalid(format!(
                 "CSV cannot hold `{name}`, a {data_type}; read it as a string, or set `format`"
             )))

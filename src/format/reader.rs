@@ -60,7 +60,8 @@ impl<'a> Reader<'a> {
         input: &Input,
         emit: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
     ) -> Result<Outcome, ReadError> {
-        let (compression, mut outcome) = (compression_of(input.path, self.options.compression), Outcome::default());
+        let compression = compression_of(input.path, self.options.compression);
+        let mut outcome = Outcome::default();
         match &self.options.kind {
             Kind::Csv(_) if let Some(format) = format_by_name(input.path) => {
                 return Err(ReadError::Unreadable(format!(

@@ -30,9 +30,10 @@ impl Splitter<'_> {
     }
 
     pub fn lines(mut self, text: impl Read, keeps_blank: bool, resume: Option<Resume>) -> Result<Resume, ReadError> {
-        let (mut text, loaded) =
-            (BufReader::with_capacity(BUFFER_BYTES, text), resume.map_or(0, |resume| resume.offset));
-        let (mut line, mut end) = (Vec::new(), Resume { offset: 0, unterminated: false, open_quote: None });
+        let mut text = BufReader::with_capacity(BUFFER_BYTES, text);
+        let loaded = resume.map_or(0, |resume| resume.offset);
+        let mut line = Vec::new();
+        let mut end = Resume { offset: 0, unterminated: false, open_quote: None };
         for number in 1.. {
             line.clear();
             if text.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
@@ -55,8 +56,11 @@ impl Splitter<'_> {
 
     /// Only brackets and quotes are followed here. Whether a record is JSON shows when it is decoded.
     fn documents(mut self, text: impl Read) -> Result<(), ReadError> {
-        let (mut record, mut nesting, mut is_in_array, mut line, mut first_line) =
-            (Vec::new(), Nesting::default(), false, 1, 1);
+        let mut record = Vec::new();
+        let mut nesting = Nesting::default();
+        let mut is_in_array = false;
+        let mut line = 1;
+        let mut first_line = 1;
         for byte in BufReader::with_capacity(BUFFER_BYTES, text).bytes() {
             let byte = byte?;
             let is_between = nesting.is_closed()
@@ -102,7 +106,8 @@ impl Splitter<'_> {
 /// Whether a text starts with an array of objects, or with an object that does not have its line to itself.
 fn spans_lines(head: &[u8]) -> bool {
     let mut lines = head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
-    let (first, second) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+    let first = lines.next().unwrap_or_default();
+    let second = lines.next().unwrap_or_default();
     let mut nesting = Nesting::default();
     let end = first.iter().position(|&byte| {
         nesting.follow(byte);

@@ -133,8 +133,8 @@ impl CsvWriter {
     }
 
     pub fn rows(&self, rows: &RecordBatch, out: impl Write) -> Result<()> {
-        let (columns, mut out) =
-            (rows.columns().iter().map(texts).collect::<Result<Vec<_>>>()?, csv::Writer::from_writer(out));
+        let columns = rows.columns().iter().map(texts).collect::<Result<Vec<_>>>()?;
+        let mut out = csv::Writer::from_writer(out);
         for row in 0..rows.num_rows() {
             for (texts, values) in columns.iter().zip(rows.columns()) {
                 let text = if texts.is_null(row) { "" } else { texts.value(row) };

@@ -40,7 +40,8 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
         .iter()
         .map(|field| format!("{} {}", quote_name(field.name()), type_name(field.data_type())))
         .collect();
-    let (name, rules) = (&definition.name, rules(&rows)?);
+    let name = &definition.name;
+    let rules = rules(&rows)?;
     let steps = match &rules[..] {
         [] => String::new(),
         rules => format!(
@@ -87,7 +88,8 @@ fn rules(rows: &RecordBatch) -> Result<Vec<String>> {
 fn suggestion(name: &str, values: &ArrayRef) -> Result<Option<(&'static str, String)>> {
     let text = cast(values, &DataType::Utf8)?;
     let distinct: BTreeSet<&str> = text.as_string::<i32>().iter().flatten().collect();
-    let (filled, name) = (values.len() - values.null_count(), loose_name(name));
+    let filled = values.len() - values.null_count();
+    let name = loose_name(name);
     if distinct.len() == filled && (name.ends_with("id") || name.ends_with("key")) {
         return Ok(Some(("duplicates", String::new())));
     }

@@ -95,7 +95,8 @@ fn match_case(query: &mut ast::Statement, columns: &[String]) {
 
 /// A join can give two columns one name, and a JSON object would keep only the second.
 fn with_distinct_names(plan: LogicalPlan) -> datafusion::error::Result<LogicalPlan> {
-    let (columns, mut names) = (plan.schema().columns(), DistinctNames::default());
+    let columns = plan.schema().columns();
+    let mut names = DistinctNames::default();
     let is_first: Vec<bool> = columns.iter().map(|column| names.claim(&column.name)).collect();
     if columns.iter().map(|column| &column.name).collect::<HashSet<_>>().len() == columns.len() {
         return Ok(plan);

@@ -71,8 +71,9 @@ type Heading = Result<bool, (ErrorKind, String)>;
 
 impl Request {
     pub fn new(definition: Definition, sql: String, encoding: Encoding, settings: &Settings) -> Self {
-        let (max_rows, memory, timeout) =
-            (settings.query_max_rows, settings.query_memory.0 as usize, settings.query_timeout.0);
+        let max_rows = settings.query_max_rows;
+        let memory = settings.query_memory.0 as usize;
+        let timeout = settings.query_timeout.0;
         Self { definition, profiles: settings.storage.clone(), sql, encoding, max_rows, memory, timeout }
     }
 }
@@ -93,7 +94,8 @@ pub fn run(request: &Request) -> Result<(bool, Bytes)> {
         sent.map(|()| output)
     };
     let output = ask().map_err(|cause: std::io::Error| Error::transient(format!("cannot start the query: {cause}")))?;
-    let (is_whole, mut answer) = (output.status.success(), Bytes::from(output.stdout));
+    let is_whole = output.status.success();
+    let mut answer = Bytes::from(output.stdout);
     let Some(end) = memchr::memchr(b'\n', &answer).filter(|_| is_whole) else {
         return Err(Error::invalid("the query is too large or too deeply nested to run"));
     };
@@ -104,7 +106,8 @@ pub fn run(request: &Request) -> Result<(bool, Bytes)> {
 /// The other side of `run`.
 pub async fn serve_one() -> Result<()> {
     let request: Request = serde_json::from_reader(std::io::stdin().lock())?;
-    let (deadline, memory) = (Instant::now() + request.timeout, request.memory);
+    let deadline = Instant::now() + request.timeout;
+    let memory = request.memory;
     std::thread::spawn(move || {
         loop {
             if Instant::now() > deadline {
@@ -140,7 +143,9 @@ async fn execute(request: Request) -> Result<(bool, Vec<u8>)> {
     let storage = Storage::new(request.profiles);
     let mut results =
         query::run(&Tables::of_stream(&request.definition, &storage).await?, &request.sql, request.memory / 2).await?;
-    let (mut batches, mut room, mut is_truncated) = (Vec::new(), request.max_rows, false);
+    let mut batches = Vec::new();
+    let mut room = request.max_rows;
+    let mut is_truncated = false;
     while !is_truncated && let Some(batch) = results.try_next().await.map_err(query::refusal)? {
         is_truncated = batch.num_rows() > room;
         batches.push(batch.slice(0, batch.num_rows().min(room)));

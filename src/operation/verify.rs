@@ -72,7 +72,8 @@ async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(Ver
             "there is no checkpoint to audit against; if it is not in the table's folder, give the definition",
         ));
     }
-    let (mut report, mut by_table) = (VerifyReport::default(), BTreeMap::<&str, Vec<Feeder>>::new());
+    let mut report = VerifyReport::default();
+    let mut by_table = BTreeMap::<&str, Vec<Feeder>>::new();
     for (at, checkpoint) in checkpoints.iter().enumerate() {
         let Some(last) = checkpoint.last() else { continue };
         if at < own {
@@ -97,7 +98,8 @@ async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(Ver
 }
 
 fn unbalanced(checkpoint: &Checkpoint, last: &CommitRecord) -> Option<String> {
-    let (totals, mut of_files) = (last.progress.totals.counts, Counts::default());
+    let totals = last.progress.totals.counts;
+    let mut of_files = Counts::default();
     checkpoint.ledger().entries().for_each(|entry| of_files += entry.counts);
     let is_balanced = totals.is_balanced() && (of_files == totals || !last.progress.offsets.is_empty());
     (!is_balanced)
@@ -152,7 +154,8 @@ impl VerifyReport {
         let audit = table.audit(if mark.is_quarantine { "source" } else { "_file" }).await?;
         let expected = expected.max(0) as u64;
         differences(&audit, expected, feeders).into_iter().for_each(problem);
-        let (location, is_quarantine) = (mark.location.clone(), mark.is_quarantine);
+        let location = mark.location.clone();
+        let is_quarantine = mark.is_quarantine;
         self.tables.push(VerifiedTable { location, is_quarantine, rows_expected: expected, rows_found: audit.rows });
         Ok(true)
     }
@@ -161,7 +164,8 @@ impl VerifyReport {
 impl Feeder<'_> {
     /// How many of the table's rows should be this stream's; or how it and its checkpoint disagree.
     async fn rows_due(&self, table: &Table) -> Result<Result<i64, String>> {
-        let (position, mark) = (&self.last.progress, self.mark);
+        let position = &self.last.progress;
+        let mark = self.mark;
         let table = table.as_of(&position.name, table.version()).await?;
         if let Err(error) = table.require_fed_by(Some(position.checkpoint_id), &self.checkpoint.folder) {
             return Ok(Err(error.message));
@@ -220,8 +224,8 @@ fn differences(audit: &Audit, expected: u64, feeders: &[Feeder]) -> Vec<String> 
     if named.is_empty() && is_miscounted && !audit.rows_by_source.is_empty() {
         for feeder in feeders.iter().filter(|feeder| feeder.takes_every_row()) {
             let miscounted = feeder.checkpoint.ledger().entries().filter_map(|entry| {
-                let (rows, due) =
-                    (audit.rows_by_source.get(&entry.version.path).copied().unwrap_or(0), feeder.rows_of(entry.counts));
+                let rows = audit.rows_by_source.get(&entry.version.path).copied().unwrap_or(0);
+                let due = feeder.rows_of(entry.counts);
                 (rows != due)
                     .then(|| format!("it has {rows} row(s) from {}, and should have {due}", entry.version.path))
             });

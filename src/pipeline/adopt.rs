@@ -36,8 +36,9 @@ impl Stream {
         }
         let batch = self.last_batch_of(&query).await?;
         let batch = batch.ok_or_else(|| Error::conflict("the Spark job has committed nothing; just run the stream"))?;
-        let (mut processed, mut files, mut offsets) =
-            (Processed { is_adopted: true, ..Processed::default() }, Vec::new(), Default::default());
+        let mut processed = Processed { is_adopted: true, ..Processed::default() };
+        let mut files = Vec::new();
+        let mut offsets = Default::default();
         match (query.progress(batch).await?, self.source.clone()) {
             (Progress::Files(logged), Source::Files(source)) => {
                 files = versions_of(&logged, &source).await?;
@@ -159,7 +160,8 @@ async fn versions_of(logged: &[LoggedFile], source: &SourceFolder) -> Result<Vec
             source.folder.location
         ))
     })?;
-    let (mut files, mut changed) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut changed = Vec::new();
     for (file, path) in logged.iter().zip(&locations).filter_map(|(file, at)| Some((file, below(root, at)?))) {
         let read_at = file.timestamp.unwrap_or(0).saturating_mul(1_000_000);
         let version =
@@ -168,7 +170,8 @@ async fn versions_of(logged: &[LoggedFile], source: &SourceFolder) -> Result<Vec
         files.push(version);
     }
     if let Some(first) = changed.first() {
-        let (count, first) = (changed.len(), printable(first));
+        let count = changed.len();
+        let first = printable(first);
         tracing::warn!("{count} file(s) were modified after Spark read them, such as {first}; they count as loaded");
     }
     // Spark reads a file again once it is older than its `maxFileAge`.

@@ -40,7 +40,8 @@ pub struct Sifter {
 impl Sifter {
     /// Those that wait to be loaded, or for `clean_source`.
     pub async fn list(&self, within: Option<BTreeSet<PathBuf>>) -> Result<Listing> {
-        let (sifter, cleans) = (self.clone(), self.source.options.clean_source != CleanSource::Off);
+        let sifter = self.clone();
+        let cleans = self.source.options.clean_source != CleanSource::Off;
         let mut failed = if within.is_none() { self.ledger.failed_versions() } else { Vec::new() };
         let paths: HashSet<String> = failed.iter().map(|file| file.path.clone()).collect();
         let mut listing = self

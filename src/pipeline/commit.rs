@@ -46,7 +46,8 @@ impl Stream {
         processed: &mut Processed,
         moment: BatchContext,
     ) -> Result<CommitRecord> {
-        let (batch, totals) = (self.checkpoint.next_batch(), totals(processed)?);
+        let batch = self.checkpoint.next_batch();
+        let totals = totals(processed)?;
         let mut position = StreamProgress {
             checkpoint_id: moment.seed as i64,
             name: self.definition.stream_id(),
@@ -85,7 +86,8 @@ impl Stream {
             let for_quarantine = block_in_place(|| self.replacing(intake.replayed.unwrap_or_default(), None))?;
             writes = self.writes(&plan, processed, [mode, for_quarantine], intake.adopted, &mut position).await?;
         }
-        let (moves, dispatches) = (self.moves(processed), self.dispatches(processed));
+        let moves = self.moves(processed);
+        let dispatches = self.dispatches(processed);
         let summary = Summary {
             batch,
             started_at: DateTime::from_timestamp_micros(moment.now).unwrap_or_default(),

@@ -13,13 +13,15 @@ impl Worker<'_, '_> {
     pub(super) fn post_deletions(&mut self, folding: &Folding, earlier: Rows, now: Rows, place: u64) -> Result<()> {
         // What these passes reject is accounted for when the results themselves are delivered.
         let mut pass = Pass::new(self.moment, place, &[]);
-        let (earlier, now) = (folding.refine(earlier, &mut pass)?, folding.refine(now, &mut pass)?);
+        let earlier = folding.refine(earlier, &mut pass)?;
+        let now = folding.refine(now, &mut pass)?;
         for lane in self.lanes.iter_mut().filter(|lane| lane.writer.takes_messages()) {
             let mut share = |rows: &Rows| {
                 let (rows, wanted) = pass.evaluate(rows.clone(), &lane.outlet.condition)?;
                 wanted.first().map_or(Ok(rows.clone()), |wanted| rows.retain(&is_true(wanted), &mut 0))
             };
-            let (held, staying) = (share(&earlier)?, HashSet::<u32>::from_iter(share(&now)?.origins));
+            let held = share(&earlier)?;
+            let staying = HashSet::<u32>::from_iter(share(&now)?.origins);
             let is_gone = held.origins.iter().map(|origin| !staying.contains(origin)).collect();
             let gone = held.retain(&is_gone, &mut 0)?;
             let id =

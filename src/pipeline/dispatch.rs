@@ -60,7 +60,8 @@ impl Stream {
     /// One for every such sink, even with no messages, so that none is taken for another after an edit.
     pub(super) fn dispatches(&self, processed: &mut Processed) -> Vec<StagedMessages> {
         let dispatch = |&position: &usize| {
-            let (sink, payload) = (&self.definition.sinks[position], processed.payloads.get_mut(position));
+            let sink = &self.definition.sinks[position];
+            let payload = processed.payloads.get_mut(position);
             let files = payload.map(|payload| std::mem::take(&mut payload.staged)).unwrap_or_default();
             StagedMessages {
                 kind: sink.kind().to_owned(),
@@ -75,7 +76,9 @@ impl Stream {
     /// Gives the batch that quarantines what a sink refused. That batch stands for the sink's receipt.
     pub(super) async fn dispatch(&self, is_recovering: bool, owner: RunContext<'_>) -> Result<Option<Processed>> {
         let Some(record) = self.checkpoint.last() else { return Ok(None) };
-        let (batch, folder, mut refused) = (record.summary.batch, &self.places.checkpoint, Refused::new());
+        let batch = record.summary.batch;
+        let folder = &self.places.checkpoint;
+        let mut refused = Refused::new();
         for (number, (dispatch, sink)) in record.dispatches.iter().zip(self.addressees(&record.dispatches)).enumerate()
         {
             let receipt = format!("{}{number}", receipts(batch));
@@ -132,7 +135,8 @@ impl Stream {
         refused: &mut Refused,
         owner: RunContext<'_>,
     ) -> Result<()> {
-        let (folder, field) = (&self.places.checkpoint, self.definition.sinks[sink].field(sink));
+        let folder = &self.places.checkpoint;
+        let field = self.definition.sinks[sink].field(sink);
         let gone =
             || Error::fatal(format!("the messages for {field} are gone from {}/staged; restore them", folder.location));
         let mut staged = Staged::open(folder, &dispatch.files).await?.ok_or_else(gone)?;
@@ -146,7 +150,8 @@ impl Stream {
                 }
             }
         };
-        let (mut group, mut bytes) = (Vec::new(), 0);
+        let mut group = Vec::new();
+        let mut bytes = 0;
         while let Some(messages) = staged.next_chunk().await? {
             for message in messages {
                 if bytes + message.size() > GROUP_BYTES {
@@ -161,9 +166,11 @@ impl Stream {
     }
 
     fn quarantine(&self, refused: &Refused, owner: RunContext) -> Result<Processed> {
-        let (plan, patience) = (Plan::without_columns(&self.definition, &self.places)?, owner.patience());
+        let plan = Plan::without_columns(&self.definition, &self.places)?;
+        let patience = owner.patience();
         let mut writer = self.lane(&plan, self.definition.sinks.len(), None, &patience)?.writer;
-        let (batch, now) = (self.checkpoint.next_batch() - 1, chrono::Utc::now().timestamp_micros());
+        let batch = self.checkpoint.next_batch() - 1;
+        let now = chrono::Utc::now().timestamp_micros();
         refused
             .iter()
             .try_for_each(|(sink, message)| writer.write(&quarantine::refused(message, sink, batch, now)?, 0))?;

@@ -39,7 +39,8 @@ impl Stream {
     }
 
     pub async fn dry_run(mut self, sample: Sample) -> Result<DryRun> {
-        let (control, moment) = (Control::default(), BatchContext { watermark: None, ..self.moment() });
+        let control = Control::default();
+        let moment = BatchContext { watermark: None, ..self.moment() };
         let owner = RunContext { control: &control, observer: &Unobserved, ends: true };
         let job = |feed| Job { feed, settled: Fates::new(), moment, sample: Some(sample), owner };
         if let Source::Files(source) = &mut self.source
@@ -48,7 +49,9 @@ impl Stream {
             // A sample cannot wait, and is not held to what it reads.
             source.options.settle = Some(Span(Duration::ZERO));
         }
-        let (source, mut files, range) = (self.source.clone(), Vec::new(), &mut None);
+        let source = self.source.clone();
+        let mut files = Vec::new();
+        let range = &mut None;
         let feed = match &source {
             Source::Files(source) => {
                 files.extend(

@@ -46,7 +46,8 @@ fn same_types(stored: &[Column], edited: &[Column]) -> Result<()> {
         if let Some(earlier) = stored.iter().find(|earlier| {
             same_name(&earlier.name, &column.name) && merged(&earlier.data_type, &column.data_type).is_none()
         }) {
-            let (from, to) = (type_name(&earlier.data_type), type_name(&column.data_type));
+            let from = type_name(&earlier.data_type);
+            let to = type_name(&column.data_type);
             return Err(refusal(format!("the type of `{}` would change from {from} to {to}", column.name)));
         }
     }

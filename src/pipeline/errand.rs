@@ -20,7 +20,8 @@ pub enum RepairJob<'a> {
 
 impl RepairJob<'_> {
     pub async fn run(self, definition: &Definition, context: &Context, control: &Control) -> Result<Totals> {
-        let (owner, mut hold) = (RunContext { control, observer: &Unobserved, ends: true }, None);
+        let owner = RunContext { control, observer: &Unobserved, ends: true };
+        let mut hold = None;
         let tries = async {
             for _ in 0..TRIES {
                 let mut stream = self.open(definition, context).await?;

@@ -130,15 +130,19 @@ impl Scan<'_> {
         mut chunks: Conveyor,
         faults: &Faults,
     ) -> (Fates, Vec<bool>) {
-        let (mut fates, mut given) = (self.settled.clone(), vec![false; files.len()]);
+        let mut fates = self.settled.clone();
+        let mut given = vec![false; files.len()];
         let mut delivery = ChangeDetector::new(source, self.ledger);
         let mut unopened = files.iter().enumerate().filter(|(file, _)| !self.settled.contains_key(file));
-        let (mut opened, mut place, mut bytes_before) = (VecDeque::new(), 0, 0);
+        let mut opened = VecDeque::new();
+        let mut place = 0;
+        let mut bytes_before = 0;
         loop {
             let ahead = unopened.by_ref().take(source.files_ahead() - opened.len());
             opened.extend(ahead.map(|(file, version)| (file, version, source.open(version))));
             let Some((file, version, bytes)) = opened.pop_front() else { break };
-            let (first_place, mut is_cut_short) = (place, false);
+            let first_place = place;
+            let mut is_cut_short = false;
             let mut emit = |chunk: Chunk| {
                 is_cut_short = place - first_place == self.max_chunks_per_file
                     || faults.lock().iter().any(|(at, (_, error))| *at == file || ends_the_pass(error));
@@ -186,7 +190,8 @@ impl Scan<'_> {
         };
         bytes.rewind();
         let on_disk = bytes.file().filter(|_| self.reader.options.is_columnar()).and_then(|file| file.try_clone().ok());
-        let (path, size) = (&version.path, version.size);
+        let path = &version.path;
+        let size = version.size;
         let resume = if let Change::Grown(resume) = change { Some(resume) } else { None };
         let input = Input { file, path, size, folders: folder_columns(path), resume, on_disk };
         let mut outcome = self

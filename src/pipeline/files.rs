@@ -24,7 +24,8 @@ impl Stream {
         deferred: &mut Vec<FileVersion>,
         owner: RunContext<'_>,
     ) -> Result<Outcome> {
-        let (moment, (mut files, settled)) = (self.moment(), self.next_files(source, backlog));
+        let moment = self.moment();
+        let (mut files, settled) = self.next_files(source, backlog);
         files.iter_mut().for_each(|file| source.narrow_to_whole_lines(file));
         let job = Job { feed: Feed::Files(source, &files), settled, moment, sample: None, owner };
         let mut processed = block_in_place(|| self.process(job))?;

@@ -31,9 +31,11 @@ impl Stream {
         sample: Option<Sample>,
         patience: &'a RetryPolicy<'a>,
     ) -> Result<Lane<'a>> {
-        let (outlet, sink, batch) =
-            (&plan.outlets[position], self.definition.sinks.get(position), self.checkpoint.next_batch());
-        let (client, is_live) = (self.couriers.get(&position), plan::is_live(&self.definition));
+        let outlet = &plan.outlets[position];
+        let sink = self.definition.sinks.get(position);
+        let batch = self.checkpoint.next_batch();
+        let client = self.couriers.get(&position);
+        let is_live = plan::is_live(&self.definition);
         let files = |folder, layout, encoding, tag: Tag| {
             TableWriter::new(folder, layout, encoding, tag.at(Some(batch))).map(Box::new).map(Writer::Files)
         };
@@ -74,7 +76,8 @@ impl Lane<'_> {
     pub fn misfits(&self, rows: &RecordBatch, messages: &[Message]) -> Result<Vec<(usize, Reject)>> {
         let mut misfits = Vec::new();
         for &column in self.outlet.layout.iter().flat_map(|layout| &layout.required) {
-            let (name, values) = (rows.schema_ref().field(column).name(), rows.column(column));
+            let name = rows.schema_ref().field(column).name();
+            let values = rows.column(column);
             let missing = (0..values.len()).filter(|&row| values.is_null(row));
             misfits.extend(missing.map(|row| {
                 (row, Reject::new(Reason::Check, Some(name), format!("the table declares `{name}` NOT NULL")))
@@ -82,7 +85,8 @@ impl Lane<'_> {
         }
         for (row, message) in messages.iter().enumerate() {
             if let Some(limit) = self.max_size.filter(|&limit| message.size() > limit) {
-                let (size, sink) = (message.size(), &self.field);
+                let size = message.size();
+                let sink = &self.field;
                 let detail = format!(
                     "its message of {size} bytes is too large for {sink}, which takes {limit}; see `message.max.bytes`"
                 );

@@ -44,7 +44,8 @@ impl Stream {
             }
         }
         for (file, fate) in processed.fates.iter().filter(|(_, fate)| !matches!(fate, Fate::Deferred)) {
-            let (version, tally) = (&files[*file], &processed.tally);
+            let version = &files[*file];
+            let tally = &processed.tally;
             let mut entry = entries.swap_remove(version.path.as_str()).unwrap_or_else(|| self.known_entry(version));
             entry.counts += tally.files.get(file).copied().unwrap_or_default();
             let sample = Some(tally.samples.of_file(*file)).filter(|_| !processed.is_adopted);

@@ -34,8 +34,8 @@ pub struct Lookout {
 
 impl Lookout {
     pub fn new(sifter: Sifter, trigger: Trigger) -> Self {
-        let (hints, is_on_the_clock) =
-            (Hints::new(Arc::clone(&sifter.control.wake)), matches!(trigger, Trigger::Interval(_)));
+        let hints = Hints::new(Arc::clone(&sifter.control.wake));
+        let is_on_the_clock = matches!(trigger, Trigger::Interval(_));
         Self {
             watcher: if is_on_the_clock { None } else { sifter.source.watch(Arc::clone(&hints)) },
             may_skip_listings: !is_on_the_clock && sifter.source.options.poll_interval.is_none(),
@@ -55,7 +55,8 @@ impl Lookout {
 
     /// `left` are the files of the last look that were not loaded.
     pub async fn look(&mut self, left: Vec<FileVersion>) -> Result<Vec<FileVersion>> {
-        let (source, hinted) = (&self.sifter.source, self.hints.take());
+        let source = &self.sifter.source;
+        let hinted = self.hints.take();
         let retries = Vec::from_iter(self.sifter.control.retries.lock().iter().map(PathBuf::from));
         if self.seen > FEW_FILES && left.len() + retries.len() <= FEW_FILES {
             if let Some(mut paths) = hinted.filter(|_| self.watcher.is_some()) {
@@ -86,7 +87,8 @@ impl Lookout {
 async fn poll(sifter: Sifter, hints: Arc<Hints>, mut took: Duration) {
     loop {
         tokio::time::sleep(sifter.source.poll_interval().max(REST * took)).await;
-        let (started, listing) = (Instant::now(), sifter.list(None).await);
+        let started = Instant::now();
+        let listing = sifter.list(None).await;
         // After a fault, the stream lists for itself and meets it.
         hints.give(listing.ok().map(|listing| listing.files.into_iter().map(|file| file.path.into()).collect()));
         took = started.elapsed();

@@ -170,8 +170,8 @@ impl Stream {
         }
         crash_if_asked(Step::Processed, batch);
 
-        let (summary, written) =
-            (record.summary.clone(), (!Safeguard::LoserDeletesNothing.holds()).then(|| record.writes.clone()));
+        let summary = record.summary.clone();
+        let written = (!Safeguard::LoserDeletesNothing.holds()).then(|| record.writes.clone());
         let created = self.checkpoint.commit(record).await;
         if let Some((writes, sink)) =
             written.zip(self.places.sinks().next()).filter(|_| !matches!(created, Ok(Created::Ours)))

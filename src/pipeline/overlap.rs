@@ -25,7 +25,8 @@ impl Samples {
         let rows = decoded.origins.len();
         let wanted = (2 * SAMPLE_SIZE * CHUNK_BYTES / file_bytes.max(1) as usize).clamp(2, SAMPLE_SIZE).min(rows);
         let numbers: Vec<u32> = (0..wanted).map(|at| (at * (rows - 1) / (wanted - 1).max(1)) as u32).collect();
-        let (columns, count) = (decoded.batch.num_columns(), (rows + decoded.malformed.len()) as u64);
+        let columns = decoded.batch.num_columns();
+        let count = (rows + decoded.malformed.len()) as u64;
         let mut hashes = vec![0; wanted];
         if wanted == rows {
             add_columns(&mut hashes, &decoded.batch, 0..columns);
@@ -71,7 +72,8 @@ impl RecordSample {
 /// does not depend on how the file spells the record, on the order of its columns, or on columns without a value.
 fn add_columns(hashes: &mut [u64], rows: &RecordBatch, columns: std::ops::Range<usize>) {
     for at in columns {
-        let (values, seed) = (rows.column(at), xxh3_64(rows.schema_ref().field(at).name().to_lowercase().as_bytes()));
+        let values = rows.column(at);
+        let seed = xxh3_64(rows.schema_ref().field(at).name().to_lowercase().as_bytes());
         let texts = arrow::array::AsArray::as_string_opt::<i32>(values);
         for (row, key) in Key::of_rows(std::slice::from_ref(values), hashes.len(), seed).into_iter().enumerate() {
             if values.is_valid(row) && texts.is_none_or(|texts| !texts.value(row).is_empty()) {
@@ -111,7 +113,8 @@ fn first_sampled_row(samples: &[&RecordSample], rows: &RecordBatch) -> Option<us
     for record in samples.iter().flat_map(|sample| &sample.records) {
         sought.entry(rows.num_columns().min(record.columns as usize)).or_default().insert(record.hash);
     }
-    let (mut hashes, mut hashed) = (vec![0; rows.num_rows()], 0);
+    let mut hashes = vec![0; rows.num_rows()];
+    let mut hashed = 0;
     let found = sought.into_iter().filter_map(|(columns, sought)| {
         add_columns(&mut hashes, rows, std::mem::replace(&mut hashed, columns)..columns);
         hashes.iter().position(|hash| sought.contains(hash))

@@ -49,7 +49,8 @@ impl Places {
         let folder = |path: &str, profile: Option<&String>| {
             storage.folder(Location::parse(path)?, profile.or(definition.storage.as_ref()).map(String::as_str))
         };
-        let (mut destinations, mut plain) = (Vec::new(), BTreeMap::new());
+        let mut destinations = Vec::new();
+        let mut plain = BTreeMap::new();
         for (position, sink) in definition.sinks.iter().enumerate() {
             if let Sink::Files(files) = sink {
                 let folder = folder(&files.path, files.storage.as_ref());
@@ -75,7 +76,8 @@ impl Places {
             (Some(path), _) => folder(path, None).map_err(|error| error.at("checkpoint"))?,
             (None, Some(first)) => {
                 // A sink that is added before the others must not move the checkpoint.
-                let (name, mut home) = (default_checkpoint(&definition.stream_id()), first);
+                let name = default_checkpoint(&definition.stream_id());
+                let mut home = first;
                 for later in destinations.iter().flatten().skip(1) {
                     if home.folder.is_empty(&name).await? && !later.folder.is_empty(&name).await? {
                         home = later;

@@ -176,9 +176,10 @@ impl Plan {
     pub fn without_columns(definition: &Definition, places: &Places) -> Result<Self> {
         let stepless =
             Definition { steps: Vec::new(), watermark: None, output_mode: OutputMode::Append, ..definition.clone() };
-        let (input, none) = (InputSchema::default(), arrow_schema([]));
-        let (steps, outlets) =
-            (Steps::plan(&stepless, none.clone(), None)?, definition.sinks.iter().map(|_| Outlet::default()).collect());
+        let input = InputSchema::default();
+        let none = arrow_schema([]);
+        let steps = Steps::plan(&stepless, none.clone(), None)?;
+        let outlets = definition.sinks.iter().map(|_| Outlet::default()).collect();
         let mut plan = Self { input, decoded: none.clone(), annotated: none, steps, outlets, file_column: None };
         plan.outlets.push(plan.outlet(definition, places, definition.sinks.len())?);
         Ok(plan)

@@ -63,7 +63,8 @@ impl Stream {
     /// Blocks. Files that fail after giving rows spoil an attempt, so it is repeated without them.
     pub(super) fn process(&mut self, mut job: Job) -> Result<Processed> {
         let mut known = plan::known_input(&self.options, self.shape());
-        let (mut inference, mut needs_inference) = (None, known.columns.is_empty());
+        let mut inference = None;
+        let mut needs_inference = known.columns.is_empty();
         let mut stored = self
             .places
             .sinks()

@@ -15,7 +15,8 @@ impl Stream {
     /// `is_recovering` means that the record may be old, or another process's.
     pub(super) async fn publish(&mut self, is_recovering: bool) -> Result<()> {
         let Some(record) = self.checkpoint.last() else { return Ok(()) };
-        let (batch, position) = (record.summary.batch, &record.progress);
+        let batch = record.summary.batch;
+        let position = &record.progress;
         for write in &record.writes {
             let mut open =
                 self.places.destinations.iter_mut().flatten().filter_map(|destination| destination.table.as_mut());

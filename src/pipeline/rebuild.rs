@@ -34,8 +34,8 @@ impl Stream {
         if self.definition.shard().is_some() {
             return Err(refusal("it would remove the rows of the other shards"));
         }
-        let (position, ledger) =
-            (self.checkpoint.progress().cloned().unwrap_or_default(), self.checkpoint.ledger().clone());
+        let position = self.checkpoint.progress().cloned().unwrap_or_default();
+        let ledger = self.checkpoint.ledger().clone();
         self.checkpoint.start_over();
         self.places.destinations.iter_mut().flatten().for_each(|destination| destination.is_rebuilt = true);
         self.plan_known_columns()?;
@@ -87,7 +87,9 @@ impl Stream {
             gone.extend(source.version_at(path).await?.is_none().then_some(path));
         }
         if let Some(first) = gone.first() {
-            let (count, first, folder) = (gone.len(), printable(first), &source.folder.location);
+            let count = gone.len();
+            let first = printable(first);
+            let folder = &source.folder.location;
             return Err(refusal(format!(
                 "{count} loaded file(s) are gone from {folder}, such as {first}; put them back"
             )));
@@ -127,22 +129,23 @@ impl Stream {
             // `adopt` does not learn where reading began, and then only a partition that is whole will do.
             let first = of(&stored.first_offsets).or(of(&stored.offsets).map(|_| 0)).unwrap_or(unread.start);
             if first < partition.start && Some(first) < of(&stored.offsets) {
-                let (name, last) = (partition.name(), partition.start - 1);
+                let name = partition.name();
+                let last = partition.start - 1;
                 return Err(refusal(format!(
                     "offsets {first} to {last} of {name} were loaded, and are gone from Kafka"
                 )));
             }
             partition.start = partition.start.max(first);
         }
-        let (mut range, moment) =
-            (Range::new(topics, partitions, Until::Exactly, &owner.control.abandon), self.moment());
+        let mut range = Range::new(topics, partitions, Until::Exactly, &owner.control.abandon);
+        let moment = self.moment();
         range.loaded = stored.offsets.clone();
         let job = Job { feed: Feed::Kafka(&range), settled: Fates::new(), moment, sample: None, owner };
         let mut processed = block_in_place(|| self.process(job))?;
         // Compaction removes messages and leaves the first offset. A topic that was dropped on purpose hides the count.
         let has_all_topics = stored.offsets.keys().all(|topic| topics.options.topics.items().contains(&topic.as_str()));
-        let (loaded, left) =
-            (stored.totals.counts.rows_read, range.reached.get().map_or(0, |reached| reached.loaded_before));
+        let loaded = stored.totals.counts.rows_read;
+        let left = range.reached.get().map_or(0, |reached| reached.loaded_before);
         if has_all_topics && left < loaded {
             return Err(refusal(format!(
                 "{loaded} messages were loaded, and Kafka has only {left} of them, as after compaction"

@@ -47,7 +47,8 @@ impl Stream {
         let checkpoint = Checkpoint::open(places.checkpoint.clone()).await?;
         let source = match &definition.source {
             definition::Source::Files(files) => {
-                let (own, allowlist) = (places.locations(), context.allowlist.clone());
+                let own = places.locations();
+                let allowlist = context.allowlist.clone();
                 let source =
                     SourceFolder::new(files, definition, &context.storage, &own, checkpoint.progress(), allowlist)
                         .await;
@@ -60,7 +61,8 @@ impl Stream {
             )),
         };
         let couriers = super::dispatch::couriers(definition, context)?;
-        let (definition, context) = (definition.clone(), context.clone());
+        let definition = definition.clone();
+        let context = context.clone();
         let mut stream = Self {
             first_batch: checkpoint.next_batch(),
             definition,
@@ -102,7 +104,8 @@ impl Stream {
     }
 
     async fn match_tables(&mut self) -> Result<()> {
-        let (name, last) = (&self.definition.stream_id(), self.checkpoint.last());
+        let name = &self.definition.stream_id();
+        let last = self.checkpoint.last();
         if let Some(stored) = last.map(|record| &record.progress.name).filter(|stored| *stored != name) {
             let checkpoint = &self.places.checkpoint.location;
             return Err(Error::conflict(format!("the checkpoint {checkpoint} belongs to the stream {stored:?}; keep that name, or use another checkpoint")).at("name"));
@@ -132,15 +135,13 @@ impl Stream {
     }
 
     fn match_source(&self, position: &StreamProgress) -> Result<()> {
-        let (source, is_same) = (
-            self.source.name(),
-            match &self.source {
-                Source::Files(files) => position.offsets.is_empty() && files.options.moved,
-                Source::Kafka(topics) => {
-                    !position.offsets.is_empty() && (topics.options.moved || topics.is_same_as(&position.source))
-                }
-            },
-        );
+        let source = self.source.name();
+        let is_same = match &self.source {
+            Source::Files(files) => position.offsets.is_empty() && files.options.moved,
+            Source::Kafka(topics) => {
+                !position.offsets.is_empty() && (topics.options.moved || topics.is_same_as(&position.source))
+            }
+        };
         if position.source == source || is_same {
             return Ok(());
         }
@@ -173,7 +174,8 @@ impl Stream {
             let overlaps = match &self.source {
                 Source::Kafka(topics) => topics.is_same_as(theirs),
                 Source::Files(files) => Location::parse(theirs).is_ok_and(|theirs| {
-                    let (ours, selection) = (&files.folder.location, &files.selection);
+                    let ours = &files.folder.location;
+                    let selection = &files.selection;
                     let is_within = (theirs.contains(ours) && other.glob.is_none())
                         || (ours.contains(&theirs) && selection.is_none());
                     is_within || (theirs == *ours && other.glob == *selection)
@@ -193,8 +195,9 @@ impl Stream {
 }
 
 fn match_table(destination: &Destination, last: &CommitRecord, checkpoint: &Checkpoint) -> Result<()> {
-    let (table, location, checkpoint) =
-        (destination.table.as_ref(), destination.folder.location.to_string(), &checkpoint.folder.location);
+    let table = destination.table.as_ref();
+    let location = destination.folder.location.to_string();
+    let checkpoint = &checkpoint.folder.location;
     let marks = &last.progress.tables;
     let held = table.and_then(Table::batch);
     match marks.iter().find(|mark| table.is_some_and(|table| table.id() == mark.id)) {

@@ -51,8 +51,8 @@ impl Stream {
         let runs: Vec<&[QuarantinedRow]> = records.chunk_by(QuarantinedRow::is_followed_by).collect();
 
         self.options = self.options_for_records()?;
-        let (feed, moment) =
-            (Feed::Quarantine { runs: &runs, is_kafka: self.definition.kafka().is_some() }, self.moment());
+        let feed = Feed::Quarantine { runs: &runs, is_kafka: self.definition.kafka().is_some() };
+        let moment = self.moment();
         let mut processed =
             block_in_place(|| self.process(Job { feed, settled: Fates::new(), moment, sample: None, owner }))?;
         for (run, fate) in std::mem::take(&mut processed.fates) {
@@ -60,7 +60,8 @@ impl Stream {
                 tracing::warn!("the records of {} stay: {}", printable(feed.name(run)), printable(&cause));
             }
         }
-        let (mut replayed, mut entries) = (KeyFile::default(), BTreeMap::<&str, FileEntry>::new());
+        let mut replayed = KeyFile::default();
+        let mut entries = BTreeMap::<&str, FileEntry>::new();
         for (&run, &counts) in &processed.tally.files {
             replayed.add(&quarantine::keys(runs[run])?)?;
             if let Some(entry) = ledger.get(feed.name(run)) {
@@ -78,7 +79,8 @@ impl Stream {
         let Some(table) = self.places.tables().last().and_then(|quarantine| quarantine.table.as_ref()) else {
             return Ok(Vec::new());
         };
-        let (mut records, mut bytes) = (Vec::new(), 0);
+        let mut records = Vec::new();
+        let mut bytes = 0;
         let pick = |mut rows: RecordBatch| {
             if let Some(condition) = &condition {
                 let wanted = condition.evaluate(&rows).map_err(|cause| Error::invalid(cause).at("where"))?;

@@ -19,7 +19,8 @@ impl Stream {
         if summary.totals.batches == 0 {
             return;
         }
-        let (totals, batch) = (&summary.totals, summary.batch);
+        let totals = &summary.totals;
+        let batch = summary.batch;
         if let Some(first) = &processed.tally.first_reject {
             let quarantined = match totals.counts.rows_quarantined {
                 0 => format!("{} result(s)", totals.results_quarantined),

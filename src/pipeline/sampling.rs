@@ -43,7 +43,9 @@ impl Unsampled {
     }
 
     pub fn take_turn(&self) -> Vec<FileVersion> {
-        let (mut queued, mut files, mut bytes) = (self.0.lock(), Vec::new(), 0);
+        let mut queued = self.0.lock();
+        let mut files = Vec::new();
+        let mut bytes = 0;
         while bytes < BYTES_PER_TURN
             && files.len() < FILES_PER_TURN
             && let Some((_, file)) = queued.pop_first()

@@ -104,10 +104,13 @@ impl Scan<'_> {
         let bytes = if self.is_serial { 1 } else { self.feed.bytes() };
         let cores = self.resources.take_cores(bytes.div_ceil(BYTES_PER_WORKER) as usize);
         let (conveyor, tray) = Conveyor::new(cores.count);
-        let (faults, runtime) = (Faults::default(), Handle::current());
+        let faults = Faults::default();
+        let runtime = Handle::current();
         let (fates, given, outputs) = std::thread::scope(|scope| {
             let spawn = |tray: Tray| {
-                let (faults, runtime, consumer) = (&faults, &runtime, &consumer);
+                let faults = &faults;
+                let runtime = &runtime;
+                let consumer = &consumer;
                 std::thread::Builder::new().name("worker".to_owned()).stack_size(STACK_BYTES).spawn_scoped(
                     scope,
                     move || {

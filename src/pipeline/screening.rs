@@ -25,7 +25,8 @@ impl Stream {
         states.iter_mut().for_each(State::discard_changes);
         let ordered_states: Vec<OrderedState> = states.iter_mut().map(OrderedState::new).collect();
         let sample = Some(Sample { files: 0, chunks_per_file: 0, inferred_chunks_per_file: 0, rows_kept: 0 });
-        let (dry, patience) = (Job { sample, settled: Default::default(), ..*job }, job.owner.patience());
+        let dry = Job { sample, settled: Default::default(), ..*job };
+        let patience = job.owner.patience();
         let screener = || {
             Ok(Screener {
                 worker: self.worker(&dry, plan, reader, &ordered_states, &patience)?,

@@ -50,15 +50,18 @@ impl Stream {
 
     /// The table's columns to read, each with its place in the step's rows; or why the table cannot start the state.
     fn columns_for(&self, seed: &Seed, table: &Table, plan: &Plan) -> Result<Vec<(usize, Column)>, String> {
-        let (stored, location, step, mode) =
-            (table.columns(), &table.folder.location, seed.step, self.definition.output_mode);
+        let stored = table.columns();
+        let location = &table.folder.location;
+        let step = seed.step;
+        let mode = self.definition.output_mode;
         let remedy = "load into a new table, or use `rebuild`, which replaces the table's rows";
         if seed.is_aggregate() && mode != OutputMode::Append {
             return Err(format!(
                 "the table {location} already has rows, and {step} would replace their totals with partial ones; {remedy}"
             ));
         }
-        let (needed, mut columns) = (seed.needed(), Vec::new());
+        let needed = seed.needed();
+        let mut columns = Vec::new();
         for (at, field) in
             seed.schema.fields().iter().enumerate().filter(|(at, _)| seed.keeps_rows() || needed.contains(at))
         {
@@ -87,7 +90,8 @@ fn as_the_step_takes_them(rows: &RecordBatch, columns: &[(usize, Column)], seed:
     let fields = seed.schema.fields();
     let mut arrays: Vec<ArrayRef> =
         fields.iter().map(|field| new_null_array(field.data_type(), rows.num_rows())).collect();
-    let (mut fits, needed) = (BooleanArray::from(vec![true; rows.num_rows()]), seed.needed());
+    let mut fits = BooleanArray::from(vec![true; rows.num_rows()]);
+    let needed = seed.needed();
     for ((at, _), values) in columns.iter().zip(rows.columns()) {
         let wanted = fields[*at].data_type();
         arrays[*at] =

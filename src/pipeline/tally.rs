@@ -96,7 +96,8 @@ impl BatchStats {
 
     /// The first currency sign of each column, and whether any column has had a second.
     pub fn first_currencies(&self) -> (FormatHints, bool) {
-        let (mut hints, mut is_mixed) = (FormatHints::default(), false);
+        let mut hints = FormatHints::default();
+        let mut is_mixed = false;
         for (column, sign) in self.currencies.values() {
             is_mixed |= hints.currencies.entry(column.clone()).or_insert(*sign) != sign;
         }

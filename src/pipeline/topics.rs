@@ -21,9 +21,11 @@ const DEFAULT_OFFSETS_PER_BATCH: u64 = 10_000_000;
 
 impl Runner<'_> {
     pub(super) async fn consume(&mut self, stream: &mut Stream, topics: &Topics) -> Result<Outcome> {
-        let (trigger, stop) = (stream.definition.trigger, &self.owner.control.stop);
+        let trigger = stream.definition.trigger;
+        let stop = &self.owner.control.stop;
         let limit = topics.options.max_offsets_per_trigger.unwrap_or(DEFAULT_OFFSETS_PER_BATCH);
-        let (mut first_ends, mut due) = (None::<Offsets>, Instant::now());
+        let mut first_ends = None::<Offsets>;
+        let mut due = Instant::now();
         while !stop.is_cancelled() {
             let mut waiting = block_in_place(|| topics.partitions())?;
             self.note_listed(false);

@@ -16,8 +16,9 @@ const TRIES_OF_A_RUN_THAT_ENDS: u32 = 5;
 
 /// Runs a stream until its trigger ends it, it is stopped, or it meets a fault that trying again cannot mend.
 pub async fn run(definition: &Definition, context: &Context, control: &Control, observer: &dyn Observer) -> Result<()> {
-    let (owner, mut has_run, mut faults) =
-        (RunContext { control, observer, ends: definition.trigger.ends() }, false, 0);
+    let owner = RunContext { control, observer, ends: definition.trigger.ends() };
+    let mut has_run = false;
+    let mut faults = 0;
     // A store that is out of reach at the start is likely a typo. A broker often starts beside its clients.
     let awaits_its_source = definition.kafka().is_some();
     let mut first_batch = None;

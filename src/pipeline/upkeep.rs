@@ -86,7 +86,8 @@ impl Stream {
             });
         } else {
             let (sender, word) = watch::channel(Published { record, snapshot: Arc::new(snapshot.into()), has_staged });
-            let (crew, plain) = (self.upkeep.crew.clone(), self.places.plain.values().cloned().collect());
+            let crew = self.upkeep.crew.clone();
+            let plain = self.places.plain.values().cloned().collect();
             let task = crew.clone().tend_checkpoint(self.places.checkpoint.clone(), plain, self.plain_tag(), word);
             crew.tasks.spawn(crew.cancel.clone().run_until_cancelled_owned(task).in_current_span());
             self.upkeep.checkpoint = Some(sender);
@@ -103,8 +104,10 @@ impl Stream {
             let sender = earlier.remove(&id).unwrap_or_else(|| {
                 let mut options = to.options.clone();
                 options.vacuum = if to.is_quarantine { Some(vacuums) } else { options.vacuum };
-                let (upkeep, (sender, word)) = (TableUpkeep::new(options, &table, ends), watch::channel(table.clone()));
-                let (crew, resources) = (&self.upkeep.crew, Arc::clone(&self.context.resources));
+                let upkeep = TableUpkeep::new(options, &table, ends);
+                let (sender, word) = watch::channel(table.clone());
+                let crew = &self.upkeep.crew;
+                let resources = Arc::clone(&self.context.resources);
                 crew.tasks.spawn(crew.clone().tend_table(upkeep, word, resources).in_current_span());
                 sender
             });
@@ -130,7 +133,8 @@ impl Crew {
         loop {
             let is_last = self.ending.is_cancelled();
             let Published { record, snapshot, has_staged } = word.borrow_and_update().clone();
-            let (snapshot, batch) = (snapshot.lock().take(), record.summary.batch);
+            let snapshot = snapshot.lock().take();
+            let batch = record.summary.batch;
             if let Some(snapshot) = snapshot {
                 self.note(best_effort("store a snapshot of the checkpoint", snapshot.store(&folder).await));
             }
@@ -153,7 +157,8 @@ impl Crew {
             let tasks = upkeep.due(&table, is_last);
             if tasks != DueTasks::default() {
                 let Some(_turn) = self.cancel.run_until_cancelled(resources.upkeep.acquire()).await else { return };
-                let (crew, span) = (self.clone(), Span::current());
+                let crew = self.clone();
+                let span = Span::current();
                 let round = move || {
                     crew.note(Handle::current().block_on(upkeep.tend(table, tasks, &crew.cancel).instrument(span)));
                     upkeep
@@ -161,7 +166,8 @@ impl Crew {
                 let Ok(returned) = tokio::task::spawn_blocking(round).await else { return };
                 upkeep = returned;
             }
-            let (next_look, (rest, until)) = (upkeep.next_look(&word.borrow()), std::mem::take(&mut upkeep.rest));
+            let next_look = upkeep.next_look(&word.borrow());
+            let (rest, until) = std::mem::take(&mut upkeep.rest);
             let news = async {
                 // A clone, so that `word` still has the news.
                 let mut resting = word.clone();
@@ -178,7 +184,8 @@ impl Crew {
 
 /// Removes what settled batches wrote to the checkpoint and `record` does not need.
 async fn sweep_checkpoint(folder: &Folder, record: &CommitRecord, has_staged: bool, is_thorough: bool) -> Result<()> {
-    let (batch, chains) = (record.summary.batch, &record.progress.state);
+    let batch = record.summary.batch;
+    let chains = &record.progress.state;
     let needed: HashSet<&str> = chains.values().flat_map(|chain| &chain.files).map(|file| file.path.as_str()).collect();
     let is_settled = |name: &str| batch_of(name).is_some_and(|other| other <= batch);
     for (subfolder, is_used) in [("state", !chains.is_empty()), ("staged", has_staged)] {

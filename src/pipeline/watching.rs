@@ -70,7 +70,8 @@ impl Runner<'_> {
     pub(super) async fn drain(&mut self, stream: &mut Stream, source: &Arc<SourceFolder>) -> Result<Outcome> {
         let sifter = stream.sifter(source, self.owner.control);
         let everything = || async { Ok(sifter.list(None).await?.files) };
-        let (mut backlog, mut first_wait) = (self.list(stream, &sifter, everything()).await?, None);
+        let mut backlog = self.list(stream, &sifter, everything()).await?;
+        let mut first_wait = None;
         loop {
             let mut deferred = Vec::new();
             while self.has_work(stream, &backlog) {
@@ -108,14 +109,19 @@ impl Runner<'_> {
 
     /// Loads files as they come.
     pub(super) async fn follow(&mut self, stream: &mut Stream, source: &Arc<SourceFolder>) -> Result<Outcome> {
-        let (trigger, poll_interval) = (stream.definition.trigger, source.poll_interval());
+        let trigger = stream.definition.trigger;
+        let poll_interval = source.poll_interval();
         let sifter = stream.sifter(source, self.owner.control);
-        let (mut lookout, mut left, mut debounce) = (Lookout::new(sifter.clone(), trigger), Vec::new(), Duration::ZERO);
+        let mut lookout = Lookout::new(sifter.clone(), trigger);
+        let mut left = Vec::new();
+        let mut debounce = Duration::ZERO;
         while !self.owner.control.stop.is_cancelled() {
             let listed_at = Instant::now();
-            let (mut backlog, mut deferred, mut pause) =
-                (self.list(stream, &sifter, lookout.look(left)).await?, Vec::new(), None);
-            let (listing_took, next_batch) = (listed_at.elapsed(), stream.checkpoint.next_batch());
+            let mut backlog = self.list(stream, &sifter, lookout.look(left)).await?;
+            let mut deferred = Vec::new();
+            let mut pause = None;
+            let listing_took = listed_at.elapsed();
+            let next_batch = stream.checkpoint.next_batch();
             while pause.is_none() && self.has_work(stream, &backlog) {
                 let started = Instant::now();
                 let is_stale =

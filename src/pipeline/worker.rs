@@ -55,7 +55,8 @@ impl Consumer for Worker<'_, '_> {
     type Output = Work;
 
     fn take(&mut self, place: u64, chunk: Chunk) -> Result<(), ReadError> {
-        let (mut pass, file) = (Pass::new(self.moment, place, self.ordered_states), chunk.file());
+        let mut pass = Pass::new(self.moment, place, self.ordered_states);
+        let file = chunk.file();
         let claimed = self.feed.replayed(file).map(|kept| kept.claimed.as_str());
         pass.claims = Claims::parse(claimed.unwrap_or(""), &self.plan.steps.states);
         let (decoded, originals) = self.reader.decode(chunk, &self.plan.decoded)?;
@@ -65,7 +66,8 @@ impl Consumer for Worker<'_, '_> {
         self.tally
             .currencies
             .extend((0..).zip(&decoded.currencies).map(|(at, (column, sign))| ((place, at), (column.clone(), *sign))));
-        let (asides, malformed) = (decoded.asides, decoded.malformed.len() as u64 - decoded.asides);
+        let asides = decoded.asides;
+        let malformed = decoded.malformed.len() as u64 - decoded.asides;
         let origins = Origins::Records { originals: &originals, feed: self.feed, file };
         let mut rows = self.count(decoded, &origins, &mut pass)?;
         if self.plan.annotated.fields().len() > rows.batch.num_columns() {
@@ -111,7 +113,8 @@ impl Worker<'_, '_> {
         folding: &Folding,
         Emitted { rows: results, is_live, earlier, .. }: Emitted,
     ) -> Result<()> {
-        let (place, origins) = (self.results_taken, Origins::Results(&results));
+        let place = self.results_taken;
+        let origins = Origins::Results(&results);
         self.results_taken += results.num_rows() as u64;
         let live = Rows { origins: (0..results.num_rows() as u32).collect(), batch: results.clone() }
             .retain(&is_live, &mut 0)?;
@@ -176,7 +179,9 @@ impl Worker<'_, '_> {
 
         let (rows, conditions) = pass.evaluate(rows, sinks.iter().filter_map(|outlet| outlet.condition.as_ref()))?;
 
-        let (mut conditions, mut shares, mut misfits) = (conditions.iter(), Vec::new(), BTreeMap::new());
+        let mut conditions = conditions.iter();
+        let mut shares = Vec::new();
+        let mut misfits = BTreeMap::new();
         for lane in &self.lanes[..sinks.len()] {
             let wanted = lane.outlet.condition.as_ref().and_then(|_| conditions.next()).map(is_true);
             let places = || {
@@ -225,12 +230,14 @@ impl Worker<'_, '_> {
 
     /// A row from Kafka may be sent ahead of its commit, and again in another batch, so its offset is its id.
     fn label(&self, messages: &mut [Message], records: Vec<u32>, place: u64, origins: &Origins) {
-        let (stream, batch) = (self.moment.seed, self.batch);
+        let stream = self.moment.seed;
+        let batch = self.batch;
         let Origins::Records { originals, feed, file } = origins else {
             let ids = records.iter().map(|&origin| format!("{stream:016x}-{batch}-{}", place + u64::from(origin)));
             return messages.iter_mut().zip(ids).for_each(|(message, id)| message.id = id);
         };
-        let (name, lines) = (feed.name(*file), originals.lines(records.iter().copied()));
+        let name = feed.name(*file);
+        let lines = originals.lines(records.iter().copied());
         for ((message, origin), line) in messages.iter_mut().zip(records).zip(lines) {
             message.origin = Some((name.to_owned(), line));
             message.id = match feed.is_kafka() {
@@ -267,7 +274,8 @@ impl Worker<'_, '_> {
             text: first.detail.clone(),
         });
         let mut provenance = Provenance { batch: self.batch, source: None, header: None, now: self.moment.now };
-        let (mut lines, mut member) = (Vec::new().into_iter(), None);
+        let mut lines = Vec::new().into_iter();
+        let mut member = None;
         if let Origins::Records { originals, feed, file } = origins {
             (provenance.source, provenance.header) = (Some(feed.name(*file)), originals.header());
             if let Some(kept) = feed.replayed(*file) {
@@ -287,7 +295,8 @@ impl Worker<'_, '_> {
                 column,
             });
         let shared = [provenance.source, provenance.header].map(|text| text.map_or(0, str::len)).iter().sum::<usize>();
-        let (mut slice, mut bytes) = (Vec::new(), 0);
+        let mut slice = Vec::new();
+        let mut bytes = 0;
         for row in rejected {
             bytes += shared + row.record.len() + row.detail.len();
             slice.push(row);

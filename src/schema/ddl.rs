@@ -70,7 +70,8 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn fields(&mut self, depth: usize) -> Result<Vec<Field>> {
-        let (mut fields, mut names) = (Vec::new(), DistinctNames::default());
+        let mut fields = Vec::new();
+        let mut names = DistinctNames::default();
         loop {
             let name = self.name()?;
             if !names.claim(&name) {

@@ -61,7 +61,8 @@ impl World {
             let read = self.checkpoint().await?.progress().map(|position| position.totals.counts.rows_read);
             same("`rows_read`", &[read], &[Some(delivered as u64)])?;
         }
-        let (definition, storage) = (self.scenario.definition(false, self.has_second_table), self.storage());
+        let definition = self.scenario.definition(false, self.has_second_table);
+        let storage = self.storage();
         let report = async { verify(&Tables::of_stream(&definition, &storage).await?).await }.await;
         report
             .map_err(|error| error.to_string())
@@ -69,7 +70,8 @@ impl World {
     }
 
     pub async fn sabotage(&mut self) -> Verdict {
-        let (objects, act) = (self.bucket.objects.clone(), self.dice.u8(..8));
+        let objects = self.bucket.objects.clone();
+        let act = self.dice.u8(..8);
         let lost = match act {
             0 => self.paths("progress").await,
             1 => self.paths("out").await,
@@ -115,7 +117,8 @@ impl World {
 
     /// With delta-rs and the Parquet crate alone.
     async fn read(&self, name: &str) -> Verdict<Vec<Value>> {
-        let (folder, mut rows) = (self.folder(name), Vec::new());
+        let folder = self.folder(name);
+        let mut rows = Vec::new();
         let Some(table) = crate::table::load(&folder).await.map_err(|error| error.to_string())? else {
             return Ok(rows);
         };

@@ -109,7 +109,8 @@ impl Scenario {
 
     /// A replay has the check turned off.
     pub fn definition(&self, is_lenient: bool, has_second_table: bool) -> Definition {
-        let (min, rate) = (if is_lenient { -9 } else { 0 }, if self.has_failing_files() { "0.6" } else { "null" });
+        let min = if is_lenient { -9 } else { 0 };
+        let rate = if self.has_failing_files() { "0.6" } else { "null" };
         let check =
             format!("{{check: {{max_error_rate: {rate}, rules: [{{rule: range, columns: [v], min: {min}}}]}}}}");
         let sums = "{aggregate: {by: [k], columns: {v: sum(v), id: max(id)}}}";
@@ -147,7 +148,8 @@ impl Scenario {
             self.has_other_sinks
                 .then(|| "{files: {path: s3://sim/plain, format: json}}, {custom: {name: sent}}".to_owned()),
         );
-        let (files_per_batch, sinks) = (self.files_per_batch, sinks.join(", "));
+        let files_per_batch = self.files_per_batch;
+        let sinks = sinks.join(", ");
         let yaml = format!(
             "name: sim\nsource: {{files: {{path: s3://sim/in, max_files_per_trigger: {files_per_batch}, {source}}}}}\n\
              schema: id long, k long, v long, at timestamp\nsteps: [{steps}]\nsinks: [{sinks}]\n\

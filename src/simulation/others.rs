@@ -29,7 +29,8 @@ impl World {
 
     /// Whether the ledger has all that the file holds now, under the name that it has now.
     pub async fn has_loaded(&self, file: usize) -> Verdict<bool> {
-        let (file, checkpoint) = (&self.files[file], self.checkpoint().await?);
+        let file = &self.files[file];
+        let checkpoint = self.checkpoint().await?;
         let loaded = checkpoint.ledger().get(&file.name).and_then(|entry| entry.consumed);
         Ok(loaded
             .is_some_and(|loaded| loaded.content.hash[1] == xxhash_rust::xxh3::xxh3_128(file.text().as_bytes()) as u64))
@@ -37,9 +38,10 @@ impl World {
 
     pub async fn move_a_file(&mut self) -> Verdict {
         self.start_faulty(Job::Run).await?;
-        let (at, rows) = (self.dice.usize(..self.files.len()), self.sound_rows());
-        let (File { name, fails, is_overwritten, .. }, has_loaded) =
-            (self.files[at].clone(), self.has_loaded(at).await?);
+        let at = self.dice.usize(..self.files.len());
+        let rows = self.sound_rows();
+        let File { name, fails, is_overwritten, .. } = self.files[at].clone();
+        let has_loaded = self.has_loaded(at).await?;
         let replaces = self.scenario.kind == Kind::Replace;
         match self.dice.u8(..4) {
             _ if fails || is_overwritten || (replaces && !has_loaded) => return Ok(()),

@@ -124,7 +124,8 @@ impl Access {
         let nth = *self.counts.lock().entry(request).and_modify(|count| *count += 1).or_default();
         let mut hasher = DefaultHasher::new();
         (self.faults.seed, request, nth).hash(&mut hasher);
-        let (mut dice, writes) = (fastrand::Rng::with_seed(hasher.finish()), matches!(verb, Verb::Put | Verb::Delete));
+        let mut dice = fastrand::Rng::with_seed(hasher.finish());
+        let writes = matches!(verb, Verb::Put | Verb::Delete);
         let send = || send(Arc::clone(&self.bucket.objects));
         let later = || self.bucket.late.lock().push(send().map(drop).boxed());
 
@@ -155,7 +156,8 @@ impl Access {
     async fn delete(self, path: Path) -> Result<Path> {
         let seen = self.headed.lock().get(&path).cloned();
         let delete = |objects: Arc<InMemory>| {
-            let (path, seen) = (path.clone(), seen.clone());
+            let path = path.clone();
+            let seen = seen.clone();
             async move {
                 let is_newer = seen.is_some() && objects.head(&path).await.is_ok_and(|now| Some(now.e_tag) != seen);
                 if is_newer { Ok(path) } else { objects.delete(&path).await.map(|()| path) }
@@ -169,7 +171,9 @@ impl Access {
 impl ObjectStore for Access {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         let put = |objects: Arc<InMemory>| {
-            let (path, payload, options) = (path.clone(), payload.clone(), options.clone());
+            let path = path.clone();
+            let payload = payload.clone();
+            let options = options.clone();
             async move { objects.put_opts(&path, payload, options).await }
         };
         self.request(Verb::Put, path, put).await
@@ -181,7 +185,8 @@ impl ObjectStore for Access {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let get = |objects: Arc<InMemory>| {
-            let (path, options) = (path.clone(), options.clone());
+            let path = path.clone();
+            let options = options.clone();
             async move { objects.get_opts(&path, options).await }
         };
         let got = self.request(Verb::Get, path, get).await?;
@@ -197,7 +202,8 @@ impl ObjectStore for Access {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (access, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
+        let access = self.clone();
+        let prefix = prefix.cloned().unwrap_or_default();
         let listed = async move {
             let list = |objects: Arc<InMemory>| objects.list(Some(&prefix)).try_collect::<Vec<_>>();
             access.request(Verb::List, &prefix, list).await
@@ -216,7 +222,9 @@ impl ObjectStore for Access {
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         let copy = |objects: Arc<InMemory>| {
-            let (from, to, options) = (from.clone(), to.clone(), options.clone());
+            let from = from.clone();
+            let to = to.clone();
+            let options = options.clone();
             async move { objects.copy_opts(&from, &to, options).await }
         };
         self.request(Verb::Put, from, copy).await

@@ -106,7 +106,8 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let mut dice = Rng::with_seed(seed);
         let (bucket, files, sent, story, paused) = Default::default();
-        let (scenario, has_second_table) = (Scenario::new(&mut dice), dice.bool());
+        let scenario = Scenario::new(&mut dice);
+        let has_second_table = dice.bool();
         Self {
             dice,
             scenario,
@@ -153,7 +154,8 @@ impl World {
     async fn drop_second_table(&mut self) -> Verdict {
         self.deliver_sound().await;
         self.start_trapped(Job::Run, (Put, "/log"), true, Life::Dead).await?;
-        let (checkpoint, table) = (self.checkpoint().await?, self.second_table().await?);
+        let checkpoint = self.checkpoint().await?;
+        let table = self.second_table().await?;
         if let (Some(record), Some(table)) = (checkpoint.last(), table)
             && record.writes.iter().any(|write| write.table_id == table.id())
         {
@@ -245,15 +247,16 @@ impl World {
     }
 
     async fn change_a_file(&mut self, of_the_last: usize) -> Verdict {
-        let (at, rows) =
-            (self.files.len() - 1 - self.dice.usize(..self.files.len().min(of_the_last)), self.sound_rows());
+        let at = self.files.len() - 1 - self.dice.usize(..self.files.len().min(of_the_last));
+        let rows = self.sound_rows();
         match self.scenario.kind {
             _ if self.files[at].fails || self.files[at].is_overwritten => return Ok(()),
             // A file that is both renamed and rewritten between two runs is a new file.
             Kind::Replace if self.scenario.moves_files && !self.has_loaded(at).await? => return Ok(()),
             // Its name is used again, once what it held has loaded.
             Kind::Append if self.scenario.cleans_source => {
-                let (name, checkpoint) = (self.files[at].name.clone(), self.checkpoint().await?);
+                let name = self.files[at].name.clone();
+                let checkpoint = self.checkpoint().await?;
                 let due: usize = self.files.iter().filter(|file| file.name == name).map(|file| file.rows.len()).sum();
                 if checkpoint.ledger().get(&name).is_none_or(|entry| entry.counts.rows_read < due as u64) {
                     return Ok(());
@@ -282,7 +285,8 @@ impl World {
     pub async fn start_faulty(&mut self, job: Job) -> Verdict {
         let mut traps = Vec::new();
         for _ in 0..self.dice.u8(..=3) {
-            let ((request, most), pauses) = (self.dice.choice(TRAPS).unwrap(), self.dice.u8(..3) > 0);
+            let (request, most) = self.dice.choice(TRAPS).unwrap();
+            let pauses = self.dice.u8(..3) > 0;
             let then = if pauses && self.paused.len() < MAX_PAUSED { Life::Paused } else { Life::Dead };
             traps.push(Trap { request, nth: self.dice.u64(..most), is_after: self.dice.bool(), then });
         }
@@ -334,8 +338,8 @@ impl World {
     async fn start(&mut self, job: Job, faults: Faults) -> Process {
         self.story.push(format!("{job:?} starts, with {faults:?}"));
         self.expire_holds().await;
-        let (definition, access) =
-            (self.scenario.definition(job == Job::Replay, self.has_second_table), Access::new(&self.bucket, faults));
+        let definition = self.scenario.definition(job == Job::Replay, self.has_second_table);
+        let access = Access::new(&self.bucket, faults);
         let context = Context {
             storage: Arc::new(Storage::with_bucket("sim", Arc::new(access.clone()))),
             resources: Resources::new(1, 64 << 20),

@@ -46,7 +46,8 @@ type Report<'a> = Box<dyn Fn(Option<&Error>) + Send + Sync + 'a>;
 
 /// Blocks until the sink has the messages. Gives back those that it refuses even when they come alone.
 pub fn deliver(client: &dyn MessageClient, messages: &[Message], patience: &RetryPolicy) -> Result<Vec<Message>> {
-    let (mut groups, mut refused) = (vec![Vec::from_iter(messages)], Vec::new());
+    let mut groups = vec![Vec::from_iter(messages)];
+    let mut refused = Vec::new();
     while let Some(group) = groups.pop() {
         let not_taken = if group.is_empty() { Vec::new() } else { persist(client, &group, patience)? };
         let mut first: Vec<&Message> = not_taken.iter().map(|&at| group[at]).collect();
@@ -60,7 +61,8 @@ pub fn deliver(client: &dyn MessageClient, messages: &[Message], patience: &Retr
 }
 
 fn persist(client: &dyn MessageClient, group: &[&Message], patience: &RetryPolicy) -> Result<Vec<usize>> {
-    let (mut tries, mut pending) = (0, Vec::from_iter(0..group.len()));
+    let mut tries = 0;
+    let mut pending = Vec::from_iter(0..group.len());
     let not_taken = loop {
         let in_group = |places: Vec<usize>| places.into_iter().map(|at| pending[at]).collect();
         let (fault, asked) =

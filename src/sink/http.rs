@@ -46,7 +46,8 @@ impl Http {
 
 impl MessageClient for Http {
     fn send(&self, messages: &[&Message], abandon: &CancellationToken) -> Result<Answer> {
-        let (mut body, mut ids) = (String::new(), Xxh3::new());
+        let mut body = String::new();
+        let mut ids = Xxh3::new();
         for message in messages {
             body.extend([&message.value, "\n"]);
             ids.update(message.id.as_bytes());

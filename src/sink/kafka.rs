@@ -73,7 +73,8 @@ impl Kafka {
         }
         let producer = Client::new(&config, Receipts(KafkaErrorContext::new(&options.bootstrap_servers)))?;
         let limit = config.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(1_000_000_usize);
-        let (servers, topic) = (options.bootstrap_servers.clone(), options.topic.clone());
+        let servers = options.bootstrap_servers.clone();
+        let topic = options.topic.clone();
         Ok(Self {
             producer: Mutex::new((producer, config)),
             servers,
@@ -101,7 +102,8 @@ impl Kafka {
                 sender.send((place, Some(error))).map_err(Error::fatal)?;
             }
         }
-        let (mut awaited, mut errors) = (messages.len(), vec![None; messages.len()]);
+        let mut awaited = messages.len();
+        let mut errors = vec![None; messages.len()];
         while awaited > 0 {
             match receipts.recv_timeout(Duration::from_millis(100)) {
                 Ok((place, error)) => {
@@ -119,7 +121,8 @@ impl Kafka {
 impl MessageClient for Kafka {
     fn send(&self, messages: &[&Message], abandon: &CancellationToken) -> Result<Answer> {
         let (producer, config) = &mut *self.producer.lock();
-        let (mut pending, mut oversized) = (Vec::from_iter(0..messages.len()), Vec::new());
+        let mut pending = Vec::from_iter(0..messages.len());
+        let mut oversized = Vec::new();
         while !pending.is_empty() {
             let group = Vec::from_iter(pending.iter().map(|&at| messages[at]));
             let mut errors = self.produce(producer, &group, abandon)?;

@@ -89,13 +89,17 @@ fn encode(messages: &[Message]) -> Vec<u8> {
 }
 
 fn decode(mut bytes: &[u8]) -> Option<Vec<Message>> {
-    let (mut messages, text) = (Vec::new(), |part: Vec<u8>| String::from_utf8(part).ok());
+    let mut messages = Vec::new();
+    let text = |part: Vec<u8>| String::from_utf8(part).ok();
     while !bytes.is_empty() {
         let mut part = || match bytes.try_get_u32().ok()? {
             ABSENT => Some(None),
             length => Some(Some(bytes.split_off(..length as usize)?.to_vec())),
         };
-        let (id, key, value, source) = (text(part()??)?, part()?, text(part()??)?, part()?.and_then(text));
+        let id = text(part()??)?;
+        let key = part()?;
+        let value = text(part()??)?;
+        let source = part()?.and_then(text);
         messages.push(Message { id, key, value, origin: source.zip(Some(bytes.try_get_u64().ok()?)) });
     }
     Some(messages)

@@ -109,7 +109,8 @@ impl ChainWriter<'_> {
     }
 
     fn end_file(&mut self) -> Result<()> {
-        let (bytes, entries) = (std::mem::take(&mut self.pending), std::mem::take(&mut self.entries));
+        let bytes = std::mem::take(&mut self.pending);
+        let entries = std::mem::take(&mut self.entries);
         if bytes.is_empty() {
             return Ok(());
         }

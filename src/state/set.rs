@@ -124,7 +124,8 @@ mod tests {
 
         #[test]
         fn it_holds_what_a_plain_set_does(numbers in prop::collection::vec(0..8000_i64, 0..8000)) {
-            let (mut ours, mut plain) = (KeySet::new(), BTreeSet::new());
+            let mut ours = KeySet::new();
+            let mut plain = BTreeSet::new();
             for key in numbers.into_iter().map(|number| VACANT.in_window(number)) {
                 ours.warm(&[key]);
                 prop_assert_eq!(ours.contains(key), !plain.insert(key));

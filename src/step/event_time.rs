@@ -27,7 +27,8 @@ impl EventTime {
         let column = find_column(schema.fields(), &watermark.column)?;
         let field = schema.field(column);
         if !matches!(field.data_type(), DataType::Timestamp(..)) {
-            let (name, found) = (field.name(), type_name(field.data_type()));
+            let name = field.name();
+            let found = type_name(field.data_type());
             return Err(Error::invalid(format!("`{name}` is a {found}; declare it as a timestamp, or `derive` one")));
         }
         let max_ahead = watermark.max_ahead.map_or(MICROS_PER_DAY, Span::micros);
@@ -72,7 +73,8 @@ impl Stage for Watch {
 /// Quarantines the rows that have no usable time.
 impl Stage for EventTime {
     fn apply(&self, rows: Rows, pass: &mut Pass) -> Result<Rows> {
-        let (times, usable) = (self.of(&rows.batch), self.usable(pass));
+        let times = self.of(&rows.batch);
+        let usable = self.usable(pass);
         let unusable =
             BooleanBuffer::collect_bool(times.len(), |row| times.is_null(row) || !usable.contains(&times.value(row)));
         pass.reject(rows, &unusable, |row| match times.is_valid(row).then(|| times.value(row)) {

@@ -97,7 +97,8 @@ impl Folding {
         with_earlier: bool,
         mut take: impl FnMut(Emitted) -> Result<()>,
     ) -> Result<()> {
-        let (mut entries, mut earlier) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut earlier = Vec::new();
         state.select(selection, |key, entry| {
             entries.push(entry.clone());
             if with_earlier {

@@ -270,7 +270,8 @@ impl<'a, 'state> Pass<'a, 'state> {
             if !causes.is_empty() {
                 let mut failed = vec![false; rows.count()];
                 causes.iter().for_each(|(row, _)| failed[*row] = true);
-                let (failed, mut causes) = (BooleanBuffer::from(failed), causes.into_iter().map(|(_, cause)| cause));
+                let failed = BooleanBuffer::from(failed);
+                let mut causes = causes.into_iter().map(|(_, cause)| cause);
                 let kept = BooleanArray::new(!&failed, None);
                 columns = columns.iter().map(|column| filter(column, &kept)).collect::<Result<_, _>>()?;
                 rows = self.reject(rows, &failed, |_| {
@@ -302,7 +303,8 @@ impl Evaluation<'_> {
     /// Halves the rows until each part has values or is one row that fails. Only such a row is at fault: over many
     /// rows, `b <> 0 and a / b > 1` divides by every `b`.
     fn add(&mut self, batch: &RecordBatch, start: usize) {
-        let (rows, half) = (batch.num_rows(), batch.num_rows() / 2);
+        let rows = batch.num_rows();
+        let half = batch.num_rows() / 2;
         if rows == 0 {
             return;
         }

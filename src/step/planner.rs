@@ -156,7 +156,8 @@ impl Planner<'_> {
                 let check = Check::new(rules, position, &schema, &mut new_slot)?;
                 self.note(check.expressions());
                 self.steps.codes.extend(check.codes());
-                let (output, marks) = (Arc::clone(&check.schema), check.marks);
+                let output = Arc::clone(&check.schema);
+                let marks = check.marks;
                 self.push(check, output, |column| Some(column).filter(|column| !marks.contains(column)));
             }
             Step::Dedup(dedup) => {
@@ -221,7 +222,8 @@ impl Planner<'_> {
         self.note(aggregation.functions.iter().flat_map(|function| &function.arguments));
         // A window's end follows from its start.
         let keys = (0..aggregation.key_count()).filter(|&column| !(has_windows && column == 1)).collect();
-        let (slot, schema) = (aggregation.slot, Arc::clone(&aggregation.schema));
+        let slot = aggregation.slot;
+        let schema = Arc::clone(&aggregation.schema);
         self.fold(aggregation, slot, schema, keys, None)
     }
 
@@ -244,7 +246,8 @@ impl Planner<'_> {
 
     fn project(&mut self, projection: Projection) {
         self.note(&projection.computed);
-        let (output, sources) = (Arc::clone(&projection.schema), projection.sources.clone());
+        let output = Arc::clone(&projection.schema);
+        let sources = projection.sources.clone();
         self.push(projection, output, |column| sources[column]);
     }
 
@@ -280,7 +283,8 @@ impl Planner<'_> {
     /// Also in words, for a signature.
     fn windows(&mut self, length: Option<Span>, slide: Option<Span>) -> Result<(Option<(EventTime, Windows)>, String)> {
         let Some(length) = length else { return Ok((None, String::new())) };
-        let (time, [long, apart]) = (self.event_time()?, [length, slide.unwrap_or(length)].map(String::from));
+        let time = self.event_time()?;
+        let [long, apart] = [length, slide.unwrap_or(length)].map(String::from);
         let described = format!(" in windows of {long} every {apart} on {}", time.name.to_lowercase());
         Ok((Some((time, Windows::new(length, slide)?)), described))
     }

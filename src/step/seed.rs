@@ -58,8 +58,8 @@ impl Seed {
     pub fn add(&self, rows: &RecordBatch, hash_seed: u64, state: &mut State) -> Result<()> {
         match &self.kind {
             Kind::Keys(keys, event_time) => {
-                let (keyless, times) =
-                    (keys.all_null(rows), event_time.as_ref().map(|time| (time.of(rows), time.delay)));
+                let keyless = keys.all_null(rows);
+                let times = event_time.as_ref().map(|time| (time.of(rows), time.delay));
                 for (row, key) in keys.of(rows, hash_seed).into_iter().enumerate() {
                     let expires =
                         times.as_ref().map_or(NEVER, |(times, delay)| times.value(row).saturating_add(*delay));

@@ -29,7 +29,8 @@ const ESTIMATES: [(&[&str], Estimate); 7] = [
     (&["lpad", "rpad"], |given| given[1].number),
     (&["array_resize"], |given| given[1].number * given[2].bytes.max(8.0)),
     (&["range", "generate_series"], |given| {
-        let (length, step) = ((given[1].number - given[0].number).abs(), given[2].number.abs());
+        let length = (given[1].number - given[0].number).abs();
+        let step = given[2].number.abs();
         8.0 * length / if step == 0.0 { 1.0 } else { step }
     }),
     (&["replace"], |given| given[0].bytes / given[1].bytes.max(1.0) * given[2].bytes),

@@ -99,7 +99,10 @@ impl Projection {
         if columns.is_empty() {
             return Err(Error::invalid("name at least one column"));
         }
-        let (mut names, mut output, mut sources, mut computed) = (DistinctNames::default(), vec![], vec![], vec![]);
+        let mut names = DistinctNames::default();
+        let mut output = vec![];
+        let mut sources = vec![];
+        let mut computed = vec![];
         for (name, source) in columns {
             let name = safe_name(&name);
             if name.is_empty() || !names.claim(&name) {

@@ -18,7 +18,8 @@ pub enum Listed {
 
 impl Folder {
     pub async fn list(&self, mut found: impl FnMut(Listed)) -> Result<()> {
-        let (mut objects, mut last) = (self.store.list(Some(&self.prefix)), None);
+        let mut objects = self.store.list(Some(&self.prefix));
+        let mut last = None;
         loop {
             match (objects.try_next().await, &self.pages) {
                 (Ok(None), _) => return Ok(()),
@@ -42,7 +43,8 @@ impl Folder {
         mut found: impl FnMut(Listed),
     ) -> Result<()> {
         let prefix = if self.prefix.as_ref().is_empty() { String::new() } else { format!("{}/", self.prefix) };
-        let (mut size, mut page_token) = (PAGE / 2, None);
+        let mut size = PAGE / 2;
+        let mut page_token = None;
         loop {
             let options = PaginatedListOptions {
                 offset: offset.clone(),

@@ -137,7 +137,8 @@ struct DraftUpload {
 #[async_trait]
 impl MultipartUpload for DraftUpload {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
-        let (draft, mut offset) = (Arc::clone(&self.draft), self.length);
+        let draft = Arc::clone(&self.draft);
+        let mut offset = self.length;
         self.length += data.content_length() as u64;
         blocking(move || {
             for part in data.iter() {

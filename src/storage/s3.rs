@@ -37,7 +37,8 @@ pub fn connect(bucket: &str, profile: Option<&StorageProfile>) -> Result<Connect
             "no credentials for s3://{bucket}; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         )));
     }
-    let (region, connector) = (builder.get_config_value(&Key::Region), Metered::default());
+    let region = builder.get_config_value(&Key::Region);
+    let connector = Metered::default();
     let store = builder.with_bucket_name(bucket).with_retry(RETRY).with_http_connector(connector.clone()).build();
     let store = store.map_err(|error| Error::fatal(format!("cannot set up s3://{bucket}: {error}")))?;
     let requests = connector.last_client().map(|client| S3Requests::new(store.clone(), client, region));

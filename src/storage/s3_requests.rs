@@ -57,7 +57,8 @@ impl S3Requests {
     pub async fn list_uploads(&self) -> Result<Vec<Upload>, Failure> {
         // Only the store knows its bucket's address, and it tells it by signing one.
         let mut url = self.store.signed_url(Method::GET, &Path::default(), Duration::from_secs(1)).await?;
-        let (credential, mut uploads) = (self.store.credentials().get_credential().await?, Vec::<Upload>::new());
+        let credential = self.store.credentials().get_credential().await?;
+        let mut uploads = Vec::<Upload>::new();
         loop {
             url.set_query(Some("uploads="));
             if let Some(last) = uploads.last() {

@@ -37,7 +37,8 @@ impl Upload {
 
     /// Finishes in the background.
     pub fn finish(mut self) -> JoinHandle<Result<()>> {
-        let (mut writer, folder) = (self.writer.take().expect("taken once"), self.folder.clone());
+        let mut writer = self.writer.take().expect("taken once");
+        let folder = self.folder.clone();
         self.runtime.spawn(async move {
             writer.shutdown().await.map_err(|error| match error.get_ref() {
                 Some(inner) => folder.explain(inner),

@@ -33,7 +33,8 @@ impl Supervisor {
     /// Brings the slots up to the shared catalog, if there is one.
     pub async fn mirror(&self) -> Result<Vec<(Arc<Slot>, Lease)>> {
         let Some(replica) = &self.replica else { return Ok(Vec::new()) };
-        let (_turn, mut mirrored) = (replica.mirroring.lock().await, Vec::new());
+        let _turn = replica.mirroring.lock().await;
+        let mut mirrored = Vec::new();
         for lease in self.catalog.leases().await? {
             let slot = self.slot_or_new(&lease.stream);
             if slot.revision() != Some(lease.revision) {
@@ -55,7 +56,9 @@ impl Supervisor {
     /// Runs until the daemon ends.
     pub(super) async fn keep_leases(self: Arc<Self>) {
         let Some(replica) = &self.replica else { return };
-        let (mut renewed_at, mut reported, mut is_up) = (Instant::now(), HashMap::new(), true);
+        let mut renewed_at = Instant::now();
+        let mut reported = HashMap::new();
+        let mut is_up = true;
         // The leases that are left outlast a batch in flight or not: either is safe.
         while !self.shutdown.is_cancelled() {
             let started = Instant::now();

@@ -53,7 +53,8 @@ struct View {
 
 impl Slot {
     pub fn new(name: &str, metrics: &Arc<Metrics>, is_shared: bool) -> Arc<Self> {
-        let (metrics, view) = (StreamMetrics::new(metrics, name, &StreamState::LABELS), Mutex::default());
+        let metrics = StreamMetrics::new(metrics, name, &StreamState::LABELS);
+        let view = Mutex::default();
         let (run, retries, throwaway, changing) = Default::default();
         let slot = Self { name: name.to_owned(), metrics, view, run, retries, throwaway, changing };
         slot.view.lock().is_elsewhere = true;
@@ -164,8 +165,8 @@ impl Slot {
         let view = self.view.lock();
         let Report { error, totals, last_progress, .. } =
             if view.is_elsewhere { view.heard.clone() } else { view.report() };
-        let (state, definition) =
-            (view.state(), view.stored.as_ref().map(|stored| stored.definition.redacted().to_json()));
+        let state = view.state();
+        let definition = view.stored.as_ref().map(|stored| stored.definition.redacted().to_json());
         let error = error.filter(|_| matches!(state, StreamState::Failed | StreamState::Retrying));
         Status {
             name: self.name.clone(),
@@ -211,13 +212,12 @@ impl Slot {
 
     /// No earlier run may still be going.
     pub fn start(self: &Arc<Self>, definition: Definition, context: Context) {
-        let (control, tracker) = (
-            Control { retries: Arc::clone(&self.retries), is_patient: true, ..Control::default() },
-            TaskTracker::new(),
-        );
+        let control = Control { retries: Arc::clone(&self.retries), is_patient: true, ..Control::default() };
+        let tracker = TaskTracker::new();
         *self.run.lock() = (control.clone(), tracker.clone());
         self.change(|_| true, StreamState::Starting, None);
-        let (slot, span) = (Arc::clone(self), tracing::info_span!("stream", name = self.name));
+        let slot = Arc::clone(self);
+        let span = tracing::info_span!("stream", name = self.name);
         tracker.spawn(async move {
             let run = pipeline::run(&definition, &context, &control, &*slot).instrument(span);
             match AssertUnwindSafe(run).catch_unwind().await {
@@ -249,7 +249,9 @@ impl Slot {
 
 impl View {
     fn report(&self) -> Report {
-        let (error, totals, last_progress) = (self.error.clone(), self.totals.clone(), self.progress.last().cloned());
+        let error = self.error.clone();
+        let totals = self.totals.clone();
+        let last_progress = self.progress.last().cloned();
         Report { revision: self.applied, state: self.state, error, totals, last_progress }
     }
 
@@ -281,7 +283,8 @@ impl Observer for Slot {
     }
 
     fn backlog(&self, files: usize, bytes: u64) {
-        let (metrics, records) = (&self.metrics, (bytes as f64 * self.view.lock().rows_per_byte).round());
+        let metrics = &self.metrics;
+        let records = (bytes as f64 * self.view.lock().rows_per_byte).round();
         metrics.set(&metrics.all.backlog_files, files as f64);
         metrics.set(&metrics.all.backlog_bytes, bytes as f64);
         metrics.set(&metrics.all.backlog_records, records);
@@ -297,7 +300,8 @@ impl Observer for Slot {
     }
 
     fn published(&self, checkpoint: &Checkpoint, state_bytes: usize) {
-        let (metrics, last) = (&self.metrics, checkpoint.history().back());
+        let metrics = &self.metrics;
+        let last = checkpoint.history().back();
         let committed_at = last.map_or(0, |last| last.started_at.timestamp_millis() + last.duration_ms as i64);
         metrics.set(&metrics.all.failed_files, checkpoint.ledger().failed() as f64);
         metrics.set(&metrics.all.watermark, last.and_then(|last| last.watermark).unwrap_or(0) as f64 / 1e6);
@@ -305,7 +309,8 @@ impl Observer for Slot {
         metrics.set(&metrics.all.state_keys, last.map_or(0, |last| last.state_keys) as f64);
         metrics.set(&metrics.all.state_bytes, state_bytes as f64);
         let totals = checkpoint.progress().map(|position| position.totals.clone()).unwrap_or_default();
-        let (progress, mut view) = (Progress::recent(checkpoint), self.view.lock());
+        let progress = Progress::recent(checkpoint);
+        let mut view = self.view.lock();
         (view.totals, view.progress) = (totals, progress);
         if let Some(last) = last.filter(|last| last.bytes > 0) {
             view.rows_per_byte = last.totals.counts.rows_read as f64 / last.bytes as f64;

@@ -125,7 +125,8 @@ impl Progress {
     }
 
     fn new(summary: &Summary, previous: Option<&Summary>, position: &StreamProgress) -> Self {
-        let (totals, rows) = (&summary.totals, summary.totals.counts.rows_read);
+        let totals = &summary.totals;
+        let rows = summary.totals.counts.rows_read;
         let rate = |milliseconds: i64| rows as f64 * 1e3 / milliseconds.max(1) as f64;
         let sink = position.sinks.join(", ");
         Self {

@@ -59,7 +59,8 @@ impl Table {
             let app_id = super::app_id("", stream);
             ahead.extend((self.transaction_of(&app_id).await? > batch).then_some((app_id, batch)));
         }
-        let (mut version, mut target) = (self.version, self.version);
+        let mut version = self.version;
+        let mut target = self.version;
         while let Some(commit) = read_commit(&self.folder, version).await?.filter(|_| !ahead.is_empty() && version > 0)
         {
             for txn in commit.iter().filter_map(|action| if let Action::Txn(txn) = action { Some(txn) } else { None }) {
@@ -74,14 +75,16 @@ impl Table {
 
     /// Reads every row. `source_column` is the one that may name a row's source.
     pub async fn audit(&self, source_column: &str) -> Result<Audit> {
-        let (mut audit, schema) = (Audit::default(), self.layout().schema());
+        let mut audit = Audit::default();
+        let schema = self.layout().schema();
         let source = schema.fields().iter().position(|field| same_name(field.name(), source_column));
         let touched = self.changes_by_others(&mut audit).await?;
         let mut balance = self.balance(&touched, &schema).await?.unwrap_or_default();
         // The files that replace rows also take along the neighbours of those, wherever they came from.
         let names_tell_origins = self.rows_removed() == 0;
         for file in self.files().await? {
-            let (stored, mut found) = (StoredFile::from(&file), 0);
+            let stored = StoredFile::from(&file);
+            let mut found = 0;
             // A row that was added, and that the stream's own files hold too, is doubled.
             let is_own = names_tell_origins && Author::of(&stored.path).is_some() && !balance.is_empty();
             let count = |rows: RecordBatch| {
@@ -130,10 +133,12 @@ impl Table {
     /// The files that others added (1) and removed (-1) since the stream's first commit or last overwrite.
     async fn changes_by_others(&self, audit: &mut Audit) -> Result<Vec<(StoredFile, i64)>> {
         let read = |version| async move { read_commit(&self.folder, version).await.map(|commit| (version, commit)) };
-        let (mut commits, mut touched) =
-            (futures::stream::iter((0..=self.version).rev()).map(read).buffered(COMMITS_AT_ONCE), Vec::new());
+        let mut commits = futures::stream::iter((0..=self.version).rev()).map(read).buffered(COMMITS_AT_ONCE);
+        let mut touched = Vec::new();
         while let Some((version, Some(commit))) = commits.try_next().await? {
-            let (mut operation, known, is_ours) = (String::new(), touched.len(), is_by_alluvium(&commit));
+            let mut operation = String::new();
+            let known = touched.len();
+            let is_ours = is_by_alluvium(&commit);
             for action in commit {
                 match action {
                     Action::Txn(txn) if txn.app_id == self.app_id("-checkpoint") => return Ok(touched),
@@ -191,10 +196,8 @@ impl Rows {
         balance: &mut Balance,
         sign: i64,
     ) -> Result<()> {
-        let (sources, batch) = (
-            source.and_then(|at| rows.column(at).as_string_opt::<i32>()),
-            Author::of(&file.path).and_then(|by| by.batch),
-        );
+        let sources = source.and_then(|at| rows.column(at).as_string_opt::<i32>());
+        let batch = Author::of(&file.path).and_then(|by| by.batch);
         for (at, row) in json_lines(rows)?.lines().enumerate() {
             let key = xxh3_128(row.as_bytes());
             let Some(times) =

@@ -32,7 +32,9 @@ impl Table {
         let mut earlier = remembered.take();
         loop {
             let files = SmallFiles::of(self, earlier).await?;
-            let (mut actions, mut joined, mut bytes) = (Vec::new(), HashSet::new(), 0);
+            let mut actions = Vec::new();
+            let mut joined = HashSet::new();
+            let mut bytes = 0;
             let mut groups = groups(&files).into_iter().peekable();
             while let Some(group) = groups.next_if(|_| joined.len() < FILES_PER_COMMIT && bytes < TARGET_BYTES) {
                 let started = Instant::now();
@@ -99,7 +101,8 @@ fn groups(files: &SmallFiles) -> Vec<Vec<&SmallFile>> {
 /// How many of the smallest, of sizes that ascend. A file joins only others that together are as large, so a row is
 /// rewritten once for each doubling of its file at most.
 fn worth_joining(sizes: &[i64]) -> Option<usize> {
-    let (mut sum, mut count) = (0, 0);
+    let mut sum = 0;
+    let mut count = 0;
     for (at, &size) in sizes.iter().enumerate() {
         if sum + size > TARGET_BYTES {
             break;

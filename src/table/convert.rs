@@ -51,7 +51,8 @@ async fn describe(folder: &Folder, path: String, layout: &Layout) -> Result<Data
                 || (is_timestamp(ours) && is_timestamp(&theirs.data_type))
         };
         if !ours.is_some_and(fits) {
-            let (name, kind) = (&theirs.name, type_name(&theirs.data_type));
+            let name = &theirs.name;
+            let kind = type_name(&theirs.data_type);
             return Err(refusal(format!("has the column `{name}`, a {kind}; make the stream give it too")));
         }
     }

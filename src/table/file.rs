@@ -49,7 +49,8 @@ impl OpenFile {
         schema: SchemaRef,
         encoding: Encoding,
     ) -> Result<Self> {
-        let (mut start, name) = (Vec::new(), author.new_name());
+        let mut start = Vec::new();
+        let name = author.new_name();
         let (encoder, name) = match encoding {
             Encoding::Text(format, compression) => {
                 let (packer, packed) = Packer::new(compression).map_err(Error::fatal)?;
@@ -73,7 +74,8 @@ impl OpenFile {
 
     /// `rows` ascend.
     pub fn write(&mut self, batch: &RecordBatch, rows: &[u32]) -> Result<()> {
-        let (mut text, chosen) = (Vec::new(), || take_record_batch(batch, &UInt32Array::from(rows.to_vec())));
+        let mut text = Vec::new();
+        let chosen = || take_record_batch(batch, &UInt32Array::from(rows.to_vec()));
         match &mut self.encoder {
             Encoder::Parquet { writer, has_nan, .. } => {
                 has_nan

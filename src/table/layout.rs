@@ -44,7 +44,8 @@ impl Layout {
 
     /// For a rebuild. Only the table's features still bind it, and NOT NULL on the columns that stay as they are.
     pub fn replacing(rows: &Schema, partition_by: &[String], table: &Table) -> Result<Self> {
-        let (mut layout, stored) = (Self::new(rows, partition_by, None)?, table.columns());
+        let mut layout = Self::new(rows, partition_by, None)?;
+        let stored = table.columns();
         for (position, column) in layout.columns.iter().enumerate() {
             table.require_type_of(column)?;
             if stored.iter().position(|other| other == column).is_some_and(|at| !table.schema.field(at).is_nullable()) {
@@ -65,7 +66,8 @@ impl Layout {
             };
             let merged = merged(&stored[at].data_type, &column.data_type);
             if merged.is_none() && !widens(&column.data_type, &stored[at].data_type) {
-                let (theirs, ours) = (type_name(&stored[at].data_type), type_name(&column.data_type));
+                let theirs = type_name(&stored[at].data_type);
+                let ours = type_name(&column.data_type);
                 return refuse(format!(
                     "has `{}` as {theirs}, and the stream gives {ours}; declare or cast it as {theirs}, or use `rebuild`",
                     column.name
@@ -98,7 +100,8 @@ impl Layout {
 impl Table {
     fn require_type_of(&self, column: &Column) -> Result<()> {
         if matches!(column.data_type, DataType::Timestamp(_, None)) && !self.has_local_timestamps {
-            let (table, name) = (&self.folder.location, &column.name);
+            let table = &self.folder.location;
+            let name = &column.name;
             return Err(Error::conflict(format!(
                 "the table {table} cannot take the timestamp_ntz column `{name}`; use timestamp"
             )));

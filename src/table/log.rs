@@ -77,7 +77,8 @@ impl Table {
     ) -> Result<bool> {
         let mark = Transaction::new(self.app_id("-upkeep"), self.version as i64);
         let commit = CommitData::new(actions, operation, super::nonce(), vec![mark]);
-        let (gate, mut turn) = (Arc::clone(&self.gate), None);
+        let gate = Arc::clone(&self.gate);
+        let mut turn = None;
         loop {
             while let Some(actions) = read_commit(&self.folder, self.version + 1).await? {
                 if actions.iter().any(|action| changes_the_rules(action) || conflicts(action)) {
@@ -116,7 +117,8 @@ impl Table {
     }
 
     pub async fn checkpoint_log(&self) -> Result<()> {
-        let (last, version) = (last_checkpoint(&self.folder).await?, self.milestone());
+        let last = last_checkpoint(&self.folder).await?;
+        let version = self.milestone();
         let spacing = if self.given_interval().is_some() { 0 } else { last.size / ACTIONS_PER_COMMIT };
         if version <= last.version + spacing {
             return Ok(());
@@ -141,12 +143,13 @@ impl Table {
         let read = |snapshot: SnapshotRef, engine: &dyn Engine| {
             let members = [("path", DataType::STRING), ("deletionTimestamp", DataType::LONG)];
             let remove = StructType::try_new(members.map(|(name, kind)| StructField::nullable(name, kind)))?;
-            let (schema, mut found) = (StructType::try_new([StructField::nullable("remove", remove)])?, Vec::new());
+            let schema = StructType::try_new([StructField::nullable("remove", remove)])?;
+            let mut found = Vec::new();
             for batch in snapshot.log_segment().read_actions(engine, Arc::new(schema))? {
                 let rows = RecordBatch::from(ArrowEngineData::try_from_engine_data(batch?.actions)?);
                 let removes = rows.column(0).as_struct();
-                let (paths, times) =
-                    (removes.column(0).as_string::<i32>(), removes.column(1).as_primitive::<Int64Type>());
+                let paths = removes.column(0).as_string::<i32>();
+                let times = removes.column(1).as_primitive::<Int64Type>();
                 found.extend(paths.iter().zip(times).filter_map(|(path, time)| {
                     let path = percent_encoding::percent_decode_str(path?).decode_utf8_lossy();
                     Some((super::sweep::key_of(&path), time.unwrap_or(i64::MAX)))

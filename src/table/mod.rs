@@ -119,7 +119,8 @@ impl Table {
         let version = if let Purpose::Audit(version) = purpose { version } else { None };
         let Some(table) = load_once(folder, version).await? else { return Ok(None) };
         let explain = |error: DeltaTableError| folder.explain(&error);
-        let (log, snapshot) = (table.log_store(), table.snapshot().map_err(explain)?.snapshot());
+        let log = table.log_store();
+        let snapshot = table.snapshot().map_err(explain)?.snapshot();
         let schema = snapshot.schema();
         if purpose == Purpose::Write {
             PROTOCOL.can_write_to(snapshot).map_err(|cause| unsupported(folder, &cause))?;
@@ -131,7 +132,8 @@ impl Table {
             transactions.extend(version.map(|version| (app_id, version)));
         }
         let features = snapshot.protocol().writer_features().unwrap_or_default();
-        let (mut compaction, mut rows_of_others) = (CompactionStats::default(), 0);
+        let mut compaction = CompactionStats::default();
+        let mut rows_of_others = 0;
         for file in Vec::from_iter(snapshot.log_data()) {
             compaction.small_files += u64::from(is_joinable(&file.path(), file.size(), Tag::of(stream)));
             if Author::of(&file.path()).is_none() {
@@ -246,7 +248,8 @@ impl Table {
 
     fn advance(&mut self, actions: &[Action]) {
         self.version += 1;
-        let (is_ours, tag) = (is_by_alluvium(actions), self.tag());
+        let is_ours = is_by_alluvium(actions);
+        let tag = self.tag();
         for action in actions {
             match action {
                 Action::Txn(txn) => drop(self.transactions.insert(txn.app_id.clone(), txn.version)),

@@ -29,7 +29,9 @@ impl Table {
     /// Does nothing if the table has the batch.
     pub async fn publish(&mut self, publication: &Publication<'_>) -> Result<()> {
         let gate = Arc::clone(&self.gate);
-        let (_turn, mut earlier, mut spellings) = (gate.lock().await, None, PathSpellings::default());
+        let _turn = gate.lock().await;
+        let mut earlier = None;
+        let mut spellings = PathSpellings::default();
         loop {
             let seen = Instant::now();
             self.refresh().await?;
@@ -107,7 +109,8 @@ impl Table {
         }
         actions.extend(write.files.iter().map(add).map(Action::Add));
 
-        let (app_id, batch) = (self.app_id(""), publication.batch as i64);
+        let app_id = self.app_id("");
+        let batch = publication.batch as i64;
         let mut transactions = vec![Transaction::new(&app_id, batch)];
         if self.checkpoint_id().is_none() {
             transactions.push(Transaction::new(self.app_id("-checkpoint"), publication.checkpoint_id));
@@ -120,7 +123,8 @@ impl Table {
     }
 
     fn evolved_metadata(&self, write: &TableWrite) -> Result<Option<Action>> {
-        let (mut stored, mut metadata) = (self.columns(), self.metadata.clone());
+        let mut stored = self.columns();
+        let mut metadata = self.metadata.clone();
         let mut fields: Vec<StructField> = metadata.parse_schema().map_err(Error::fatal)?.fields().cloned().collect();
         let mut has_grown = false;
         if let WriteMode::Rebuild { partition_by } = &write.mode {

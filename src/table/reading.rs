@@ -75,7 +75,8 @@ impl Table {
         version: u64,
         work: impl Fn(SnapshotRef, &dyn Engine) -> DeltaResult<T>,
     ) -> Result<T> {
-        let (engine, url) = (self.log.engine(None), self.folder.url()?);
+        let engine = self.log.engine(None);
+        let url = self.folder.url()?;
         let run = || work(Snapshot::builder_for(url.clone()).at_version(version).build(&*engine)?, &*engine);
         let read = || async { tokio::task::block_in_place(run).map_err(|error| self.folder.explain(&error)) };
         despite_cleanup(&self.folder, Some(version), read).await

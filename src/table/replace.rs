@@ -72,10 +72,12 @@ impl Table {
             stored.ok_or_else(|| Error::transient(format!("{}/{name} is gone", publication.checkpoint.location)))?;
         let layout = self.layout();
         let keys = block_in_place(|| KeySet::read(stored, &layout, window))?;
-        let (schema, author) = (layout.schema(), self.tag().at(Some(publication.batch)));
+        let schema = layout.schema();
+        let author = self.tag().at(Some(publication.batch));
         let mut survivors =
             TableWriter::new(&self.folder, &layout, super::Encoding::Delta(publication.write.compression), author)?;
-        let (mut deleted, mut feed) = (0, self.change_feed(publication.write, author)?);
+        let mut deleted = 0;
+        let mut feed = self.change_feed(publication.write, author)?;
         for file in files.into_iter().filter(|file| keys.may_be_in(file)).collect::<Vec<_>>() {
             let mut is_touched = false;
             self.scan(&(&file).into(), &keys.schema, |rows| {
@@ -190,7 +192,8 @@ fn bounds(field: &Field, arrays: &[ArrayRef], window: Option<&KeyWindow>) -> Opt
     if !has_exact_stats || arrays.iter().any(|array| array.null_count() > 0) {
         return None;
     }
-    let (mut min, mut max) = (MinAccumulator::try_new(data_type).ok()?, MaxAccumulator::try_new(data_type).ok()?);
+    let mut min = MinAccumulator::try_new(data_type).ok()?;
+    let mut max = MaxAccumulator::try_new(data_type).ok()?;
     for array in arrays.chunks(1) {
         min.update_batch(array).and(max.update_batch(array)).ok()?;
     }

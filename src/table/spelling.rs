@@ -62,7 +62,8 @@ impl PathSpellings {
     async fn read_all(&mut self, table: &Table) -> Result<()> {
         let read = |snapshot: SnapshotRef, engine: &dyn Engine| {
             let add = StructType::try_new([StructField::nullable("path", DataType::STRING)])?;
-            let (schema, mut found) = (StructType::try_new([StructField::nullable("add", add)])?, HashMap::new());
+            let schema = StructType::try_new([StructField::nullable("add", add)])?;
+            let mut found = HashMap::new();
             // The newest actions come first.
             for batch in snapshot.log_segment().read_actions(engine, Arc::new(schema))? {
                 let rows = RecordBatch::from(ArrowEngineData::try_from_engine_data(batch?.actions)?);

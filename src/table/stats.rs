@@ -15,10 +15,13 @@ pub const INDEXED_COLUMNS: usize = 32;
 
 /// Parquet's bounds pass over NaN, which Spark sorts above everything: `has_nan` says where there is one.
 pub fn json(schema: &Schema, footer: &ParquetMetaData, has_nan: &[bool]) -> Result<String> {
-    let (mut mins, mut maxes, mut nulls) = (Vec::new(), Vec::new(), Vec::new());
+    let mut mins = Vec::new();
+    let mut maxes = Vec::new();
+    let mut nulls = Vec::new();
     for (field, has_nan) in schema.fields().iter().zip(has_nan).filter(|(field, _)| !field.data_type().is_nested()) {
         let column = StatisticsConverter::try_new(field.name(), schema, footer.file_metadata().schema_descr())?;
-        let (name, groups) = (serde_json::to_string(field.name())?, || footer.row_groups().iter());
+        let name = serde_json::to_string(field.name())?;
+        let groups = || footer.row_groups().iter();
         nulls.push(format!("{name}:{}", column.row_group_null_counts(groups())?.iter().flatten().sum::<u64>()));
         let bounds =
             (extreme(&column.row_group_mins(groups())?, false), extreme(&column.row_group_maxes(groups())?, true));
@@ -28,8 +31,8 @@ pub fn json(schema: &Schema, footer: &ParquetMetaData, has_nan: &[bool]) -> Resu
         }
     }
     // Put together as text, since a decimal must not pass through a float.
-    let (rows, [mins, maxes, nulls]) =
-        (footer.file_metadata().num_rows(), [mins, maxes, nulls].map(|members| members.join(",")));
+    let rows = footer.file_metadata().num_rows();
+    let [mins, maxes, nulls] = [mins, maxes, nulls].map(|members| members.join(","));
     Ok(format!(r#"{{"numRecords":{rows},"minValues":{{{mins}}},"maxValues":{{{maxes}}},"nullCount":{{{nulls}}}}}"#))
 }
 

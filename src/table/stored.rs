@@ -66,7 +66,8 @@ impl Table {
         let mut files = self.files().await?;
         files.sort_by_key(LogicalFileView::modification_time);
         for file in &files {
-            let (deleted, mut numbers) = (self.deleted_rows(file)?, 0..);
+            let deleted = self.deleted_rows(file)?;
+            let mut numbers = 0..;
             self.scan(&file.into(), schema, |rows| {
                 let is_live =
                     numbers.by_ref().take(rows.num_rows()).map(|number| Some(deleted.binary_search(&number).is_err()));
@@ -126,7 +127,8 @@ impl Table {
         let mut batches = builder.with_projection(mask).with_batch_size(8192).build()?;
         while let Some(batch) = batches.try_next().await.map_err(explain)? {
             let batch = if let Some(calendar) = &calendar { calendar.rebase(&batch)? } else { batch };
-            let (mut fields, mut columns) = (batch.schema().fields().to_vec(), batch.columns().to_vec());
+            let mut fields = batch.schema().fields().to_vec();
+            let mut columns = batch.columns().to_vec();
             for (field, value) in file.partition.iter().filter_map(|(name, value)| Some((wanted(name)?, value))) {
                 fields.push(Arc::clone(field));
                 columns.push(partition::column(value.as_deref(), field.data_type(), batch.num_rows())?);
@@ -176,7 +178,8 @@ impl AsyncFileReader for StoredParquet {
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
-        let (size, reader) = (self.size, ParquetMetaDataReader::new().with_prefetch_hint(Some(64 << 10)));
+        let size = self.size;
+        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(64 << 10));
         reader.load_and_finish(self, size).map_ok(Arc::new).boxed()
     }
 }

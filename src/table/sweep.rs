@@ -27,7 +27,8 @@ impl Table {
     /// Blocks.
     pub async fn sweep(&mut self, vacuums: bool) -> Result<()> {
         self.refresh().await?;
-        let (stream, settled) = (self.tag(), self.batch());
+        let stream = self.tag();
+        let settled = self.batch();
         let mut removed = HashMap::new();
         for (key, time) in self.tombstones().await? {
             removed.entry(key).and_modify(|latest: &mut i64| *latest = time.max(*latest)).or_insert(time);
@@ -36,7 +37,8 @@ impl Table {
         let cutoff = Utc::now().timestamp_millis() - self.retention.files.as_millis() as i64;
         let vacuums = vacuums && self.retention.is_understood;
 
-        let (mut unneeded, mut unfenced) = (Vec::new(), Vec::new());
+        let mut unneeded = Vec::new();
+        let mut unfenced = Vec::new();
         let mut objects = self.folder.store.list(Some(&self.folder.prefix));
         while let Some(object) = objects.try_next().await.map_err(|error| self.folder.explain(&error))? {
             let path = self.folder.relative(&object.location);

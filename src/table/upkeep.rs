@@ -80,8 +80,10 @@ impl TableUpkeep {
 
     /// Blocks. Returns false if a chore failed, which the log then says.
     pub async fn tend(&mut self, mut table: Table, mut tasks: DueTasks, cancel: &CancellationToken) -> bool {
-        let (location, mut is_well) = (table.folder.location.to_string(), true);
-        let (started, mut joining) = (Instant::now(), Duration::ZERO);
+        let location = table.folder.location.to_string();
+        let mut is_well = true;
+        let started = Instant::now();
+        let mut joining = Duration::ZERO;
         if tasks.compacts {
             self.looked_at = table.compaction.small_files;
             let compacted = table.compact(self.options.compression, &mut self.small_files, &mut joining, cancel).await;

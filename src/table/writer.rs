@@ -196,7 +196,8 @@ impl TableWriter {
         let mut file = OpenFile::new(&self.written.folder, entry, self.author, schema, self.encoding)?;
         for places in std::mem::take(parked).chunks(8192) {
             // Interleaving costs time in the number of batches given, so it gets only those it needs.
-            let (mut batches, mut last) = (Vec::new(), usize::MAX);
+            let mut batches = Vec::new();
+            let mut last = usize::MAX;
             let renumber = |&(batch, row): &(usize, usize)| {
                 if std::mem::replace(&mut last, batch) != batch {
                     batches.push(&self.parked[batch]);

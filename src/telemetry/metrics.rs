@@ -182,7 +182,8 @@ impl StreamMetrics {
     }
 
     pub fn export(&self) {
-        let (all, stream) = (&self.all, self.stream.as_str());
+        let all = &self.all;
+        let stream = self.stream.as_str();
         self.is_exported.store(true, Relaxed);
         for (counter, label) in all.counters() {
             counter.with_label_values(&Vec::from_iter([stream].into_iter().chain(label)));
@@ -194,7 +195,8 @@ impl StreamMetrics {
     }
 
     pub fn remove(&self) {
-        let (all, stream) = (&self.all, self.stream.as_str());
+        let all = &self.all;
+        let stream = self.stream.as_str();
         self.is_exported.store(false, Relaxed);
         // A series that is not there needs no removing.
         all.counters().for_each(|(counter, label)| {
@@ -220,7 +222,8 @@ impl StreamMetrics {
     }
 
     pub fn set_codes(&self, codes: &[(Arc<str>, Level)]) {
-        let (mut known, codes) = (self.codes.lock(), BTreeSet::from_iter(codes.iter().cloned()));
+        let mut known = self.codes.lock();
+        let codes = BTreeSet::from_iter(codes.iter().cloned());
         for (code, level) in known.difference(&codes) {
             drop(self.all.check_failures.remove_label_values(&[&self.stream, &**code, level.label()]));
         }
@@ -239,7 +242,9 @@ impl StreamMetrics {
     }
 
     pub fn count_batch(&self, record: &CommitRecord) {
-        let (all, stream, summary) = (&self.all, self.stream.as_str(), &record.summary);
+        let all = &self.all;
+        let stream = self.stream.as_str();
+        let summary = &record.summary;
         all.rows_read.with_label_values(&[stream]).inc_by(summary.totals.counts.rows_read);
         summary
             .totals

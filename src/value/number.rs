@@ -143,7 +143,8 @@ fn scaled(plain: &str, scale: i64) -> Option<(i128, bool)> {
     };
     let unsigned = mantissa.trim_start_matches(['-', '+']);
     let mut places_left = unsigned.find('.').unwrap_or(unsigned.len()) as i64 + i64::from(exponent) + scale;
-    let (mut value, mut exact) = (0_i128, true);
+    let mut value = 0_i128;
+    let mut exact = true;
     for digit in unsigned.bytes().filter(|&byte| byte != b'.').map(|byte| i128::from(byte - b'0')) {
         if places_left > 0 {
             value = value.checked_mul(10)?.checked_add(digit)?;

@@ -107,7 +107,9 @@ enum Token {
 }
 
 fn tokens(pattern: &str) -> Vec<Token> {
-    let (mut tokens, mut in_literal, mut characters) = (Vec::new(), false, pattern.chars().peekable());
+    let mut tokens = Vec::new();
+    let mut in_literal = false;
+    let mut characters = pattern.chars().peekable();
     while let Some(letter) = characters.next() {
         if letter == '\'' && characters.next_if_eq(&'\'').is_none() {
             in_literal = !in_literal;

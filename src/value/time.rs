@@ -94,8 +94,10 @@ impl<'a> Cursor<'a> {
         if let Number { value, digits: 8 } = first {
             return Some((NaiveDate::from_ymd_opt(value as i32 / 10_000, value / 100 % 100, value % 100)?, false));
         }
-        let (gap, second) = (self.skip(b"-/., "), self.part()?);
-        let (second_gap, third) = (self.skip(b"-/., "), self.part()?);
+        let gap = self.skip(b"-/., ");
+        let second = self.part()?;
+        let second_gap = self.skip(b"-/., ");
+        let third = self.part()?;
         let is_numeric = gap == second_gap && matches!(gap, b"-" | b"/" | b".");
         let (year, month, day, is_certain) = match (first, second, third) {
             (Number { digits: 4, .. }, Number { value: month, digits: ..=2 }, day) if is_numeric => {

@@ -113,7 +113,8 @@ fn every_location_must_be_allowed_once_dots_and_links_are_resolved() {
 
 #[test]
 fn by_default_only_the_working_directory_is_allowed_also_through_a_link_in_the_source() {
-    let (sandbox, outside) = (Sandbox::new(), Sandbox::new());
+    let sandbox = Sandbox::new();
+    let outside = Sandbox::new();
     let daemon = Daemon::start(sandbox.deliver("a.csv", "id\n1\n"));
     outside.deliver("private.csv", "id\n2\n");
     daemon.put(&definition_with("s", "source", json!({"files": {"path": outside.path("in")}}))).problem(403);
@@ -162,7 +163,9 @@ fn a_broken_settings_file_is_not_quoted() {
 
 #[test]
 fn brokers_urls_and_the_files_of_kafka_options_must_be_allowed() {
-    let (sandbox, broker, endpoint) = (Sandbox::new(), Broker::new(1), Endpoint::new(|_, _| 200));
+    let sandbox = Sandbox::new();
+    let broker = Broker::new(1);
+    let endpoint = Endpoint::new(|_, _| 200);
     let allowed = format!(".,{},{}", broker.address, endpoint.url);
     let daemon = Daemon::start(sandbox.env("ALLUVIUM_ALLOWED_LOCATIONS", &allowed));
     let put = |sink| {
@@ -189,7 +192,9 @@ fn brokers_urls_and_the_files_of_kafka_options_must_be_allowed() {
 
 #[test]
 fn the_secrets_of_a_definition_are_neither_shown_nor_overwritten_by_their_stand_ins() {
-    let (sandbox, broker, endpoint) = (Sandbox::new(), Broker::new(1), Endpoint::new(|_, _| 200));
+    let sandbox = Sandbox::new();
+    let broker = Broker::new(1);
+    let endpoint = Endpoint::new(|_, _| 200);
     let daemon =
         Daemon::start(sandbox.env("ALLUVIUM_ALLOWED_LOCATIONS", &format!(".,{},{}", broker.address, endpoint.url)));
     let sinks = json!([

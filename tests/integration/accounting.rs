@@ -34,7 +34,8 @@ fn define(stream: &Sandbox, random: &mut Rng) -> (String, bool) {
 }
 
 fn record(random: &mut Rng) -> String {
-    let (id, v) = (random.u8(..30), pick(random, &["0", "1", "2", "3", "4", "", "x"]));
+    let id = random.u8(..30);
+    let v = pick(random, &["0", "1", "2", "3", "4", "", "x"]);
     let tag = pick(random, &["a", "b", "", "\"two\nlines\""]);
     match random.u8(..12) {
         0 => format!("{id},{v}\n"),
@@ -47,14 +48,16 @@ fn record(random: &mut Rng) -> String {
 #[test]
 fn every_record_is_accounted_for_per_file_per_batch_and_in_the_tables() {
     for seed in 0..16 {
-        let (stream, mut random) = (Sandbox::new(), Rng::with_seed(seed));
+        let stream = Sandbox::new();
+        let mut random = Rng::with_seed(seed);
         let (definition, folds) = define(&stream, &mut random);
         let sizes: Vec<u64> = (0..4).map(|_| random.u64(0..25)).collect();
         for (file, &size) in sizes.iter().enumerate() {
             let records: String = (0..size).map(|_| record(&mut random)).collect();
             stream.deliver(&format!("{file}.csv"), format!("id,v,tag\n{records}"));
         }
-        let (totals, case) = (stream.run().totals(), format!("seed {seed}: {definition}"));
+        let totals = stream.run().totals();
+        let case = format!("seed {seed}: {definition}");
 
         let per_file = format!(
             "select rows_read, {OUTCOMES}, rows_quarantined - coalesce(n, 0) as unlisted from files \

@@ -80,8 +80,8 @@ impl Broker {
         let mut config = ClientConfig::new();
         let consumer: BaseConsumer =
             config.set("bootstrap.servers", &self.address).set("group.id", "test").create().unwrap();
-        let (mut from, (start, end)) =
-            (TopicPartitionList::new(), consumer.fetch_watermarks("out", 0, PATIENCE).unwrap());
+        let mut from = TopicPartitionList::new();
+        let (start, end) = consumer.fetch_watermarks("out", 0, PATIENCE).unwrap();
         assert_eq!(start, 0, "the mock keeps only 5 MiB");
         from.add_partition_offset("out", 0, Offset::Beginning).unwrap();
         consumer.assign(&from).unwrap();

@@ -10,7 +10,8 @@ use serde_json::json;
 use crate::sandbox::Sandbox;
 
 fn file(format: &str, columns: Vec<(&str, ArrayRef)>) -> Vec<u8> {
-    let (rows, mut bytes) = (RecordBatch::try_from_iter(columns).unwrap(), Vec::new());
+    let rows = RecordBatch::try_from_iter(columns).unwrap();
+    let mut bytes = Vec::new();
     if format == "orc" {
         let mut writer = orc_rust::ArrowWriterBuilder::new(&mut bytes, rows.schema()).try_build().unwrap();
         writer.write(&rows).unwrap();

@@ -70,7 +70,8 @@ impl Daemon {
         }
         let response =
             finish(request).send().unwrap_or_else(|error| panic!("{line}: {error:?}\n{}", self.process.log()));
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         Reply { line: line.to_owned(), status, headers, bytes: response.bytes().unwrap().into() }
     }
 

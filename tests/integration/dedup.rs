@@ -143,7 +143,8 @@ fn latest_per_window_is_appended_when_the_window_closes() {
 fn results_depend_on_neither_the_threads_nor_the_memory_budget() {
     const KEYS: u64 = 3001;
     const ROWS: u64 = 10 * KEYS;
-    let (early, late) = (KEYS * (KEYS - 1) / 2, KEYS * (2 * ROWS - KEYS - 1) / 2);
+    let early = KEYS * (KEYS - 1) / 2;
+    let late = KEYS * (2 * ROWS - KEYS - 1) / 2;
     let cases = [
         ("append", "dedup: {keys: [id]}", early),
         ("update", "dedup: {keys: [id], keep: latest, by: pad}", late),

@@ -21,7 +21,8 @@ fn text_of(relative: &str) -> String {
 
 #[test]
 fn each_rule_of_the_reference_passes_and_fails_its_examples() {
-    let (page, value) = (text_of("docs/rules.md"), Regex::new("`([^`]*)`|null").unwrap());
+    let page = text_of("docs/rules.md");
+    let value = Regex::new("`([^`]*)`|null").unwrap();
     let rows: Vec<Vec<&str>> =
         page.lines().filter(|line| line.contains("| `{rule:")).map(|line| line.split('|').collect()).collect();
     assert_eq!(rows.len(), 15);
@@ -61,7 +62,8 @@ fn the_curl_walk_through_prints_what_its_comments_say() {
 fn the_tutorial_prints_what_its_comments_say() {
     let page = text_of("docs/tutorial.md");
     let script: String = page.split("```sh\n").skip(1).filter_map(|block| block.split("```").next()).collect();
-    let (sandbox, binaries) = (Sandbox::new(), Path::new(env!("CARGO_BIN_EXE_alluvium")).parent().unwrap());
+    let sandbox = Sandbox::new();
+    let binaries = Path::new(env!("CARGO_BIN_EXE_alluvium")).parent().unwrap();
     let mut shell = Command::new("sh");
     let path = format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap());
     shell.args(["-ec", &script]).current_dir(sandbox.path("")).env("PATH", path);
@@ -97,7 +99,8 @@ fn the_sample_orders_load_under_the_example_settings() {
 
 #[test]
 fn the_sample_companies_are_flattened_marked_and_sent_on() {
-    let (sandbox, broker) = (Sandbox::new(), crate::broker::Broker::new(1));
+    let sandbox = Sandbox::new();
+    let broker = crate::broker::Broker::new(1);
     for line in text_of("config/sample/companies/events.tsv").lines() {
         let (key, value) = line.split_once('\t').unwrap();
         broker.send_record(rdkafka::producer::BaseRecord::to("in").key(key).payload(value));
@@ -112,7 +115,8 @@ fn the_sample_companies_are_flattened_marked_and_sent_on() {
     sandbox.alluvium(&["run", "stream.yaml", "--trigger", "once"]).exits(0).says(&counts);
 
     let received = broker.received();
-    let (fourth, codes) = (&received[3], received[3].value["sic_codes"].as_str().unwrap());
+    let fourth = &received[3];
+    let codes = received[3].value["sic_codes"].as_str().unwrap();
     assert_eq!((received.len(), fourth.key.as_deref(), codes.split(',').count()), (20, Some("SA000004"), 2));
     assert_eq!(fourth.value["postal_code"], "NOT KNOWN");
     assert_eq!(fourth.value["_errors"], serde_json::json!(["check_postcode(postal_code)"]));

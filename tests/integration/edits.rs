@@ -85,7 +85,8 @@ fn a_stream_that_has_appended_cannot_turn_to_replacing_rows() {
 
 #[test]
 fn the_keys_of_an_upsert_cannot_be_renamed() {
-    let (stream, latest) = (Sandbox::new(), "dedup: {keys: [id], keep: latest, by: v}");
+    let stream = Sandbox::new();
+    let latest = "dedup: {keys: [id], keep: latest, by: v}";
     stream.mode("update").steps(&[latest]).deliver("a.csv", "id,v\n1,1\n").run();
     stream.steps(&[latest, "select: [id as key, v]"]).run_exiting(2).says(&["renamed", "rebuild"]);
 }

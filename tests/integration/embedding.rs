@@ -24,7 +24,8 @@ impl Sink for Flaky {
 
 #[test]
 fn a_sink_of_ones_own_gets_its_rows_again_until_it_takes_them() {
-    let (sandbox, seen) = (Sandbox::new(), Arc::default());
+    let sandbox = Sandbox::new();
+    let seen = Arc::default();
     sandbox
         .set("sinks", "[{custom: {name: mine, where: id > 1}}]")
         .set("checkpoint", "progress")

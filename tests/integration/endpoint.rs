@@ -23,9 +23,11 @@ pub struct Post {
 impl Endpoint {
     /// `answer` gets the number of earlier posts, and the body. Every answer says `Retry-After: 1`.
     pub fn new(answer: fn(usize, &str) -> u16) -> Self {
-        let (runtime, posts) = (tokio::runtime::Runtime::new().unwrap(), Arc::<Mutex<Vec<Post>>>::default());
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let posts = Arc::<Mutex<Vec<Post>>>::default();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (url, kept) = (format!("http://{}/rows", listener.local_addr().unwrap()), Arc::clone(&posts));
+        let url = format!("http://{}/rows", listener.local_addr().unwrap());
+        let kept = Arc::clone(&posts);
         let take = move |headers: HeaderMap, body: String| async move {
             let mut kept = kept.lock().unwrap();
             let status = answer(kept.len(), &body);

@@ -74,7 +74,8 @@ fn rows_for_a_wrong_url_wait_until_it_is_mended() {
 
 #[test]
 fn rows_for_a_sink_that_was_removed_go_to_no_other() {
-    let (broken, other) = (Endpoint::new(|_, _| 403), Endpoint::new(|_, _| 200));
+    let broken = Endpoint::new(|_, _| 403);
+    let other = Endpoint::new(|_, _| 200);
     let sink = |endpoint: &Endpoint, id| format!("{{http: {{url: '{}', where: id = {id}}}}}", endpoint.url);
     let stream = stream_to(&broken);
     stream
@@ -96,7 +97,8 @@ fn a_row_that_the_server_rejects_stops_the_stream_until_its_status_is_listed() {
 
 #[test]
 fn in_update_mode_the_sink_is_told_of_each_row_that_is_gone() {
-    let (sandbox, endpoint) = (Sandbox::new(), Endpoint::new(|_, _| 200));
+    let sandbox = Sandbox::new();
+    let endpoint = Endpoint::new(|_, _| 200);
     sandbox
         .set("sinks", &format!("[{{http: {{url: '{}', where: seq < 9}}}}]", endpoint.url))
         .set("checkpoint", "progress");

@@ -130,7 +130,8 @@ fn a_sink_that_is_down_pauses_the_stream() {
 
 #[test]
 fn a_stream_with_no_table_must_name_its_checkpoint() {
-    let (broker, stream) = (Broker::new(1), Sandbox::new());
+    let broker = Broker::new(1);
+    let stream = Sandbox::new();
     stream
         .set("sinks", &format!("[{}]", broker.sink("key: nme")))
         .schema("name string")

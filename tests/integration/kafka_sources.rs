@@ -66,7 +66,8 @@ fn a_limit_is_shared_between_partitions_by_their_backlog() {
 
 #[test]
 fn a_bad_message_is_quarantined_with_its_topic_partition_and_offset() {
-    let (broker, deep) = (Broker::new(2), format!("{{\"x\":{}{}}}", "[".repeat(5000), "]".repeat(5000)));
+    let broker = Broker::new(2);
+    let deep = format!("{{\"x\":{}{}}}", "[".repeat(5000), "]".repeat(5000));
     broker.send(1, [&b"{\"id\":1}"[..], b"hello", b"{\"id\":\"x\"}", deep.as_bytes(), b"\xff\x00", b"", b"{\"id\":2}"]);
     let stream = broker.stream("");
     stream.schema("id int").run().counts("read=7 written=2 quarantined=5").says(&["in/1, offset 1"]);
@@ -135,7 +136,8 @@ fn offsets_lost_to_retention_stop_the_stream_unless_that_is_accepted() {
 
 #[test]
 fn moved_offsets_hold_on_other_brokers_and_new_partitions_are_read_from_their_start() {
-    let (old, new) = (Broker::new(1), Broker::new(2));
+    let old = Broker::new(1);
+    let new = Broker::new(2);
     old.send_ids(0, [1]);
     new.send_ids(0, [1, 2]);
     new.send_ids(1, [3]);

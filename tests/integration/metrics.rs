@@ -128,7 +128,8 @@ fn latency_counts_from_a_files_arrival_not_from_its_date() {
 
 #[test]
 fn lag_is_a_metric_and_a_broker_that_is_down_shows_as_retrying() {
-    let (sandbox, broker) = (Sandbox::new(), crate::broker::Broker::new(2));
+    let sandbox = Sandbox::new();
+    let broker = crate::broker::Broker::new(2);
     let daemon = Daemon::start(sandbox.env("ALLUVIUM_ALLOWED_LOCATIONS", &format!(".,kafka://{}", broker.address)));
     let source = serde_json::json!({"kafka": {"bootstrap_servers": broker.address, "topics": "in", "starting_offsets": "earliest"}});
     let mut definition = crate::daemon::definition_with("s", "source", source);

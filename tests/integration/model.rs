@@ -107,13 +107,15 @@ impl Model {
 }
 
 fn assert_matches_model(step: Step, mode: &'static str, seed: u64) {
-    let (stream, mut random) = (Sandbox::new(), Rng::with_seed(seed));
+    let stream = Sandbox::new();
+    let mut random = Rng::with_seed(seed);
     stream.schema("id int, at timestamp, v long").set("watermark", &format!("{{column: at, delay: {DELAY}m}}"));
     stream.steps(&[&step.yaml()]).mode(mode).batch_per_file();
     // One kibibyte moves the state out of memory.
     stream.env("ALLUVIUM_MEMORY_BUDGET", if seed.is_multiple_of(2) { "1GiB" } else { "1KiB" });
     let mut model = Model { step, mode, watermark: i64::MIN, groups: BTreeMap::new(), firsts: Vec::new(), late: 0 };
-    let (mut serials, mut quarantined) = (1.., 0);
+    let mut serials = 1..;
+    let mut quarantined = 0;
     for file in 0..6 {
         let count = random.usize(1..25);
         let event = |v| Event { key: random.i64(0..6), at: 20 + file * 6 + random.i64(0..16), v };

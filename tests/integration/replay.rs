@@ -27,7 +27,8 @@ fn with_rejects() -> Sandbox {
 
 #[test]
 fn records_that_get_through_leave_the_quarantine_and_the_rest_stay_as_they_were() {
-    let (stream, all) = (with_rejects(), "select batch, source, line, record, header, quarantined_at from quarantine");
+    let stream = with_rejects();
+    let all = "select batch, source, line, record, header, quarantined_at from quarantine";
     let staying = stream.sql(&format!("{all} where line > 3 order by line"));
     replay(&stream, &[]).counts("read=4 written=2 quarantined=2");
     assert_eq!(
@@ -119,7 +120,8 @@ fn the_records_of_a_file_that_was_replaced_stay() {
 
 #[test]
 fn replayed_records_update_an_aggregate() {
-    let (stream, sum) = (Sandbox::new(), "aggregate: {by: [id], columns: {v: sum(v)}}");
+    let stream = Sandbox::new();
+    let sum = "aggregate: {by: [id], columns: {v: sum(v)}}";
     stream
         .schema("id int, v int")
         .mode("update")
@@ -144,8 +146,8 @@ fn messages_keep_their_offsets() {
 
 #[test]
 fn a_running_stream_goes_on_after_a_replay_over_http() {
-    let (sandbox, rule) =
-        (Sandbox::new(), |min: i32| json!([{"check": {"rules": [{"rule": "range", "columns": ["id"], "min": min}]}}]));
+    let sandbox = Sandbox::new();
+    let rule = |min: i32| json!([{"check": {"rules": [{"rule": "range", "columns": ["id"], "min": min}]}}]);
     let daemon = Daemon::start(sandbox.deliver("a.csv", "id\n1\n-2\n-9\n"));
     daemon.put(&definition_with("s", "steps", rule(0))).is(201);
     daemon.await_read("s", 3);
@@ -161,8 +163,8 @@ fn a_running_stream_goes_on_after_a_replay_over_http() {
 
 #[test]
 fn a_replayed_record_keeps_its_first_place_in_the_order() {
-    let (strict, lenient) =
-        ("check: {rules: [{rule: specific_values, columns: land, values: ['NO']}]}", "filter: 'true'");
+    let strict = "check: {rules: [{rule: specific_values, columns: land, values: ['NO']}]}";
+    let lenient = "filter: 'true'";
     let input = "id,day,land,op\n1,2024-07-01,NO,I\n1,2024-07-01,,D\n2,2024-07-01,SE,I\n2,2024-07-01,NO,U\n3,2024-07-01,NO,I\n3,2024-07-01,SE,U\n";
     let latest = "dedup: {keys: id, keep: latest, by: day, delete_when: op = 'D'}";
     let ordered =

@@ -92,7 +92,8 @@ fn the_whole_records_of_a_file_that_never_rests_load() {
     let sandbox = Sandbox::new();
     sandbox.set("trigger", "asap").source("settle: 100ms").deliver("app.csv", "id,v\n1");
     let mut log = OpenOptions::new().append(true).open(sandbox.path("in/app.csv")).unwrap();
-    let (process, mut last) = (sandbox.start(), 1);
+    let process = sandbox.start();
+    let mut last = 1;
     eventually(|| {
         last += 1;
         write!(log, ",whole\n{last}").unwrap();

@@ -82,7 +82,8 @@ fn the_log_holds_each_files_statistics() {
 
 #[test]
 fn statistics_never_hide_a_row_from_a_reader_that_skips_files() {
-    let (stream, long) = (Sandbox::new(), "z".repeat(200));
+    let stream = Sandbox::new();
+    let long = "z".repeat(200);
     stream.schema("at timestamp, text string, amount decimal(38,2)");
     stream
         .deliver("a.csv", format!("at,text,amount\n2024-01-01 00:00:00.000999,{long},12345678901234567890.12\n"))
@@ -150,7 +151,8 @@ fn each_sink_takes_the_rows_of_its_where() {
 
 #[test]
 fn the_console_shows_the_first_rows_and_keeps_no_checkpoint() {
-    let (stream, long) = (Sandbox::new(), "abcdefghijklmnopqrstuvwxyz");
+    let stream = Sandbox::new();
+    let long = "abcdefghijklmnopqrstuvwxyz";
     stream.deliver("a.csv", format!("id,text\n1,{long}\n2,b\n3,c\n"));
     let whole = stream.set("sinks", "[{console: {rows: 2, truncate: false}}]").run();
     assert_eq!(whole.cells(), [["id", "text"], ["1", long], ["2", "b"]]);
@@ -171,14 +173,16 @@ fn an_append_only_table_is_refused_before_a_stream_that_replaces_rows_commits() 
 
 #[test]
 fn a_partition_value_too_long_for_a_folders_name_comes_back() {
-    let (stream, long) = (Sandbox::new(), "é".repeat(300));
+    let stream = Sandbox::new();
+    let long = "é".repeat(300);
     stream.sink("partition_by: [part]").deliver("a.csv", format!("id,part\n1,{long}\n")).run();
     assert_eq!(stream.output(), json!([[1, long]]));
 }
 
 #[test]
 fn a_long_partition_folder_may_start_with_any_letter() {
-    let (sandbox, long) = (Sandbox::new(), "é".repeat(120));
+    let sandbox = Sandbox::new();
+    let long = "é".repeat(120);
     sandbox.sink("partition_by: Ärea").deliver("a.csv", format!("id,Ärea\n1,{long}\n")).run();
     assert_eq!(sandbox.output(), json!([[1, long]]));
 }

@@ -124,7 +124,8 @@ fn gregorian_day(days: i32) -> Option<i32> {
     }
     // Years that start in March end with their leap day. Julian 0000-03-01 is 719,470 days before the epoch.
     let quarter_days = 4 * (i64::from(days) + 719_470) + 3;
-    let (year, day_of_year) = (quarter_days.div_euclid(1461), quarter_days.rem_euclid(1461) / 4);
+    let year = quarter_days.div_euclid(1461);
+    let day_of_year = quarter_days.rem_euclid(1461) / 4;
     Some(NaiveDate::from_ymd_opt(year.try_into().ok()?, 3, 1)?.to_epoch_days() + day_of_year as i32)
 }
 

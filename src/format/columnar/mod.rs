@@ -51,13 +51,11 @@ impl Kind {
         };
         let file = file
             .map_err(|error| Error::transient(format!("cannot set a file aside in the temporary folder: {error}")))?;
-        let (mut batches, mut first_row) = (
-            self.guarded(|| match self {
-                Self::Parquet => open::parquet(file),
-                Self::Orc => open::orc(file),
-            })?,
-            1,
-        );
+        let mut batches = self.guarded(|| match self {
+            Self::Parquet => open::parquet(file),
+            Self::Orc => open::orc(file),
+        })?;
+        let mut first_row = 1;
         let chunk = |rows, first_row| Chunk { file: input.file, folders: input.folders.clone(), rows, first_row };
         while !columns_only && let Some(rows) = self.guarded(|| Ok(batches.next().transpose()?))? {
             let count = rows.num_rows() as u64;
@@ -92,7 +90,9 @@ impl Chunk {
     pub fn decode(&self, reader: &Reader, schema: &SchemaRef) -> Result<Decoded, ReadError> {
         let names = Names::new(reader.schema.columns.iter().map(|input| input.column.name.as_str()));
         let mut builder = Builder::new(reader, &self.folders)?;
-        let (mut ready, mut others, mut is_related) = (Vec::<(usize, ArrayRef)>::new(), Vec::new(), false);
+        let mut ready = Vec::<(usize, ArrayRef)>::new();
+        let mut others = Vec::new();
+        let mut is_related = false;
         for (position, (field, values)) in self.rows.schema_ref().fields().iter().zip(self.rows.columns()).enumerate() {
             let found = names.find(field.name());
             is_related |= found.is_some();
@@ -128,7 +128,8 @@ impl Chunk {
             builder.push_json(origin, json)?;
         }
         let mut decoded = builder.finish(schema)?;
-        let (mut columns, sound) = (decoded.batch.columns().to_vec(), UInt32Array::from(decoded.origins.clone()));
+        let mut columns = decoded.batch.columns().to_vec();
+        let sound = UInt32Array::from(decoded.origins.clone());
         for (at, values) in ready {
             columns[at] =
                 if sound.len() == values.len() { values } else { take(&values, &sound, None).map_err(Error::from)? };

@@ -53,8 +53,10 @@ pub fn orc(file: File) -> Opened {
             if let DataType::Timestamp(..) = leaf { time.clone() } else { leaf.clone() }
         })
     };
-    let (read, given) = (with_times(EXACT_TIME), with_times(MICROS));
-    let (schema, row) = (Arc::new(Schema::new(given.clone())), DataType::Struct(given));
+    let read = with_times(EXACT_TIME);
+    let given = with_times(MICROS);
+    let schema = Arc::new(Schema::new(given.clone()));
+    let row = DataType::Struct(given);
     let convert = move |rows: Result<RecordBatch, ArrowError>| {
         Ok(cut_times(Arc::new(StructArray::from(rows?)), &row)?.as_struct().into())
     };

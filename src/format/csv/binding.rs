@@ -59,7 +59,8 @@ impl Binding {
     fn match_positions(&mut self, layout: &Layout, schema: &InputSchema, options: &Options) -> Result<(), String> {
         let columns = self.supplies.iter_mut().zip(&schema.columns);
         let open = columns.filter(|(supply, input)| **supply == Supply::Missing && input.origin != Origin::Folder);
-        let (mut taken, mut differing) = (0, Vec::new());
+        let mut taken = 0;
+        let mut differing = Vec::new();
         for ((supply, input), name) in open.zip(&layout.names) {
             *supply = Supply::Field(taken);
             taken += 1;
@@ -134,12 +135,15 @@ impl Binding {
         let lacking = expected().filter(|(_, supply)| **supply == Supply::Missing);
         let lacking: Vec<String> = lacking.map(|(input, _)| quoted(&input.column.name)).collect();
         let new: Vec<String> = self.new_fields.iter().map(|&field| quoted(&layout.names[field])).collect();
-        let (count, is_first) = (lacking.len(), schema.columns.is_empty());
+        let count = lacking.len();
+        let is_first = schema.columns.is_empty();
         let is_far_off = count * 2 > expected().count();
         if layout.header_is_data && (is_far_off || (is_first && options.given.header.is_none())) {
             return Err(no_header(layout));
         }
-        let (has_new, lacking, new) = (!new.is_empty() && !is_first, listed(lacking), listed(new));
+        let has_new = !new.is_empty() && !is_first;
+        let lacking = listed(lacking);
+        let new = listed(new);
         if is_far_off {
             return Err(format!(
                 "the header `{}` lacks most of the schema: {lacking}. If the file has no header, set `header: false`; \

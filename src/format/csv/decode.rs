@@ -25,7 +25,9 @@ impl Reader<'_> {
     /// `schema` is that of the input's columns, and then `_rescued` if new columns are rescued.
     pub fn decode(&self, text: &Text, schema: &SchemaRef) -> Result<Decoded, ReadError> {
         let is_permissive = self.options.given.mode == Some(Mode::Permissive);
-        let (mut rows, mut origins, mut malformed) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let mut rows = Vec::new();
+        let mut origins = Vec::new();
+        let mut malformed = BTreeMap::new();
         let mut asides = 0;
         for (origin, (record, class)) in (0..).zip(text.index.records.iter().zip(classify(text, self.options))) {
             if class.is_loaded(self.options) {
@@ -37,7 +39,8 @@ impl Reader<'_> {
                 malformed.insert(origin, Malformed { column: None, cause: class.cause(record, &text.part.layout) });
             }
         }
-        let (mut columns, mut currencies) = (Vec::with_capacity(schema.fields().len()), Vec::new());
+        let mut columns = Vec::with_capacity(schema.fields().len());
+        let mut currencies = Vec::new();
         for (position, input) in self.schema.columns.iter().enumerate() {
             let mut reject = |row: usize, cause: String| {
                 malformed.entry(origins[row]).or_insert(Malformed { column: Some(input.column.name.clone()), cause });
@@ -83,18 +86,21 @@ impl Reader<'_> {
         misfits: &mut Misfits,
         currencies: &mut Vec<(String, char)>,
     ) -> ArrayRef {
-        let (input, part, fields) = (&self.schema.columns[position], &text.part, text.fields());
+        let input = &self.schema.columns[position];
+        let part = &text.part;
+        let fields = text.fields();
         let data_type = &input.column.data_type;
 
         match part.binding.supplies[position] {
             Supply::Missing => new_null_array(data_type, rows.len()),
             Supply::Field(field) if matches!(data_type, DataType::Utf8 | DataType::Binary) => {
-                let (has_quotes, is_padded) = (text.has_quotes, part.layout.padded[field]);
+                let has_quotes = text.has_quotes;
+                let is_padded = part.layout.padded[field];
                 TextColumn { fields, rows, field, has_quotes, is_padded, given: &self.options.given }.array(data_type)
             }
             supply => {
-                let (name, mut parser) =
-                    (input.column.name.to_lowercase(), Parser::new(input, part.readings[position], self.options));
+                let name = input.column.name.to_lowercase();
+                let mut parser = Parser::new(input, part.readings[position], self.options);
                 parser.currency = self.schema.hints.currencies.get(&name).copied();
                 let array = match supply {
                     Supply::Field(field) => parser.typed(rows.iter().map(|record| fields.bare(record, field)), misfits),
@@ -116,7 +122,8 @@ fn value_of<'a>(text: &'a Text, supply: Supply, record: &Record) -> Cow<'a, str>
 }
 
 fn rescued(text: &Text, rows: &[Record]) -> ArrayRef {
-    let (fields, part) = (text.fields(), &text.part);
+    let fields = text.fields();
+    let part = &text.part;
     let json = |record: &Record| {
         let values =
             part.binding.new_fields.iter().map(|&field| (&part.layout.names[field], fields.bare(record, field)));

@@ -80,9 +80,11 @@ impl Dialect {
             _ => return None,
         };
         let escape = self.escape.unwrap_or(quote);
-        let (mut text, mut rest) = (String::new(), inner);
+        let mut text = String::new();
+        let mut rest = inner;
         while let Some(at) = memchr2(quote, escape, rest.as_bytes()) {
-            let (found, next) = (rest.as_bytes()[at], rest.as_bytes().get(at + 1).copied());
+            let found = rest.as_bytes()[at];
+            let next = rest.as_bytes().get(at + 1).copied();
             let is_pair = next == Some(quote) || next == Some(found);
             text.reserve(rest.len());
             text.push_str(&rest[..at]);

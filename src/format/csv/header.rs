@@ -46,7 +46,8 @@ impl Head<'_> {
 
     /// Whether the first line names the only column, whose values happen to hold the separator.
     pub fn is_one_column(&self, known: &HashSet<String>) -> bool {
-        let (name, below) = (self.fields.bare(self.records[0], 0), &self.records[1..]);
+        let name = self.fields.bare(self.records[0], 0);
+        let below = &self.records[1..];
         let split: Vec<usize> = (1..self.records.len()).filter(|&line| self.records[line].fields > 1).collect();
         // A few lines with the separator are likelier malformed, unless they read like `Acme, Inc.`.
         let is_prose = !split.is_empty() && split.iter().all(|&line| self.is_prose(line));
@@ -63,7 +64,8 @@ impl Head<'_> {
 
     /// Names above numbers or dates.
     fn heads_typed_table(&self, line: usize) -> bool {
-        let (record, width) = (self.records[line], self.width_below(line));
+        let record = self.records[line];
+        let width = self.width_below(line);
         let is_named = (0..record.fields as usize).all(|field| self.fields.kind(record, field) != Kind::Number);
         let is_set_apart = |above: usize| self.block_end(above) <= line && !self.stands_out_of(0, self.block_end(0));
         let is_title =
@@ -77,7 +79,8 @@ impl Head<'_> {
 
     /// Names above text look like any record, so the lines above must be plainly narrower than the table.
     fn heads_text_table(&self, line: usize) -> bool {
-        let (record, width) = (self.records[line], self.width_below(line));
+        let record = self.records[line];
+        let width = self.width_below(line);
         let is_title = |above: usize| {
             let has_evidence = self.filled(above) == 1 || self.is_remark(above, line) || self.block_end(above) <= line;
             self.is_narrow(above, width) && has_evidence
@@ -125,7 +128,8 @@ impl Head<'_> {
     /// The same, among the lines before `end`.
     fn stands_out_of(&self, line: usize, end: usize) -> bool {
         let record = self.records[line];
-        let (mut names, mut alike) = (0, 0);
+        let mut names = 0;
+        let mut alike = 0;
         for field in 0..record.fields as usize {
             let below = self.records[line + 1..end].iter().take(WITNESSES).map(|other| self.fields.kind(other, field));
             let below: Vec<Kind> = below.filter(|kind| *kind != Kind::Missing).collect();
@@ -146,7 +150,8 @@ impl Head<'_> {
     }
 
     fn is_sparse(&self, line: usize, width: usize) -> bool {
-        let (record, filled) = (self.records[line], self.filled(line));
+        let record = self.records[line];
+        let filled = self.filled(line);
         // pandas leaves the name of its index empty.
         let is_indexed = filled + 1 == width && self.fields.used(record) == width;
         (filled == 1 && width > 1 && !is_indexed) || record.fault.is_some()

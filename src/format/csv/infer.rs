@@ -117,7 +117,8 @@ impl Findings {
 
     /// Keeps what one file's readings allow, so that files in different notations can be merged.
     pub fn settled(&self, point: Option<bool>) -> Self {
-        let (with_point, with_comma) = (self.excluded & 0b11, self.excluded >> COMMA_SHIFT & 0b11);
+        let with_point = self.excluded & 0b11;
+        let with_comma = self.excluded >> COMMA_SHIFT & 0b11;
         let numbers = match point {
             Some(true) => with_point,
             Some(false) => with_comma,

@@ -84,8 +84,8 @@ impl SchemaInference {
             names.claim(&input.column.name);
         }
         let mut types: Vec<Findings> = Vec::new();
-        let (mut parts, mut hints) =
-            (Vec::from_iter(self.parts.iter().filter(|((file, _), _)| wanted(*file))), known.hints.clone());
+        let mut parts = Vec::from_iter(self.parts.iter().filter(|((file, _), _)| wanted(*file)));
+        let mut hints = known.hints.clone();
         // A note such as "No records found", or a README, must not set the columns that other files are held to.
         parts.sort_by_key(|(text, (part, _))| (!self.filled.contains(text), part.layout.names.len() == 1));
         hints += self.hints();
@@ -194,7 +194,8 @@ pub fn readings(
     });
     let votes =
         |of_dates: bool| total(evidence.clone().filter(|(is_date, _)| *is_date == of_dates).map(|(_, e)| e.votes));
-    let (dates, numbers) = (votes(true), votes(false));
+    let dates = votes(true);
+    let numbers = votes(false);
     let choose = |(is_date, column)| match is_date {
         true => Reading::choose(column, dates, verdict(earlier.date_order)),
         false => Reading::choose(column, or_hint(numbers, earlier, sep), customary_point(sep)),

@@ -100,7 +100,8 @@ impl Layout {
     fn with_header(head: &Head, options: &Options, named: Option<usize>) -> Result<Self, String> {
         let line =
             if options.given.skip_rows.is_some() { 0 } else { named.unwrap_or_else(|| head.line_after_titles()) };
-        let (record, below) = (head.records[line], &head.records[line + 1..]);
+        let record = head.records[line];
+        let below = &head.records[line + 1..];
         if record.fault.is_some() {
             return Err(
                 "the header has a stray quote; set `quote` or `escape`, or `skip_rows` if that line is a title".into(),
@@ -146,7 +147,8 @@ impl Layout {
         if spelled.len() > MAX_COLUMNS {
             return Err(too_wide());
         }
-        let (fields, records) = (head.fields, &head.records[first_record..]);
+        let fields = head.fields;
+        let records = &head.records[first_record..];
         let usual = head.usual_width(first_record);
         let ends_early =
             records.iter().filter(|record| record.fields as usize == usual && fields.used(record) <= spelled.len());

@@ -17,14 +17,17 @@ impl Reader<'_> {
     pub fn decode_messages(&self, messages: &Records, schema: &SchemaRef) -> Result<Decoded, ReadError> {
         let part = Arc::new(self.part_for(messages)?);
         let dialect = &part.layout.dialect;
-        let (mut text, mut index, mut origins, mut malformed) =
-            (String::new(), Index::default(), Vec::new(), BTreeMap::new());
+        let mut text = String::new();
+        let mut index = Index::default();
+        let mut origins = Vec::new();
+        let mut malformed = BTreeMap::new();
         for (origin, message) in messages.texts() {
             let found = message.map(|message| (message, tokenize(message.as_bytes(), dialect, usize::MAX, true)));
             match found.as_ref().map(|(message, found)| (message, &found.records[..], &found.ends)) {
                 Ok((_, [], _)) => {}
                 Ok((message, [record], ends)) => {
-                    let (shift, first) = (text.len() as u32, index.ends.len() as u32);
+                    let shift = text.len() as u32;
+                    let first = index.ends.len() as u32;
                     index.records.push(Record {
                         start: record.start + shift,
                         end: record.end + shift,

@@ -68,7 +68,8 @@ pub type Emit<'a> = dyn FnMut(Chunk) -> Result<(), ReadError> + 'a;
 impl Reader<'_> {
     pub fn read(&self, raw: &mut dyn Read, input: &Input, emit: &mut Emit) -> Result<Outcome, ReadError> {
         let compression = compression_of(input.path, self.options.compression);
-        let (mut outcome, mut members) = (Outcome::default(), 0..);
+        let mut outcome = Outcome::default();
+        let mut members = 0..;
         let passed_over = unpack(raw, compression, &["csv", "tsv"], |bytes, name| {
             let mut text = spelling::decoded(bytes, self.options.encoding);
             let splitter = Splitter::new(&mut text, input.size);
@@ -93,7 +94,8 @@ impl Reader<'_> {
             outcome.resume = Some(Resume { offset: 0, unterminated: false, open_quote: None });
             return Ok(());
         };
-        let (part, options) = (Arc::new(part), self.options);
+        let part = Arc::new(part);
+        let options = self.options;
         let dialect = &part.layout.dialect;
         splitter.skip_to(part.layout.data_start as u64, dialect)?;
         let mut unterminated = false;
@@ -108,7 +110,8 @@ impl Reader<'_> {
             }
         }
         let reserve = (16 + 4 * options.given.skip_footer.unwrap_or(0)) << 10;
-        let (mut number, mut open_quote) = (0, None);
+        let mut number = 0;
+        let mut open_quote = None;
         while let Some(piece) = splitter.next(dialect, reserve)? {
             unterminated = !dialect.ends_line(&piece.bytes);
             let mut records =
@@ -177,7 +180,8 @@ impl Reader<'_> {
         outcome.warnings.extend(layout.missed_sep.map(|mark| {
             format!("loads as one column, though {mark:?} parts every line alike; see `sep`, and `quote` if whole lines are quoted")
         }));
-        let (member_name, folders) = (member_name.map(String::from), input.folders.clone());
+        let member_name = member_name.map(String::from);
+        let folders = input.folders.clone();
         Ok(Some(Part { file: input.file, member, member_name, layout, folders, binding, readings, is_messages: false }))
     }
 
@@ -240,10 +244,12 @@ impl Chunk {
         let dialect = &part.layout.dialect;
         let records = tokenize(&piece.bytes, dialect, usize::MAX, true).records;
         let cuts = records.iter().step_by(most).take(records.len() / most).skip(1).map(|record| record.start as usize);
-        let (mut start, mut first_line) = (0, piece.first_line);
+        let mut start = 0;
+        let mut first_line = piece.first_line;
         let up_to = |end: usize| {
             let bytes = piece.bytes.slice(std::mem::replace(&mut start, end)..end);
-            let (lines, is_last) = (dialect.count_lines(&bytes), piece.is_last && end == piece.bytes.len());
+            let lines = dialect.count_lines(&bytes);
+            let is_last = piece.is_last && end == piece.bytes.len();
             first_line += lines;
             Self {
                 part: Arc::clone(part),
@@ -292,7 +298,8 @@ impl Text {
 
     /// The first line of each of these records, which must ascend.
     pub fn lines(&self, origins: impl IntoIterator<Item = u32>) -> Vec<u64> {
-        let (mut at, mut line) = (0, self.first_line);
+        let mut at = 0;
+        let mut line = self.first_line;
         let line_of = |origin: u32| {
             let start = self.index.records[origin as usize].start as usize;
             line += self.part.layout.dialect.count_lines(&self.bytes[std::mem::replace(&mut at, start)..start]);

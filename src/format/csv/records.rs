@@ -32,7 +32,8 @@ impl Class {
         let cause = match self {
             Self::Row | Self::Nothing => "",
             Self::WrongWidth => {
-                let (found, wanted) = (record.fields as usize, layout.names.len());
+                let found = record.fields as usize;
+                let wanted = layout.names.len();
                 let advice =
                     if found < wanted { "`short_rows: pad` fills in nulls" } else { "a value may lack its quotes" };
                 return format!("expected {wanted} fields, found {found}; {advice}");
@@ -59,7 +60,8 @@ impl Class {
 }
 
 pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
-    let (fields, layout) = (text.fields(), &text.part.layout);
+    let fields = text.fields();
+    let layout = &text.part.layout;
     let width = layout.names.len();
     let pads = options.given.short_rows == Some(ShortRows::Pad);
     let repeats_header = |record: &Record| {
@@ -127,7 +129,8 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
 fn swallows_records(fields: Fields, record: &Record, layout: &Layout) -> bool {
     /// Fewer lines than this could have the right number of separators by chance.
     const MANY_LINES: usize = 4;
-    let (whole, sep) = (fields.whole(record), fields.dialect.sep.as_str());
+    let whole = fields.whole(record);
+    let sep = fields.dialect.sep.as_str();
     if memchr::memchr(b'\n', whole.as_bytes()).is_none()
         || !whole.lines().all(|line| line.split(sep).count() == record.fields as usize)
         || (!layout.padded.contains(&true) && quotes_prose(fields, record))
@@ -165,7 +168,8 @@ fn mark_footer(fields: Fields, classes: &mut [Class]) {
     let is_lone_text =
         |&at: &usize| fields.used(&records[at]) == margin + 1 && fields.kind(&records[at], margin) == Kind::Text;
     let Some(last) = filled.iter().rposition(|at| !is_lone_text(at)) else { return };
-    let (last_row, label_field) = (&records[filled[last]], first_used(filled[last]));
+    let last_row = &records[filled[last]];
+    let label_field = first_used(filled[last]);
 
     let label = fields.bare(last_row, label_field);
     let is_under_data = last > 0 && fields.kind(&records[filled[last - 1]], margin).is_data();

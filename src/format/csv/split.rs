@@ -101,7 +101,8 @@ impl<'a> Splitter<'a> {
             }
             self.grow(reserve)?;
         };
-        let (bytes, first_line) = (self.buffer.split_to(length).freeze(), self.line);
+        let bytes = self.buffer.split_to(length).freeze();
+        let first_line = self.line;
         let lines = dialect.count_lines(&bytes);
         self.line += lines;
         self.offset += length as u64;

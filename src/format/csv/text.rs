@@ -27,7 +27,8 @@ impl TextColumn<'_> {
     pub fn array(&self, data_type: &DataType) -> ArrayRef {
         let given = self.given;
         let side = |spark: Option<bool>| spark.or(given.trim);
-        let (left, right) = (side(given.ignore_leading_white_space), side(given.ignore_trailing_white_space));
+        let left = side(given.ignore_leading_white_space);
+        let right = side(given.ignore_trailing_white_space);
         let trims = left.unwrap_or(self.is_padded) || right.unwrap_or(self.is_padded);
         let is_plain = !trims && given.keep_empty_strings != Some(true) && given.null_values.is_none();
         let copied = if is_plain {
@@ -49,10 +50,14 @@ impl TextColumn<'_> {
     /// `None` if a field needs more than to lose the quotes around it.
     #[inline(always)]
     fn copied(&self) -> Option<(Vec<i32>, Vec<u8>, Option<NullBuffer>)> {
-        let (bytes, dialect) = (self.fields.text.as_bytes(), self.fields.dialect);
+        let bytes = self.fields.text.as_bytes();
+        let dialect = self.fields.dialect;
         let quote = dialect.quote.filter(|_| self.has_quotes);
-        let (mut starts, mut offsets) = (vec![0_u32; self.rows.len()], vec![0_i32; self.rows.len() + 1]);
-        let (mut total, mut has_nulls, mut was_quoted) = (0, false, false);
+        let mut starts = vec![0_u32; self.rows.len()];
+        let mut offsets = vec![0_i32; self.rows.len() + 1];
+        let mut total = 0;
+        let mut has_nulls = false;
+        let mut was_quoted = false;
         for ((record, start), offset) in self.rows.iter().zip(&mut starts).zip(&mut offsets[1..]) {
             let mut span = self.fields.span(record, self.field).unwrap_or(0..0);
             if let Some(quote) = quote {
@@ -73,8 +78,9 @@ impl TextColumn<'_> {
         }
         let mut values = vec![0; total + STRIDE];
         for (&start, ends) in starts.iter().zip(offsets.windows(2)) {
-            let (from, to, length) =
-                (&bytes[start as usize..], &mut values[ends[0] as usize..], (ends[1] - ends[0]) as usize);
+            let from = &bytes[start as usize..];
+            let to = &mut values[ends[0] as usize..];
+            let length = (ends[1] - ends[0]) as usize;
             match from.first_chunk::<STRIDE>() {
                 Some(stride) if length <= STRIDE => to[..STRIDE].copy_from_slice(stride),
                 _ => to[..length].copy_from_slice(&from[..length]),
@@ -95,8 +101,8 @@ impl TextColumn<'_> {
         let given = self.given;
         let raws = || self.rows.iter().map(|record| self.fields.raw(record, self.field));
         let mut values = Vec::with_capacity(raws().flatten().map(str::len).sum());
-        let (mut offsets, mut nulls) =
-            (Vec::with_capacity(self.rows.len() + 1), NullBufferBuilder::new(self.rows.len()));
+        let mut offsets = Vec::with_capacity(self.rows.len() + 1);
+        let mut nulls = NullBufferBuilder::new(self.rows.len());
         offsets.push(0);
         for raw in raws() {
             let quoted = raw.and_then(|raw| self.fields.dialect.unquote(raw));
@@ -139,7 +145,8 @@ mod tests {
             let escape = has_escape.then_some(b'\\');
             let dialect = &Dialect { sep: ",".into(), quote: Some(b'"'), escape, comment: None, line_sep: None, multi_line: true };
             let index = tokenize(text.as_bytes(), dialect, usize::MAX, true);
-            let (fields, has_quotes) = (Fields { text: &text, index: &index, dialect }, dialect.has_quotes(text.as_bytes()));
+            let fields = Fields { text: &text, index: &index, dialect };
+            let has_quotes = dialect.has_quotes(text.as_bytes());
             let column = TextColumn { fields, rows: &index.records, field, has_quotes, is_padded: false, given: &CsvOptions::default() };
             if let Some(copied) = column.copied() {
                 prop_assert_eq!(copied, column.edited(None, None));

@@ -80,14 +80,19 @@ impl Tokenizer<'_> {
     #[inline(always)]
     fn regular_records(&mut self, sep: u8, target: usize) {
         let quote = self.dialect.quote;
-        let (mut base, mut was_quoted, mut was_boundary) = (self.index.length, 0_u64, 1_u64);
+        let mut base = self.index.length;
+        let mut was_quoted = 0_u64;
+        let mut was_boundary = 1_u64;
         while let Some((block, [after, ..])) = self.bytes[base..].split_first_chunk::<64>() {
             let block = Block::new(block);
-            let (seps, feeds, returns) = (block.find(sep), block.find(b'\n'), block.find(b'\r'));
+            let seps = block.find(sep);
+            let feeds = block.find(b'\n');
+            let returns = block.find(b'\r');
             let quotes = quote.map_or(0, |quote| block.find(quote));
             let breaks = feeds | returns & !(feeds >> 1 | u64::from(*after == b'\n') << 63);
             let boundaries = seps | feeds | returns | quotes;
-            let (mut quoted, mut irregular) = (0, 0);
+            let mut quoted = 0;
+            let mut irregular = 0;
             if quotes | was_quoted != 0 {
                 quoted = prefix_xor(quotes) ^ was_quoted;
                 let boundary_after = [sep, b'\n', b'\r'].contains(after) || quote == Some(*after);
@@ -148,7 +153,8 @@ impl Tokenizer<'_> {
     }
 
     fn closing(&self, opening: usize) -> Option<Closing> {
-        let (bytes, quote) = (self.bytes, self.bytes[opening]);
+        let bytes = self.bytes;
+        let quote = self.bytes[opening];
         let escape = self.dialect.escape.unwrap_or(quote);
         let mut limit = bytes.len().min(opening + MAX_RECORD_BYTES);
         if !self.dialect.multi_line {
@@ -172,7 +178,8 @@ impl Tokenizer<'_> {
         if end == bytes.len() && !self.is_final {
             return None;
         }
-        let (inside, tail) = (&bytes[opening..closing], bytes[closing + 1..end].trim_ascii_end());
+        let inside = &bytes[opening..closing];
+        let tail = bytes[closing + 1..end].trim_ascii_end();
         Some(if self.skip_spaces(closing + 1) >= end {
             Closing::At(end)
         } else if self.dialect.find_line_break(inside).is_some() {
@@ -219,7 +226,8 @@ impl Tokenizer<'_> {
 
     #[inline]
     fn finish_record(&mut self, ends: usize, next: usize, fault: Option<QuoteFault>) {
-        let (start, first) = (self.index.length as u32, self.finished_ends());
+        let start = self.index.length as u32;
+        let first = self.finished_ends();
         let record = Record { start, end: self.index.ends[ends - 1], first, fields: ends as u32 - first, fault };
         self.index.records.push(record);
         self.index.length = next;
@@ -319,7 +327,8 @@ mod tests {
             multi_line: bool,
             cut: prop::sample::Index,
         ) {
-            let (bytes, dialect) = (text.as_bytes(), dialect(multi_line));
+            let bytes = text.as_bytes();
+            let dialect = dialect(multi_line);
             let scalar = Tokenizer { bytes, dialect: &dialect, is_final: true, index: Index::default() }.run(bytes.len(), None);
             prop_assert_eq!(&tokenize(bytes, &dialect, usize::MAX, true), &scalar);
             let part = tokenize(&bytes[..cut.index(bytes.len() + 1)], &dialect, usize::MAX, false);

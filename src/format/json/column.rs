@@ -201,13 +201,14 @@ impl<'de> DeserializeSeed<'de> for Seed<'_, '_> {
 
     #[inline]
     fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
-        let (is_scalar, is_permissive) =
-            (matches!(self.column.values, Values::Scalars(_)), self.notes.options.mode == Mode::Permissive);
+        let is_scalar = matches!(self.column.values, Values::Scalars(_));
+        let is_permissive = self.notes.options.mode == Mode::Permissive;
         if !is_scalar && !is_permissive {
             return json.deserialize_any(self);
         }
         // As text, a number keeps all its digits.
-        let (Self { column, notes }, raw) = (self, <&RawValue>::deserialize(json)?);
+        let Self { column, notes } = self;
+        let raw = <&RawValue>::deserialize(json)?;
         let row = column.len();
         let outcome = if is_scalar {
             column.push_scalar(raw.get()).map_err(|fault| notes.stop(Stop::Misfit(fault)))

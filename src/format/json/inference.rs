@@ -50,7 +50,8 @@ impl SchemaInference {
         table: &[Column],
         wanted: impl Fn(usize) -> bool,
     ) -> InputSchema {
-        let (mut members, mut folders) = (Members::default(), Members::default());
+        let mut members = Members::default();
+        let mut folders = Members::default();
         for found in self.0.values().filter(|found| wanted(found.file)) {
             members.merge(&found.members);
             found.folders.iter().for_each(|folder| folders.observe_folder(&folder.name, folder.value.as_deref()));

@@ -132,7 +132,8 @@ impl<'a> Builder<'a> {
                 matches!(input.origin, Origin::Inferred | Origin::Added),
             )
         });
-        let (options, mut root) = (reader.options, Object::new("", columns.collect(), reader.options));
+        let options = reader.options;
+        let mut root = Object::new("", columns.collect(), reader.options);
         if !root.default_to(folders) && reader.inference.is_none() {
             return Err(ReadError::NeedsInference);
         }
@@ -201,7 +202,8 @@ impl<'a> Builder<'a> {
             let stop = self.notes.stop.take().filter(|_| broken.is_none());
             return Err(stop.unwrap_or_else(|| Stop::Misfit(not_json(&broken.unwrap_or(error)))));
         }
-        let (options, (known, unknown)) = (self.notes.options, self.notes.members);
+        let options = self.notes.options;
+        let (known, unknown) = self.notes.members;
         let is_all_ignored =
             unknown > 0 && options.new_columns == OnNewColumns::Ignore && options.mode != Mode::Permissive;
         if known == 0 && !self.is_partial && (is_all_ignored || self.root.is_empty()) {

@@ -72,7 +72,10 @@ impl<'a> Object<'a> {
         row: usize,
         notes: &mut Notes<'a>,
     ) -> Result<(), A::Error> {
-        let (mut next, mut loose, mut known, mut unknown) = (0, Vec::new(), 0, 0);
+        let mut next = 0;
+        let mut loose = Vec::new();
+        let mut known = 0;
+        let mut unknown = 0;
         while let Some(Text(key)) = members.next_key()? {
             match self.find(&key, next) {
                 Some(Match::Exact(at)) if self.columns[at].len() > row => {
@@ -103,7 +106,8 @@ impl<'a> Object<'a> {
 
     /// Reads a flat record whose members all fit a column, and counts them. After `None`, part of the row may be there.
     pub fn read_flat(&mut self, json: &str, row: usize) -> Option<usize> {
-        let (mut next, mut known) = (0, 0);
+        let mut next = 0;
+        let mut known = 0;
         flat::members(json, |key, value| {
             let Match::Exact(at) = self.find(key, next)? else { return None };
             (next, known) = (at + 1, known + 1);

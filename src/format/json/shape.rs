@@ -105,7 +105,8 @@ impl Shape {
                 *ours = DataType::Int64
             }
             (Self::Typed(ours), Self::Typed(theirs)) if let (Some(a), Some(b)) = (digits(ours), digits(theirs)) => {
-                let (whole, scale) = (a.0.max(b.0), a.1.max(b.1));
+                let whole = a.0.max(b.0);
+                let scale = a.1.max(b.1);
                 *ours = DataType::Decimal128((whole + scale).min(38) as u8, scale);
             }
             (Self::Typed(ours), Self::Typed(theirs)) if ours.is_numeric() && theirs.is_floating() => *self = DOUBLE,
@@ -209,7 +210,8 @@ impl Members {
 
     /// Adds a column for each key that has none, up to `limit`. One that `table` has takes its type.
     pub fn grow(&self, columns: &mut Vec<Column>, table: &[Column], limit: usize) {
-        let (mut names, known) = (Names::new(columns.iter().map(|column| column.name.as_str())), columns.len());
+        let mut names = Names::new(columns.iter().map(|column| column.name.as_str()));
+        let known = columns.len();
         let mut shapes = vec![Shape::Null; known];
         for (key, member) in &self.all {
             let name = match names.find(key) {

@@ -178,7 +178,8 @@ impl ParquetWriter {
         if std::mem::take(&mut self.rows) == 0 {
             return Ok(());
         }
-        let (leaves, mut leaf) = (self.file.schema_descr().columns().to_vec(), 0);
+        let leaves = self.file.schema_descr().columns().to_vec();
+        let mut leaf = 0;
         let mut group = self.file.next_row_group()?;
         for column in &mut self.columns {
             match column {

@@ -70,7 +70,8 @@ impl Pages {
 
     /// Returns true if it has just given up its dictionary.
     pub fn keep_within_limits(&mut self, packer: &mut Packer) -> Result<bool> {
-        let (values, entries) = (self.rows - self.nulls, u64::from(self.entries));
+        let values = self.rows - self.nulls;
+        let entries = u64::from(self.entries);
         let is_in_vain = values >= TRIAL_VALUES && entries * 100 > values * 98;
         let gives_up = !self.is_plain && (is_in_vain || self.dictionary.len() > DICTIONARY_BYTES);
         if gives_up || self.page_rows >= PAGE_ROWS || self.plain.len() >= PAGE_BYTES {
@@ -109,11 +110,14 @@ impl Pages {
                 || push_indices(&self.indices, self.entries, &mut page),
             );
         }
-        let (size, buf) = (page.len() + self.plain.len(), packer.pack(&page, &self.plain)?);
+        let size = page.len() + self.plain.len();
+        let buf = packer.pack(&page, &self.plain)?;
         self.indices.clear();
         self.plain.clear();
         self.done_bytes += buf.len();
-        let (def_level_encoding, rep_level_encoding, num_values) = (Encoding::RLE, Encoding::RLE, rows as u32);
+        let def_level_encoding = Encoding::RLE;
+        let rep_level_encoding = Encoding::RLE;
+        let num_values = rows as u32;
         let page =
             Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None };
         self.done.push(CompressedPage::new(page, size));
@@ -131,10 +135,13 @@ impl Pages {
         let next = Self { is_plain: self.stays_plain, stays_plain: self.stays_plain, ..Self::default() };
         let Self { dictionary, entries, done, done_bytes, rows, .. } = std::mem::replace(self, next);
         let mut sink = TrackedWrite::new(Vec::with_capacity(done_bytes + dictionary.len() + 64 * (done.len() + 1)));
-        let (mut writer, mut encodings) = (SerializedPageWriter::new(&mut sink), vec![Encoding::PLAIN, Encoding::RLE]);
-        let (mut first_data_page, mut uncompressed) = (0, 0);
+        let mut writer = SerializedPageWriter::new(&mut sink);
+        let mut encodings = vec![Encoding::PLAIN, Encoding::RLE];
+        let mut first_data_page = 0;
+        let mut uncompressed = 0;
         if entries > 0 {
-            let (size, buf) = (dictionary.len(), packer.pack(&dictionary, &[])?);
+            let size = dictionary.len();
+            let buf = packer.pack(&dictionary, &[])?;
             let page = Page::DictionaryPage { buf, num_values: entries, encoding: Encoding::PLAIN, is_sorted: false };
             let written = writer.write_page(CompressedPage::new(page, size))?;
             (first_data_page, uncompressed) = (written.bytes_written as i64, written.uncompressed_size);
@@ -154,7 +161,8 @@ impl Pages {
             .set_data_page_offset(first_data_page)
             .set_statistics(statistics)
             .build()?;
-        let (bytes_written, rows_written) = (bytes.len() as u64, rows);
+        let bytes_written = bytes.len() as u64;
+        let rows_written = rows;
         Ok((
             bytes,
             ColumnCloseResult {
@@ -190,7 +198,8 @@ fn push_indices(indices: &[u32], entries: u32, out: &mut Vec<u8>) {
     let width = (u32::BITS - (entries - 1).leading_zeros()).max(1);
     out.reserve(indices.len() * width as usize / 8 + 1024);
     out.push(width as u8);
-    let (mut rest, is_run) = (indices, |start: &[u32]| start.len() >= 16 && start[..16] == [start[0]; 16]);
+    let mut rest = indices;
+    let is_run = |start: &[u32]| start.len() >= 16 && start[..16] == [start[0]; 16];
     while let Some(&first) = rest.first() {
         let count = if is_run(rest) {
             let count = rest.iter().take_while(|index| **index == first).count();
@@ -199,9 +208,11 @@ fn push_indices(indices: &[u32], entries: u32, out: &mut Vec<u8>) {
         } else {
             let most = rest.len().div_ceil(8).min(GROUPS_PER_RUN);
             let groups = (1..most).find(|group| is_run(&rest[8 * group..])).unwrap_or(most);
-            let (count, end) = (rest.len().min(8 * groups), out.len() + 1 + groups * width as usize);
+            let count = rest.len().min(8 * groups);
+            let end = out.len() + 1 + groups * width as usize;
             push_number(groups << 1 | 1, out);
-            let (mut bits, mut filled) = (0_u64, 0);
+            let mut bits = 0_u64;
+            let mut filled = 0;
             for &index in &rest[..count] {
                 bits |= u64::from(index) << filled;
                 filled += width;

@@ -8,14 +8,16 @@ use proptest::prelude::*;
 use super::*;
 
 fn batch(dice: &mut fastrand::Rng, count: usize, distinct: u64) -> RecordBatch {
-    let (nulls, run) = (dice.choice([0, 0, 1, 50, 100]).unwrap(), dice.choice([1, 1, 20]).unwrap());
+    let nulls = dice.choice([0, 0, 1, 50, 100]).unwrap();
+    let run = dice.choice([1, 1, 20]).unwrap();
     let mut picks = Vec::new();
     while picks.len() < count {
         picks.extend(vec![(dice.u8(..100) >= nulls).then(|| dice.u64(..distinct)); dice.usize(1..=run)]);
     }
     let text = |pick: u64| {
         let mut dice = fastrand::Rng::with_seed(pick);
-        let (start, end) = ("same start".repeat(dice.usize(..8)), dice.usize(..6));
+        let start = "same start".repeat(dice.usize(..8));
+        let end = dice.usize(..6);
         start + &String::from_iter((0..end).map(|_| dice.choice(['\0', 'a', 'b', 'é', '\u{d7ff}', char::MAX]).unwrap()))
     };
     let float =
@@ -60,7 +62,8 @@ proptest! {
             writer.finish().unwrap();
             ParquetRecordBatchReaderBuilder::try_new(bytes::Bytes::from(writer.take_output())).unwrap()
         });
-        let (written, mut start) = (concat_batches(&schema, &written).unwrap(), 0);
+        let written = concat_batches(&schema, &written).unwrap();
+        let mut start = 0;
         for (group, reference) in ours.metadata().row_groups().iter().zip(theirs.metadata().row_groups()) {
             let bounds = |group: &parquet::file::metadata::RowGroupMetaData, column: usize| {
                 let statistics = group.column(column).statistics().unwrap();
@@ -68,7 +71,8 @@ proptest! {
                 (min, max, statistics.null_count_opt())
             };
             (1..6).try_for_each(|column| { prop_assert_eq!(bounds(group, column), bounds(reference, column)); Ok(()) })?;
-            let (texts, (min, max, nulls)) = (written["text"].slice(start, group.num_rows() as usize), bounds(group, 0));
+            let texts = written["text"].slice(start, group.num_rows() as usize);
+            let (min, max, nulls) = bounds(group, 0);
             let [min, max] = [min, max].map(|bound| bound.map(|bytes| String::from_utf8(bytes).unwrap()));
             prop_assert!(min.as_deref() <= min_string(texts.as_string::<i32>()) && max.as_deref() >= max_string(texts.as_string::<i32>()));
             prop_assert_eq!((min.is_some(), nulls), (texts.null_count() < texts.len(), Some(texts.null_count() as u64)));

@@ -94,9 +94,11 @@ impl<'a> Extremes<'a> {
 impl Texts {
     #[inline(always)]
     fn encode(&mut self, array: &ArrayRef, rows: &[u32], pages: &mut Pages) {
-        let (offsets, bytes) = (array.as_string::<i32>().value_offsets(), array.as_string::<i32>().value_data());
+        let offsets = array.as_string::<i32>().value_offsets();
+        let bytes = array.as_string::<i32>().value_data();
         let span = |row: u32| {
-            let (start, end) = (offsets[row as usize] as usize, offsets[row as usize + 1] as usize);
+            let start = offsets[row as usize] as usize;
+            let end = offsets[row as usize + 1] as usize;
             (&bytes[start..], end - start)
         };
         let Some((first, length)) = rows.first().map(|&row| span(row)) else { return };
@@ -107,7 +109,8 @@ impl Texts {
             pages.plain.resize(end + SHORT, 0);
             let page = &mut pages.plain[..];
             for (rest, length) in rows.iter().map(|&row| span(row)) {
-                let (head, value) = (head(rest, length), &rest[..length]);
+                let head = head(rest, length);
+                let value = &rest[..length];
                 extremes.see(rank(&head), value);
                 let room = &mut page[at..at + 4 + SHORT];
                 room[..4].copy_from_slice(&(length as u32).to_le_bytes());
@@ -123,7 +126,8 @@ impl Texts {
             let known = pages.indices.len();
             pages.indices.resize(known + rows.len(), 0);
             for (index, (rest, length)) in pages.indices[known..].iter_mut().zip(rows.iter().map(|&row| span(row))) {
-                let (head, value) = (head(rest, length), &rest[..length]);
+                let head = head(rest, length);
+                let value = &rest[..length];
                 let words = match length {
                     ..=SHORT => std::array::from_fn(|at| u64::from_ne_bytes(head.as_chunks().0[at])),
                     _ => [hasher.hash_one(value), pages.dictionary.len() as u64 + 4, 0, 0],
@@ -184,8 +188,10 @@ impl Values for Texts {
         let Some((min, max)) = self.bounds.take() else {
             return Statistics::byte_array(None, None, None, Some(nulls), false);
         };
-        let (min, max) = (String::from_utf8_lossy(&min), String::from_utf8_lossy(&max));
-        let (lower, upper) = (&min[..min.floor_char_boundary(BOUND_BYTES)], upper_bound(&max));
+        let min = String::from_utf8_lossy(&min);
+        let max = String::from_utf8_lossy(&max);
+        let lower = &min[..min.floor_char_boundary(BOUND_BYTES)];
+        let upper = upper_bound(&max);
         let [least, greatest] = [lower, &upper].map(|bound| Some(ByteArray::from(bound)));
         let statistics = ValueStatistics::new(least, greatest, None, Some(nulls), false);
         Statistics::ByteArray(statistics.with_min_is_exact(lower == min).with_max_is_exact(upper == max))

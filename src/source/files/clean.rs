@@ -41,8 +41,8 @@ impl SourceFolder {
                 &format!("-batch{}", entry.batch),
             );
         }
-        let (mut bytes, mut upload) =
-            (VersionReader::open(&self.folder, &entry.version)?, Upload::new(archive, &name)?);
+        let mut bytes = VersionReader::open(&self.folder, &entry.version)?;
+        let mut upload = Upload::new(archive, &name)?;
         loop {
             let mut part = Vec::new();
             let count = bytes.by_ref().take(1 << 20).read_to_end(&mut part).map_err(ReadError::from);

@@ -29,7 +29,8 @@ impl Links {
 
 /// Of files that lie behind links, leaves out those that are input under their real path or under an earlier name.
 pub fn without_aliases(root: &Path, scope: &Scope, mut files: Vec<FileVersion>) -> Vec<FileVersion> {
-    let (real_root, mut targets) = (root.canonicalize().unwrap_or_else(|_| root.to_owned()), HashSet::new());
+    let real_root = root.canonicalize().unwrap_or_else(|_| root.to_owned());
+    let mut targets = HashSet::new();
     // Another shard may be the one that loads the real path.
     let scope = scope.of_all_shards();
     files.sort_by(|a, b| a.path.cmp(&b.path));

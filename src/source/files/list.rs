@@ -35,9 +35,12 @@ impl SourceFolder {
             return Ok(Listing::default());
         }
         let Location::Local(root) = self.folder.location.clone() else { return self.list_objects(is_wanted).await };
-        let (scope, allowlist) = (self.scope.clone(), self.allowlist.clone());
+        let scope = self.scope.clone();
+        let allowlist = self.allowlist.clone();
         let walk = move || {
-            let (mut listing, mut warnings, mut last) = (Listing::default(), Vec::new(), None);
+            let mut listing = Listing::default();
+            let mut warnings = Vec::new();
+            let mut last = None;
             for start in within.filter(|_| scope.only.is_none()).unwrap_or_else(|| [PathBuf::new()].into()) {
                 if last.as_ref().is_some_and(|last| start.starts_with(last)) {
                     continue;

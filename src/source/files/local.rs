@@ -57,7 +57,8 @@ pub fn walk(
     let entries = entries.map(|entry| entry.map(|entry| (links.leads_to(&entry), entry)));
     let describe = |entry: walkdir::Result<(bool, DirEntry)>| -> walkdir::Result<_> {
         let (is_linked, entry) = entry?;
-        let (path, metadata) = (below(entry.path(), root_bytes), entry.metadata()?);
+        let path = below(entry.path(), root_bytes);
+        let metadata = entry.metadata()?;
         Ok(path.to_str().map(|path| (version(path.to_owned(), &metadata), is_linked)).ok_or_else(|| path.to_owned()))
     };
     let mut linked = Vec::new();
@@ -86,7 +87,8 @@ fn map_on_threads<T: Send, U: Send>(
         let mut share = || Vec::from_iter(items.by_ref().take(FILES_PER_THREAD));
         let work_on = |share: Vec<T>| Vec::from_iter(share.into_iter().map(&work));
         let done: Vec<U> = std::thread::scope(|scope| {
-            let (mut threads, mut last) = (Vec::new(), share());
+            let mut threads = Vec::new();
+            let mut last = share();
             while last.len() == FILES_PER_THREAD && threads.len() + 1 < LISTING_THREADS {
                 threads.push(scope.spawn(move || work_on(last)));
                 last = share();

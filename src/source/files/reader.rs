@@ -99,7 +99,8 @@ impl VersionReader {
     }
 
     pub fn last_byte(&self) -> Option<u8> {
-        let (at, mut last) = (self.version.size.checked_sub(1)?, [0]);
+        let at = self.version.size.checked_sub(1)?;
+        let mut last = [0];
         match &self.origin {
             Origin::Disk(file) => file.read_exact_at(&mut last, at).ok().map(|()| last[0]),
             Origin::Store(download) => {
@@ -115,8 +116,8 @@ impl VersionReader {
         if end < self.offset {
             self.rewind();
         }
-        let (rest, mut buffer) = (end - self.offset, Vec::new());
-        buffer.resize(rest.min(256 << 10) as usize, 0);
+        let rest = end - self.offset;
+        let mut buffer = vec![0; rest.min(256 << 10) as usize];
         while self.offset < end {
             let wanted = buffer.len().min((end - self.offset) as usize);
             self.fill(&mut buffer[..wanted])?;
@@ -189,7 +190,8 @@ impl Download {
             self.requested = range.end;
             let if_match = Some(version.tag.clone()).filter(|tag| !tag.is_empty() && Safeguard::PinReads.holds());
             let options = GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() };
-            let (folder, path) = (self.folder.clone(), self.folder.path(&version.path));
+            let folder = self.folder.clone();
+            let path = self.folder.path(&version.path);
             self.parts.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
                 let path = path.map_err(|_| {
                     ReadError::Unreadable(

@@ -23,7 +23,8 @@ pub struct Waiting {
 impl SourceFolder {
     /// How long this version has been known.
     pub fn watched_for(&self, version: &FileVersion) -> Duration {
-        let (mut watched, now) = (self.watched.lock(), Instant::now());
+        let mut watched = self.watched.lock();
+        let now = Instant::now();
         let tag = version.tag.trim_start_matches(FileVersion::PREFIX_MARK);
         let first = || Waiting { tag: tag.to_owned(), unchanged_since: now, unread_since: now, has_changed: false };
         let waiting = watched.entry(version.path.clone()).or_insert_with(first);

@@ -48,7 +48,8 @@ pub fn watch(root: &Path, scope: &Scope, hints: Arc<Hints>) -> notify::Result<Re
     } else {
         RecursiveMode::NonRecursive
     };
-    let (folder, scope) = (root.to_owned(), scope.clone());
+    let folder = root.to_owned();
+    let scope = scope.clone();
     let on_event = move |event: notify::Result<notify::Event>| match event {
         Ok(event) if event.kind.is_remove() => {}
         Ok(event) if !event.need_rescan() && !event.paths.is_empty() => {

@@ -114,7 +114,8 @@ impl Event {
         let bytes = |start: *mut std::ffi::c_void, length| {
             (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast::<u8>(), length) })
         };
-        let (fields, mut kind) = (self.fields(), native::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE);
+        let fields = self.fields();
+        let mut kind = native::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE;
         // SAFETY: both pointers are valid for the call.
         let timestamp = unsafe { native::rd_kafka_message_timestamp(fields, &mut kind) };
         let value = bytes(fields.payload, fields.len);

@@ -60,8 +60,10 @@ impl Topics {
 
     /// rdkafka has no safe call for this. Brokers before Kafka 2.8 give the id zero.
     fn topic_id(&self, topic: &str, broker: i32) -> Option<String> {
-        let (name, client) = (CString::new(topic).ok()?, self.inspector.client().native_ptr());
-        let (millis, mut error) = (ANSWER_TIME.as_millis() as i32, [0; 256]);
+        let name = CString::new(topic).ok()?;
+        let client = self.inspector.client().native_ptr();
+        let millis = ANSWER_TIME.as_millis() as i32;
+        let mut error = [0; 256];
         // SAFETY: librdkafka copies the name and the options. Each object is destroyed once, after its last use, and
         // what the event owns is read before the event is destroyed.
         unsafe {
@@ -71,9 +73,11 @@ impl Topics {
             native::rd_kafka_AdminOptions_set_broker(options, broker, error.as_mut_ptr(), error.len());
             let queue = native::rd_kafka_queue_new(client);
             native::rd_kafka_DescribeTopics(client, topics, options, queue);
-            let (event, mut id) = (native::rd_kafka_queue_poll(queue, 2 * millis), None);
+            let event = native::rd_kafka_queue_poll(queue, 2 * millis);
+            let mut id = None;
             if !event.is_null() {
-                let (result, mut count) = (native::rd_kafka_event_DescribeTopics_result(event), 0);
+                let result = native::rd_kafka_event_DescribeTopics_result(event);
+                let mut count = 0;
                 if !result.is_null()
                     && native::rd_kafka_event_error(event) == native::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR
                 {

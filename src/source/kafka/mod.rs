@@ -88,7 +88,8 @@ impl Topics {
 
     /// Every partition in order, from its first offset to its end.
     pub fn partitions(&self) -> Result<Vec<Partition>> {
-        let (mut partitions, mut topics) = (Vec::new(), self.options.topics.items());
+        let mut partitions = Vec::new();
+        let mut topics = self.options.topics.items();
         topics.sort_unstable();
         topics.dedup();
         for topic in topics {
@@ -114,7 +115,8 @@ impl Topics {
             );
         }
         partitions.sort_by(|a, b| (&a.topic, a.id).cmp(&(&b.topic, b.id)));
-        let (starts, ends) = (self.offsets(&partitions, Offset::Beginning)?, self.offsets(&partitions, Offset::End)?);
+        let starts = self.offsets(&partitions, Offset::Beginning)?;
+        let ends = self.offsets(&partitions, Offset::End)?;
         for (partition, (start, end)) in partitions.iter_mut().zip(starts.into_iter().zip(ends)) {
             (partition.start, partition.end) = (start, end.max(start));
         }

@@ -33,7 +33,8 @@ impl Topics {
     /// Moves each start past what `stored` says is loaded. Returns true if a start rests on what the brokers hold
     /// just now, and so must be stored before anything is read.
     pub fn skip_loaded(&self, partitions: &mut [Partition], stored: &StreamProgress) -> Result<bool> {
-        let (mut must_store, mut remade) = (false, Vec::new());
+        let mut must_store = false;
+        let mut remade = Vec::new();
         for (topic, known) in
             stored.offsets.iter().filter(|(topic, _)| self.options.topics.items().contains(&topic.as_str()))
         {
@@ -70,7 +71,8 @@ impl Topics {
                 partition.start = next;
                 continue;
             }
-            let (name, Partition { start, end, .. }) = (partition.name(), partition.clone());
+            let name = partition.name();
+            let Partition { start, end, .. } = partition.clone();
             let short = format!("{name} ends at offset {end}, before the next to read, {next}; it was cut");
             if next < start {
                 self.lose(
@@ -117,7 +119,8 @@ impl Topics {
 /// Cuts the partitions to `limit` offsets in all, each by its share, so that event times advance together.
 pub fn share_out(partitions: &mut [Partition], limit: u64) {
     let total: u64 = partitions.iter().map(Partition::count).sum();
-    let (mut before, mut given) = (0, 0);
+    let mut before = 0;
+    let mut given = 0;
     for partition in partitions.iter_mut().filter(|_| total > limit) {
         before += partition.count();
         let due = (u128::from(before) * u128::from(limit) / u128::from(total)) as u64;

@@ -50,7 +50,8 @@ pub struct Reached {
 impl Topics {
     /// Returns true as soon as there is something to read after the partitions' starts.
     pub fn await_news(&self, partitions: &[Partition], patience: Duration, stop: &CancellationToken) -> Result<bool> {
-        let (mut fetcher, started) = (self.fetcher.lock(), Instant::now());
+        let mut fetcher = self.fetcher.lock();
+        let started = Instant::now();
         fetcher.seek(partitions)?;
         while started.elapsed() < patience && !stop.is_cancelled() {
             let Some(event) = fetcher.poll(POLL)? else { continue };
@@ -91,10 +92,13 @@ impl<'a> Range<'a> {
 
         let mut next: Vec<i64> = goals.iter().map(|goal| goal.start).collect();
         let loaded = |goal: &Partition| self.loaded.get(&goal.topic).and_then(|ids| ids.get(&goal.id)).copied();
-        let (loaded, mut loaded_before) = (Vec::from_iter(goals.iter().map(loaded)), 0);
+        let loaded = Vec::from_iter(goals.iter().map(loaded));
+        let mut loaded_before = 0;
         let mut open = goals.iter().filter(|goal| goal.count() > 0).count();
-        let (mut pending, mut has_overrun, started, mut last_event) =
-            (Pending::default(), false, Instant::now(), Instant::now());
+        let mut pending = Pending::default();
+        let mut has_overrun = false;
+        let started = Instant::now();
+        let mut last_event = Instant::now();
         loop {
             let wait = match until {
                 Until::Elapsed(time, limit) => match time.checked_sub(started.elapsed()) {
@@ -119,7 +123,8 @@ impl<'a> Range<'a> {
             };
             last_event = Instant::now();
             let Some(at) = event.place_in(goals).filter(|&at| event.offset() >= next[at]) else { continue };
-            let (end, was_open) = (goals[at].end, next[at] < goals[at].end);
+            let end = goals[at].end;
+            let was_open = next[at] < goals[at].end;
             // Transactions and compaction leave gaps, so the last offset before an end may never come.
             if until == Until::Exactly && event.offset() >= end + i64::from(event.is_end()) {
                 (next[at], has_overrun) = (end.max(next[at]), true);

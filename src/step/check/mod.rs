@@ -58,7 +58,8 @@ impl Check {
         for (position, rule) in check.rules.iter().enumerate() {
             all.extend(probes(rule, input, new_slot).map_err(|error| error.at(format!("rules[{position}]")))?);
         }
-        let (mut columns, mut marks) = (Column::all_of(input), [0; 2]);
+        let mut columns = Column::all_of(input);
+        let mut marks = [0; 2];
         for (mark, (name, _)) in marks.iter_mut().zip(MARK_COLUMNS) {
             *mark = columns.iter().position(|column| same_name(&column.name, name)).unwrap_or(columns.len());
             match columns.get(*mark) {
@@ -71,7 +72,8 @@ impl Check {
                 }
             }
         }
-        let (on_error, max_error_rate) = (check.on_error, check.max_error_rate);
+        let on_error = check.on_error;
+        let max_error_rate = check.max_error_rate;
         Ok(Self { step, on_error, max_error_rate, probes: all, schema: arrow_schema(&columns), marks })
     }
 
@@ -87,7 +89,8 @@ impl Check {
 
     /// For each probe, the rows that fail it.
     fn failing(&self, batch: &RecordBatch, conditions: Vec<ArrayRef>, pass: &mut Pass) -> Result<Vec<BooleanBuffer>> {
-        let (mut conditions, none) = (conditions.into_iter(), BooleanBuffer::new_unset(batch.num_rows()));
+        let mut conditions = conditions.into_iter();
+        let none = BooleanBuffer::new_unset(batch.num_rows());
         let fails = |passes: &BooleanBuffer, values: &ArrayRef, null_fails: bool| match values.nulls() {
             None => !passes,
             Some(valid) if null_fails => !&(passes & valid.inner()),
@@ -120,7 +123,8 @@ impl Check {
         failing: &mut [BooleanBuffer],
         pass: &mut Pass,
     ) -> Result<()> {
-        let (mut rules, mut slots) = (Vec::new(), Vec::new());
+        let mut rules = Vec::new();
+        let mut slots = Vec::new();
         for (probe, failing) in self.probes.iter().zip(failing) {
             let Subject::Duplicates { keys, slot } = &probe.subject else { continue };
             slots.push(*slot);
@@ -210,7 +214,8 @@ impl Stage for Check {
         let failing = self.failing(&batch, conditions, pass)?;
         for (probe, failing) in self.probes.iter().zip(&failing) {
             if let Some(first) = failing.set_indices().next() {
-                let (code, count) = (Arc::clone(&probe.code), failing.count_set_bits() as u64);
+                let code = Arc::clone(&probe.code);
+                let count = failing.count_set_bits() as u64;
                 pass.account.failures.push(Failures { code, level: probe.level, count, origin: origins[first] });
             }
         }

@@ -90,14 +90,15 @@ impl Fold for Aggregation {
         let by: Vec<ArrayRef> = self.by.iter().map(|&at| Arc::clone(rows.batch.column(at))).collect();
         let keys = Key::of_rows(&by, rows.count(), pass.moment.seed);
         let windows = self.windows.as_ref().map(|(event_time, windows)| (event_time.of(&rows.batch), *windows));
-        let (watermark, can_overflow) =
-            (pass.moment.watermark.filter(|_| self.closes), self.functions.iter().any(Function::can_overflow));
+        let watermark = pass.moment.watermark.filter(|_| self.closes);
+        let can_overflow = self.functions.iter().any(Function::can_overflow);
         let ordered = self.functions.iter().filter(|function| function.is_ordered()).count();
         let arrivals: Vec<_> = rows.origins.iter().map(|&origin| pass.arrival(origin)).collect();
         let width = self.key_count() + CELLS * self.functions.len();
         let overflowing = pass.with_state(self.slot, |state| {
             let mut updates = 0;
-            let (mut overflowing, mut groups) = (BooleanBufferBuilder::new(keys.len()), Vec::new());
+            let mut overflowing = BooleanBufferBuilder::new(keys.len());
+            let mut groups = Vec::new();
             for (row, &key) in keys.iter().enumerate() {
                 groups.clear();
                 match &windows {
@@ -122,10 +123,8 @@ impl Fold for Aggregation {
                         }
                         cells.resize(width + ordered, Cell::Null);
                         let (cells, winners) = cells.split_at_mut(width);
-                        let (functions, mut winners) = (
-                            self.functions.iter().zip(cells[self.key_count()..].chunks_mut(CELLS)),
-                            winners.iter_mut(),
-                        );
+                        let functions = self.functions.iter().zip(cells[self.key_count()..].chunks_mut(CELLS));
+                        let mut winners = winners.iter_mut();
                         for ((function, cells), values) in functions.zip(&arguments) {
                             match function.is_ordered().then(|| winners.next()).flatten() {
                                 Some(winner) => function.add_ordered(cells, winner, values, row, arrivals[row]),

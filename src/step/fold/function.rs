@@ -128,10 +128,8 @@ impl Function {
         if values[values.len() - 1].is_null(row) {
             return;
         }
-        let (arrival, order) = (
-            Cell::Decimal(arrival.batch as i64, arrival.position),
-            values.get(1).map_or(Cell::Null, |order| Cell::of(order, row)),
-        );
+        let arrival = Cell::Decimal(arrival.batch as i64, arrival.position);
+        let order = values.get(1).map_or(Cell::Null, |order| Cell::of(order, row));
         let wins = match self.kind {
             Kind::First => *result == Cell::Null || arrival < *winner,
             Kind::MinBy if *rank != Cell::Null && order != *rank => order < *rank,
@@ -147,7 +145,8 @@ impl Function {
         if values[0].is_null(row) {
             return;
         }
-        let (value, is_first) = (|| Cell::of(&values[0], row), *result == Cell::Null);
+        let value = || Cell::of(&values[0], row);
+        let is_first = *result == Cell::Null;
         let count = |cell: &mut Cell| *cell = Cell::Integer(cell.exact().unwrap_or(0) as i64 + 1);
         match self.kind {
             Kind::Count => count(result),

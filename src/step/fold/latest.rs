@@ -114,7 +114,8 @@ impl KeepLatest {
     /// Keeps the row unless its key has a later one. Returns false if its key's row is final.
     fn offer(&self, (key, expires, cells): Candidate, state: &mut State) -> Result<bool> {
         if let Some(known) = state.get(key)?.as_deref().and_then(Option::as_deref) {
-            let (by, (mark, arrival)) = (|| self.by.iter().map(|&column| self.cells[column]), Mark::of(&known.cells));
+            let by = || self.by.iter().map(|&column| self.cells[column]);
+            let (mark, arrival) = Mark::of(&known.cells);
             let order = by().map(|at| known.cells.get(at)).cmp(by().map(|at| cells.get(at)));
             if mark == Mark::Final || order.then_with(|| arrival.cmp(&Mark::of(&cells).1)).is_gt() {
                 return Ok(mark != Mark::Final);
