@@ -222,3 +222,17 @@ fn a_table_with_rows_is_refused_if_state_cannot_start_from_it() {
     sandbox.mode("update").steps(&["aggregate: {by: id, columns: {n: count(*)}}"]).run_exiting(2).says(&["partial"]);
     assert_eq!(sandbox.output(), json!([[1, 9]]));
 }
+
+#[test]
+fn a_record_that_follows_the_last_batch_of_a_run_keeps_its_keys() {
+    let sandbox = Sandbox::new();
+    let rows = (0..2000).fold("id\n".to_owned(), |text, id| text + &format!("{id}\n"));
+    // The twin is sampled after the last batch, which takes one more record.
+    sandbox
+        .source("on_repeat: skip")
+        .steps(&["dedup: {keys: id}"])
+        .deliver("a.csv", &rows)
+        .deliver("twin.csv", &rows)
+        .run();
+    sandbox.deliver("b.csv", "id\n7\n").run().counts("read=1 duplicate=1");
+}
