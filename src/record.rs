@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::definition::Definition;
+
 use crate::definition::{Codec, OutputMode, Shard};
 use crate::schema::Column;
 
@@ -48,6 +48,14 @@ impl Counts {
     pub fn is_balanced(&self) -> bool {
         self.rows_read == self.outcomes().iter().map(|(_, rows)| rows).sum::<u64>()
     }
+}
+
+impl std::iter::Sum for Counts {
+fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+let mut sum = Self::default();
+parts.for_each(|part| sum += part);
+sum
+}
 }
 
 impl AddAssign for Counts {
@@ -160,14 +168,7 @@ pub struct CommitRecord {
     pub starts_over: bool,
 }
 
-impl CommitRecord {
-    /// Whether it was made under this definition, whatever the trigger.
-    pub fn is_by(&self, definition: &Definition) -> bool {
-        let mut json = definition.redacted().to_json();
-        json["trigger"] = self.definition["trigger"].clone();
-        json == self.definition
-    }
-}
+
 
 /// What each batch hands on to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -200,15 +201,19 @@ pub struct StreamProgress {
 }
 
 impl StreamProgress {
-    /// Takes in a batch. The records of a replay were counted as read when they were quarantined.
-    pub fn advance(&mut self, totals: &Totals, is_replay: bool, starts: Offsets, ends: Offsets) {
+    /// Adds a batch to the totals. The records of a replay were already counted as read when they were quarantined.
+pub fn add_totals(&mut self, totals: &Totals, is_replay: bool) {
         if is_replay {
             self.totals.counts.add_replayed(totals.counts);
             self.totals += &Totals { counts: Counts::default(), checks: BTreeMap::new(), ..*totals };
         } else {
             self.totals += totals;
         }
-        for (topic, mut starts) in starts {
+        }
+
+/// Notes that Kafka was read from `starts` up to `ends`.
+pub fn advance_offsets(&mut self, starts: Offsets, ends: Offsets) {
+for (topic, mut starts) in starts {
             starts.retain(|id, _| self.offsets.get(&topic).is_none_or(|known| !known.contains_key(id)));
             self.first_offsets.entry(topic).or_default().extend(starts);
         }

@@ -14,14 +14,12 @@ macro_rules! safeguards {
 safeguards! {
     /// No two attempts write a file of the same name.
     NewNames,
-    /// A record is created with put-if-absent.
-    PutIfAbsent,
+    
     /// A write with no clear answer is read back.
     ReadBack,
     /// What is read back is ours only if it has our nonce.
     Nonce,
-    /// Whoever does not know that its commit won deletes nothing.
-    LoserDeletesNothing,
+    
     /// After a commit the snapshots are listed, since a deleted record's name is free again.
     ListAfterCommit,
     /// Recovery lists the snapshots again after its last read.
@@ -58,8 +56,7 @@ safeguards! {
     CompactionYields,
     /// `clean_source` removes only the version that was read.
     CleanVersionRead,
-    /// Upkeep that fails never fails a batch.
-    UpkeepIsOptional,
+    
 }
 
 impl Safeguard {

@@ -1,15 +1,16 @@
-//! The first rows of a batch, for a terminal.
+//! The `console` sink, which prints the first rows of each batch.
 
-use std::collections::BTreeMap;
+
 use std::io::Write;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::compute::concat_batches;
+
 use arrow::datatypes::SchemaRef;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches;
 
+use super::{Message, Preview, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
 use crate::definition::ConsoleSink;
 use crate::error::{Result, printable};
 
@@ -18,43 +19,38 @@ const TIME: Option<&str> = Some("%Y-%m-%d %H:%M:%S%.f");
 const SPELLING: FormatOptions =
     FormatOptions::new().with_null("NULL").with_timestamp_tz_format(TIME).with_timestamp_format(TIME);
 
-#[derive(Default)]
-pub struct Preview {
-    limit: usize,
-    by_chunk: BTreeMap<u64, RecordBatch>,
-    /// Kept or not.
-    pub rows: usize,
+pub struct Console {
+pub options: ConsoleSink,
+/// Rows are printed as they come, ahead of their commit.
+pub is_live: bool,
 }
 
-impl Preview {
-    pub fn new(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
-    }
+impl Sink for Console {
+fn plan(&self, _: &SchemaRef, _: bool) -> Result<SinkPlan> { Ok(SinkPlan::default()) }
 
-    /// Chunks come in order.
-    pub fn add(&mut self, rows: &RecordBatch, chunk: u64) -> Result<()> {
-        let wanted = self.limit.saturating_sub(self.rows).min(rows.num_rows());
-        if wanted > 0 {
-            self.by_chunk.insert(chunk, rows.slice(0, wanted));
-        }
-        self.rows += rows.num_rows();
-        Ok(())
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        self.limit = self.limit.max(other.limit);
-        self.by_chunk.extend(other.by_chunk);
-        self.rows += other.rows;
-    }
-
-    pub fn first_rows(&self, schema: &SchemaRef) -> Result<RecordBatch> {
-        let kept = concat_batches(schema, self.by_chunk.values())?;
-        Ok(kept.slice(0, kept.num_rows().min(self.limit)))
-    }
+fn writer<'a>(&'a self, _: &'a SinkPlan, context: WriterContext<'a>) -> Result<Box<dyn SinkWriter + 'a>> {
+Ok(if self.is_live { Box::new(LiveWriter { options: &self.options, batch: context.batch }) } else { Box::new(Preview::new(self.options.row_limit())) })
 }
 
-/// `rows` are the first of `count`.
-pub fn print(console: &ConsoleSink, batch: u64, rows: &RecordBatch, count: usize) -> Result<()> {
+fn show(&self, output: &SinkOutput, rows: &SchemaRef, batch: u64) -> Result<()> {
+if self.is_live { return Ok(()); }
+print(&self.options, batch, &output.preview.first_rows(rows)?, output.preview.rows)
+}
+}
+
+struct LiveWriter<'a> { options: &'a ConsoleSink, batch: u64 }
+
+impl SinkWriter for LiveWriter<'_> {
+fn write(&mut self, rows: &RecordBatch, _: u64) -> Result<Vec<Message>> {
+if rows.num_rows() > 0 { print(self.options, self.batch, rows, rows.num_rows())?; }
+Ok(Vec::new())
+}
+
+fn finish(self: Box<Self>) -> Result<SinkOutput> { Ok(SinkOutput::default()) }
+}
+
+/// `rows` are the first of a batch that has `count`.
+fn print(console: &ConsoleSink, batch: u64, rows: &RecordBatch, count: usize) -> Result<()> {
     let shown = rows.num_rows().min(console.row_limit());
     let table = render(&rows.slice(0, shown), (console.truncate != Some(false)).then_some(WIDTH))?;
     let cut = if count > shown { format!("only showing the first {shown} of {count} rows\n") } else { String::new() };

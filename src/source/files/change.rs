@@ -96,7 +96,7 @@ impl<'a> ChangeDetector<'a> {
             self.source.predecessor(version, bytes, self.ledger, |path, content| self.has_left(path, content))?;
         let Some(predecessor) = found else { return Ok(None) };
         let Consumed { content, resume, .. } = predecessor.consumed;
-        self.renamed.insert((predecessor.path.clone(), content));
+        self.note_renamed(&predecessor);
         Ok(Some(match resume.filter(|_| version.size > content.bytes) {
             // `replace` finds rows by `_file`, so the rows have to take the new name.
             _ if self.source.options.on_change == Some(OnChange::Replace) && predecessor.is_only_version => {
@@ -121,7 +121,11 @@ impl<'a> ChangeDetector<'a> {
         Ok(Verdict::Read(Change::New, None))
     }
 
-    fn has_left(&self, path: &str, content: &Content) -> bool {
+    pub fn note_renamed(&mut self, predecessor: &Predecessor) {
+self.renamed.insert((predecessor.path.clone(), predecessor.consumed.content));
+}
+
+fn has_left(&self, path: &str, content: &Content) -> bool {
         self.renamed.contains(&(path.to_owned(), *content))
     }
 

@@ -1,152 +1,114 @@
 //! The `files` source: a local folder, or one in a bucket.
 
+mod adopt;
+mod backlog;
+mod batch;
 mod change;
 mod clean;
+mod discovery;
+mod folder;
+mod input;
+mod ledger_updates;
 mod links;
 mod list;
 mod local;
+mod metadata;
 mod order;
+mod overlap;
+mod pending;
+mod queue;
 mod reader;
+mod rebuild;
 mod rename;
+mod sampling;
 mod scope;
 mod unfinished;
 mod watch;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use async_trait::async_trait;
 
-pub use self::change::{Change, ChangeDetector, Verdict};
-pub use self::list::Listing;
-pub use self::order::Rank;
-pub use self::reader::{INACCESSIBLE, VersionReader};
-pub use self::rename::Predecessor;
-use self::scope::Scope;
+use self::adopt::AdoptedFiles;
+use self::batch::FileBatch;
+use self::folder::SourceFolder;
+use self::input::FileInput;
+use self::ledger_updates::LedgerUpdates;
+use self::metadata::FileMetadata;
+use self::queue::{FileQueue, Work};
+use self::reader::VersionReader;
+use self::rebuild::AllFiles;
+use self::rename::Predecessor;
+use self::sampling::UnsampledFiles;
 pub use self::scope::{folder_columns, split_pattern};
-pub use self::watch::Hints;
-use crate::definition::{CleanSource, Definition, FileCompression, FilesSource};
-use crate::error::{Error, Result};
-use crate::format::ReadError;
-use crate::record::{FileVersion, StreamProgress};
-use crate::storage::{Allowlist, Folder, Location, Storage};
+use super::{Input, Loaded, RecordMetadata, SampleSize, Source, SourceContext, SourceSetup};
+use crate::checkpoint::Ledger;
+use crate::definition::{FilesSource, Span, Trigger};
+use crate::error::{Error, ErrorKind, Result};
+use crate::record::StreamProgress;
+use crate::spark;
+use crate::storage::Location;
 
-use crate::telemetry::Warnings;
-
-const DEFAULT_SETTLE: Duration = Duration::from_secs(5);
-const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(5);
-
-pub struct SourceFolder {
-    pub folder: Folder,
-    pub options: FilesSource,
-    /// What narrows the folder down: a pattern, a file's name, a glob.
-    pub selection: Option<String>,
-    scope: Scope,
-    archive: Option<Folder>,
-    compression: Option<FileCompression>,
-    must_be_whole: bool,
-    /// Links may not lead outside it.
-    allowlist: Option<Arc<Allowlist>>,
-    /// The unfinished files, by path.
-    watched: Mutex<HashMap<String, unfinished::Waiting>>,
-    warned: Warnings,
+pub struct FileSource {
+folder: Arc<SourceFolder>,
+trigger: Trigger,
+updates: LedgerUpdates,
+/// The queue is made when the stream asks for its first batch.
+queue: Option<FileQueue>,
 }
 
-impl SourceFolder {
-    /// `own` are the folders that the stream writes, and `position` is what it has stored.
-    pub async fn new(
-        options: &FilesSource,
-        definition: &Definition,
-        storage: &Storage,
-        own: &[&Location],
-        position: Option<&StreamProgress>,
-        allowlist: Option<Arc<Allowlist>>,
-    ) -> Result<Self> {
-        let profile = options.storage.as_deref().or(definition.storage.as_deref());
-        let (location, pattern) = split_pattern(&options.path).map_err(|error| error.at("path"))?;
-        let mut scope = Scope::new(options, pattern.as_deref())?;
-        let mut folder = storage.folder(location, profile)?;
-        if let Some((parent, name)) = folder.location.split_last().filter(|_| pattern.is_none()) {
-            let parent = folder.at(parent)?;
-            let is_file = match &folder.location {
-                Location::Local(path) => path.is_file(),
-                // Keys that may list the prefix alone are refused the rest.
-                Location::Cloud { .. } => {
-                    parent.head(&name).await.is_ok_and(|object| object.is_some_and(|object| object.size > 0))
-                }
-            };
-            // The one file may be gone until its next delivery.
-            let was_file = position.is_some_and(|stored| {
-                stored.source == parent.location.to_string() && stored.glob.as_ref() == Some(&name)
-            });
-            if is_file || was_file {
-                (folder, scope.only) = (parent, Some(name));
-            }
-        }
-        let archive = options.archive_path.as_deref().map(|path| storage.folder(Location::parse(path)?, profile));
-        let archive = archive.transpose().map_err(|error| error.at("archive_path"))?;
-        for location in own.iter().copied().chain(archive.as_ref().map(|archive| &archive.location)) {
-            match folder.location.path_to(location) {
-                Some(inner) if inner.as_os_str().is_empty() && scope.only.is_none() => {
-                    return Err(
-                        Error::invalid("the stream also writes to this folder; give the source its own").at("path")
-                    );
-                }
-                inner => scope.excluded.extend(inner),
-            }
-        }
-        scope.excluded.extend(
-            allowlist.iter().flat_map(|list| &list.denied).filter_map(|denied| folder.location.path_to(denied)),
-        );
-        let depth = (options.recursive == Some(false)).then(|| "no subfolders".to_owned());
-        let narrowing: Vec<&str> =
-            [&scope.only, &pattern, &options.glob, &depth].into_iter().filter_map(Option::as_deref).collect();
-        Ok(Self {
-            selection: Some(narrowing.join(" and ")).filter(|text| !text.is_empty()),
-            archive: archive.filter(|_| options.clean_source == CleanSource::Archive),
-            compression: definition.compression(),
-            must_be_whole: options.snapshot || definition.format.needs_whole_files(),
-            options: options.clone(),
-            watched: Mutex::default(),
-            warned: Warnings::default(),
-            folder,
-            scope,
-            allowlist,
-        })
-    }
+impl FileSource {
+pub async fn open(options: &FilesSource, setup: &SourceSetup<'_>) -> Result<Self> {
+let located = |error: Error| if error.kind == ErrorKind::Invalid { error.at("source.files") } else { error };
+let folder = Arc::new(SourceFolder::new(options, setup).await.map_err(located)?);
+Ok(Self { updates: LedgerUpdates::new(options, setup.definition.fingerprint()), trigger: setup.definition.trigger, queue: None, folder })
+}
+}
 
-    pub fn open(&self, version: &FileVersion) -> Result<VersionReader, ReadError> {
-        if let (Some(allowlist), Location::Local(root)) = (&self.allowlist, &self.folder.location) {
-            let target = root.join(&version.path).canonicalize().map_err(|_| ReadError::Changed)?;
-            if !allowlist.permits(&Location::Local(target)) {
-                return Err(ReadError::Unreadable("lies outside `allowed_locations`".to_owned()));
-            }
-        }
-        VersionReader::open(&self.folder, version)
-    }
+#[async_trait]
+impl Source for FileSource {
+fn name(&self) -> String { self.folder.name() }
 
-    /// How many files are worth opening before their turn.
-    pub fn files_ahead(&self) -> usize {
-        if matches!(self.folder.location, Location::Local(_)) { 1 } else { 12 }
-    }
+fn continues(&self, stored: &StreamProgress) -> bool {
+stored.source == self.name() || (stored.offsets.is_empty() && self.folder.options.moved)
+}
 
-    /// Gives hints for as long as the result is held.
-    pub fn watch(&self, hints: Arc<Hints>) -> Option<notify::RecommendedWatcher> {
-        let Location::Local(root) = &self.folder.location else { return None };
-        let watcher = watch::watch(root, &self.scope, hints);
-        watcher.inspect_err(|error| tracing::warn!("cannot watch {} ({error}); polling only", root.display())).ok()
-    }
+fn overlaps(&self, other: &StreamProgress) -> bool {
+let Ok(theirs) = Location::parse(&other.source) else { return false };
+let ours = &self.folder.folder.location;
+let selection = &self.folder.selection;
+(theirs.contains(ours) && other.glob.is_none()) || (ours.contains(&theirs) && selection.is_none()) || (theirs == *ours && other.glob == *selection)
+}
 
-    pub fn settle(&self) -> Duration {
-        self.options.settle.map_or(DEFAULT_SETTLE, |span| span.0)
-    }
+fn metadata(&self) -> Arc<dyn RecordMetadata> { Arc::new(FileMetadata::new(&self.folder.options)) }
 
-    pub fn poll_interval(&self) -> Duration {
-        self.options.poll_interval.map_or(DEFAULT_POLL_INTERVAL, |span| span.0)
-    }
+async fn next<'a>(&'a mut self, context: SourceContext<'_>) -> Result<Option<Input<'a>>> {
+let Self { folder, trigger, updates, queue } = self;
+let queue = queue.get_or_insert_with(|| FileQueue::new(folder, *trigger, updates, context));
+Ok(match queue.wait(updates, context).await? {
+None => None,
+Some(Work::Load) => Some(Box::new(FileInput::new(folder, queue, updates, context))),
+Some(Work::Sample(files)) => Some(Box::new(UnsampledFiles::new(folder, files, updates, context))),
+})
+}
 
-    pub fn warn_once(&self, warning: String) {
-        self.warned.once(warning);
-    }
+async fn all<'a>(&'a mut self, loaded: &Loaded, context: SourceContext<'_>) -> Result<Input<'a>> {
+Ok(Box::new(AllFiles::list(&self.folder, &self.updates, loaded, context).await?))
+}
+
+async fn sample<'a>(&'a mut self, size: SampleSize, _: SourceContext<'_>) -> Result<Input<'a>> {
+if let Some(folder) = Arc::get_mut(&mut self.folder) {
+// A dry run cannot wait for a file to settle, and nothing depends on what it reads.
+folder.options.settle = Some(Span(Duration::ZERO));
+}
+let mut files = self.folder.list_in_order().await?;
+files.truncate(size.files);
+Ok(Box::new(FileBatch::new(&self.folder, Ledger::default(), files)))
+}
+
+async fn adopt<'a>(&'a mut self, done: spark::Progress, context: SourceContext<'_>) -> Result<Input<'a>> {
+let spark::Progress::Files(logged) = done else { return Err(Error::conflict("the Spark job reads Kafka, and the stream files")) };
+Ok(Box::new(AdoptedFiles::list(&self.folder, &self.updates, &logged, context).await?))
+}
 }

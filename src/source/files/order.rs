@@ -36,6 +36,11 @@ printable(other.1)
     }
 }
 
+pub fn sort_for_loading(files: &mut [FileVersion], source: &FilesSource) {
+files.sort_by(|a, b| Rank::of(a).compare(Rank::of(b), source));
+if source.latest_first || source.snapshot { files.reverse(); }
+}
+
 /// The year, month and day of the last year-first date in a path.
 fn date_in(path: &str) -> Option<[&str; 3]> {
     static DATE: LazyLock<Regex> = LazyLock::new(|| {

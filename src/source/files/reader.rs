@@ -26,8 +26,11 @@ const PARTS_AHEAD: usize = 4;
 /// A content's head is a hash of the largest power of two of its first bytes, up to this many.
 const HEAD_BYTES: usize = 64 << 10;
 
-/// Starts the error of a file that may become readable without changing. The next run tries it again.
-pub const INACCESSIBLE: &str = "cannot be opened";
+/// The ledger stores a file's error as text, so these words mark the errors for `may_become_readable`.
+const INACCESSIBLE: &str = "cannot be opened";
+
+/// Whether a file that failed with this error may become readable without changing, as when access is granted.
+pub fn may_become_readable(error: &str) -> bool { error.starts_with(INACCESSIBLE) }
 
 pub struct VersionReader {
     version: FileVersion,

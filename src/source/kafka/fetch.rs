@@ -9,7 +9,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::{Partition, to_offsets};
+use super::Partition;
+use super::offsets::to_offsets;
 use crate::definition::KafkaSource;
 use crate::error::{Error, Result};
 use crate::format::Envelope;

@@ -2,66 +2,42 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
-use std::time::Duration;
+
 
 use rdkafka::bindings as native;
-use rdkafka::consumer::Consumer;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::{ANSWER_TIME, Topics};
-use crate::record::{StreamProgress, TopicIdentity};
+use super::brokers::ANSWER_TIME;
+use crate::kafka::KafkaErrorContext;
+use crate::record::TopicIdentity;
 
-pub enum Sameness {
-    Same,
-    Remade,
-    Unknown,
+#[derive(Debug, PartialEq, Eq)]
+pub enum Sameness { Same, Remade, Unknown }
+
+/// Stores the topics' ids. An id that the brokers did not give this time stays as it was.
+pub fn note(stored: &mut BTreeMap<String, TopicIdentity>, now: BTreeMap<String, TopicIdentity>) {
+for (topic, now) in now {
+let known = stored.entry(topic).or_default();
+known.cluster_id = now.cluster_id.or(known.cluster_id.take());
+known.topic_id = now.topic_id.or(known.topic_id.take());
+}
 }
 
-impl Topics {
-    /// `broker` is one that has just answered.
-    pub(super) fn identify(&self, topic: &str, broker: i32) {
-        let identity = TopicIdentity {
-            cluster_id: self.inspector.client().fetch_cluster_id(Duration::ZERO),
-            topic_id: self.topic_id(topic, broker),
-        };
-        self.identities.lock().insert(topic.to_owned(), (identity, broker));
-    }
+/// `has_moved` says that another cluster holds the same messages at the same offsets.
+pub fn compare(then: &TopicIdentity, now: &TopicIdentity, has_moved: bool) -> Sameness {
+let is_equal = |then: &Option<String>, now: &Option<String>| Some(then.as_ref()? == now.as_ref()?);
+match (is_equal(&then.topic_id, &now.topic_id), is_equal(&then.cluster_id, &now.cluster_id)) {
+(Some(true), _) => Sameness::Same,
+(_, Some(false)) if has_moved => Sameness::Unknown,
+(Some(false), _) | (None, Some(false)) => Sameness::Remade,
+(None, _) => Sameness::Unknown,
+}
+}
 
-    /// Whether a topic was made anew since the last look at the partitions. The fetcher reads on without a word.
-    pub fn was_remade_meanwhile(&self) -> bool {
-        let known = self.identities.lock().clone();
-        known.iter().any(|(topic, (then, broker))| {
-            then.topic_id.as_ref().is_some_and(|then| self.topic_id(topic, *broker).is_some_and(|now| now != *then))
-        })
-    }
-
-    /// An id that the brokers did not give this time stays as it was stored.
-    pub fn note_identities(&self, stored: &mut BTreeMap<String, TopicIdentity>) {
-        for (topic, (now, _)) in self.identities.lock().iter() {
-            let known = stored.entry(topic.clone()).or_default();
-            known.cluster_id = now.cluster_id.clone().or(known.cluster_id.take());
-            known.topic_id = now.topic_id.clone().or(known.topic_id.take());
-        }
-    }
-
-    pub(super) fn compare(&self, topic: &str, stored: &StreamProgress) -> Sameness {
-        let identities = self.identities.lock();
-        let Some((then, (now, _))) = stored.topics.get(topic).zip(identities.get(topic)) else {
-            return Sameness::Unknown;
-        };
-        let is_equal = |then: &Option<String>, now: &Option<String>| Some(then.as_ref()? == now.as_ref()?);
-        match (is_equal(&then.topic_id, &now.topic_id), is_equal(&then.cluster_id, &now.cluster_id)) {
-            (Some(true), _) => Sameness::Same,
-            // `moved` says that the other cluster has the same messages at the same offsets.
-            (_, Some(false)) if self.options.moved => Sameness::Unknown,
-            (Some(false), _) | (None, Some(false)) => Sameness::Remade,
-            (None, _) => Sameness::Unknown,
-        }
-    }
-
-    /// rdkafka has no safe call for this. Brokers before Kafka 2.8 give the id zero.
-    fn topic_id(&self, topic: &str, broker: i32) -> Option<String> {
+/// rdkafka has no safe call for this. Brokers before Kafka 2.8 give the id zero.
+    pub fn topic_id(consumer: &BaseConsumer<KafkaErrorContext>, topic: &str, broker: i32) -> Option<String> {
         let name = CString::new(topic).ok()?;
-        let client = self.inspector.client().native_ptr();
+        let client = consumer.client().native_ptr();
         let millis = ANSWER_TIME.as_millis() as i32;
         let mut error = [0; 256];
         // SAFETY: librdkafka copies the name and the options. Each object is destroyed once, after its last use, and
@@ -95,6 +71,5 @@ impl Topics {
             native::rd_kafka_TopicCollection_destroy(topics);
             // Zero is all `A` in Base64.
             id.filter(|id| id.contains(|digit| digit != 'A'))
-        }
-    }
+}
 }

@@ -1,160 +1,136 @@
-//! The `kafka` source. It joins no consumer group and commits nothing to Kafka: offsets are in the batch record.
+//! The `kafka` source. It joins no consumer group and commits nothing to Kafka: offsets are in the commit record.
 
+mod address;
+mod brokers;
 mod fetch;
 mod identity;
+mod input;
+mod metadata;
 mod offsets;
 mod range;
+mod schedule;
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, BinaryArray, StringArray};
-use parking_lot::Mutex;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::KafkaError;
-use rdkafka::{Offset, TopicPartitionList};
+use async_trait::async_trait;
+use tokio::task::block_in_place;
+use tokio_util::sync::CancellationToken;
 
-use self::fetch::Fetcher;
-pub use self::offsets::{Partition, share_out, to_offsets};
-pub use self::range::{Range, Until};
-use crate::definition::KafkaSource;
-use crate::error::{Error, Result};
-use crate::format::{Envelope, as_text};
-use crate::kafka::{self, Client, KafkaErrorContext};
-use crate::record::TopicIdentity;
-use crate::telemetry::Warnings;
+use self::address::Address;
+use self::brokers::Brokers;
+use self::input::{MessageInput, OffsetsOnly};
+use self::metadata::MessageMetadata;
+use self::offsets::Resumption;
+pub use self::offsets::Partition;
+pub use self::range::{Range, Reached, Until};
+use self::schedule::{Due, Schedule};
+use super::{Input, Loaded, RecordMetadata, SampleSize, Source, SourceContext, SourceSetup, cannot_rebuild};
+use crate::definition;
+use crate::error::{Error, Result, printable};
+use crate::format::Records;
+use crate::record::{Offsets, StreamProgress, TopicIdentity};
+use crate::spark;
 
-const ANSWER_TIME: Duration = Duration::from_secs(5);
-const SCHEME: &str = "kafka://";
+/// A dry run takes this many messages for each chunk that it would read of a file.
+const MESSAGES_PER_CHUNK: u64 = 1000;
 
-impl ConsumerContext for KafkaErrorContext {}
+/// All that the source asks of Kafka. Every method blocks.
+pub trait Cluster: Send + Sync {
+/// Gives the partitions that the stream reads, in order, each from its first offset to its end.
+fn partitions(&self) -> Result<Vec<Partition>>;
 
-/// Every method that asks a broker blocks.
-pub struct Topics {
-    pub options: KafkaSource,
-    /// Has its own connections, so that no question waits behind a fetch.
-    inspector: Client<BaseConsumer<KafkaErrorContext>>,
-    fetcher: Mutex<Fetcher>,
-    /// By topic, as of the last look at the partitions, with the broker that was asked.
-    identities: Mutex<BTreeMap<String, (TopicIdentity, i32)>>,
-    warned: Warnings,
+/// Gives each topic's ids, as of the last call of `partitions`.
+fn identities(&self) -> BTreeMap<String, TopicIdentity>;
+
+/// Whether a topic was deleted and made again since the last call of `partitions`.
+fn was_remade_meanwhile(&self) -> bool;
+
+/// Returns true as soon as there is something to read after the partitions' starts, and false after `longest`.
+fn await_news(&self, partitions: &[Partition], longest: Duration, stop: &CancellationToken) -> Result<bool>;
+
+/// Emits the range's messages in chunks, each of one partition. Gives `None` if the range was interrupted.
+fn read(&self, range: &Range, emit: &mut dyn FnMut(Records) -> Result<()>) -> Result<Option<Reached>>;
 }
 
-impl Topics {
-    /// `is_live` buys a short delay with frequent requests.
-    pub fn new(options: &KafkaSource, is_live: bool) -> Result<Self> {
-        let config = kafka::config(&options.bootstrap_servers, &options.options, &[]);
-        let inspector = Client::new(&config, KafkaErrorContext::new(&options.bootstrap_servers))?;
-        Ok(Self {
-            inspector,
-            fetcher: Mutex::new(Fetcher::new(options, is_live)?),
-            options: options.clone(),
-            identities: Mutex::default(),
-            warned: Warnings::default(),
-        })
-    }
+pub struct KafkaSource {
+options: definition::KafkaSource,
+cluster: Arc<dyn Cluster>,
+schedule: Schedule,
+}
 
-    pub fn name(&self) -> String {
-        format!(
-            "{SCHEME}{}/{}",
-            self.options.bootstrap_servers.items().join(","),
-            self.options.topics.items().join(",")
-        )
-    }
+impl KafkaSource {
+pub fn open(options: &definition::KafkaSource, setup: &SourceSetup) -> Result<Self> {
+let is_live = setup.definition.is_live();
+let cluster = match &setup.cluster {
+Some(cluster) => Arc::clone(cluster),
+None => Arc::new(Brokers::connect(options, is_live).map_err(|error| error.at("source.kafka"))?),
+};
+Ok(Self { options: options.clone(), cluster, schedule: Schedule::new(setup.definition.trigger, is_live) })
+}
 
-    /// Brokers and topics come and go, so it is the same source while one of each stays.
-    pub fn is_same_as(&self, name: &str) -> bool {
-        let shares = |theirs: &str, ours: Vec<&str>| theirs.split(',').any(|item| ours.contains(&item));
-        name.strip_prefix(SCHEME).and_then(|name| name.split_once('/')).is_some_and(|(servers, topics)| {
-            shares(servers, self.options.bootstrap_servers.items()) && shares(topics, self.options.topics.items())
-        })
-    }
+fn resumption(&self) -> Resumption<'_> { Resumption { options: &self.options, identities: self.cluster.identities() } }
 
-    /// The column `_key`.
-    pub fn keys<'a>(&self, envelopes: impl Iterator<Item = &'a Envelope>) -> ArrayRef {
-        let keys = envelopes.map(|envelope| envelope.key.as_deref());
-        if self.options.binary_keys {
-            return Arc::new(keys.collect::<BinaryArray>());
-        }
-        let texts = keys.map(|key| key.map(as_text)).inspect(|text| {
-            if let Some(Cow::Owned(_)) = text {
-                self.warned.once("`_key` spells bytes that are not UTF-8 as \\xNN; see `binary_keys`".to_owned());
-            }
-        });
-        Arc::new(texts.collect::<StringArray>())
-    }
+/// Notes in the stream's progress which topics its offsets belong to.
+fn identify_in(&self, progress: &mut StreamProgress) {
+progress.source = self.name();
+identity::note(&mut progress.topics, self.cluster.identities());
+}
+}
 
-    /// Every partition in order, from its first offset to its end.
-    pub fn partitions(&self) -> Result<Vec<Partition>> {
-        let mut partitions = Vec::new();
-        let mut topics = self.options.topics.items();
-        topics.sort_unstable();
-        topics.dedup();
-        for topic in topics {
-            let metadata =
-                self.inspector.fetch_metadata(Some(topic), ANSWER_TIME).map_err(|error| self.explain(&error, topic))?;
-            for found in metadata.topics() {
-                if let Some(code) = found.error() {
-                    return Err(self.explain(&KafkaError::MetadataFetch(code.into()), topic));
-                }
-                if let Some(leader) =
-                    found.partitions().iter().map(|partition| partition.leader()).find(|&leader| leader >= 0)
-                {
-                    self.identify(topic, leader);
-                }
-                let new = |id| Partition { topic: topic.to_owned(), id, start: 0, end: 0 };
-                partitions.extend(found.partitions().iter().map(|partition| new(partition.id())));
-            }
-        }
-        partitions.retain(|it| self.options.shard.is_none_or(|shard| shard.takes(it.topic.as_bytes(), it.id as u32)));
-        if partitions.is_empty() && self.options.shard.is_some() {
-            return Err(
-                Error::invalid("there are too few partitions for this shard to have one").at("source.kafka.shard")
-            );
-        }
-        partitions.sort_by(|a, b| (&a.topic, a.id).cmp(&(&b.topic, b.id)));
-        let starts = self.offsets(&partitions, Offset::Beginning)?;
-        let ends = self.offsets(&partitions, Offset::End)?;
-        for (partition, (start, end)) in partitions.iter_mut().zip(starts.into_iter().zip(ends)) {
-            (partition.start, partition.end) = (start, end.max(start));
-        }
-        self.take_events(Duration::ZERO);
-        self.inspector.context().forget();
-        Ok(partitions)
-    }
+#[async_trait]
+impl Source for KafkaSource {
+fn name(&self) -> String { Address::of(&self.options).to_string() }
 
-    /// One request to each broker, however many partitions there are.
-    fn offsets(&self, partitions: &[Partition], edge: Offset) -> Result<Vec<i64>> {
-        let mut wanted = TopicPartitionList::new();
-        for partition in partitions {
-            wanted.add_partition_offset(&partition.topic, partition.id, edge).map_err(Error::fatal)?;
-        }
-        let topics = self.options.topics.items().join(",");
-        let found =
-            self.inspector.offsets_for_times(wanted, ANSWER_TIME).map_err(|error| self.explain(&error, &topics))?;
-        let offset =
-            |found: &rdkafka::topic_partition_list::TopicPartitionListElem| match (found.error(), found.offset()) {
-                (Ok(()), Offset::Offset(offset)) => Ok(offset),
-                (Err(error), _) => Err(self.explain(&error, found.topic())),
-                _ => Err(Error::transient(format!(
-                    "Kafka has no offsets for {}/{} yet",
-                    found.topic(),
-                    found.partition()
-                ))),
-            };
-        found.elements().iter().map(offset).collect()
-    }
+fn continues(&self, stored: &StreamProgress) -> bool {
+stored.source == self.name() || (!stored.offsets.is_empty() && (self.options.moved || self.overlaps(stored)))
+}
 
-    fn explain(&self, error: &KafkaError, topic: &str) -> Error {
-        // A poll that may not wait ends at the first log line.
-        self.take_events(Duration::from_millis(10));
-        self.inspector.context().explain(error.rdkafka_error_code(), topic)
-    }
+fn overlaps(&self, other: &StreamProgress) -> bool {
+Address::parse(&other.source).is_some_and(|theirs| theirs.overlaps(&Address::of(&self.options)))
+}
 
-    /// Polling is what hands the client's errors to its context.
-    fn take_events(&self, wait: Duration) {
-        while self.inspector.poll(wait).is_some() {}
-    }
+fn metadata(&self) -> Arc<dyn RecordMetadata> { Arc::new(MessageMetadata::new(&self.options)) }
+
+async fn next<'a>(&'a mut self, context: SourceContext<'_>) -> Result<Option<Input<'a>>> {
+Ok(match self.schedule.wait(&self.options, &*self.cluster, context).await? {
+None => None,
+Some(Due::Start(offsets)) => Some(Box::new(OffsetsOnly { source: self, starts: offsets.clone(), ends: offsets })),
+Some(Due::Messages(partitions, until)) => Some(Box::new(MessageInput::new(self, partitions, until, context.run))),
+})
+}
+
+async fn all<'a>(&'a mut self, loaded: &Loaded, context: SourceContext<'_>) -> Result<Input<'a>> {
+let stored = &loaded.progress;
+let mut partitions = block_in_place(|| self.cluster.partitions())?;
+let mut unread = partitions.clone();
+self.resumption().skip_loaded(&mut unread, stored)?;
+for (partition, unread) in partitions.iter_mut().zip(unread) {
+let next = partition.offset_in(&stored.offsets);
+// `adopt` does not learn where reading began, so after it only a partition that is whole will do.
+let first = partition.offset_in(&stored.first_offsets).or(next.map(|_| 0)).unwrap_or(unread.start);
+if first < partition.start && Some(first) < next {
+return Err(cannot_rebuild(format!("offsets {first} to {} of {} were loaded, and are gone from Kafka", partition.start - 1, partition.name())));
+}
+partition.start = partition.start.max(first);
+}
+Ok(Box::new(MessageInput::new(self, partitions, Until::Exactly, context.run).rebuilding(stored)))
+}
+
+async fn sample<'a>(&'a mut self, size: SampleSize, context: SourceContext<'_>) -> Result<Input<'a>> {
+let mut newest = block_in_place(|| self.cluster.partitions())?;
+let each = (MESSAGES_PER_CHUNK * size.chunks_per_file).div_ceil(newest.len().max(1) as u64) as i64;
+newest.iter_mut().for_each(|partition| partition.start = partition.start.max(partition.end - each));
+Ok(Box::new(MessageInput::new(self, newest, Until::Exactly, context.run)))
+}
+
+async fn adopt<'a>(&'a mut self, done: spark::Progress, _: SourceContext<'_>) -> Result<Input<'a>> {
+let spark::Progress::Kafka(next) = done else { return Err(Error::conflict("the Spark job reads files, and the stream Kafka")) };
+if !next.keys().any(|topic| self.options.topics.items().contains(&topic.as_str())) {
+let theirs = printable(&Vec::from_iter(next.into_keys()).join(", "));
+return Err(Error::conflict(format!("the Spark job reads other topics: {theirs}")));
+}
+Ok(Box::new(OffsetsOnly { source: self, starts: Offsets::new(), ends: next }))
+}
 }

@@ -1,7 +1,10 @@
 //! Where each partition's next batch starts and ends.
 
-use super::Topics;
-use super::identity::Sameness;
+use super::address::partition_name;
+use std::collections::BTreeMap;
+use crate::definition::KafkaSource;
+use crate::record::TopicIdentity;
+use super::identity::{self, Sameness};
 use crate::definition::{Edge, StartingOffsets};
 use crate::error::{Error, Result};
 use crate::record::Offsets;
@@ -15,7 +18,7 @@ pub struct Partition {
     pub topic: String,
     pub id: i32,
     pub start: i64,
-    /// The first that is not among them.
+    /// The first offset that is not among them.
     pub end: i64,
 }
 
@@ -25,11 +28,26 @@ impl Partition {
     }
 
     pub fn name(&self) -> String {
-        format!("{}/{}", self.topic, self.id)
-    }
+        partition_name(&self.topic, self.id)
 }
 
-impl Topics {
+pub fn offset_in(&self, offsets: &Offsets) -> Option<i64> { offsets.get(&self.topic)?.get(&self.id).copied() }
+}
+
+/// Decides where reading goes on, given what is stored and what the brokers hold now.
+pub struct Resumption<'a> {
+pub options: &'a KafkaSource,
+pub identities: BTreeMap<String, TopicIdentity>,
+}
+
+impl Resumption<'_> {
+fn compare(&self, topic: &str, stored: &StreamProgress) -> Sameness {
+match (stored.topics.get(topic), self.identities.get(topic)) {
+(Some(then), Some(now)) => identity::compare(then, now, self.options.moved),
+_ => Sameness::Unknown,
+}
+}
+
     /// Moves each start past what `stored` says is loaded. Returns true if a start rests on what the brokers hold
     /// just now, and so must be stored before anything is read.
     pub fn skip_loaded(&self, partitions: &mut [Partition], stored: &StreamProgress) -> Result<bool> {
@@ -91,7 +109,7 @@ impl Topics {
         Ok(must_store)
     }
 
-    /// `None` is the latest.
+    /// Gives where `starting_offsets` has a new topic begin, or `None` for its end.
     fn first_offset(&self, partition: &Partition) -> Option<i64> {
         let given = match &self.options.starting_offsets {
             StartingOffsets::Edge(Edge::Latest) => Some(-1),
@@ -159,4 +177,25 @@ mod tests {
             }
         }
     }
+
+fn resumed_at(options: &str, stored_id: &str, start: i64, end: i64) -> Result<i64> {
+let options = crate::definition::from_yaml(&format!("{{bootstrap_servers: b, topics: t, {options}}}"))?;
+let identity = |id: &str| BTreeMap::from([("t".to_owned(), TopicIdentity { cluster_id: None, topic_id: Some(id.to_owned()) })]);
+let offsets = Offsets::from([("t".to_owned(), [(0, 5)].into())]);
+let stored = StreamProgress { offsets, topics: identity(stored_id), ..StreamProgress::default() };
+let mut partitions = [Partition { topic: "t".to_owned(), id: 0, start, end }];
+Resumption { options: &options, identities: identity("now") }.skip_loaded(&mut partitions, &stored)?;
+Ok(partitions[0].start)
+}
+
+#[test]
+fn reading_goes_on_at_the_stored_offset() { assert_eq!(resumed_at("", "now", 0, 9).ok(), Some(5)); }
+
+#[test]
+fn lost_messages_stop_the_stream_unless_loss_is_allowed() {
+for (stored_id, start, end, resumed) in [("now", 7, 9, 7), ("now", 0, 3, 3), ("earlier", 0, 9, 0)] {
+assert!(resumed_at("", stored_id, start, end).is_err());
+assert_eq!(resumed_at("fail_on_data_loss: false", stored_id, start, end).ok(), Some(resumed));
+}
+}
 }

@@ -1,20 +1,22 @@
-//! The messages of one batch. The first whole reading settles which they are; any later one gives the same.
+//! Fetches a range of offsets from the brokers, and gathers its messages into chunks.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Partition, Topics, to_offsets};
+use super::fetch::Fetcher;
+use super::offsets::to_offsets;
+use super::{Address, Partition};
 use crate::error::{Error, Result};
 use crate::format::{CHUNK_BYTES, Records};
 use crate::record::Offsets;
 
-/// How soon a wait notices that the stream is stopped.
+/// A wait for messages notices after at most this long that the stream was stopped.
 const POLL: Duration = Duration::from_millis(100);
 const STALL: Duration = Duration::from_secs(30);
-/// In chunks that are not full, over all partitions.
+/// The chunks that are not yet full hold at most this many bytes, over all partitions.
 const MAX_PENDING_BYTES: usize = 16 * CHUNK_BYTES;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,19 +29,20 @@ pub enum Until {
     Elapsed(Duration, u64),
 }
 
+/// One reading of a batch's messages.
 pub struct Range<'a> {
-    pub topics: &'a Topics,
-    pub partitions: Vec<Partition>,
-    pub names: Vec<String>,
-    until: Until,
-    stop: &'a CancellationToken,
-    pub reached: OnceLock<Reached>,
-    /// For a rebuild, how far the stream had read.
-    pub loaded: Offsets,
+pub partitions: &'a [Partition],
+pub until: Until,
+/// For a rebuild, these offsets say how far the stream had read before.
+pub loaded: Option<&'a Offsets>,
+pub stop: &'a CancellationToken,
+pub abandon: &'a CancellationToken,
+/// This says whether a worker has failed, in which case the batch will be read again.
+pub has_failed: &'a dyn Fn() -> bool,
 }
 
 pub struct Reached {
-    /// Each with the end that was reached.
+    /// Each partition ends where reading stopped.
     pub partitions: Vec<Partition>,
     pub bytes: u64,
     pub oldest_timestamp: Option<i64>,
@@ -47,51 +50,28 @@ pub struct Reached {
     pub loaded_before: u64,
 }
 
-impl Topics {
-    /// Returns true as soon as there is something to read after the partitions' starts.
-    pub fn await_news(&self, partitions: &[Partition], patience: Duration, stop: &CancellationToken) -> Result<bool> {
-        let mut fetcher = self.fetcher.lock();
-        let started = Instant::now();
-        fetcher.seek(partitions)?;
+impl Fetcher {
+/// Returns true as soon as there is something to read after the partitions' starts.
+pub fn await_news(&mut self, partitions: &[Partition], patience: Duration, stop: &CancellationToken) -> Result<bool> {
+let started = Instant::now();
+self.seek(partitions)?;
         while started.elapsed() < patience && !stop.is_cancelled() {
-            let Some(event) = fetcher.poll(POLL)? else { continue };
+            let Some(event) = self.poll(POLL)? else { continue };
             if !event.is_end() || event.place_in(partitions).is_some_and(|at| event.offset() > partitions[at].start) {
-                fetcher.held = Some(event);
+                self.held = Some(event);
                 return Ok(true);
             }
         }
         Ok(false)
     }
-}
-
-impl<'a> Range<'a> {
-    pub fn new(topics: &'a Topics, partitions: Vec<Partition>, until: Until, stop: &'a CancellationToken) -> Self {
-        Self {
-            names: partitions.iter().map(Partition::name).collect(),
-            topics,
-            partitions,
-            until,
-            stop,
-            reached: OnceLock::new(),
-            loaded: Offsets::new(),
-        }
-    }
-
-    /// Each chunk is of one partition, and has its place as its file. Once `is_spoiled`, it has to be read again.
-    pub fn read(
-        &self,
-        abandon: &CancellationToken,
-        is_spoiled: &dyn Fn() -> bool,
-        emit: &mut dyn FnMut(Records) -> Result<()>,
-    ) -> Result<()> {
-        let (goals, until) =
-            self.reached.get().map_or((&self.partitions, self.until), |first| (&first.partitions, Until::Exactly));
-        let mut fetcher = self.topics.fetcher.lock();
-        fetcher.seek(goals)?;
-        fetcher.at = None;
+/// Each chunk is of one partition, and has that partition's place in the range as its split.
+pub fn read(&mut self, range: &Range, address: &Address, emit: &mut dyn FnMut(Records) -> Result<()>) -> Result<Option<Reached>> {
+let Range { partitions: goals, until, abandon, has_failed, .. } = *range;
+self.seek(goals)?;
+        self.at = None;
 
         let mut next: Vec<i64> = goals.iter().map(|goal| goal.start).collect();
-        let loaded = |goal: &Partition| self.loaded.get(&goal.topic).and_then(|ids| ids.get(&goal.id)).copied();
+        let loaded = |goal: &Partition| goal.offset_in(range.loaded?);
         let loaded = Vec::from_iter(goals.iter().map(loaded));
         let mut loaded_before = 0;
         let mut open = goals.iter().filter(|goal| goal.count() > 0).count();
@@ -102,21 +82,21 @@ impl<'a> Range<'a> {
         loop {
             let wait = match until {
                 Until::Elapsed(time, limit) => match time.checked_sub(started.elapsed()) {
-                    Some(left) if pending.count < limit && !self.stop.is_cancelled() && !is_spoiled() => left.min(POLL),
+                    Some(left) if pending.count < limit && !range.stop.is_cancelled() && !has_failed() => left.min(POLL),
                     _ => break,
                 },
-                _ if is_spoiled() => return Ok(()),
-                _ if open == 0 && (until == Until::Exactly || fetcher.held.is_none()) => break,
+                _ if has_failed() => return Ok(None),
+                _ if open == 0 && (until == Until::Exactly || self.held.is_none()) => break,
                 _ => POLL,
             };
             let is_eager = matches!(until, Until::Elapsed(..));
             let Some(event) =
-                fetcher.poll(if is_eager && !pending.chunks.is_empty() { Duration::ZERO } else { wait })?
+                self.poll(if is_eager && !pending.chunks.is_empty() { Duration::ZERO } else { wait })?
             else {
                 if abandon.is_cancelled() {
                     return Err(Error::abandoned());
                 } else if !is_eager && last_event.elapsed() > STALL {
-                    return Err(Error::transient(format!("{} has sent nothing for {STALL:?}", self.topics.name())));
+                    return Err(Error::transient(format!("{address} has sent nothing for {STALL:?}")));
                 }
                 pending.flush(emit)?;
                 continue;
@@ -141,14 +121,8 @@ impl<'a> Range<'a> {
 
         let partitions: Vec<Partition> =
             goals.iter().zip(next).map(|(goal, end)| Partition { end, ..goal.clone() }).collect();
-        fetcher.at = (!has_overrun).then(|| to_offsets(&partitions, |partition| partition.end));
-        self.reached.get_or_init(|| Reached {
-            partitions,
-            loaded_before,
-            bytes: pending.bytes,
-            oldest_timestamp: pending.oldest_timestamp,
-        });
-        Ok(())
+        self.at = (!has_overrun).then(|| to_offsets(&partitions, |partition| partition.end));
+        Ok(Some(Reached { partitions, loaded_before, bytes: pending.bytes, oldest_timestamp: pending.oldest_timestamp }))
     }
 }
 

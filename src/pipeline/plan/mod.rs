@@ -1,0 +1,203 @@
+//! A definition, checked against the columns that it reads and the tables that it writes.
+
+mod edit;
+
+use arrow::datatypes::{DataType, SchemaRef};
+
+use crate::definition::{self, Definition, OnNewColumns, OutputMode};
+use crate::error::{Error, Result, excerpt, suggest};
+use crate::format::Options;
+use crate::record::{InputColumn, InputSchema, Origin, StoredPlan};
+use crate::schema::{Column, DistinctNames, arrow_schema, loose_name, merged, same_name};
+use crate::sink::{Sink, SinkPlan, Sinks, quarantine};
+use crate::step::{Expression, Steps};
+
+pub struct Plan {
+pub input: InputSchema,
+/// The schema of the rows that the reader gives.
+pub decoded: SchemaRef,
+/// The schema of the rows that the steps take, which adds the source's metadata columns.
+pub annotated: SchemaRef,
+pub steps: Steps,
+/// These are in the order of the definition. A plan without columns has none.
+pub sinks: Vec<PlannedSink>,
+pub quarantine: SinkPlan,
+/// With `on_change: replace`, this is the output's name for `_file`.
+pub file_column: Option<String>,
+}
+
+pub struct PlannedSink {
+/// The sink's `where`.
+pub condition: Option<Expression>,
+pub plan: SinkPlan,
+}
+
+/// What a plan is made from, beside the columns of its input.
+#[derive(Clone, Copy)]
+pub struct Planner<'a> {
+pub definition: &'a Definition,
+pub options: &'a Options,
+pub metadata_columns: &'a [Column],
+pub sinks: &'a Sinks,
+/// The plan of earlier batches, which a new one must not contradict.
+pub stored: Option<&'a StoredPlan>,
+}
+
+/// The declared columns and those that earlier batches found. Empty if there are neither.
+pub fn known_input(options: &Options, stored: Option<&StoredPlan>) -> InputSchema {
+    let mut input = stored.map(|shape| shape.input.clone()).unwrap_or_default();
+    if options.declared.is_empty() {
+        return input;
+    }
+    let declared = options.declared.iter().map(|field| {
+        // A declared struct keeps the fields that were added to it.
+        let earlier = input
+            .columns
+            .iter()
+            .find(|found| field.data_type().is_nested() && same_name(field.name(), &found.column.name));
+        let grown = earlier
+            .filter(|_| options.new_columns == OnNewColumns::Add)
+            .and_then(|found| merged(field.data_type(), &found.column.data_type));
+        let column = Column::new(field.name(), grown.unwrap_or_else(|| field.data_type().clone()));
+        InputColumn { column, origin: Origin::Declared, required: !field.is_nullable() }
+    });
+    let declared: Vec<InputColumn> = declared.collect();
+    input.columns.retain(|found| {
+        matches!(found.origin, Origin::Added | Origin::Folder)
+            && !options.declared.iter().any(|field| same_name(field.name(), &found.column.name))
+    });
+    input.columns.splice(..0, declared);
+    input
+}
+
+/// What can be refused before the columns are known.
+pub fn precheck(definition: &Definition) -> Result<()> {
+    definition.validate()?;
+    crate::step::precheck(definition)?;
+    if let Some(shard) = definition.shard() {
+        let field = format!("{}.shard", definition.source.field());
+        if shard.index >= shard.count {
+            return Err(Error::invalid("`index` is from 0 to one less than `count`").at(field));
+        }
+        let replaces = definition.is_snapshot() || definition.replaces_files();
+        if definition.keeps_state() || replaces || definition.output_mode != OutputMode::Append {
+            let message = "a shard sees only its share, so it needs `append` mode, no step that keeps state, and \
+                           neither `snapshot` nor `replace`";
+            return Err(Error::invalid(message).at(field));
+        }
+    }
+    
+    if definition.replaces_files()
+        && (definition.keeps_state()
+            || definition.delta_sinks().next().is_none()
+            || definition.sinks.iter().any(definition::Sink::only_appends))
+    {
+        return Err(
+            Error::invalid("`replace` needs Delta sinks, and no step that keeps state").at("source.files.on_change")
+        );
+    }
+    Ok(())
+}
+
+impl Planner<'_> {
+pub fn plan(self, input: InputSchema) -> Result<Plan> {
+let definition = self.definition;
+if input.columns.is_empty() { return Plan::without_columns(definition, self.sinks); }
+refuse_unknown_columns(self.options, &input)?;
+let (decoded, annotated) = self.schemas(&input)?;
+let steps = Steps::plan(definition, annotated.clone(), self.stored)?;
+let file_column = if definition.replaces_files() { Some(file_column(&steps, decoded.fields().len())?) } else { None };
+let mut plan = Plan { input, decoded, annotated, steps, sinks: Vec::new(), quarantine: plan_quarantine(self.sinks)?, file_column };
+if let Some(stored) = self.stored { edit::allow(stored, &plan.stored(definition), plan.file_column.as_deref())?; }
+
+let upserts = plan.steps.folding.is_some() && definition.output_mode != OutputMode::Append;
+let replaces_rows = upserts || definition.is_snapshot() || definition.replaces_files();
+for (position, (sink, given)) in self.sinks.defined.iter().zip(&definition.sinks).enumerate() {
+let planned = plan_sink(&**sink, given, &plan.steps.output, replaces_rows).map_err(|error| error.at(given.field(position)))?;
+plan.steps.reads_clock |= planned.condition.as_ref().is_some_and(|condition| condition.reads_clock);
+plan.sinks.push(planned);
+}
+Ok(plan)
+}
+
+/// Gives the schemas without and with the metadata columns.
+fn schemas(self, input: &InputSchema) -> Result<(SchemaRef, SchemaRef)> {
+let mut columns: Vec<Column> = input.columns.iter().map(|input| input.column.clone()).collect();
+if self.options.new_columns == OnNewColumns::Rescue { columns.push(Column::new("_rescued", DataType::Utf8)); }
+let decoded = arrow_schema(&columns);
+columns.extend_from_slice(self.metadata_columns);
+let mut names = DistinctNames::default();
+if let Some(twice) = columns.iter().find(|column| !names.claim(&column.name)) {
+return Err(Error::invalid(format!(
+"the source has a column `{}`, which the stream adds too; leave it out of `schema`, or use `aliases`",
+twice.name
+)));
+}
+Ok((decoded, arrow_schema(&columns)))
+}
+}
+
+/// Finds the output's name for `_file`, which is the steps' input column at `position`.
+fn file_column(steps: &Steps, position: usize) -> Result<String> {
+match steps.sources.iter().position(|source| *source == Some(position)) {
+Some(output) => Ok(steps.output.field(output).name().clone()),
+None => Err(Error::invalid("`replace` finds a file's rows by `_file`, which a step drops or changes").at("source.files.on_change")),
+}
+}
+
+fn plan_sink(sink: &dyn Sink, given: &definition::Sink, rows: &SchemaRef, replaces_rows: bool) -> Result<PlannedSink> {
+let condition = given.condition().map(|text| Expression::condition(text, rows));
+Ok(PlannedSink { condition: condition.transpose().map_err(|error| error.at("where"))?, plan: sink.plan(rows, replaces_rows)? })
+}
+
+fn plan_quarantine(sinks: &Sinks) -> Result<SinkPlan> {
+sinks.quarantine.plan(&quarantine::schema(), false).map_err(|error| error.at("quarantine"))
+}
+
+impl Plan {
+/// The plan of a batch that can only quarantine, because no record has shown a column yet or it has no records.
+pub fn without_columns(definition: &Definition, sinks: &Sinks) -> Result<Self> {
+let stepless = Definition { steps: Vec::new(), watermark: None, output_mode: OutputMode::Append, ..definition.clone() };
+let none = arrow_schema([]);
+Ok(Self {
+input: InputSchema::default(), steps: Steps::plan(&stepless, none.clone(), None)?, decoded: none.clone(), annotated: none,
+sinks: Vec::new(), quarantine: plan_quarantine(sinks)?, file_column: None,
+})
+}
+
+pub fn has_columns(&self) -> bool { !self.input.columns.is_empty() }
+
+/// The parts of the plan that stored data depends on.
+pub fn stored(&self, definition: &Definition) -> StoredPlan {
+        let upserts = self
+            .steps
+            .folding
+            .as_ref()
+            .filter(|_| definition.output_mode == OutputMode::Update && definition.delta_sinks().next().is_some());
+        StoredPlan {
+            input: self.input.clone(),
+            output: Column::all_of(&self.steps.output),
+            output_mode: definition.output_mode,
+            upsert_keys: upserts.map(|folding| folding.key_names.iter().map(|name| name.to_lowercase()).collect()),
+            is_snapshot: definition.is_snapshot(),
+            states: self.steps.states.clone(),
+            literals: self.steps.literals,
+        }
+    }
+}
+
+/// Refuses options that name a column which the input lacks, unless the schema may yet gain that column.
+fn refuse_unknown_columns(options: &Options, input: &InputSchema) -> Result<()> {
+    let names = || input.columns.iter().map(|input| &input.column.name);
+    let is_unknown = |name: &str| {
+        options.new_columns != OnNewColumns::Add && !names().any(|known| loose_name(known) == loose_name(name))
+    };
+    match options.named_columns().into_iter().find(|(_, name)| is_unknown(name)) {
+        Some((option, name)) => {
+            Err(Error::invalid(format!("unknown column `{}`{}", excerpt(name), suggest(name, names())))
+                .at(option)
+                .at("format.csv"))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,103 @@
+//! Starts keyed state from the rows that the stream's tables held before the state did.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow::compute::kernels::cmp::not_distinct;
+use arrow::compute::{and, cast, filter_record_batch};
+use tokio::runtime::Handle;
+
+use super::{Batch, Processor};
+use crate::pipeline::plan::Plan;
+use crate::definition::OutputMode;
+use crate::error::{Error, Result};
+use crate::schema::{Column, arrow_schema, same_name};
+use crate::state::State;
+use crate::step::Seed;
+use crate::table::Table;
+
+impl Processor {
+    /// Blocks. `is_stored` says that the state has already seen the stream's own rows.
+    pub(super) fn seed(&self, state: &mut State, seed: &Seed, is_stored: bool, plan: &Plan, batch: Batch) -> Result<()> {
+        let has_read = batch.checkpoint.progress().is_some_and(|progress| progress.totals.counts.rows_read > 0);
+        let tables = batch.sinks.tables().filter_map(|sink| sink.lasting_table());
+        for table in tables.filter(|table| !is_stored || table.rows_of_others > 0) {
+            if !Handle::current().block_on(table.has_rows())? {
+                continue;
+            }
+            let columns = match self.columns_for(seed, table, plan) {
+                Ok(columns) if columns.is_empty() => continue,
+                Ok(columns) => columns,
+                // A stream that is under way goes on, since its rows are in the table already.
+                Err(cause) if has_read => {
+                    self.warned.once(cause);
+                    continue;
+                }
+                Err(cause) => return Err(Error::conflict(cause).at("steps")),
+            };
+            tracing::info!("{} starts from the rows in {}", seed.step, table.folder.location);
+            let schema = arrow_schema(columns.iter().map(|(_, column)| column));
+            Handle::current().block_on(table.scan_live(&schema, |rows| {
+                if batch.run.control.abandon.is_cancelled() {
+                    return Err(Error::abandoned());
+                }
+                seed.add(&as_the_step_takes_them(&rows, &columns, seed)?, batch.context.seed, state)
+            }))?;
+        }
+        state.commit(batch.context.watermark)
+    }
+
+    /// The table's columns to read, each with its place in the step's rows; or why the table cannot start the state.
+    fn columns_for(&self, seed: &Seed, table: &Table, plan: &Plan) -> Result<Vec<(usize, Column)>, String> {
+        let stored = table.columns();
+        let location = &table.folder.location;
+        let step = seed.step;
+        let mode = self.definition.output_mode;
+        let remedy = "load into a new table, or use `rebuild`, which replaces the table's rows";
+        if seed.is_aggregate() && mode != OutputMode::Append {
+            return Err(format!(
+                "the table {location} already has rows, and {step} would replace their totals with partial ones; {remedy}"
+            ));
+        }
+        let needed = seed.needed();
+        let mut columns = Vec::new();
+        for (at, field) in
+            seed.schema.fields().iter().enumerate().filter(|(at, _)| seed.keeps_rows() || needed.contains(at))
+        {
+            let output = seed.outputs[at].map(|output| plan.steps.output.field(output).name());
+            let cause = match output.map(|name| stored.iter().find(|column| same_name(&column.name, name))) {
+                Some(Some(column)) => {
+                    columns.push((at, column.clone()));
+                    continue;
+                }
+                Some(None) if needed.contains(&at) => "the table lacks",
+                // In `complete` mode every row is written again from the state.
+                None if needed.contains(&at) || mode == OutputMode::Complete => "a later step drops or changes",
+                _ => continue,
+            };
+            return Err(format!(
+                "the table {location} already has rows, and {step} cannot tell which records they hold without `{}`, which {cause}; {remedy}",
+                field.name()
+            ));
+        }
+        Ok(columns)
+    }
+}
+
+/// A table's column may be wider than the stream's. A row whose key does not fit can match no record, and is left out.
+fn as_the_step_takes_them(rows: &RecordBatch, columns: &[(usize, Column)], seed: &Seed) -> Result<RecordBatch> {
+    let fields = seed.schema.fields();
+    let mut arrays: Vec<ArrayRef> =
+        fields.iter().map(|field| new_null_array(field.data_type(), rows.num_rows())).collect();
+    let mut fits = BooleanArray::from(vec![true; rows.num_rows()]);
+    let needed = seed.needed();
+    for ((at, _), values) in columns.iter().zip(rows.columns()) {
+        let wanted = fields[*at].data_type();
+        arrays[*at] =
+            if wanted.is_nested() { crate::table::conform_column(values, wanted)? } else { cast(values, wanted)? };
+        if values.data_type() != wanted && !wanted.is_nested() && needed.contains(at) {
+            fits = and(&fits, &not_distinct(&cast(&arrays[*at], values.data_type())?, values)?)?;
+        }
+    }
+    Ok(filter_record_batch(&RecordBatch::try_new(Arc::clone(&seed.schema), arrays)?, &fits)?)
+}

@@ -1,0 +1,98 @@
+//! Finds a running stream's new files without listing a large source each time.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use object_store::path::Path as Key;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::pending::PendingFileFilter;
+use crate::definition::Trigger;
+use crate::error::Result;
+use crate::record::FileVersion;
+use super::watch::Hints;
+
+/// A source of up to this many files is always listed whole, since that is quicker than a commit. In a bucket it takes
+/// one request.
+const FEW_FILES: usize = 1000;
+/// Polling a large folder rests this many times as long as it takes.
+const REST: u32 = 20;
+const MAX_TIME_BETWEEN_LISTINGS: Duration = Duration::from_secs(300);
+
+pub struct FileDiscovery {
+    filter: PendingFileFilter,
+    hints: Arc<Hints>,
+    watcher: Option<notify::RecommendedWatcher>,
+    /// This task lists a large folder in the background, and adds what the watcher has missed to the hints.
+    poller: Option<AbortOnDropHandle<()>>,
+    may_skip_listings: bool,
+    /// How many files the last whole listing met.
+    seen: usize,
+    last_key: Option<Key>,
+    listed_at: Instant,
+}
+
+impl FileDiscovery {
+    pub fn new(filter: PendingFileFilter, trigger: Trigger) -> Self {
+        let hints = Hints::new(Arc::clone(&filter.control.wake));
+        let is_on_the_clock = matches!(trigger, Trigger::Interval(_));
+        Self {
+            watcher: if is_on_the_clock { None } else { filter.folder.watch(Arc::clone(&hints)) },
+            may_skip_listings: !is_on_the_clock && filter.folder.options.poll_interval.is_none(),
+            poller: None,
+            seen: 0,
+            last_key: None,
+            listed_at: Instant::now(),
+            hints,
+            filter,
+        }
+    }
+
+    /// Whether a look is quick, however long the last listing took.
+    pub fn takes_hints(&self) -> bool {
+        self.poller.is_some()
+    }
+
+    /// `left` are the files of the last look that were not loaded.
+    pub async fn look(&mut self, left: Vec<FileVersion>) -> Result<Vec<FileVersion>> {
+        let source = &self.filter.folder;
+        let hinted = self.hints.take();
+        let retries = Vec::from_iter(self.filter.control.retries.lock().iter().map(PathBuf::from));
+        if self.seen > FEW_FILES && left.len() + retries.len() <= FEW_FILES {
+            if let Some(mut paths) = hinted.filter(|_| self.watcher.is_some()) {
+                paths.extend(left.into_iter().map(|file| file.path.into()).chain(retries));
+                return Ok(self.filter.list(Some(paths)).await?.files);
+            }
+            // New names mostly sort last, so one request can tell whether to expect any. If there is one, the whole
+// prefix is listed, so that files still load oldest first.
+            let pause = source.poll_interval().saturating_mul((self.seen / FEW_FILES) as u32);
+            if let Some(key) = self.last_key.as_ref().filter(|_| self.may_skip_listings)
+                && left.len() + retries.len() == 0
+                && self.listed_at.elapsed() < pause.min(MAX_TIME_BETWEEN_LISTINGS)
+                && !source.has_objects_after(key).await
+            {
+                return Ok(Vec::new());
+            }
+        }
+        self.listed_at = Instant::now();
+        let listing = self.filter.list(None).await?;
+        (self.seen, self.last_key) = (listing.seen, listing.last_key);
+        self.poller = (self.seen > FEW_FILES && self.watcher.is_some()).then(|| {
+            let poll = poll(self.filter.clone(), Arc::clone(&self.hints), self.listed_at.elapsed());
+            AbortOnDropHandle::new(tokio::spawn(poll))
+        });
+        Ok(listing.files)
+    }
+}
+
+async fn poll(filter: PendingFileFilter, hints: Arc<Hints>, mut took: Duration) {
+    loop {
+        tokio::time::sleep(filter.folder.poll_interval().max(REST * took)).await;
+        let started = Instant::now();
+        let listing = filter.list(None).await;
+        // After an error the hints ask for a whole listing, so that the stream meets the error itself.
+        hints.give(listing.ok().map(|listing| listing.files.into_iter().map(|file| file.path.into()).collect()));
+        took = started.elapsed();
+    }
+}

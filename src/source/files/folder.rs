@@ -1,0 +1,149 @@
+//! The folder that a `files` source reads, with the options that say which of its files are input.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::order::sort_for_loading;
+use super::scope::{Scope, split_pattern};
+use super::watch::{self, Hints};
+use super::{VersionReader, unfinished};
+use crate::definition::{CleanSource, FileCompression, FilesSource};
+use crate::error::{Error, Result};
+use crate::format::ReadError;
+use crate::record::{FileVersion, StreamProgress};
+use crate::source::SourceSetup;
+use crate::storage::{Allowlist, Folder, Location};
+use crate::telemetry::Warnings;
+
+const DEFAULT_SETTLE: Duration = Duration::from_secs(5);
+const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct SourceFolder {
+    pub folder: Folder,
+    pub options: FilesSource,
+    /// This text names what narrows the folder down: a pattern, a file's name or a glob. The checkpoint stores it.
+pub selection: Option<String>,
+pub scope: Scope,
+/// Where `clean_source: archive` puts files.
+pub archive: Option<Folder>,
+pub compression: Option<FileCompression>,
+/// The start of a file could pass for a whole one, so no file may be read before it has settled.
+pub must_be_whole: bool,
+/// A rewritten file fails if it shares a record with what was loaded from its path.
+pub refuses_overlap: bool,
+/// Symbolic links may not lead outside this list.
+pub allowlist: Option<Arc<Allowlist>>,
+/// The files that could not be read yet, by path.
+pub watched: Mutex<HashMap<String, unfinished::Waiting>>,
+warned: Warnings,
+}
+
+impl SourceFolder {
+    pub async fn new(options: &FilesSource, setup: &SourceSetup<'_>) -> Result<Self> {
+let SourceSetup { definition, storage, own_folders, stored, .. } = *setup;
+let allowlist = setup.allowlist.clone();
+        let profile = options.storage.as_deref().or(definition.storage.as_deref());
+        let (location, pattern) = split_pattern(&options.path).map_err(|error| error.at("path"))?;
+        let mut scope = Scope::new(options, pattern.as_deref())?;
+        let mut folder = storage.folder(location, profile)?;
+        if let Some((parent, name)) = folder.location.split_last().filter(|_| pattern.is_none()) {
+            let parent = folder.at(parent)?;
+            let is_file = match &folder.location {
+                Location::Local(path) => path.is_file(),
+                // Credentials that may only list the prefix get an error here, which must not stop the stream.
+                Location::Cloud { .. } => {
+                    parent.head(&name).await.is_ok_and(|object| object.is_some_and(|object| object.size > 0))
+                }
+            };
+            // A source that is a single file stays one while that file is gone until its next delivery.
+            let was_file = stored.is_some_and(|stored| {
+                stored.source == parent.location.to_string() && stored.glob.as_ref() == Some(&name)
+            });
+            if is_file || was_file {
+                (folder, scope.only) = (parent, Some(name));
+            }
+        }
+        let archive = options.archive_path.as_deref().map(|path| storage.folder(Location::parse(path)?, profile));
+        let archive = archive.transpose().map_err(|error| error.at("archive_path"))?;
+        for location in own_folders.iter().chain(archive.as_ref().map(|archive| &archive.location)) {
+            match folder.location.path_to(location) {
+                Some(inner) if inner.as_os_str().is_empty() && scope.only.is_none() => {
+                    return Err(
+                        Error::invalid("the stream also writes to this folder; give the source its own").at("path")
+                    );
+                }
+                inner => scope.excluded.extend(inner),
+            }
+        }
+        scope.excluded.extend(
+            allowlist.iter().flat_map(|list| &list.denied).filter_map(|denied| folder.location.path_to(denied)),
+        );
+        let depth = (options.recursive == Some(false)).then(|| "no subfolders".to_owned());
+        let narrowing: Vec<&str> =
+            [&scope.only, &pattern, &options.glob, &depth].into_iter().filter_map(Option::as_deref).collect();
+        Ok(Self {
+            selection: Some(narrowing.join(" and ")).filter(|text| !text.is_empty()),
+            archive: archive.filter(|_| options.clean_source == CleanSource::Archive),
+            compression: definition.compression(),
+            must_be_whole: options.snapshot || definition.format.needs_whole_files(),
+            refuses_overlap: definition.refuses_overlap(), options: options.clone(),
+            watched: Mutex::default(),
+            warned: Warnings::default(),
+            folder,
+            scope,
+            allowlist,
+        })
+    }
+
+    pub fn name(&self) -> String { self.folder.location.to_string() }
+
+/// Notes in the stream's progress where its files are.
+pub fn identify_in(&self, progress: &mut StreamProgress) {
+progress.source = self.name();
+progress.glob.clone_from(&self.selection);
+}
+
+/// Lists every file that is input, in the order in which files load.
+pub async fn list_in_order(&self) -> Result<Vec<FileVersion>> {
+let mut files = self.list(None, |_| true).await?.files;
+sort_for_loading(&mut files, &self.options);
+Ok(files)
+}
+
+pub fn open(&self, version: &FileVersion) -> Result<VersionReader, ReadError> {
+        if let (Some(allowlist), Location::Local(root)) = (&self.allowlist, &self.folder.location) {
+            let target = root.join(&version.path).canonicalize().map_err(|_| ReadError::Changed)?;
+            if !allowlist.permits(&Location::Local(target)) {
+                return Err(ReadError::Unreadable("lies outside `allowed_locations`".to_owned()));
+            }
+        }
+        VersionReader::open(&self.folder, version)
+    }
+
+    /// Opening an object starts its download, so objects are opened this many files ahead of their turn.
+    pub fn files_ahead(&self) -> usize {
+        if matches!(self.folder.location, Location::Local(_)) { 1 } else { 12 }
+    }
+
+    /// Reports changed paths to `hints` for as long as the returned watcher is held.
+    pub fn watch(&self, hints: Arc<Hints>) -> Option<notify::RecommendedWatcher> {
+        let Location::Local(root) = &self.folder.location else { return None };
+        let watcher = watch::watch(root, &self.scope, hints);
+        watcher.inspect_err(|error| tracing::warn!("cannot watch {} ({error}); polling only", root.display())).ok()
+    }
+
+    pub fn settle(&self) -> Duration {
+        self.options.settle.map_or(DEFAULT_SETTLE, |span| span.0)
+    }
+
+    pub fn poll_interval(&self) -> Duration {
+        self.options.poll_interval.map_or(DEFAULT_POLL_INTERVAL, |span| span.0)
+    }
+
+    pub fn warn_once(&self, warning: String) {
+        self.warned.once(warning);
+    }
+}

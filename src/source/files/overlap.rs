@@ -1,0 +1,125 @@
+//! Tells whether a rewritten file repeats records that were loaded. The ledger keeps the hashes of a few records of
+//! each version, and every record of the next version is compared with them.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::change::Change;
+use crate::error::Result;
+use crate::format::{CHUNK_BYTES, Decoded, ReadError};
+use crate::record::{FileEntry, RecordSample, SampledRecord};
+use crate::source::DecodedChunk;
+use crate::state::Key;
+
+const SAMPLE_SIZE: usize = 16;
+
+/// The samples of a batch's chunks, by file and place.
+#[derive(Default)]
+pub struct Samples(BTreeMap<(usize, u64), RecordSample>);
+
+impl Samples {
+pub fn add(&mut self, file: usize, place: u64, sample: RecordSample) { self.0.insert((file, place), sample); }
+
+pub fn of_file(&self, file: usize) -> RecordSample {
+let chunks = self.0.range((file, 0)..=(file, u64::MAX));
+chunks.fold(RecordSample::default(), |sample, (_, chunk)| sample.followed_by(chunk))
+}
+}
+
+impl RecordSample {
+/// A chunk of a large file gives fewer records, since the file's other chunks give some too.
+pub fn of_chunk(decoded: &Decoded, file_bytes: u64) -> Result<Self> {
+let rows = decoded.origins.len();
+        let wanted = (2 * SAMPLE_SIZE * CHUNK_BYTES / file_bytes.max(1) as usize).clamp(2, SAMPLE_SIZE).min(rows);
+        let numbers: Vec<u32> = (0..wanted).map(|at| (at * (rows - 1) / (wanted - 1).max(1)) as u32).collect();
+        let columns = decoded.batch.num_columns();
+        let count = (rows + decoded.malformed.len()) as u64;
+        let mut hashes = vec![0; wanted];
+        if wanted == rows {
+            add_columns(&mut hashes, &decoded.batch, 0..columns);
+        } else if columns > 0 {
+            add_columns(
+                &mut hashes,
+                &take_record_batch(&decoded.batch, &UInt32Array::from(numbers.clone()))?,
+                0..columns,
+            );
+        }
+        let filled = numbers.into_iter().zip(hashes).filter(|&(_, hash)| hash != 0);
+        let records =
+            filled.map(|(number, hash)| SampledRecord { number: number.into(), columns: columns as u64, hash });
+        Ok(Self { count, records: records.collect() })
+}
+
+    /// The sample of both runs of records together. It drops the records that are closest to their neighbours.
+    pub fn followed_by(mut self, later: &Self) -> Self {
+        self.records
+            .extend(later.records.iter().map(|record| SampledRecord { number: self.count + record.number, ..*record }));
+        self.count += later.count;
+        while self.records.len() > SAMPLE_SIZE {
+            let gap_without = |at: &usize| self.records[at + 1].number - self.records[at - 1].number;
+            self.records.remove((1..self.records.len() - 1).min_by_key(gap_without).unwrap_or(1));
+        }
+        self
+    }
+}
+
+/// Adds columns to each row's hash. A hash is a sum over the row's values, each with its column's name, so that it
+/// does not depend on how the file spells the record, on the order of its columns, or on columns without a value.
+fn add_columns(hashes: &mut [u64], rows: &RecordBatch, columns: std::ops::Range<usize>) {
+    for at in columns {
+        let values = rows.column(at);
+        let seed = xxh3_64(rows.schema_ref().field(at).name().to_lowercase().as_bytes());
+        let texts = arrow::array::AsArray::as_string_opt::<i32>(values);
+        for (row, key) in Key::of_rows(std::slice::from_ref(values), hashes.len(), seed).into_iter().enumerate() {
+            if values.is_valid(row) && texts.is_none_or(|texts| !texts.value(row).is_empty()) {
+                hashes[row] = hashes[row].wrapping_add(u128::from_be_bytes(key.to_bytes()) as u64);
+            }
+        }
+    }
+}
+
+/// Fails a file if the chunk has a record that is in a sample of what was loaded from the file's path.
+pub fn refuse_repeated_records(entry: &FileEntry, change: Change, chunk: DecodedChunk) -> Result<(), ReadError> {
+let mut samples: Vec<&RecordSample> = entry.earlier.iter().flat_map(|version| &version.sample).collect();
+// Lines that were appended may repeat their own file. They may not repeat an earlier version, which happens when a
+// file is filled again after it was emptied.
+if !matches!(change, Change::Grown(_)) { samples.extend(&entry.sample); }
+let Some(row) = first_sampled_row(&samples, &chunk.decoded.batch) else { return Ok(()) };
+let line = chunk.originals.lines([chunk.decoded.origins[row]])[0];
+Err(ReadError::Unreadable(format!(
+"was rewritten, and line {line} is a record that was loaded from it before, so loading it would double rows. \
+         Set `on_change: replace` to swap the file's earlier rows for these, or `on_change: reload` to load them all \
+         again; or add a `dedup` step"
+)))
+}
+
+fn first_sampled_row(samples: &[&RecordSample], rows: &RecordBatch) -> Option<usize> {
+    let mut sought = BTreeMap::<usize, foldhash::HashSet<u64>>::new();
+    for record in samples.iter().flat_map(|sample| &sample.records) {
+        sought.entry(rows.num_columns().min(record.columns as usize)).or_default().insert(record.hash);
+    }
+    let mut hashes = vec![0; rows.num_rows()];
+    let mut hashed = 0;
+    let found = sought.into_iter().filter_map(|(columns, sought)| {
+        add_columns(&mut hashes, rows, std::mem::replace(&mut hashed, columns)..columns);
+        hashes.iter().position(|hash| sought.contains(hash))
+    });
+    found.min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_stays_spread_over_a_file_that_grows_line_by_line() {
+        let line = RecordSample { count: 1, records: vec![SampledRecord { number: 0, columns: 1, hash: 1 }] };
+        let sample = (0..10_000).fold(RecordSample::default(), |sample, _| sample.followed_by(&line));
+        let numbers: Vec<u64> = sample.records.iter().map(|record| record.number).collect();
+        assert_eq!((numbers.len(), numbers[0], numbers[SAMPLE_SIZE - 1]), (SAMPLE_SIZE, 0, 9_999));
+        assert!(numbers.windows(2).all(|pair| pair[1] - pair[0] < 10_000 / 7), "{numbers:?}");
+    }
+}
