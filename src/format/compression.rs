@@ -153,8 +153,11 @@ impl<R: BufRead> HadoopBlocks<R> {
     fn sized_buffer(&mut self) -> io::Result<Vec<u8>> {
         let mut length = [0; 4];
         self.raw.read_exact(&mut length)?;
-        let length = Some(u32::from_be_bytes(length) as usize).filter(|&length| length <= MAX_HADOOP_BLOCK);
-        Ok(vec![0; length.ok_or_else(|| io::Error::other("neither framed nor in Hadoop's blocks"))?])
+        let length = u32::from_be_bytes(length) as usize;
+        if length > MAX_HADOOP_BLOCK {
+            return Err(io::Error::other("neither framed nor in Hadoop's blocks"));
+        }
+        Ok(vec![0; length])
     }
 }
 

@@ -75,7 +75,8 @@ impl<'a> Reader<'a> {
             kind => {
                 let passed_over = unpack(raw, compression, kind.extensions(), |bytes, member| {
                     let mut records = Records::new(input.file);
-                    (records.member, records.folders) = (member.map(String::from), input.folders.clone());
+                    records.member = member.map(String::from);
+                    records.folders = input.folders.clone();
                     let splitter = Splitter { records, emit: &mut |records| emit(Chunk::Records(records)) };
                     let text = spelling::decoded(bytes, self.options.encoding);
                     outcome.resume = match kind {
@@ -87,7 +88,10 @@ impl<'a> Reader<'a> {
                 outcome.warnings.extend(passed_over);
             }
         }
-        Ok(Outcome { resume: outcome.resume.filter(|_| compression == FileCompression::None), ..outcome })
+        if compression != FileCompression::None {
+            outcome.resume = None;
+        }
+        Ok(outcome)
     }
 
     /// Cuts a chunk that would decode to too many cells. However short a record is, it takes a place in every column.

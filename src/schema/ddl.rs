@@ -193,7 +193,9 @@ impl<'a> Parser<'a> {
     }
 
     fn take(&mut self, symbol: char) -> bool {
-        self.rest.trim_start().strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.trim_start().strip_prefix(symbol) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn expect(&mut self, symbol: char) -> Result<()> {

@@ -47,9 +47,10 @@ impl Notation {
     /// Groups of three, or India's twos before a last three.
     fn is_grouped(self, whole: &str, mark: char) -> bool {
         let is_mark = self.group.map_or(GROUP_MARKS.contains(&mark), |group| group == mark);
-        let Some((first, rest)) = whole.split_once(mark).filter(|_| is_mark && !whole.starts_with('0')) else {
+        if !is_mark || whole.starts_with('0') {
             return false;
-        };
+        }
+        let Some((first, rest)) = whole.split_once(mark) else { return false };
         let (middle, last) = rest.rsplit_once(mark).map_or((None, rest), |(middle, last)| (Some(middle), last));
         let groups_of = |size: usize| {
             (1..=size).contains(&first.len()) && middle.is_none_or(|m| m.split(mark).all(|group| group.len() == size))

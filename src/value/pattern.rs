@@ -133,7 +133,9 @@ fn parse(text: &str, items: &[Item]) -> Option<Moment> {
     if parsed.year().is_some_and(|year| year > 9999 || (year < 1000 && !text.contains(&format!("{year:04}")))) {
         return None;
     }
-    if let Some(year) = parsed.year_mod_100().filter(|_| parsed.year().is_none()) {
+    if parsed.year().is_none()
+        && let Some(year) = parsed.year_mod_100()
+    {
         parsed.set_year(2000 + i64::from(year)).ok()?;
     }
     if parsed.ordinal().is_none() {

@@ -129,7 +129,10 @@ impl<'a> Cursor<'a> {
             return Some(Moment { local: date.into(), has_time: false, offset: None, is_certain });
         }
         let gap = self.skip(b"T,: ");
-        let Part::Number { value, digits } = self.part().filter(|_| !gap.is_empty())? else { return None };
+        if gap.is_empty() {
+            return None;
+        }
+        let Part::Number { value, digits } = self.part()? else { return None };
         // Oracle parts a time with dots.
         let mark = [":", "."].into_iter().find(|mark| digits <= 2 && self.take(mark));
         let (mut hour, minute, second) = match mark {
@@ -144,7 +147,10 @@ impl<'a> Cursor<'a> {
         let micros = (0..6).fold(0, |sum, place| sum * 10 + fraction.get(place).map_or(0, |d| u32::from(d - b'0')));
         self.skip(" \u{202f}".as_bytes());
         if let Some(half) = ["am", "pm", "a.m.", "p.m."].iter().position(|half| self.take(half)) {
-            hour = Some(hour).filter(|hour| (1..=12).contains(hour))? % 12 + 12 * (half as u32 % 2);
+            if !(1..=12).contains(&hour) {
+                return None;
+            }
+            hour = hour % 12 + 12 * (half as u32 % 2);
         } else if mark.is_none() && digits <= 2 {
             return None;
         }

@@ -145,7 +145,10 @@ fn as_it_is(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
         || is_text_as_bytes(values, to)
         || (from.is_integer() && to.is_integer())
         || (from.is_floating() && *to == DataType::Float64);
-    is_exact.then(|| cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() }).ok())?
+    if !is_exact {
+        return None;
+    }
+    cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() }).ok()
 }
 
 /// As Hive and Impala once wrote it.

@@ -101,13 +101,14 @@ impl Binding {
             }
             unmatched.remove("");
             let mut is_taken = vec![false; names.len()];
+            let ignores_symbols = pass == passes.len() - 1;
             for (supply, input) in self.supplies.iter_mut().zip(&schema.columns).filter(|(s, _)| **s == Supply::Missing)
             {
                 let name = &input.column.name;
                 // In the last pass, a name without symbols that the user gave takes a header with any.
-                let own = Some(name).filter(|_| pass < passes.len() - 1 || input.origin == Origin::Declared);
+                let own = if !ignores_symbols || input.origin == Origin::Declared { Some(name) } else { None };
                 let may_match =
-                    |wanted: &&String| pass < passes.len() - 1 || loose_name(wanted) == loose_name_with_symbols(wanted);
+                    |wanted: &&String| !ignores_symbols || loose_name(wanted) == loose_name_with_symbols(wanted);
                 let mut wanted = own.into_iter().chain(options.aliases_of(name)).filter(may_match);
                 match wanted.find_map(|wanted| unmatched.remove(&spell(wanted))).as_deref() {
                     Some([first, second, ..]) if pass > 0 => {

@@ -139,11 +139,12 @@ impl<'a> Parser<'a> {
     #[inline]
     fn double(&self, text: &str) -> Result<f64, Misfit> {
         let parse = |plain: &str| {
-            let value = lexical_core::parse::<f64>(plain.as_bytes()).ok().filter(|value| value.is_finite());
-            value.filter(|_| !self.is_strict || number::fits_double(plain))
+            let value = lexical_core::parse::<f64>(plain.as_bytes()).ok()?;
+            (value.is_finite() && (!self.is_strict || number::fits_double(plain))).then_some(value)
         };
         if self.reading.choice() == Some(true)
-            && let Some(value) = parse(text).filter(|_| !self.is_strict || number::is_only_a_number(text))
+            && let Some(value) = parse(text)
+            && (!self.is_strict || number::is_only_a_number(text))
         {
             return Ok(value);
         }

@@ -59,8 +59,10 @@ impl Dialect {
 
     /// Where the last whole record ends, if that shows without tokenising.
     pub fn evident_end(&self, bytes: &[u8]) -> Option<usize> {
-        let is_evident = self.line_sep.is_none() && !self.has_quotes(bytes);
-        memrchr(b'\n', bytes).filter(|_| is_evident).map(|at| at + 1)
+        if self.line_sep.is_some() || self.has_quotes(bytes) {
+            return None;
+        }
+        memrchr(b'\n', bytes).map(|at| at + 1)
     }
 
     pub fn has_quotes(&self, bytes: &[u8]) -> bool {

@@ -40,15 +40,16 @@ impl SchemaInference {
         self.has_records |= classes.iter().any(|class| *class != Class::Nothing);
         let rows = text.index.records.iter().zip(classes).filter(|(_, class)| class.is_loaded(options));
         let rows: Vec<Record> = rows.map(|(record, _)| *record).collect();
-        self.filled.extend((!rows.is_empty()).then_some((part.file, part.member)));
+        if !rows.is_empty() {
+            self.filled.insert((part.file, part.member));
+        }
         let blank = || (Arc::clone(&part), vec![Findings::default(); part.layout.names.len()]);
         let (_, findings) = self.parts.entry((part.file, part.member)).or_insert_with(blank);
         let mut questions = questions(&part.binding, schema, findings.len());
         if options.given.infer_schema != Some(false) {
-            part.binding
-                .new_fields
-                .iter()
-                .for_each(|&field| questions[field] = Some((Question::Type, &part.layout.names[field])));
+            for &field in &part.binding.new_fields {
+                questions[field] = Some((Question::Type, &part.layout.names[field]));
+            }
         }
         observe(text.fields(), &rows, &questions, options, findings);
         Ok(())
@@ -58,9 +59,12 @@ impl SchemaInference {
         self.filled.extend(other.filled);
         self.has_records |= other.has_records;
         for (key, (part, findings)) in other.parts {
-            match self.parts.get_mut(&key) {
-                Some((_, known)) => known.iter_mut().zip(&findings).for_each(|(known, found)| known.merge(found)),
-                None => drop(self.parts.insert(key, (part, findings))),
+            if let Some((_, known)) = self.parts.get_mut(&key) {
+                for (known, found) in known.iter_mut().zip(&findings) {
+                    known.merge(found);
+                }
+            } else {
+                self.parts.insert(key, (part, findings));
             }
         }
     }
@@ -94,7 +98,8 @@ impl SchemaInference {
             let Ok(binding) = bind(&schema) else { continue };
             let origin = if schema.columns.is_empty() { Origin::Inferred } else { Origin::Added };
             let takes_fields = origin == Origin::Inferred || options.new_columns() == OnNewColumns::Add;
-            let fields = binding.new_fields.iter().filter(|_| takes_fields).map(|&f| (&part.layout.names[f], origin));
+            let new_fields: &[usize] = if takes_fields { &binding.new_fields } else { &[] };
+            let fields = new_fields.iter().map(|&field| (&part.layout.names[field], origin));
             let folders = binding.new_folders.iter().map(|&folder| (&part.folders[folder].name, Origin::Folder));
             for (name, origin) in fields.chain(folders).take(MAX_COLUMNS.saturating_sub(schema.columns.len())) {
                 let name = options.column_for_alias(name).map_or_else(|| safe_name(name), |name| safe_name(name));

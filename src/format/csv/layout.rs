@@ -129,10 +129,9 @@ impl Layout {
         let splits_all = |&mark: &char| {
             count(record, mark) > 1 && below.iter().all(|other| count(other, mark) == count(record, mark))
         };
-        layout.missed_sep = ",;|~^: "
-            .chars()
-            .filter(|_| width == 1 && !below.is_empty() && options.given.sep.is_none())
-            .find(splits_all);
+        if width == 1 && !below.is_empty() && options.given.sep.is_none() {
+            layout.missed_sep = ",;|~^: ".chars().find(splits_all);
+        }
         let after = &head.fields.text.as_bytes()[record.end as usize..];
         layout.data_start = record.end as usize + layout.dialect.line_break(after).unwrap_or(0);
         Ok(layout)

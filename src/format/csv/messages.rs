@@ -38,8 +38,12 @@ impl Reader<'_> {
                     text.push_str(message);
                     origins.push(origin);
                 }
-                Ok(_) => drop(malformed.insert(origin, Malformed::record("the message holds more than one line"))),
-                Err(fault) => drop(malformed.insert(origin, fault.clone())),
+                Ok(_) => {
+                    malformed.insert(origin, Malformed::record("the message holds more than one line"));
+                }
+                Err(fault) => {
+                    malformed.insert(origin, fault.clone());
+                }
             }
         }
         let has_quotes = dialect.has_quotes(text.as_bytes());

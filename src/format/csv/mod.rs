@@ -105,8 +105,11 @@ impl Reader<'_> {
             let first_line = splitter.buffered().split(|&byte| byte == b'\n').next().unwrap_or_default();
             let closes_a_quote = first_line.iter().filter(|&&byte| Some(byte) == dialect.quote).count() % 2 == 1;
             let is_continued = unterminated && dialect.line_break(splitter.buffered()).is_none();
-            if let Some(line) = resume.open_quote.filter(|_| closes_a_quote).or(is_continued.then_some(splitter.line)) {
+            if closes_a_quote && let Some(line) = resume.open_quote {
                 return Err(ReadError::grown(line));
+            }
+            if is_continued {
+                return Err(ReadError::grown(splitter.line));
             }
         }
         let reserve = (16 + 4 * options.given.skip_footer.unwrap_or(0)) << 10;
@@ -114,9 +117,12 @@ impl Reader<'_> {
         let mut open_quote = None;
         while let Some(piece) = splitter.next(dialect, reserve)? {
             unterminated = !dialect.ends_line(&piece.bytes);
-            let mut records =
-                piece.index.iter().filter(|_| piece.is_last && dialect.multi_line).flat_map(|index| &index.records);
-            let unclosed = records.rfind(|record| record.fault == Some(QuoteFault::Unclosed));
+            let unclosed = match &piece.index {
+                Some(index) if piece.is_last && dialect.multi_line => {
+                    index.records.iter().rfind(|record| record.fault == Some(QuoteFault::Unclosed))
+                }
+                _ => None,
+            };
             open_quote =
                 unclosed.map(|record| piece.first_line + dialect.count_lines(&piece.bytes[..record.start as usize]));
             emit(Chunk { part: Arc::clone(&part), piece, number })?;
@@ -168,7 +174,9 @@ impl Reader<'_> {
             ),
         };
         let mut earlier = self.schema.hints.clone();
-        self.inference.inspect(|inference| earlier += inference.hints());
+        if let Some(inference) = self.inference {
+            earlier += inference.hints();
+        }
         let (readings, hints) = inference::readings(&binding, self.schema, &findings, &layout.dialect.sep, &earlier);
         outcome.hints += &hints;
         outcome.warnings.extend_from_slice(&binding.warnings);
@@ -177,9 +185,11 @@ impl Reader<'_> {
                 .warnings
                 .push(format!("passed over {} line(s) above the header; `skip_rows` sets how many", layout.titles));
         }
-        outcome.warnings.extend(layout.missed_sep.map(|mark| {
-            format!("loads as one column, though {mark:?} parts every line alike; see `sep`, and `quote` if whole lines are quoted")
-        }));
+        if let Some(mark) = layout.missed_sep {
+            outcome.warnings.push(format!(
+                "loads as one column, though {mark:?} parts every line alike; see `sep`, and `quote` if whole lines are quoted"
+            ));
+        }
         let member_name = member_name.map(String::from);
         let folders = input.folders.clone();
         Ok(Some(Part { file: input.file, member, member_name, layout, folders, binding, readings, is_messages: false }))

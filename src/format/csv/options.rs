@@ -86,7 +86,7 @@ impl Options {
             (&self.given.negative_inf, f64::NEG_INFINITY),
         ];
         let named = given.iter().find(|(name, _)| name.as_deref() == Some(text)).map(|(_, value)| *value);
-        named.or_else(|| text.ends_with(char::is_alphabetic).then(|| text.parse().ok())?)
+        named.or_else(|| if text.ends_with(char::is_alphabetic) { text.parse().ok() } else { None })
     }
 
     /// Every column that an option names, with that option.

@@ -114,12 +114,11 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
     let mut classes: Vec<Class> = text.index.records.iter().map(class).collect();
     match options.given.skip_footer {
         _ if !text.is_last => {}
-        Some(lines) => classes
-            .iter_mut()
-            .rev()
-            .filter(|class| **class != Class::Nothing)
-            .take(lines)
-            .for_each(|class| *class = Class::Nothing),
+        Some(lines) => {
+            for class in classes.iter_mut().rev().filter(|class| **class != Class::Nothing).take(lines) {
+                *class = Class::Nothing;
+            }
+        }
         None if width > 1 => mark_footer(fields, &mut classes),
         None => {}
     }

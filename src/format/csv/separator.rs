@@ -15,7 +15,10 @@ pub const NONE: &str = "\x1f";
 /// The separator that Excel's `sep=;` line names, and that line's length.
 pub fn announced(text: &str, dialect: &Dialect) -> Option<(String, usize)> {
     let line = text.strip_prefix('"').unwrap_or(text);
-    let mut rest = line.get(..4).filter(|start| start.eq_ignore_ascii_case("sep=")).map(|_| line[4..].chars())?;
+    if !line.get(..4)?.eq_ignore_ascii_case("sep=") {
+        return None;
+    }
+    let mut rest = line[4..].chars();
     let sep = rest.next().filter(|sep| !sep.is_alphanumeric() && !"\"\r\n".contains(*sep))?;
     let after = rest.as_str().trim_start_matches([sep, '"']);
     let line_break = dialect.line_break(after.as_bytes()).or(after.is_empty().then_some(0))?;

@@ -52,7 +52,7 @@ impl TextColumn<'_> {
     fn copied(&self) -> Option<(Vec<i32>, Vec<u8>, Option<NullBuffer>)> {
         let bytes = self.fields.text.as_bytes();
         let dialect = self.fields.dialect;
-        let quote = dialect.quote.filter(|_| self.has_quotes);
+        let quote = if self.has_quotes { dialect.quote } else { None };
         let mut starts = vec![0_u32; self.rows.len()];
         let mut offsets = vec![0_i32; self.rows.len() + 1];
         let mut total = 0;
@@ -87,7 +87,8 @@ impl TextColumn<'_> {
             }
         }
         values.truncate(total);
-        if let Some(quote) = quote.filter(|_| was_quoted)
+        if was_quoted
+            && let Some(quote) = quote
             && memchr::memchr2(quote, dialect.escape.unwrap_or(quote), &values).is_some()
         {
             return None;

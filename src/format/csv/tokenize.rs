@@ -39,7 +39,10 @@ pub struct Index {
 /// Indexes the whole records that start before `target`. Unless `is_final`, more text may follow `bytes`.
 pub fn tokenize(bytes: &[u8], dialect: &Dialect, target: usize, is_final: bool) -> Index {
     let is_usual = dialect.escape.is_none() && dialect.comment.is_none() && dialect.line_sep.is_none();
-    let vector_sep = if let [sep] = dialect.sep.as_bytes() { Some(*sep).filter(|_| is_usual) } else { None };
+    let vector_sep = match dialect.sep.as_bytes() {
+        [sep] if is_usual => Some(*sep),
+        _ => None,
+    };
     Tokenizer { bytes, dialect, is_final, index: Index::default() }.run(target.min(bytes.len()), vector_sep)
 }
 

@@ -24,7 +24,9 @@ impl SchemaInference {
     pub fn observe(&mut self, reader: &Reader, place: u64, records: &Records) -> Result<(), ReadError> {
         let mut members = Members::default();
         if matches!(reader.options.kind, Kind::Json { .. }) {
-            sound_records(reader, records)?.into_iter().for_each(|json| members.observe_record(json));
+            for json in sound_records(reader, records)? {
+                members.observe_record(json);
+            }
         }
         self.0.insert(place, Found { file: records.file, members, folders: records.folders.clone() });
         Ok(())
@@ -54,7 +56,9 @@ impl SchemaInference {
         let mut folders = Members::default();
         for found in self.0.values().filter(|found| wanted(found.file)) {
             members.merge(&found.members);
-            found.folders.iter().for_each(|folder| folders.observe_folder(&folder.name, folder.value.as_deref()));
+            for folder in &found.folders {
+                folders.observe_folder(&folder.name, folder.value.as_deref());
+            }
         }
         let mut columns: Vec<Column> = known.columns.iter().map(|input| input.column.clone()).collect();
         if columns.is_empty() || policy == OnNewColumns::Add {

@@ -43,7 +43,9 @@ pub fn decode(reader: &Reader, records: &Records, schema: &SchemaRef) -> Result<
         match text {
             Ok(line) if matches!(reader.options.kind, Kind::Text) => builder.push_line(origin, line)?,
             Ok(json) => builder.push_json(origin, json)?,
-            Err(fault) => drop(builder.malformed.insert(origin, fault)),
+            Err(fault) => {
+                builder.malformed.insert(origin, fault);
+            }
         }
     }
     builder.finish(schema)
@@ -52,13 +54,16 @@ pub fn decode(reader: &Reader, records: &Records, schema: &SchemaRef) -> Result<
 /// The records that may bring columns. One that is going to the quarantine must not decide their types.
 fn sound_records<'r>(reader: &Reader, records: &'r Records) -> Result<Vec<&'r str>, ReadError> {
     let mut builder = Builder::new(reader, &[])?;
-    (builder.is_partial, builder.notes.new_columns) = (true, OnNewColumns::Ignore);
+    builder.is_partial = true;
+    builder.notes.new_columns = OnNewColumns::Ignore;
     let mut sound = Vec::new();
     for (origin, json) in records.texts().filter_map(|(origin, text)| Some((origin, text.ok()?))) {
         builder.push_json(origin, json)?;
-        let is_flood =
-            builder.notes.members.1 > if builder.root.is_empty() { MAX_COLUMNS } else { MAX_NEW_COLUMNS_PER_RECORD };
-        sound.extend((builder.origins.last() == Some(&origin) && !is_flood).then_some(json));
+        let (_, unknown_keys) = builder.notes.members;
+        let limit = if builder.root.is_empty() { MAX_COLUMNS } else { MAX_NEW_COLUMNS_PER_RECORD };
+        if builder.origins.last() == Some(&origin) && unknown_keys <= limit {
+            sound.push(json);
+        }
     }
     Ok(sound)
 }
@@ -199,8 +204,11 @@ impl<'a> Builder<'a> {
         if let Err(error) = parsed {
             // A broken record is that, whatever came before the break.
             let broken = serde_json::from_str::<IgnoredAny>(json).err();
-            let stop = self.notes.stop.take().filter(|_| broken.is_none());
-            return Err(stop.unwrap_or_else(|| Stop::Misfit(not_json(&broken.unwrap_or(error)))));
+            return Err(match (broken, self.notes.stop.take()) {
+                (Some(syntax_error), _) => Stop::Misfit(not_json(&syntax_error)),
+                (None, Some(stop)) => stop,
+                (None, None) => Stop::Misfit(not_json(&error)),
+            });
         }
         let options = self.notes.options;
         let (known, unknown) = self.notes.members;

@@ -52,7 +52,7 @@ impl<'a> Scalars<'a> {
             DataType::Decimal128(..) => Store::Decimals(Vec::new()),
             _ => Store::Integers(Vec::new()),
         };
-        let zone = times.zone.as_ref().filter(|_| matches!(data_type, DataType::Timestamp(_, Some(_))));
+        let zone = if matches!(data_type, DataType::Timestamp(_, Some(_))) { times.zone.as_ref() } else { None };
         Self { data_type, patterns: times.patterns_for(path), zone, epoch_unit: times.epoch_unit, is_inferred, store }
     }
 

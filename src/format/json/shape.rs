@@ -155,7 +155,9 @@ impl Members {
     pub fn of_fields(fields: &arrow::datatypes::Fields) -> Self {
         let mut members = Self { objects: 1, ..Self::default() };
         for field in fields {
-            members.meet(field.name()).into_iter().for_each(|shape| *shape = Shape::of_type(field.data_type()));
+            if let Some(shape) = members.meet(field.name()) {
+                *shape = Shape::of_type(field.data_type());
+            }
         }
         members
     }
@@ -191,12 +193,15 @@ impl Members {
     }
 
     fn position(&mut self, key: &str) -> Option<usize> {
+        if let Some(at) = self.all.get_index_of(key) {
+            return Some(at);
+        }
         let next = self.all.len();
-        self.all.get_index_of(key).or_else(|| {
-            let eldest =
-                (next < MAX_COLUMNS).then(|| *self.cases.entry(column_name(key).to_lowercase()).or_insert(next))?;
-            Some(self.all.insert_full(key.to_owned(), Member { eldest, ..Member::default() }).0)
-        })
+        if next >= MAX_COLUMNS {
+            return None;
+        }
+        let eldest = *self.cases.entry(column_name(key).to_lowercase()).or_insert(next);
+        Some(self.all.insert_full(key.to_owned(), Member { eldest, ..Member::default() }).0)
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -242,7 +247,9 @@ impl Members {
             _ if text.parse::<i64>().is_ok_and(|number| number.to_string() == text) => Shape::of_number(text),
             _ => TEXT,
         });
-        self.position(key).into_iter().for_each(|at| self.all[at].shape.merge(&shape));
+        if let Some(at) = self.position(key) {
+            self.all[at].shape.merge(&shape);
+        }
     }
 }
 
@@ -260,7 +267,9 @@ impl<'de> Visitor<'de> for Observer<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
         while let Some((Text(key), value)) = object.next_entry::<Text, &RawValue>()? {
-            self.members.meet(&key).into_iter().for_each(|shape| shape.observe(value.get(), self.depth + 1));
+            if let Some(shape) = self.members.meet(&key) {
+                shape.observe(value.get(), self.depth + 1);
+            }
         }
         Ok(())
     }

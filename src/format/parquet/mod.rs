@@ -150,11 +150,11 @@ impl ParquetWriter {
         if self.columns.iter().all(|column| matches!(column, Column::Own(..))) {
             return Ok(());
         }
-        self.columns.iter_mut().for_each(|column| {
+        for column in &mut self.columns {
             if let Column::Library(leaves) = column {
-                leaves.clear()
+                leaves.clear();
             }
-        });
+        }
         for (leaf, writer) in
             self.factory.create_column_writers(self.file.flushed_row_groups().len())?.into_iter().enumerate()
         {

@@ -52,9 +52,12 @@ impl Pages {
         present: &'a mut Vec<u32>,
     ) -> &'a [u32] {
         let before = self.page_rows;
-        (self.page_rows, self.rows) = (before + rows.len(), self.rows + rows.len() as u64);
+        self.page_rows += rows.len();
+        self.rows += rows.len() as u64;
         let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) else {
-            self.validity.iter_mut().for_each(|validity| validity.append_n(rows.len(), true));
+            if let Some(validity) = &mut self.validity {
+                validity.append_n(rows.len(), true);
+            }
             return rows;
         };
         let validity = self.validity.get_or_insert_with(|| BooleanBufferBuilder::new(PAGE_ROWS));
@@ -78,7 +81,9 @@ impl Pages {
             self.end_page(packer)?;
         }
         if gives_up {
-            (self.is_plain, self.stays_plain, self.indices) = (true, values < USES_THAT_PAY * entries, Vec::new());
+            self.is_plain = true;
+            self.stays_plain = values < USES_THAT_PAY * entries;
+            self.indices = Vec::new();
         }
         Ok(gives_up)
     }

@@ -54,7 +54,9 @@ proptest! {
             let ends_group = dice.u8(..4) == 0;
             for writer in &mut writers {
                 writer.write(&rows, &chosen).unwrap();
-                ends_group.then(|| writer.end_row_group().unwrap());
+                if ends_group {
+                    writer.end_row_group().unwrap();
+                }
             }
             written.push(take_record_batch(&rows, &UInt32Array::from(chosen)).unwrap());
         }
