@@ -5,9 +5,10 @@ use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
 
 use super::Connection;
+use super::failure::StoreFailure;
 use super::location::{Bucket, Service};
 use super::metered::Metered;
-use super::{Location, RETRY, answer_in, causes};
+use super::{Location, RETRY, causes};
 use crate::error::{Error, Result};
 use crate::settings::StorageProfile;
 
@@ -52,21 +53,19 @@ fn credentials(bucket: &Bucket) -> &'static str {
 /// The error's own text is not quoted: its URL may hold a signature.
 pub fn explain(location: &Location, bucket: &Bucket, error: &(dyn std::error::Error + 'static)) -> Error {
     let text = error.to_string();
-    match answer_in(&text) {
-        (Some(code), _) if matches!(code.as_str(), "ContainerNotFound" | "NoSuchBucket") => {
-            Error::missing(format!("{bucket} does not exist; create it, or correct the path"))
-        }
-        (Some(answer), Some(400 | 401 | 403)) => {
+    match StoreFailure::classify(bucket.service, &text) {
+        StoreFailure::NoBucket => Error::missing(format!("{bucket} does not exist; create it, or correct the path")),
+        StoreFailure::Denied { answer } | StoreFailure::BadRequest { answer } => {
             Error::fatal(format!("{location}: access denied ({answer}); check {}", credentials(bucket)))
         }
-        (Some(answer), _) => Error::transient(format!("{location}: the store answered {answer}")),
-        (None, _) if text.contains("Error performing") || text.contains("HTTP error") => {
+        StoreFailure::OtherAnswer { answer } => Error::transient(format!("{location}: the store answered {answer}")),
+        StoreFailure::Unreachable | StoreFailure::NoCredentials | StoreFailure::WrongRegion => {
             let cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
             Error::transient(format!(
                 "cannot reach {location}: {cause}; check the endpoint and {}",
                 credentials(bucket)
             ))
         }
-        (None, _) => Error::fatal(format!("{location}: {text}")),
+        StoreFailure::Unknown => Error::fatal(format!("{location}: {text}")),
     }
 }

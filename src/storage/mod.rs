@@ -3,6 +3,7 @@
 mod abandoned;
 mod allowlist;
 mod cloud;
+mod failure;
 mod listing;
 mod local;
 mod location;
@@ -24,6 +25,7 @@ use parking_lot::Mutex;
 use url::Url;
 
 pub use self::allowlist::Allowlist;
+pub use self::failure::{ObjectRefusal, object_refusal};
 pub use self::listing::Listed;
 pub use self::location::Location;
 use self::location::{Bucket, Service};
@@ -306,11 +308,4 @@ fn causes<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
     std::iter::successors(Some(error), |error| error.source())
-}
-
-/// A reply's code and status. Only those are quoted: the rest of its body may echo a key or a token.
-fn answer_in(error: &str) -> (Option<String>, Option<u16>) {
-    let code = error.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>")).map(|(code, _)| code);
-    let status = error.split_once("status code: ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
-    (code.map(String::from).or(status.map(|status| format!("HTTP {status}"))), status)
 }

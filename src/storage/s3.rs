@@ -5,8 +5,10 @@ use std::sync::Arc;
 use object_store::ClientConfigKey;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 
+use super::failure::StoreFailure;
+use super::location::Service;
 use super::metered::Metered;
-use super::{Connection, Location, RETRY, S3Requests, answer_in, causes};
+use super::{Connection, Location, RETRY, S3Requests, causes};
 use crate::error::{Error, Result};
 use crate::settings::StorageProfile;
 
@@ -66,28 +68,28 @@ fn from_profile(profile: &StorageProfile) -> Result<AmazonS3Builder> {
 
 pub fn explain(location: &Location, bucket: &str, error: &(dyn std::error::Error + 'static)) -> Error {
     let text = error.to_string();
-    match answer_in(&text) {
-        (Some(code), _) if code == "NoSuchBucket" => {
+    match StoreFailure::classify(Service::S3, &text) {
+        StoreFailure::NoBucket => {
             Error::missing(format!("the bucket s3://{bucket} does not exist; create it, or correct the path"))
         }
-        (Some(answer), Some(401 | 403)) => Error::fatal(format!(
+        StoreFailure::Denied { answer } => Error::fatal(format!(
             "{location}: access denied ({answer}); check the credentials (AWS_ACCESS_KEY_ID and \
              AWS_SECRET_ACCESS_KEY, or the storage profile) and their permissions"
         )),
-        (Some(answer), Some(400)) if answer != "RequestTimeout" => {
+        StoreFailure::BadRequest { answer } => {
             Error::fatal(format!("{location}: S3 refused the request ({answer}); check AWS_REGION and the credentials"))
         }
-        (Some(answer), _) => Error::transient(format!("{location}: S3 answered {answer}")),
-        (None, _) if text.contains("/latest/api/token") => Error::transient(format!(
+        StoreFailure::OtherAnswer { answer } => Error::transient(format!("{location}: S3 answered {answer}")),
+        StoreFailure::NoCredentials => Error::transient(format!(
             "no credentials for {location}; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the machine a role"
         )),
-        (None, _) if text.contains("Received redirect without LOCATION") => {
+        StoreFailure::WrongRegion => {
             Error::fatal(format!("{location}: the bucket is in another region; set AWS_REGION"))
         }
-        (None, _) if text.contains("Error performing") || text.contains("HTTP error") => {
+        StoreFailure::Unreachable => {
             let cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
             Error::transient(format!("cannot reach {location}: {cause}; check the endpoint (AWS_ENDPOINT_URL)"))
         }
-        (None, _) => Error::fatal(format!("{location}: {text}")),
+        StoreFailure::Unknown => Error::fatal(format!("{location}: {text}")),
     }
 }
