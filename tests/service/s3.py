@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from enum import Enum, auto
 from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from xml.etree import ElementTree
 
 from pyarrow import fs
 
@@ -76,20 +75,9 @@ class Minio(ExitStack):
         proof = f"Credential={self.key}/{scope}, SignedHeaders={names}, Signature={key.hex()}"
         return headers | {"authorization": f"AWS4-HMAC-SHA256 {proof}"}
 
-    def ask(self, method, target):
-        reply = http.request(method, self.url + target, headers=self.sign(method, target), timeout=PATIENCE)
-        assert reply.ok, reply.text
-        return ElementTree.fromstring(reply.content)
-
     def etag(self, bucket, name):
         target = f"/{bucket.root}/{name}"
         return http.head(self.url + target, headers=self.sign("HEAD", target), timeout=PATIENCE).headers.get("etag")
-
-    def begin_upload(self, bucket, name):
-        self.ask("POST", f"/{bucket.root}/{name}?uploads=")
-
-    def unfinished_uploads(self, bucket):
-        return sorted(key.text for key in self.ask("GET", f"/{bucket.root}?uploads=").findall("{*}Upload/{*}Key"))
 
 
 class Fault(Enum):

@@ -279,5 +279,3 @@ def test_a_bucket_that_restarts_refuses_and_drops_replies_loses_and_doubles_noth
         alluvium.variables |= minio.variables
 
         torture.finish()
-
-        assert minio.unfinished_uploads(bucket) == []

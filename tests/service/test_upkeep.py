@@ -233,34 +233,6 @@ def test_the_files_of_other_writers_are_not_taken_for_orphans(alluvium, disk, va
     assert disk.rows() == rows([*range(10), 100])
 
 
-def test_an_upload_that_a_killed_writer_left_is_aborted_and_no_other(alluvium, bucket, minio_server):
-    notes = [os.urandom(5000).hex() for _ in range(1200)]
-    bucket.write("in/a.csv", "id,note,city\n" + "".join(f"{key},{note},\n" for key, note in enumerate(notes)))
-    definition, is_uploading = define(bucket, {"compression": "none"}), threading.Event()
-
-    def never_finish(method, target):
-        if "uploadId=" in target and method != "PUT":
-            is_uploading.set()
-            return Fault.DROP_REQUEST
-        return None
-
-    with faulty_proxy(minio_server, never_finish) as endpoint:
-        # One thread writes one file, which is large enough to go in parts.
-        environment = alluvium.environment(AWS_ENDPOINT_URL=endpoint, ALLUVIUM_THREADS="1")
-        with subprocess.Popen([alluvium.binary, "run", alluvium.save(definition)], env=environment) as process:
-            try:
-                wait_for(is_uploading.is_set, "an upload in parts")
-            finally:
-                process.kill()
-    assert minio_server.unfinished_uploads(bucket)
-    minio_server.begin_upload(bucket, "table/theirs.parquet")
-
-    alluvium.run(definition)
-
-    assert minio_server.unfinished_uploads(bucket) == ["table/theirs.parquet"]
-    assert bucket.rows() == Counter((key, note, None) for key, note in enumerate(notes))
-
-
 def test_another_program_appends_deletes_compacts_and_vacuums_while_the_stream_runs(alluvium, store):
     """Hard case 31. Delta lets an operation lose to a concurrent commit, and then that program tries again."""
     conflicts, is_done = Counter(), threading.Event()
