@@ -95,9 +95,12 @@ pub async fn list_files(
     let mut has_more = false;
     for entry in matching {
         page.insert(entry.version.path.clone(), entry);
-        has_more |= page.len() > limit && page.pop_last().is_some();
+        if page.len() > limit {
+            page.pop_last();
+            has_more = true;
+        }
     }
-    let next = page.keys().next_back().filter(|_| has_more).cloned();
+    let next = if has_more { page.keys().next_back().cloned() } else { None };
     Ok(Json(FilePage { next, files: page.into_values().map(shown).collect() }))
 }
 

@@ -28,11 +28,12 @@ fn refusal(api: &Api, request: &Request) -> Option<Response> {
         let host = header(header::HOST).or(request.uri().authority().map(Authority::as_str));
         let is_own_origin =
             header(header::ORIGIN).is_none_or(|origin| host.is_some() && origin.strip_prefix("http://") == host);
-        let foreign = || {
-            Problem::new(StatusCode::FORBIDDEN, "a foreign Host or Origin needs the daemon to have ALLUVIUM_TOKEN")
-                .into_response()
-        };
-        return (!(host.is_none_or(is_loopback) && is_own_origin)).then(foreign);
+        if host.is_none_or(is_loopback) && is_own_origin {
+            return None;
+        }
+        let problem =
+            Problem::new(StatusCode::FORBIDDEN, "a foreign Host or Origin needs the daemon to have ALLUVIUM_TOKEN");
+        return Some(problem.into_response());
     };
     let given = header(header::AUTHORIZATION)
         .and_then(|value| value.split_once(' '))

@@ -43,7 +43,10 @@ pub async fn query_stream(
     let encoding = known.unwrap_or(Encoding::Json);
     let request = sandbox::Request::new(definition, sql, encoding, &api.settings);
     let turn = api.heavy_work().await?;
-    let run = move || (sandbox::run(&request), turn).0;
+    let run = move || {
+        let _turn = turn;
+        sandbox::run(&request)
+    };
     let (is_truncated, body) = tokio::task::spawn_blocking(run).await.map_err(Error::from)??;
     Ok((
         [("content-type", encoding.media_type()), ("alluvium-truncated", if is_truncated { "true" } else { "false" })],

@@ -40,7 +40,11 @@ pub async fn replay_stream(State(api): State<Arc<Api>>, Path(name): Path<String>
     let replay: Option<Replay> = if body.is_empty() { None } else { super::json_in(&body)? };
     let condition = replay.unwrap_or_default().condition;
     let turn = api.heavy_work().await?;
-    Ok(Json(to_the_end(async move { (api.supervisor.replay(&slot, condition.as_deref()).await, turn).0 }).await?))
+    let task = async move {
+        let _turn = turn;
+        api.supervisor.replay(&slot, condition.as_deref()).await
+    };
+    Ok(Json(to_the_end(task).await?))
 }
 
 /// Load the whole source again, under the definition in the body if there is one, and swap the tables' contents.

@@ -68,10 +68,8 @@ pub async fn get_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -
 #[utoipa::path(delete, path = "/v1/streams/{name}", params(("name" = String, Path)), responses((status = 204, description = "Deleted")))]
 pub async fn delete_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply<StatusCode> {
     let missing = Problem::no_stream(&name);
-    to_the_end(async move { api.supervisor.delete(&name).await })
-        .await?
-        .then_some(StatusCode::NO_CONTENT)
-        .ok_or(missing)
+    let existed = to_the_end(async move { api.supervisor.delete(&name).await }).await?;
+    if existed { Ok(StatusCode::NO_CONTENT) } else { Err(missing) }
 }
 
 /// Start a stream, unless it is running.
@@ -137,7 +135,9 @@ async fn definition_in(headers: &HeaderMap, body: Bytes, default_name: String) -
         if is_json {
             // YAML reads JSON too, but for escaped surrogate pairs.
             let json: serde_json::Value = serde_json::from_str(&text).map_err(|cause| malformed(&cause))?;
-            text = if text.contains("\\u") { json.to_string() } else { text };
+            if text.contains("\\u") {
+                text = json.to_string();
+            }
         }
         let mut definition: Definition = from_yaml(&text)?;
         if definition.name.is_empty() {

@@ -14,12 +14,14 @@ impl Ingest {
         let list = |names: &[String]| List(names.iter().map(|name| name.trim().to_owned()).collect());
         let sink =
             DeltaSink { path: self.table.clone(), partition_by: list(&self.partition_by), ..DeltaSink::default() };
-        let dedup =
-            (!self.dedup.is_empty()).then(|| Step::Dedup(Dedup { keys: list(&self.dedup), ..Dedup::default() }));
+        let mut steps = Vec::new();
+        if !self.dedup.is_empty() {
+            steps.push(Step::Dedup(Dedup { keys: list(&self.dedup), ..Dedup::default() }));
+        }
         Ok(Definition {
             name: self.name.clone(),
             schema: self.schema.clone(),
-            steps: Vec::from_iter(dedup),
+            steps,
             sinks: vec![Sink::Delta(sink)],
             trigger: if self.watch { Trigger::Asap } else { Trigger::AvailableNow },
             ..self.input.definition()?

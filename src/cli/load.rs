@@ -100,7 +100,6 @@ pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -
     if definition.trigger.ends() && control.stop.is_cancelled() {
         return Err(Error::fatal("interrupted; run it again to load the rest"));
     }
-    let has_failed_files =
-        if definition.trigger.ends() { observer.failed_files.into_inner() } else { totals.files_failed } > 0;
-    Ok(if has_failed_files { SOME_FILES_FAILED.into() } else { ExitCode::SUCCESS })
+    let failed_files = if definition.trigger.ends() { observer.failed_files.into_inner() } else { totals.files_failed };
+    Ok(if failed_files > 0 { SOME_FILES_FAILED.into() } else { ExitCode::SUCCESS })
 }

@@ -187,8 +187,9 @@ impl Definition {
         match &mut self.source {
             Source::Files(files) => {
                 locations.push(("source.files.path".to_owned(), &mut files.path));
-                locations
-                    .extend(files.archive_path.as_mut().map(|path| ("source.files.archive_path".to_owned(), path)));
+                if let Some(path) = &mut files.archive_path {
+                    locations.push(("source.files.archive_path".to_owned(), path));
+                }
             }
             Source::Kafka(kafka) => locations.extend(kafka.options.files_mut("source.kafka")),
         }
@@ -202,8 +203,12 @@ impl Definition {
                 Sink::Http(_) | Sink::Console(_) | Sink::Custom(_) => {}
             }
         }
-        locations.extend(self.quarantine.as_mut().map(|path| ("quarantine".to_owned(), path)));
-        locations.extend(self.checkpoint.as_mut().map(|path| ("checkpoint".to_owned(), path)));
+        if let Some(path) = &mut self.quarantine {
+            locations.push(("quarantine".to_owned(), path));
+        }
+        if let Some(path) = &mut self.checkpoint {
+            locations.push(("checkpoint".to_owned(), path));
+        }
         locations
     }
 

@@ -14,7 +14,9 @@ impl Definition {
             if let Sink::Http(http) = sink {
                 // A webhook's path is its password.
                 let is_bare = http.parsed_url().is_ok_and(|url| url.as_str() == format!("{}/", http.origin()));
-                http.url = if is_bare { http.url.clone() } else { format!("{}/{HIDDEN}", http.origin()) };
+                if !is_bare {
+                    http.url = format!("{}/{HIDDEN}", http.origin());
+                }
             }
         }
         definition

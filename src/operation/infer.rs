@@ -21,7 +21,8 @@ const MAX_LISTED_VALUES: usize = 8;
 pub async fn infer(definition: &Definition, context: &Context) -> Result<String> {
     let run = Stream::open(definition, context).await?.dry_run(SAMPLE).await?;
     let source = definition.files().map_or("", |files| &files.path);
-    let Some((rows, _)) = run.rows.filter(|_| run.files > run.files_failed) else {
+    let sampled = if run.files > run.files_failed { run.rows } else { None };
+    let Some((rows, _)) = sampled else {
         let cause =
             run.warnings.first().cloned().unwrap_or_else(|| format!("{source} has no file with anything in it"));
         return Err(Error::fatal(format!("nothing to infer from: {cause}")));
@@ -29,7 +30,7 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
     run.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let format = definition.format.label();
     let mut given = definition.to_json()["format"][format].take();
-    let found = run.tally.separator.filter(|_| given["sep"].is_null());
+    let found = if given["sep"].is_null() { run.tally.separator } else { None };
     let sep = found.map(|sep| format!("    sep: {}  # without it, each file's own is found\n", json!(sep)));
     let given = given.as_object_mut().into_iter().flatten().map(|(option, value)| format!("    {option}: {value}\n"));
     let options: String = sep.into_iter().chain(given).collect();
@@ -69,18 +70,23 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
 
 /// Each as the inside of a YAML map.
 fn rules(rows: &RecordBatch) -> Result<Vec<String>> {
+    let mut rules = Vec::new();
+    if rows.num_rows() == 0 {
+        return Ok(rules);
+    }
     let schema = rows.schema();
-    let columns =
-        || schema.fields().iter().map(|field| field.name()).zip(rows.columns()).filter(|_| rows.num_rows() > 0);
+    let columns = || schema.fields().iter().map(|field| field.name()).zip(rows.columns());
     let full: Vec<&String> = columns().filter(|(_, values)| values.null_count() == 0).map(|(name, _)| name).collect();
-    let mut rules = Vec::from_iter((!full.is_empty()).then(|| format!("rule: not_null, columns: {}", json!(full))));
-    for (name, values) in columns().filter(|(_, values)| {
-        values.len() - values.null_count() >= ROWS_FOR_A_PATTERN && !values.data_type().is_nested()
-    }) {
-        rules.extend(
-            suggestion(name, values)?
-                .map(|(rule, options)| format!("rule: {rule}, columns: {}{options}", json!([name]))),
-        );
+    if !full.is_empty() {
+        rules.push(format!("rule: not_null, columns: {}", json!(full)));
+    }
+    for (name, values) in columns() {
+        if values.len() - values.null_count() < ROWS_FOR_A_PATTERN || values.data_type().is_nested() {
+            continue;
+        }
+        if let Some((rule, options)) = suggestion(name, values)? {
+            rules.push(format!("rule: {rule}, columns: {}{options}", json!([name])));
+        }
     }
     Ok(rules)
 }

@@ -96,7 +96,8 @@ pub fn run(request: &Request) -> Result<(bool, Bytes)> {
     let output = ask().map_err(|cause: std::io::Error| Error::transient(format!("cannot start the query: {cause}")))?;
     let is_whole = output.status.success();
     let mut answer = Bytes::from(output.stdout);
-    let Some(end) = memchr::memchr(b'\n', &answer).filter(|_| is_whole) else {
+    let heading_end = if is_whole { memchr::memchr(b'\n', &answer) } else { None };
+    let Some(end) = heading_end else {
         return Err(Error::invalid("the query is too large or too deeply nested to run"));
     };
     let heading: Heading = serde_json::from_slice(&answer.split_to(end + 1))?;

@@ -55,9 +55,11 @@ impl<'a> Tables<'a> {
 
     pub async fn provider(&self, name: &str, session: &SessionContext) -> Result<Arc<dyn TableProvider>> {
         let mut checkpoints = Vec::new();
-        for folder in self.checkpoints.iter().filter(|_| name != "output" && (name != "quarantine" || !self.is_defined))
-        {
-            checkpoints.push(Checkpoint::open(folder.clone()).await?);
+        let needs_checkpoints = name != "output" && (name != "quarantine" || !self.is_defined);
+        if needs_checkpoints {
+            for folder in &self.checkpoints {
+                checkpoints.push(Checkpoint::open(folder.clone()).await?);
+            }
         }
         let rows = match name {
             "output" => return self.output(session).await,

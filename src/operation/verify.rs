@@ -58,7 +58,9 @@ async fn checkpoints_of(tables: &Tables<'_>) -> Result<Vec<Checkpoint>> {
     if let Some(table) = &tables.output {
         for name in table.subfolders(CHECKPOINTS).await? {
             let folder = table.child(&format!("{CHECKPOINTS}/{name}"))?;
-            folders.extend(folders.iter().all(|other| other.location != folder.location).then_some(folder));
+            if folders.iter().all(|other| other.location != folder.location) {
+                folders.push(folder);
+            }
         }
     }
     futures::future::try_join_all(folders.into_iter().map(Checkpoint::open)).await
@@ -136,9 +138,9 @@ impl VerifyReport {
         };
         let mut running = Vec::new();
         for feeder in feeders {
-            running.extend(
-                feeder.checkpoint.is_outdated().await?.then_some((&*feeder.last.progress.name, feeder.mark.batch)),
-            );
+            if feeder.checkpoint.is_outdated().await? {
+                running.push((&*feeder.last.progress.name, feeder.mark.batch));
+            }
         }
         table.rewind(&running).await?;
         let mut expected = feeders.iter().map(|feeder| feeder.mark.rows_before as i64).min().unwrap_or(0);
@@ -211,13 +213,9 @@ fn differences(audit: &Audit, expected: u64, feeders: &[Feeder]) -> Vec<String> 
         let difference = expected.abs_diff(audit.rows);
         found.push(format!("it has {} rows and should have {expected}: {difference} {side}", audit.rows));
     }
-    found.extend(
-        audit
-            .unreadable
-            .iter()
-            .take(NAMES_SHOWN)
-            .map(|(path, cause)| format!("its file {path} cannot be read: {cause}")),
-    );
+    for (path, cause) in audit.unreadable.iter().take(NAMES_SHOWN) {
+        found.push(format!("its file {path} cannot be read: {cause}"));
+    }
     let kinds =
         [(&audit.missing, "missing"), (&audit.doubled, "doubled"), (&audit.unknown, "doubled, or not from the stream")];
     let named: Vec<String> = kinds.iter().filter_map(|(rows, kind)| describe(rows, kind, feeders)).collect();

@@ -163,7 +163,10 @@ impl MultipartUpload for DraftUpload {
 
 /// `create_dir_all`, with each new name synced.
 fn create_folder(folder: &FilePath) -> io::Result<()> {
-    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    if folder.is_dir() {
+        return Ok(());
+    }
+    let Some(parent) = folder.parent() else { return Ok(()) };
     create_folder(parent)?;
     match fs::create_dir(folder) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),

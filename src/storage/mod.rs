@@ -199,7 +199,9 @@ impl Folder {
 
     /// Deletes an object unless it no longer has this ETag, and says whether it did. Only S3 can make that one step.
     pub async fn delete_version(&self, relative: &str, e_tag: &str) -> Result<bool> {
-        if let Some(s3) = self.s3.as_ref().filter(|_| !e_tag.is_empty()) {
+        if !e_tag.is_empty()
+            && let Some(s3) = &self.s3
+        {
             let deleted = s3.delete_if_match(&self.path(relative)?, e_tag).await;
             if let Some(is_deleted) = deleted.map_err(|error| self.explain(&*error))? {
                 return Ok(is_deleted);

@@ -91,19 +91,22 @@ impl Supervisor {
             pending: None,
             definition,
         };
-        if let Some(slot) = known.as_ref().filter(|slot| earlier.as_ref() == Some(&stored) && slot.state().is_active())
+        if let Some(slot) = &known
+            && earlier.as_ref() == Some(&stored)
+            && slot.state().is_active()
         {
             return Ok((false, slot.status()));
         }
-        let effective = known
-            .as_ref()
-            .map_or_else(|| Ok(stored.definition.clone()), |slot| slot.effective(stored.definition.clone()))?;
+        let effective = match &known {
+            Some(slot) => slot.effective(stored.definition.clone())?,
+            None => stored.definition.clone(),
+        };
         validate(&effective, &context).await?;
         let revision = self.catalog.save(&stored).await?;
         let slot = self.slot_or_new(&stored.definition.name);
         let was_at_work = slot.is_at_work();
         self.act_on(&slot, stored, revision).await?;
-        if let Some(earlier) = earlier.filter(|_| was_at_work) {
+        if was_at_work && let Some(earlier) = earlier {
             // The batch that was in flight may have stored columns that the edit does not fit.
             if self.replica.is_some() {
                 self.await_holder(&slot, revision, self.patience).await?;
@@ -169,7 +172,9 @@ impl Supervisor {
     pub async fn delete(&self, name: &str) -> Result<bool> {
         let _turn = self.turn(name).await;
         let Some(slot) = self.slot(name) else { return Ok(false) };
-        if let Some(stored) = slot.stored().filter(|_| self.replica.is_some()) {
+        if self.replica.is_some()
+            && let Some(stored) = slot.stored()
+        {
             self.change(&slot, Stored { is_wanted: false, ..stored }).await?;
         }
         self.catalog.delete(name).await?;
@@ -209,7 +214,10 @@ impl Supervisor {
 
     /// Runs a stream that is wanted; of one that is not, it reads how far it got.
     async fn launch(&self, slot: &Arc<Slot>) {
-        let Some(stored) = slot.stored().filter(|_| !self.shutdown.is_cancelled()) else { return };
+        if self.shutdown.is_cancelled() {
+            return;
+        }
+        let Some(stored) = slot.stored() else { return };
         match self.as_rebuilt(slot, &stored).await {
             Ok(None) => {}
             Ok(Some(rebuilt)) => match self.save(slot, rebuilt).await {

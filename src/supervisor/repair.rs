@@ -17,7 +17,10 @@ impl Supervisor {
         let totals = RepairJob::Replay(condition).run(&definition, &context, &self.until_shutdown()).await?;
         let _turn = self.turn(&slot.name).await;
         self.mirror().await?;
-        if let Some(stored) = slot.stored().filter(|_| totals.batches > 0 && self.slot(&slot.name).is_some()) {
+        if totals.batches > 0
+            && self.slot(&slot.name).is_some()
+            && let Some(stored) = slot.stored()
+        {
             self.refresh(slot, stored).await?;
         }
         Ok(totals)
@@ -36,7 +39,9 @@ impl Supervisor {
         // So that no batch runs under the old definition afterwards, on whichever replica.
         let hold = Hold::place(&Places::new(&definition, &context.storage).await?.checkpoint).await?;
         let rebuilt = async {
-            if let Some(stored) = slot.stored().filter(|_| edited.is_some()) {
+            if edited.is_some()
+                && let Some(stored) = slot.stored()
+            {
                 self.save(slot, Stored { pending: edited.clone(), ..stored }).await?;
             }
             let totals = RepairJob::Rebuild.run(&definition, &context, &self.until_shutdown()).await;

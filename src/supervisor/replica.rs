@@ -38,7 +38,9 @@ impl Supervisor {
         for lease in self.catalog.leases().await? {
             let slot = self.slot_or_new(&lease.stream);
             if slot.revision() != Some(lease.revision) {
-                self.catalog.streams(Some(&lease.stream)).await?.into_iter().for_each(|row| slot.store(row));
+                for row in self.catalog.streams(Some(&lease.stream)).await? {
+                    slot.store(row);
+                }
             }
             slot.hear(lease.holder.clone(), serde_json::from_str(&lease.report).ok());
             mirrored.push((slot, lease));
@@ -63,18 +65,24 @@ impl Supervisor {
         while !self.shutdown.is_cancelled() {
             let started = Instant::now();
             match self.round(replica, &mut reported).await {
-                Ok(()) => (renewed_at, is_up) = (started, true),
-                Err(error) if std::mem::take(&mut is_up) => {
-                    tracing::warn!("{error}; streams stop when their leases end")
+                Ok(()) => {
+                    renewed_at = started;
+                    is_up = true;
                 }
-                Err(_) => {}
+                Err(error) => {
+                    if is_up {
+                        tracing::warn!("{error}; streams stop when their leases end");
+                    }
+                    is_up = false;
+                }
             }
             self.metrics.catalog_up.set(is_up.into());
             if !is_up && renewed_at.elapsed() > LEASE {
-                self.slots()
-                    .into_iter()
-                    .filter(|slot| slot.is_held())
-                    .for_each(|slot| self.give_up(slot, Duration::ZERO));
+                for slot in self.slots() {
+                    if slot.is_held() {
+                        self.give_up(slot, Duration::ZERO);
+                    }
+                }
             }
             let _ = tokio::time::timeout(ROUND, replica.poke.notified()).await;
         }
@@ -89,7 +97,10 @@ impl Supervisor {
         let mut load =
             streams.iter().filter(|(slot, lease)| is_own(lease) && slot.is_at_work() && !slot.is_leaving()).count();
         reported.retain(|name, _| streams.iter().any(|(_, lease)| lease.stream == *name && is_own(lease)));
-        for (slot, lease) in streams.into_iter().filter(|_| !self.shutdown.is_cancelled()) {
+        for (slot, lease) in streams {
+            if self.shutdown.is_cancelled() {
+                break;
+            }
             let has_room = load < share || !slot.is_at_work();
             if lease.holder.is_none() && has_room && self.catalog.claim(&lease.stream, &replica.id).await? {
                 load += usize::from(slot.is_at_work());
@@ -110,19 +121,26 @@ impl Supervisor {
             }
         }
         for (stream, paths) in self.catalog.take_retries(&replica.id).await? {
-            self.slot(&stream).into_iter().for_each(|slot| slot.retry(paths.clone()));
+            if let Some(slot) = self.slot(&stream) {
+                slot.retry(paths);
+            }
         }
         Ok(())
     }
 
     /// Restarts it in the background, unless it runs its newest revision.
     fn take_up(self: &Arc<Self>, slot: Arc<Slot>) {
-        let Some(change) = slot.begin_change().filter(|_| !slot.is_current()) else { return };
+        let Some(change) = slot.begin_change() else { return };
+        if slot.is_current() {
+            return;
+        }
         let supervisor = Arc::clone(self);
         tokio::spawn(async move {
             supervisor.restart(&slot).await;
             drop(change);
-            supervisor.replica.iter().for_each(|replica| replica.poke.notify_one());
+            if let Some(replica) = &supervisor.replica {
+                replica.poke.notify_one();
+            }
         });
     }
 
@@ -143,7 +161,9 @@ impl Supervisor {
     /// Until the stream's holder has acted on `revision`, or on a later one. Returns false if time runs out.
     pub(super) async fn await_holder(&self, slot: &Slot, revision: i64, patience: Duration) -> Result<bool> {
         let deadline = Instant::now() + patience;
-        self.replica.iter().for_each(|replica| replica.poke.notify_one());
+        if let Some(replica) = &self.replica {
+            replica.poke.notify_one();
+        }
         loop {
             self.mirror().await?;
             if slot.revision() != Some(revision) || slot.is_current() || slot.is_current_elsewhere() {

@@ -68,8 +68,8 @@ impl Slot {
     pub fn hold(&self) {
         let mut view = self.view.lock();
         if std::mem::take(&mut view.is_elsewhere) {
-            (view.totals, view.progress) =
-                (view.heard.totals.clone(), Vec::from_iter(view.heard.last_progress.clone()));
+            view.totals = view.heard.totals.clone();
+            view.progress = Vec::from_iter(view.heard.last_progress.clone());
             self.metrics.export();
             self.metrics.set_state(view.state.label());
         }
@@ -79,8 +79,12 @@ impl Slot {
         let last_word = self.report();
         self.stop(patience).await;
         let mut view = self.view.lock();
-        (view.is_elsewhere, view.applied, view.has_run) = (true, None, false);
-        last_word.into_iter().for_each(|report| view.heard = report);
+        view.is_elsewhere = true;
+        view.applied = None;
+        view.has_run = false;
+        if let Some(report) = last_word {
+            view.heard = report;
+        }
         self.metrics.remove();
     }
 
@@ -133,7 +137,9 @@ impl Slot {
     pub fn hear(&self, holder: Option<String>, report: Option<Report>) {
         let mut view = self.view.lock();
         view.holder = holder;
-        report.into_iter().for_each(|report| view.heard = report);
+        if let Some(report) = report {
+            view.heard = report;
+        }
     }
 
     pub fn stored(&self) -> Option<Stored> {
@@ -167,7 +173,7 @@ impl Slot {
             if view.is_elsewhere { view.heard.clone() } else { view.report() };
         let state = view.state();
         let definition = view.stored.as_ref().map(|stored| stored.definition.redacted().to_json());
-        let error = error.filter(|_| matches!(state, StreamState::Failed | StreamState::Retrying));
+        let error = if matches!(state, StreamState::Failed | StreamState::Retrying) { error } else { None };
         Status {
             name: self.name.clone(),
             state,
@@ -193,7 +199,8 @@ impl Slot {
     fn change(&self, applies: impl Fn(StreamState) -> bool, state: StreamState, error: Option<&Error>) {
         let mut view = self.view.lock();
         if applies(view.state) {
-            (view.state, view.error) = (state, error.map(Error::to_string));
+            view.state = state;
+            view.error = error.map(Error::to_string);
             self.metrics.set_state(state.label());
         }
     }
@@ -311,7 +318,8 @@ impl Observer for Slot {
         let totals = checkpoint.progress().map(|position| position.totals.clone()).unwrap_or_default();
         let progress = Progress::recent(checkpoint);
         let mut view = self.view.lock();
-        (view.totals, view.progress) = (totals, progress);
+        view.totals = totals;
+        view.progress = progress;
         if let Some(last) = last.filter(|last| last.bytes > 0) {
             view.rows_per_byte = last.totals.counts.rows_read as f64 / last.bytes as f64;
         }

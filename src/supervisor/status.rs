@@ -141,9 +141,11 @@ impl Progress {
             processed_rows_per_second: rate(summary.duration_ms as i64),
             duration_ms: Durations { trigger_execution: summary.duration_ms },
             event_time: EventTime { watermark: summary.watermark.and_then(DateTime::from_timestamp_micros) },
-            state_operators: Vec::from_iter(
-                (!position.state.is_empty()).then_some(StateOperator { num_rows_total: summary.state_keys }),
-            ),
+            state_operators: if position.state.is_empty() {
+                Vec::new()
+            } else {
+                vec![StateOperator { num_rows_total: summary.state_keys }]
+            },
             sources: vec![SourceProgress { description: position.source.clone(), num_input_rows: rows }],
             sink: SinkProgress { description: sink, num_output_rows: totals.counts.rows_written + totals.rows_emitted },
             totals: totals.clone(),

@@ -199,14 +199,18 @@ impl StreamMetrics {
         let stream = self.stream.as_str();
         self.is_exported.store(false, Relaxed);
         // A series that is not there needs no removing.
-        all.counters().for_each(|(counter, label)| {
-            drop(counter.remove_label_values(&Vec::from_iter([stream].into_iter().chain(label))))
-        });
-        [&all.batch_duration, &all.ingest_latency]
-            .iter()
-            .for_each(|histogram| drop(histogram.remove_label_values(&[stream])));
-        all.gauges().iter().for_each(|gauge| drop(gauge.remove_label_values(&[stream])));
-        self.states.iter().for_each(|state| drop(all.state.remove_label_values(&[stream, state])));
+        for (counter, label) in all.counters() {
+            let _ = counter.remove_label_values(&Vec::from_iter([stream].into_iter().chain(label)));
+        }
+        for histogram in [&all.batch_duration, &all.ingest_latency] {
+            let _ = histogram.remove_label_values(&[stream]);
+        }
+        for gauge in all.gauges() {
+            let _ = gauge.remove_label_values(&[stream]);
+        }
+        for &state in self.states {
+            let _ = all.state.remove_label_values(&[stream, state]);
+        }
         self.set_codes(&[]);
     }
 
@@ -215,10 +219,12 @@ impl StreamMetrics {
     }
 
     pub fn set_state(&self, current: &str) {
-        self.states
-            .iter()
-            .filter(|_| self.is_exported.load(Relaxed))
-            .for_each(|&state| self.all.state.with_label_values(&[&self.stream, state]).set((state == current).into()));
+        if !self.is_exported.load(Relaxed) {
+            return;
+        }
+        for &state in self.states {
+            self.all.state.with_label_values(&[self.stream.as_str(), state]).set((state == current).into());
+        }
     }
 
     pub fn set_codes(&self, codes: &[(Arc<str>, Level)]) {
@@ -246,12 +252,9 @@ impl StreamMetrics {
         let stream = self.stream.as_str();
         let summary = &record.summary;
         all.rows_read.with_label_values(&[stream]).inc_by(summary.totals.counts.rows_read);
-        summary
-            .totals
-            .counts
-            .outcomes()
-            .iter()
-            .for_each(|&(outcome, rows)| all.rows.with_label_values(&[stream, outcome]).inc_by(rows));
+        for (outcome, rows) in summary.totals.counts.outcomes() {
+            all.rows.with_label_values(&[stream, outcome]).inc_by(rows);
+        }
         for (outcome, results) in summary.totals.results() {
             all.results.with_label_values(&[stream, outcome]).inc_by(results);
         }

@@ -31,8 +31,13 @@ pub fn start_logging(format: LogFormat, has_times: bool, writer: impl for<'a> Ma
 
 /// For housekeeping, whose failure never fails a batch. Returns false after one.
 pub fn best_effort(task: &str, outcome: Result<()>) -> bool {
-    let failure = outcome.err().filter(|error| error.kind != ErrorKind::Abandoned);
-    failure.inspect(|error| tracing::warn!("cannot {task}: {error}")).is_none()
+    match outcome {
+        Err(error) if error.kind != ErrorKind::Abandoned => {
+            tracing::warn!("cannot {task}: {error}");
+            false
+        }
+        _ => true,
+    }
 }
 
 /// Warnings that would otherwise be repeated by every listing or batch.

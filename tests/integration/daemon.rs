@@ -113,7 +113,7 @@ impl Daemon {
             let status = self.status(name);
             let seen = status.to_string();
             assert!(is_reached(&status) || status["state"] != "failed", "{seen}");
-            Some(status).filter(&is_reached).ok_or(seen)
+            if is_reached(&status) { Ok(status) } else { Err(seen) }
         })
     }
 

@@ -126,7 +126,8 @@ impl Sandbox {
         fn walk(path: &Path) -> Vec<PathBuf> {
             match fs::read_dir(path) {
                 Ok(entries) => entries.flat_map(|entry| walk(&entry.unwrap().path())).collect(),
-                Err(_) => Vec::from_iter(path.is_file().then(|| path.to_owned())),
+                Err(_) if path.is_file() => vec![path.to_owned()],
+                Err(_) => Vec::new(),
             }
         }
         let root = self.path(folder);
