@@ -43,11 +43,11 @@ fn refusal(api: &Api, request: &Request) -> Option<Response> {
     };
     let route = request.extensions().get::<MatchedPath>().map(MatchedPath::as_str);
     let is_query = matches!(route, Some("/v1/streams/{name}/query" | "/v1/streams/{name}/verify"));
-    let only_looks = matches!(*request.method(), Method::GET | Method::HEAD) || is_query;
+    let is_read_only = matches!(*request.method(), Method::GET | Method::HEAD) || is_query;
     match (holds(token), api.settings.read_token.as_ref().is_some_and(holds)) {
         _ if !request.uri().path().starts_with("/v1") => None,
         (true, _) => None,
-        (_, true) if only_looks => None,
+        (_, true) if is_read_only => None,
         (_, true) => {
             Some(Problem::new(StatusCode::FORBIDDEN, "the read token may only look and query").into_response())
         }

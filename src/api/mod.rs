@@ -41,7 +41,7 @@ type Reply<T> = Result<T, Problem>;
 struct Api {
     supervisor: Arc<Supervisor>,
     settings: Settings,
-    heavy: Arc<Semaphore>,
+    heavy_requests: Arc<Semaphore>,
     description: serde_json::Value,
 }
 
@@ -68,15 +68,15 @@ pub fn router(supervisor: Arc<Supervisor>, settings: Settings) -> Router {
     let api = Arc::new(Api {
         supervisor,
         settings,
-        heavy: Arc::new(Semaphore::new(HEAVY_REQUESTS_AT_ONCE)),
+        heavy_requests: Arc::new(Semaphore::new(HEAVY_REQUESTS_AT_ONCE)),
         description: openapi::document(&routes),
     });
     let layers = ServiceBuilder::new()
         .layer(middleware::from_fn_with_state(Arc::clone(&api), measure))
         .layer(SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff")))
-        .layer(middleware::map_response(problem::dress))
+        .layer(middleware::map_response(problem::convert_error_response))
         .layer(middleware::from_fn_with_state(Arc::clone(&api), guard::guard))
-        .layer(middleware::from_fn_with_state(Arc::clone(&api), catch_up))
+        .layer(middleware::from_fn_with_state(Arc::clone(&api), sync_with_catalog))
         .layer(DefaultBodyLimit::max(MAX_DEFINITION_BYTES));
     router.layer(CatchPanicLayer::new()).layer(RequestBodyTimeoutLayer::new(BODY_TIMEOUT)).layer(layers).with_state(api)
 }
@@ -87,9 +87,11 @@ impl Api {
     }
 
     /// A turn at a query, a dry run, an audit or a replay.
-    async fn heavy_work(&self) -> Reply<OwnedSemaphorePermit> {
-        let turn = tokio::time::timeout(self.settings.query_timeout.0, Arc::clone(&self.heavy).acquire_owned()).await;
-        turn.ok()
+    async fn heavy_request_permit(&self) -> Reply<OwnedSemaphorePermit> {
+        let permit =
+            tokio::time::timeout(self.settings.query_timeout.0, Arc::clone(&self.heavy_requests).acquire_owned()).await;
+        permit
+            .ok()
             .and_then(Result::ok)
             .ok_or_else(|| Problem::new(StatusCode::TOO_MANY_REQUESTS, "other queries are running; try again"))
     }
@@ -108,7 +110,7 @@ fn json_in<T: serde::de::DeserializeOwned>(body: &[u8]) -> Reply<T> {
 }
 
 /// A replica answers from the shared catalog as it is now, whichever replica changed it.
-async fn catch_up(State(api): State<Arc<Api>>, request: Request, next: Next) -> Reply<Response> {
+async fn sync_with_catalog(State(api): State<Arc<Api>>, request: Request, next: Next) -> Reply<Response> {
     if request.uri().path().starts_with("/v1/streams") {
         api.supervisor.mirror().await?;
     }

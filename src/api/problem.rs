@@ -54,9 +54,9 @@ impl IntoResponse for Problem {
 }
 
 /// Gives the framework's own refusals the same form.
-pub async fn dress(response: Response) -> Response {
-    let is_dressed = response.headers().get(header::CONTENT_TYPE).is_some_and(|given| given == MEDIA_TYPE);
-    if is_dressed || response.status().as_u16() < 400 {
+pub async fn convert_error_response(response: Response) -> Response {
+    let is_problem = response.headers().get(header::CONTENT_TYPE).is_some_and(|given| given == MEDIA_TYPE);
+    if is_problem || response.status().as_u16() < 400 {
         return response;
     }
     let (mut parts, body) = response.into_parts();

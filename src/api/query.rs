@@ -37,14 +37,14 @@ pub async fn query_stream(
     let (definition, _) = api.supervisor.permitted(&*api.slot(&name)?)?;
     let QueryRequest { sql } = super::json_in(&body)?;
     let accepted = headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let known = accepted
-        .split(',')
-        .find_map(|item| Encoding::ALL.into_iter().find(|encoding| item.trim().starts_with(encoding.essence())));
+    let known = accepted.split(',').find_map(|item| {
+        Encoding::ALL.into_iter().find(|encoding| item.trim().starts_with(encoding.bare_media_type()))
+    });
     let encoding = known.unwrap_or(Encoding::Json);
     let request = sandbox::Request::new(definition, sql, encoding, &api.settings);
-    let turn = api.heavy_work().await?;
+    let permit = api.heavy_request_permit().await?;
     let run = move || {
-        let _turn = turn;
+        let _permit = permit;
         sandbox::run(&request)
     };
     let (is_truncated, body) = tokio::task::spawn_blocking(run).await.map_err(Error::from)??;

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::problem::Problem;
-use super::streams::{named_definition_in, to_the_end};
+use super::streams::{named_definition_in, run_to_completion};
 use super::{Api, Reply};
 use crate::operation::query::Tables;
 use crate::operation::verify::{VerifyReport, verify};
@@ -29,7 +29,7 @@ pub struct Replay {
 #[utoipa::path(post, path = "/v1/streams/{name}/verify", params(("name" = String, Path)), responses((status = 200, description = "Whether they agree, and where not", body = VerifyReport)))]
 pub async fn verify_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply<Json<VerifyReport>> {
     let (definition, context) = api.supervisor.permitted(&*api.slot(&name)?)?;
-    let _turn = api.heavy_work().await?;
+    let _permit = api.heavy_request_permit().await?;
     Ok(Json(verify(&Tables::of_stream(&definition, &context.storage).await?).await?))
 }
 
@@ -39,12 +39,12 @@ pub async fn replay_stream(State(api): State<Arc<Api>>, Path(name): Path<String>
     let slot = api.slot(&name)?;
     let replay: Option<Replay> = if body.is_empty() { None } else { super::json_in(&body)? };
     let condition = replay.unwrap_or_default().condition;
-    let turn = api.heavy_work().await?;
+    let permit = api.heavy_request_permit().await?;
     let task = async move {
-        let _turn = turn;
+        let _permit = permit;
         api.supervisor.replay(&slot, condition.as_deref()).await
     };
-    Ok(Json(to_the_end(task).await?))
+    Ok(Json(run_to_completion(task).await?))
 }
 
 /// Load the whole source again, under the definition in the body if there is one, and swap the tables' contents.
@@ -58,7 +58,7 @@ pub async fn rebuild_stream(
     let slot = api.slot(&name)?;
     let is_empty = body.is_empty() || body.trim_ascii() == b"{}";
     let edited = if is_empty { None } else { Some(named_definition_in(&headers, body, &name).await?) };
-    to_the_end(async move { api.supervisor.rebuild(&slot, edited).await })
+    run_to_completion(async move { api.supervisor.rebuild(&slot, edited).await })
         .await?
         .map(Json)
         .ok_or(Problem::no_stream(&name))

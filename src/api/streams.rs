@@ -54,7 +54,7 @@ pub async fn put_stream(
 ) -> Reply<(StatusCode, Json<Status>)> {
     let definition = named_definition_in(&headers, body, &name).await?;
     let (is_new, status) =
-        to_the_end(async move { api.supervisor.apply(definition, options.start != Some(false)).await }).await?;
+        run_to_completion(async move { api.supervisor.apply(definition, options.start != Some(false)).await }).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(status)))
 }
 
@@ -68,20 +68,20 @@ pub async fn get_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -
 #[utoipa::path(delete, path = "/v1/streams/{name}", params(("name" = String, Path)), responses((status = 204, description = "Deleted")))]
 pub async fn delete_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply<StatusCode> {
     let missing = Problem::no_stream(&name);
-    let existed = to_the_end(async move { api.supervisor.delete(&name).await }).await?;
+    let existed = run_to_completion(async move { api.supervisor.delete(&name).await }).await?;
     if existed { Ok(StatusCode::NO_CONTENT) } else { Err(missing) }
 }
 
 /// Start a stream, unless it is running.
 #[utoipa::path(post, path = "/v1/streams/{name}/start", params(("name" = String, Path)), responses((status = 200, description = "Its status", body = Status)))]
 pub async fn start_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply<Json<Status>> {
-    want(api, name, true).await
+    set_wanted(api, name, true).await
 }
 
 /// Stop a stream. The answer comes once the batch in flight has ended.
 #[utoipa::path(post, path = "/v1/streams/{name}/stop", params(("name" = String, Path)), responses((status = 200, description = "Its status", body = Status)))]
 pub async fn stop_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply<Json<Status>> {
-    want(api, name, false).await
+    set_wanted(api, name, false).await
 }
 
 /// List a stream's recent batches.
@@ -99,17 +99,19 @@ pub async fn check_definition(
 ) -> Reply<Json<CheckReport>> {
     let definition = definition_in(&headers, body, "check".to_owned()).await?;
     let context = api.supervisor.confine(&definition)?;
-    let _turn = api.heavy_work().await?;
+    let _permit = api.heavy_request_permit().await?;
     Ok(Json(check::check(&definition, &context).await?))
 }
 
-async fn want(api: Arc<Api>, name: String, is_wanted: bool) -> Reply<Json<Status>> {
+async fn set_wanted(api: Arc<Api>, name: String, is_wanted: bool) -> Reply<Json<Status>> {
     let missing = Problem::no_stream(&name);
-    to_the_end(async move { api.supervisor.want(&name, is_wanted).await }).await?.map(Json).ok_or(missing)
+    run_to_completion(async move { api.supervisor.set_wanted(&name, is_wanted).await }).await?.map(Json).ok_or(missing)
 }
 
 /// A client that hangs up must not leave a change half made.
-pub async fn to_the_end<T: Send + 'static>(change: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+pub async fn run_to_completion<T: Send + 'static>(
+    change: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     tokio::spawn(change).await?
 }
 

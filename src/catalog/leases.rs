@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Catalog, answered};
+use super::{Catalog, with_timeout};
 use crate::error::Result;
 
 pub const LEASE: Duration = Duration::from_secs(10);
@@ -38,14 +38,14 @@ impl Catalog {
             ""
         );
         let query = sqlx::query_scalar(statement).bind(replica).bind(LEASE.as_millis() as i64);
-        answered(query.fetch_one(&self.pool)).await.map(|count: i64| count as usize)
+        with_timeout(query.fetch_one(&self.pool)).await.map(|count: i64| count as usize)
     }
 
     pub async fn leases(&self) -> Result<Vec<Lease>> {
         let statement =
             timed!("SELECT name, revision, CASE WHEN held_until > ", " THEN holder ELSE '' END, report FROM streams");
         let rows: Vec<(String, i64, String, String)> =
-            answered(sqlx::query_as(statement).fetch_all(&self.pool)).await?;
+            with_timeout(sqlx::query_as(statement).fetch_all(&self.pool)).await?;
         let lease = |(stream, revision, holder, report): (_, _, String, _)| Lease {
             holder: Some(holder).filter(|holder| !holder.is_empty()),
             stream,
@@ -60,35 +60,35 @@ impl Catalog {
         let statement =
             timed!("UPDATE streams SET holder = $2, held_until = ", " + $3 WHERE name = $1 AND held_until <= ", "");
         let query = sqlx::query(statement).bind(stream).bind(replica).bind(LEASE.as_millis() as i64);
-        Ok(answered(query.execute(&self.pool)).await?.rows_affected() == 1)
+        Ok(with_timeout(query.execute(&self.pool)).await?.rows_affected() == 1)
     }
 
     pub async fn release(&self, stream: &str, replica: &str) -> Result<()> {
         let query = sqlx::query("UPDATE streams SET holder = '', held_until = 0 WHERE name = $1 AND holder = $2");
-        answered(query.bind(stream).bind(replica).execute(&self.pool)).await.map(drop)
+        with_timeout(query.bind(stream).bind(replica).execute(&self.pool)).await.map(drop)
     }
 
     pub async fn leave(&self, replica: &str) -> Result<()> {
         let statement = "WITH own AS (DELETE FROM replicas WHERE id = $1) \
                          UPDATE streams SET holder = '', held_until = 0 WHERE holder = $1";
-        answered(sqlx::query(statement).bind(replica).execute(&self.pool)).await.map(drop)
+        with_timeout(sqlx::query(statement).bind(replica).execute(&self.pool)).await.map(drop)
     }
 
     pub async fn report(&self, stream: &str, replica: &str, report: &str) -> Result<()> {
         let query = sqlx::query("UPDATE streams SET report = $3 WHERE name = $1 AND holder = $2");
-        answered(query.bind(stream).bind(replica).bind(report).execute(&self.pool)).await.map(drop)
+        with_timeout(query.bind(stream).bind(replica).bind(report).execute(&self.pool)).await.map(drop)
     }
 
     pub async fn ask_to_retry(&self, stream: &str, paths: &[String]) -> Result<()> {
         let query = sqlx::query("INSERT INTO retries VALUES ($1, $2)").bind(stream).bind(serde_json::to_string(paths)?);
-        answered(query.execute(&self.pool)).await.map(drop)
+        with_timeout(query.execute(&self.pool)).await.map(drop)
     }
 
     /// Those for a replica's streams, each given once.
     pub async fn take_retries(&self, replica: &str) -> Result<Vec<(String, Vec<String>)>> {
         let statement = "DELETE FROM retries WHERE stream NOT IN (SELECT name FROM streams WHERE holder <> $1) RETURNING stream, paths";
         let rows: Vec<(String, String)> =
-            answered(sqlx::query_as(statement).bind(replica).fetch_all(&self.pool)).await?;
+            with_timeout(sqlx::query_as(statement).bind(replica).fetch_all(&self.pool)).await?;
         rows.into_iter().map(|(stream, paths)| Ok((stream, serde_json::from_str(&paths)?))).collect()
     }
 }

@@ -17,7 +17,7 @@ use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::settings::{Secret, Settings};
 
-const ANSWER_TIME: Duration = Duration::from_secs(5);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 const SHARED_CONNECTIONS: u32 = 4;
 
 pub struct Catalog {
@@ -58,7 +58,7 @@ impl Catalog {
         sqlx::any::install_default_drivers();
         let unopened = |cause: &dyn std::fmt::Display| Error::fatal(format!("cannot open the catalog: {cause}"));
         let pool = AnyPoolOptions::new().max_connections(if lock.is_some() { 1 } else { SHARED_CONNECTIONS });
-        let pool = pool.acquire_timeout(2 * ANSWER_TIME).connect(&url).await.map_err(|cause| match cause {
+        let pool = pool.acquire_timeout(2 * QUERY_TIMEOUT).connect(&url).await.map_err(|cause| match cause {
             sqlx::Error::PoolTimedOut => unopened(&"the database does not answer; check `database_url`"),
             cause => unopened(&cause),
         })?;
@@ -79,7 +79,7 @@ impl Catalog {
         let query = sqlx::query_as(
             "SELECT name, revision, definition, wanted, origin, pending FROM streams WHERE $1 IN (name, '')",
         );
-        let rows: Vec<Columns> = answered(query.bind(name.unwrap_or("")).fetch_all(&self.pool)).await?;
+        let rows: Vec<Columns> = with_timeout(query.bind(name.unwrap_or("")).fetch_all(&self.pool)).await?;
         let row = |(name, revision, json, wanted, origin, pending): Columns| {
             let definition = serde_json::from_str(&json)
                 .map_err(|cause| Error::fatal(format!("the stored definition cannot be read: {cause}")));
@@ -112,11 +112,11 @@ impl Catalog {
         let query = query.bind(wanted).bind(if stream.is_trusted { "file" } else { "http" }).bind(revision);
         let query =
             query.bind(stream.pending.as_ref().map(|pending| pending.to_json().to_string()).unwrap_or_default());
-        answered(query.execute(&self.pool)).await.map(|_| revision)
+        with_timeout(query.execute(&self.pool)).await.map(|_| revision)
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
-        answered(sqlx::query("DELETE FROM streams WHERE name = $1").bind(name).execute(&self.pool)).await.map(drop)
+        with_timeout(sqlx::query("DELETE FROM streams WHERE name = $1").bind(name).execute(&self.pool)).await.map(drop)
     }
 }
 
@@ -139,8 +139,8 @@ fn lock(folder: &Path) -> Result<File> {
     file.try_lock().map_err(|_| unusable(&"another daemon has it")).map(|()| file)
 }
 
-async fn answered<T>(query: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+async fn with_timeout<T>(query: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
     let unavailable = |cause: &dyn std::fmt::Display| Error::transient(format!("the catalog is unavailable: {cause}"));
-    let answer = tokio::time::timeout(ANSWER_TIME, query).await.map_err(|_| unavailable(&"it does not answer"))?;
+    let answer = tokio::time::timeout(QUERY_TIMEOUT, query).await.map_err(|_| unavailable(&"it does not answer"))?;
     answer.map_err(|cause| unavailable(&cause))
 }

@@ -68,22 +68,22 @@ pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -
     let control = Control::default();
     let observer = Foreground::default();
     let mut signals = Signals::new()?;
-    let steering = control.clone();
-    let patience = settings.shutdown_timeout.0;
+    let signal_control = control.clone();
+    let shutdown_timeout = settings.shutdown_timeout.0;
     tokio::spawn(async move {
         let is_interrupt = signals.next().await;
-        steering.stop.cancel();
+        signal_control.stop.cancel();
         if !is_interrupt {
-            let _ = tokio::time::timeout(patience.mul_f64(0.8), signals.next()).await;
+            let _ = tokio::time::timeout(shutdown_timeout.mul_f64(0.8), signals.next()).await;
         }
-        steering.abandon.cancel();
+        signal_control.abandon.cancel();
         // Dying is safe at any point.
-        let _ = tokio::time::timeout(patience.mul_f64(0.2), signals.next()).await;
+        let _ = tokio::time::timeout(shutdown_timeout.mul_f64(0.2), signals.next()).await;
         std::process::exit(1);
     });
     let context = Context::new(settings);
     if !definition.trigger.ends() {
-        super::memory::stay_small(Arc::clone(&context.resources));
+        super::memory::trim_when_idle(Arc::clone(&context.resources));
     }
     let outcome = pipeline::run(definition, &context, &control, &observer).await;
     BAR.finish_and_clear();

@@ -8,7 +8,7 @@ use crate::resources::Resources;
 const TRIM_INTERVAL: Duration = Duration::from_secs(2);
 
 /// With them, each few bytes that outlive a batch would pin 2 MiB.
-pub fn forgo_huge_pages() {
+pub fn disable_huge_pages() {
     #[cfg(target_os = "linux")]
     // SAFETY: it takes no pointers.
     unsafe {
@@ -17,7 +17,7 @@ pub fn forgo_huge_pages() {
 }
 
 /// For a process that is often idle.
-pub fn stay_small(resources: Arc<Resources>) {
+pub fn trim_when_idle(resources: Arc<Resources>) {
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(TRIM_INTERVAL).await;

@@ -25,7 +25,7 @@ use crate::settings::Settings;
 
 /// Runs the `alluvium` command with the arguments of the process.
 pub fn main() -> ExitCode {
-    memory::forgo_huge_pages();
+    memory::disable_huge_pages();
     let cli = Cli::parse();
     let runtime = crate::resources::runtime();
     let outcome = runtime.map_err(Error::fatal).and_then(|runtime| {

@@ -23,7 +23,7 @@ pub async fn serve(flags: Serve, mut settings: Settings, settings_file: Option<&
     let listener = listen(&settings).await?;
     let mut signals = Signals::new()?;
     let supervisor = Supervisor::boot(&settings, settings_file).await?;
-    super::memory::stay_small(Arc::clone(&supervisor.context.resources));
+    super::memory::trim_when_idle(Arc::clone(&supervisor.context.resources));
     let [budget, for_queries] = [settings.memory_budget, settings.query_memory].map(|size| size.0 >> 20);
     tracing::info!("threads: {}, memory_budget: {budget} MiB, query_memory: {for_queries} MiB", settings.threads);
     tracing::info!("listening on http://{}", listener.local_addr().map_err(Error::fatal)?);

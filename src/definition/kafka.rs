@@ -165,7 +165,7 @@ impl ClientOptions {
     }
 
     /// An option that makes librdkafka run code, or call a host that is no broker.
-    pub fn reaching_out(&self) -> Option<&String> {
+    pub fn privileged_option(&self) -> Option<&String> {
         let prefixes = ["plugin.", "ssl.engine", "ssl.providers", "sasl.kerberos", "sasl.oauthbearer", "test."];
         self.0.keys().find(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
     }
@@ -173,7 +173,7 @@ impl ClientOptions {
 
 fn validate_client(servers: &List, options: &ClientOptions) -> Result<()> {
     /// What is read, and that nothing is lost, rests on these.
-    const OURS: &str = "bootstrap.servers metadata.broker.list enable.auto.commit auto.commit.enable auto.offset.reset \
+    const RESERVED: &str = "bootstrap.servers metadata.broker.list enable.auto.commit auto.commit.enable auto.offset.reset \
                         enable.partition.eof transactional.id delivery.report.only.error";
     let is_address = |server: &&str| {
         server.chars().all(|character| character.is_ascii_alphanumeric() || ".-_:[]".contains(character))
@@ -185,7 +185,7 @@ fn validate_client(servers: &List, options: &ClientOptions) -> Result<()> {
     for (name, value) in &options.0 {
         let plain = name.trim_start_matches("topic.");
         let weakens_acks = matches!(plain, "acks" | "request.required.acks") && !matches!(value.as_str(), "all" | "-1");
-        if weakens_acks || OURS.split_whitespace().any(|ours| ours == plain) {
+        if weakens_acks || RESERVED.split_whitespace().any(|reserved| reserved == plain) {
             return Err(Error::invalid(format!("Alluvium sets `{name}` itself; leave it out")).at("options"));
         }
     }

@@ -161,10 +161,10 @@ impl Definition {
 
     /// Whether a record that comes twice has the effect of one.
     fn drops_repeats(&self) -> bool {
-        let turns_repeats_away = |rule: &Rule| rule.rule.ends_with("duplicates") && rule.level == Level::Error;
+        let rejects_duplicates = |rule: &Rule| rule.rule.ends_with("duplicates") && rule.level == Level::Error;
         self.steps.iter().any(|step| match step {
             Step::Dedup(dedup) => dedup.null_keys != NullKeys::Keep,
-            Step::Check(check) => check.on_error != OnError::Keep && check.rules.iter().any(turns_repeats_away),
+            Step::Check(check) => check.on_error != OnError::Keep && check.rules.iter().any(rejects_duplicates),
             _ => false,
         })
     }

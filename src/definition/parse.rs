@@ -93,9 +93,9 @@ impl Definition {
                     word
                 }
                 value => {
-                    let stand_in = format!("$({})", &variable[1]);
-                    deferred.push((stand_in.clone(), variable[1].to_owned(), value));
-                    stand_in
+                    let placeholder = format!("$({})", &variable[1]);
+                    deferred.push((placeholder.clone(), variable[1].to_owned(), value));
+                    placeholder
                 }
             }
         });
@@ -108,10 +108,10 @@ impl Definition {
 fn substitute(json: &mut Value, variables: &[(String, String, Option<String>)]) -> Result<()> {
     match json {
         Value::String(text) => {
-            for (stand_in, name, value) in variables {
-                if text.contains(stand_in) {
+            for (placeholder, name, value) in variables {
+                if text.contains(placeholder) {
                     let unset = || Error::invalid(format!("the environment variable {name} is not set"));
-                    *text = text.replace(stand_in, value.as_ref().ok_or_else(unset)?);
+                    *text = text.replace(placeholder, value.as_ref().ok_or_else(unset)?);
                 }
             }
             Ok(())

@@ -42,7 +42,7 @@ impl Encoding {
         }
     }
 
-    pub fn essence(self) -> &'static str {
+    pub fn bare_media_type(self) -> &'static str {
         self.media_type().split(';').next().unwrap_or_default()
     }
 }
@@ -145,12 +145,12 @@ async fn execute(request: Request) -> Result<(bool, Vec<u8>)> {
     let mut results =
         query::run(&Tables::of_stream(&request.definition, &storage).await?, &request.sql, request.memory / 2).await?;
     let mut batches = Vec::new();
-    let mut room = request.max_rows;
+    let mut rows_left = request.max_rows;
     let mut is_truncated = false;
     while !is_truncated && let Some(batch) = results.try_next().await.map_err(query::refusal)? {
-        is_truncated = batch.num_rows() > room;
-        batches.push(batch.slice(0, batch.num_rows().min(room)));
-        room = room.saturating_sub(batch.num_rows());
+        is_truncated = batch.num_rows() > rows_left;
+        batches.push(batch.slice(0, batch.num_rows().min(rows_left)));
+        rows_left = rows_left.saturating_sub(batch.num_rows());
     }
     let body = encode(request.encoding, &results.schema(), &batches, is_truncated)
         .map_err(|error| Error::invalid(error.message))?;

@@ -35,7 +35,7 @@ struct VerifiedTable {
 }
 
 /// A stream that writes a table.
-struct Feeder<'a> {
+struct WritingStream<'a> {
     checkpoint: &'a Checkpoint,
     last: &'a CommitRecord,
     mark: &'a TableProgress,
@@ -75,7 +75,7 @@ async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(Ver
         ));
     }
     let mut report = VerifyReport::default();
-    let mut by_table = BTreeMap::<&str, Vec<Feeder>>::new();
+    let mut by_table = BTreeMap::<&str, Vec<WritingStream>>::new();
     for (at, checkpoint) in checkpoints.iter().enumerate() {
         let Some(last) = checkpoint.last() else { continue };
         if at < own {
@@ -86,13 +86,13 @@ async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(Ver
         let marks: BTreeMap<_, _> = last.progress.tables.iter().map(|mark| (mark.location.as_str(), mark)).collect();
         for (location, mark) in marks {
             if at < own || by_table.contains_key(location) {
-                by_table.entry(location).or_default().push(Feeder { checkpoint, last, mark });
+                by_table.entry(location).or_default().push(WritingStream { checkpoint, last, mark });
             }
         }
     }
     let mut is_unsure = false;
-    for feeders in by_table.values() {
-        is_unsure |= !report.add_table(tables.storage, feeders).await?;
+    for writers in by_table.values() {
+        is_unsure |= !report.add_table(tables.storage, writers).await?;
     }
     report.tables.sort_by_key(|table| table.is_quarantine);
     report.ok = report.problems.is_empty();
@@ -122,8 +122,8 @@ async fn lost_state(checkpoint: &Checkpoint, last: &CommitRecord) -> Result<Opti
 
 impl VerifyReport {
     /// Returns false if the table is at another batch than a checkpoint.
-    async fn add_table(&mut self, storage: &Storage, feeders: &[Feeder<'_>]) -> Result<bool> {
-        let Feeder { mark, last, .. } = feeders[0];
+    async fn add_table(&mut self, storage: &Storage, writers: &[WritingStream<'_>]) -> Result<bool> {
+        let WritingStream { mark, last, .. } = writers[0];
         let folder = storage.folder(Location::parse(&mark.location)?, mark.storage.as_deref())?;
         let mut problem = |text: String| self.problems.push(format!("{}: {text}", mark.location));
         let Some(mut table) =
@@ -137,15 +137,15 @@ impl VerifyReport {
             return Ok(true);
         };
         let mut running = Vec::new();
-        for feeder in feeders {
-            if feeder.checkpoint.is_outdated().await? {
-                running.push((&*feeder.last.progress.name, feeder.mark.batch));
+        for writer in writers {
+            if writer.checkpoint.is_outdated().await? {
+                running.push((&*writer.last.progress.name, writer.mark.batch));
             }
         }
         table.rewind(&running).await?;
-        let mut expected = feeders.iter().map(|feeder| feeder.mark.rows_before as i64).min().unwrap_or(0);
-        for feeder in feeders {
-            match feeder.rows_due(&table).await? {
+        let mut expected = writers.iter().map(|writer| writer.mark.rows_before as i64).min().unwrap_or(0);
+        for writer in writers {
+            match writer.rows_due(&table).await? {
                 Ok(rows) => expected += rows,
                 Err(text) => {
                     problem(text);
@@ -155,7 +155,7 @@ impl VerifyReport {
         }
         let audit = table.audit(if mark.is_quarantine { "source" } else { "_file" }).await?;
         let expected = expected.max(0) as u64;
-        differences(&audit, expected, feeders).into_iter().for_each(problem);
+        differences(&audit, expected, writers).into_iter().for_each(problem);
         let location = mark.location.clone();
         let is_quarantine = mark.is_quarantine;
         self.tables.push(VerifiedTable { location, is_quarantine, rows_expected: expected, rows_found: audit.rows });
@@ -163,7 +163,7 @@ impl VerifyReport {
     }
 }
 
-impl Feeder<'_> {
+impl WritingStream<'_> {
     /// How many of the table's rows should be this stream's; or how it and its checkpoint disagree.
     async fn rows_due(&self, table: &Table) -> Result<Result<i64, String>> {
         let position = &self.last.progress;
@@ -205,7 +205,7 @@ impl Feeder<'_> {
     }
 }
 
-fn differences(audit: &Audit, expected: u64, feeders: &[Feeder]) -> Vec<String> {
+fn differences(audit: &Audit, expected: u64, writers: &[WritingStream]) -> Vec<String> {
     let mut found = Vec::new();
     let is_miscounted = expected != audit.rows;
     if is_miscounted {
@@ -218,12 +218,12 @@ fn differences(audit: &Audit, expected: u64, feeders: &[Feeder]) -> Vec<String> 
     }
     let kinds =
         [(&audit.missing, "missing"), (&audit.doubled, "doubled"), (&audit.unknown, "doubled, or not from the stream")];
-    let named: Vec<String> = kinds.iter().filter_map(|(rows, kind)| describe(rows, kind, feeders)).collect();
+    let named: Vec<String> = kinds.iter().filter_map(|(rows, kind)| describe(rows, kind, writers)).collect();
     if named.is_empty() && is_miscounted && !audit.rows_by_source.is_empty() {
-        for feeder in feeders.iter().filter(|feeder| feeder.takes_every_row()) {
-            let miscounted = feeder.checkpoint.ledger().entries().filter_map(|entry| {
+        for writer in writers.iter().filter(|writer| writer.takes_every_row()) {
+            let miscounted = writer.checkpoint.ledger().entries().filter_map(|entry| {
                 let rows = audit.rows_by_source.get(&entry.version.path).copied().unwrap_or(0);
-                let due = feeder.rows_of(entry.counts);
+                let due = writer.rows_of(entry.counts);
                 (rows != due)
                     .then(|| format!("it has {rows} row(s) from {}, and should have {due}", entry.version.path))
             });
@@ -243,12 +243,12 @@ fn differences(audit: &Audit, expected: u64, feeders: &[Feeder]) -> Vec<String> 
     found
 }
 
-fn describe(rows: &Rows, kind: &str, feeders: &[Feeder]) -> Option<String> {
+fn describe(rows: &Rows, kind: &str, writers: &[WritingStream]) -> Option<String> {
     let example = rows.example.as_ref()?;
     let origin = |(origin, count): (&Origin, &u64)| match origin {
         Origin::Source(name) => format!("{count} from {name}"),
         Origin::Batch(batch) => {
-            let entries = feeders.iter().flat_map(|feeder| feeder.checkpoint.ledger().entries());
+            let entries = writers.iter().flat_map(|writer| writer.checkpoint.ledger().entries());
             let files: Vec<String> =
                 entries.filter(|entry| entry.batch == *batch).map(|entry| entry.version.path).collect();
             let files = if files.is_empty() { String::new() } else { format!(" ({})", some_of(files)) };

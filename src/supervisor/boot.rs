@@ -35,10 +35,10 @@ impl Supervisor {
             context: Context::new(settings),
             metrics: Metrics::new(crate::storage::REQUESTS.clone()),
             // The rest is for abandoning the batch, and for the exit.
-            patience: settings.shutdown_timeout.0.mul_f64(0.8),
+            grace_period: settings.shutdown_timeout.0.mul_f64(0.8),
             shutdown: Default::default(),
             slots: Default::default(),
-            turns: Default::default(),
+            stream_locks: Default::default(),
             replica: catalog.is_shared().then(Default::default),
             catalog,
         });
@@ -52,14 +52,14 @@ impl Supervisor {
         let saving = Arc::new(Mutex::new(()));
         for (name, file) in streams {
             let saving = Arc::clone(&saving);
-            let (supervisor, slot, turn) =
-                (Arc::clone(&supervisor), supervisor.slot_or_new(&name), supervisor.turn(&name).await);
+            let (supervisor, slot, guard) =
+                (Arc::clone(&supervisor), supervisor.slot_or_new(&name), supervisor.lock_stream(&name).await);
             if supervisor.replica.is_none() {
                 slot.await_start();
             }
             tokio::spawn(async move {
-                let _turn = turn;
-                match supervisor.take_file(&slot, file, &saving).await {
+                let _guard = guard;
+                match supervisor.apply_file(&slot, file, &saving).await {
                     Ok(()) if supervisor.replica.is_some() => {}
                     Ok(()) => supervisor.launch(&slot).await,
                     // What the other replicas run goes on.
@@ -73,12 +73,12 @@ impl Supervisor {
                 }
             });
         }
-        tokio::spawn(Arc::clone(&supervisor).keep_leases());
+        tokio::spawn(Arc::clone(&supervisor).maintain_leases());
         Ok(supervisor)
     }
 
     /// Streams take turns at `saving`, so that none uses up the catalog's time to answer by waiting for the others.
-    async fn take_file(&self, slot: &super::Slot, file: Option<Result<Definition>>, saving: &Mutex<()>) -> Result<()> {
+    async fn apply_file(&self, slot: &super::Slot, file: Option<Result<Definition>>, saving: &Mutex<()>) -> Result<()> {
         let Some(definition) = file.transpose()? else { return Ok(()) };
         let earlier = slot.stored();
         if earlier.as_ref().is_some_and(|earlier| earlier.definition != definition) {
@@ -91,7 +91,7 @@ impl Supervisor {
             pending: None,
         };
         if earlier.as_ref() != Some(&stored) {
-            let _turn = saving.lock().await;
+            let _guard = saving.lock().await;
             while let Err(error) = self.save(slot, stored.clone()).await {
                 if error.kind != ErrorKind::Transient || self.shutdown.is_cancelled() {
                     return Err(error);

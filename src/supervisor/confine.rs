@@ -48,7 +48,7 @@ impl Supervisor {
             if !brokers.iter().all(|broker| self.allowlist.permits_broker(broker)) {
                 return Err(outside().at("bootstrap_servers").at(field));
             }
-            if let Some(name) = options.reaching_out() {
+            if let Some(name) = options.privileged_option() {
                 let message = format!("`{}` is allowed only in the daemon's `--streams` folder", excerpt(name));
                 return Err(Error::new(ErrorKind::Forbidden, message).at("options").at(field));
             }

@@ -44,10 +44,10 @@ pub struct Supervisor {
     streams_folder: Option<Location>,
     pub metrics: Arc<Metrics>,
     /// How long a batch in flight gets when its stream is stopped.
-    patience: Duration,
+    grace_period: Duration,
     pub shutdown: CancellationToken,
     slots: Mutex<BTreeMap<String, Arc<Slot>>>,
-    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    stream_locks: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Supervisor {
@@ -68,21 +68,21 @@ impl Supervisor {
         )
     }
 
-    async fn turn(&self, name: &str) -> OwnedMutexGuard<()> {
-        let turn = {
-            let mut turns = self.turns.lock();
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(name.to_owned(), Arc::downgrade(&turn));
-            turn
+    async fn lock_stream(&self, name: &str) -> OwnedMutexGuard<()> {
+        let mutex = {
+            let mut stream_locks = self.stream_locks.lock();
+            stream_locks.retain(|_, mutex| mutex.strong_count() > 0);
+            let mutex = stream_locks.get(name).and_then(Weak::upgrade).unwrap_or_default();
+            stream_locks.insert(name.to_owned(), Arc::downgrade(&mutex));
+            mutex
         };
-        turn.lock_owned().await
+        mutex.lock_owned().await
     }
 
     /// Creates or updates a stream, and says whether it is new. A refusal changes nothing.
     pub async fn apply(&self, definition: Definition, start: bool) -> Result<(bool, Status)> {
         let context = self.confine(&definition)?;
-        let _turn = self.turn(&definition.name).await;
+        let _guard = self.lock_stream(&definition.name).await;
         let known = self.slot(&definition.name);
         let earlier = known.as_ref().and_then(|slot| slot.stored());
         let stored = Stored {
@@ -104,12 +104,12 @@ impl Supervisor {
         validate(&effective, &context).await?;
         let revision = self.catalog.save(&stored).await?;
         let slot = self.slot_or_new(&stored.definition.name);
-        let was_at_work = slot.is_at_work();
+        let was_running_or_due = slot.is_running_or_due();
         self.act_on(&slot, stored, revision).await?;
-        if was_at_work && let Some(earlier) = earlier {
+        if was_running_or_due && let Some(earlier) = earlier {
             // The batch that was in flight may have stored columns that the edit does not fit.
             if self.replica.is_some() {
-                self.await_holder(&slot, revision, self.patience).await?;
+                self.await_holder(&slot, revision, self.grace_period).await?;
             }
             if let Err(refusal) = validate(&effective, &context).await {
                 return self.change(&slot, earlier).await.and(Err(refusal));
@@ -140,7 +140,7 @@ impl Supervisor {
             self.restart(slot).await;
         } else if stored.is_wanted {
             self.await_holder(slot, revision, START_TIME).await?;
-        } else if !self.await_holder(slot, revision, self.patience + LEASE + VALIDATION_TIME).await? {
+        } else if !self.await_holder(slot, revision, self.grace_period + LEASE + VALIDATION_TIME).await? {
             return Err(Error::transient("the stream is to stop, and the replica that runs it has not yet said so"));
         }
         Ok(())
@@ -149,7 +149,7 @@ impl Supervisor {
     async fn restart(&self, slot: &Arc<Slot>) {
         // One whose definition cannot be read stays failed.
         if slot.stored().is_some() {
-            slot.stop(self.patience).await;
+            slot.stop(self.grace_period).await;
         }
         let revision = slot.revision();
         slot.hold();
@@ -158,8 +158,8 @@ impl Supervisor {
     }
 
     /// Starts or stops a stream. Gives `None` if there is none of that name.
-    pub async fn want(&self, name: &str, is_wanted: bool) -> Result<Option<Status>> {
-        let _turn = self.turn(name).await;
+    pub async fn set_wanted(&self, name: &str, is_wanted: bool) -> Result<Option<Status>> {
+        let _guard = self.lock_stream(name).await;
         let Some(slot) = self.slot(name) else { return Ok(None) };
         let is_running = |stored: &Stored| stored.is_wanted && slot.state().is_active();
         if let Some(stored) = slot.stored().filter(|stored| !(is_wanted && is_running(stored))) {
@@ -170,7 +170,7 @@ impl Supervisor {
 
     /// Forgets the definition and keeps the data. Returns false if there is no such stream.
     pub async fn delete(&self, name: &str) -> Result<bool> {
-        let _turn = self.turn(name).await;
+        let _guard = self.lock_stream(name).await;
         let Some(slot) = self.slot(name) else { return Ok(false) };
         if self.replica.is_some()
             && let Some(stored) = slot.stored()
@@ -178,7 +178,7 @@ impl Supervisor {
             self.change(&slot, Stored { is_wanted: false, ..stored }).await?;
         }
         self.catalog.delete(name).await?;
-        slot.let_go(self.patience).await;
+        slot.release(self.grace_period).await;
         self.slots.lock().remove(name);
         Ok(true)
     }
@@ -244,7 +244,7 @@ impl Supervisor {
     pub async fn drain(&self) {
         self.shutdown.cancel();
         let slots = self.slots();
-        futures::future::join_all(slots.iter().map(|slot| slot.stop(self.patience))).await;
+        futures::future::join_all(slots.iter().map(|slot| slot.stop(self.grace_period))).await;
         if let Some(replica) = &self.replica {
             best_effort("hand the streams over", self.catalog.leave(&replica.id).await);
         }

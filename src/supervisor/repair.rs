@@ -15,7 +15,7 @@ impl Supervisor {
     pub async fn replay(&self, slot: &Arc<Slot>, condition: Option<&str>) -> Result<Totals> {
         let (definition, context) = self.permitted(slot)?;
         let totals = RepairJob::Replay(condition).run(&definition, &context, &self.until_shutdown()).await?;
-        let _turn = self.turn(&slot.name).await;
+        let _guard = self.lock_stream(&slot.name).await;
         self.mirror().await?;
         if totals.batches > 0
             && self.slot(&slot.name).is_some()
@@ -29,7 +29,7 @@ impl Supervisor {
     /// A new definition takes effect only once the table has been rebuilt under it. Gives `None` if the stream was
     /// deleted while the rebuild waited for its turn.
     pub async fn rebuild(&self, slot: &Arc<Slot>, edited: Option<Definition>) -> Result<Option<Totals>> {
-        let _turn = self.turn(&slot.name).await;
+        let _guard = self.lock_stream(&slot.name).await;
         self.mirror().await?;
         let Some(slot) = &self.slot(&slot.name).filter(|now| Arc::ptr_eq(now, slot)) else { return Ok(None) };
         let (definition, context) = match &edited {

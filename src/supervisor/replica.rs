@@ -19,13 +19,13 @@ pub struct Replica {
     /// Mirrors take turns, so that an older reading never lands on a newer one.
     mirroring: tokio::sync::Mutex<()>,
     /// Starts the next round now.
-    pub(super) poke: Notify,
+    pub(super) wake: Notify,
 }
 
 impl Default for Replica {
     fn default() -> Self {
         let host = sysinfo::System::host_name().unwrap_or_default();
-        Self { id: format!("{host}-{:08x}", fastrand::u32(..)), mirroring: Default::default(), poke: Notify::new() }
+        Self { id: format!("{host}-{:08x}", fastrand::u32(..)), mirroring: Default::default(), wake: Notify::new() }
     }
 }
 
@@ -33,7 +33,7 @@ impl Supervisor {
     /// Brings the slots up to the shared catalog, if there is one.
     pub async fn mirror(&self) -> Result<Vec<(Arc<Slot>, Lease)>> {
         let Some(replica) = &self.replica else { return Ok(Vec::new()) };
-        let _turn = replica.mirroring.lock().await;
+        let _guard = replica.mirroring.lock().await;
         let mut mirrored = Vec::new();
         for lease in self.catalog.leases().await? {
             let slot = self.slot_or_new(&lease.stream);
@@ -42,7 +42,7 @@ impl Supervisor {
                     slot.store(row);
                 }
             }
-            slot.hear(lease.holder.clone(), serde_json::from_str(&lease.report).ok());
+            slot.set_remote(lease.holder.clone(), serde_json::from_str(&lease.report).ok());
             mirrored.push((slot, lease));
         }
         let names: HashSet<&str> = mirrored.iter().map(|(_, lease)| lease.stream.as_str()).collect();
@@ -50,13 +50,13 @@ impl Supervisor {
         let is_deleted =
             |name: &String, slot: &mut Arc<Slot>| !names.contains(name.as_str()) && slot.revision().is_some();
         for (_, slot) in self.slots.lock().extract_if(.., is_deleted) {
-            tokio::spawn(async move { slot.let_go(Duration::ZERO).await });
+            tokio::spawn(async move { slot.release(Duration::ZERO).await });
         }
         Ok(mirrored)
     }
 
     /// Runs until the daemon ends.
-    pub(super) async fn keep_leases(self: Arc<Self>) {
+    pub(super) async fn maintain_leases(self: Arc<Self>) {
         let Some(replica) = &self.replica else { return };
         let mut renewed_at = Instant::now();
         let mut reported = HashMap::new();
@@ -80,11 +80,11 @@ impl Supervisor {
             if !is_up && renewed_at.elapsed() > LEASE {
                 for slot in self.slots() {
                     if slot.is_held() {
-                        self.give_up(slot, Duration::ZERO);
+                        self.spawn_release(slot, Duration::ZERO);
                     }
                 }
             }
-            let _ = tokio::time::timeout(ROUND, replica.poke.notified()).await;
+            let _ = tokio::time::timeout(ROUND, replica.wake.notified()).await;
         }
     }
 
@@ -93,31 +93,33 @@ impl Supervisor {
         let streams = self.mirror().await?;
         let is_own = |lease: &Lease| lease.holder.as_ref() == Some(&replica.id);
         // A stream that is stopped or has ended costs nothing, so any replica may hold it.
-        let share = streams.iter().filter(|(slot, _)| slot.is_at_work()).count().div_ceil(replicas);
-        let mut load =
-            streams.iter().filter(|(slot, lease)| is_own(lease) && slot.is_at_work() && !slot.is_leaving()).count();
+        let share = streams.iter().filter(|(slot, _)| slot.is_running_or_due()).count().div_ceil(replicas);
+        let mut load = streams
+            .iter()
+            .filter(|(slot, lease)| is_own(lease) && slot.is_running_or_due() && !slot.is_leaving())
+            .count();
         reported.retain(|name, _| streams.iter().any(|(_, lease)| lease.stream == *name && is_own(lease)));
         for (slot, lease) in streams {
             if self.shutdown.is_cancelled() {
                 break;
             }
-            let has_room = load < share || !slot.is_at_work();
+            let has_room = load < share || !slot.is_running_or_due();
             if lease.holder.is_none() && has_room && self.catalog.claim(&lease.stream, &replica.id).await? {
-                load += usize::from(slot.is_at_work());
-                slot.hear(Some(replica.id.clone()), None);
-                self.take_up(Arc::clone(&slot));
+                load += usize::from(slot.is_running_or_due());
+                slot.set_remote(Some(replica.id.clone()), None);
+                self.spawn_restart(Arc::clone(&slot));
             } else if !is_own(&lease) && slot.is_held() {
-                self.give_up(slot, Duration::ZERO);
-            } else if is_own(&lease) && load > share && slot.is_at_work() && !slot.is_leaving() {
+                self.spawn_release(slot, Duration::ZERO);
+            } else if is_own(&lease) && load > share && slot.is_running_or_due() && !slot.is_leaving() {
                 load -= 1;
-                self.give_up(slot, self.patience);
+                self.spawn_release(slot, self.grace_period);
             } else if is_own(&lease) {
                 let report = slot.report().map(|report| serde_json::to_string(&report)).transpose()?;
                 if let Some(report) = report.filter(|report| reported.get(&lease.stream) != Some(report)) {
                     self.catalog.report(&lease.stream, &replica.id, &report).await?;
                     reported.insert(lease.stream, report);
                 }
-                self.take_up(slot);
+                self.spawn_restart(slot);
             }
         }
         for (stream, paths) in self.catalog.take_retries(&replica.id).await? {
@@ -129,7 +131,7 @@ impl Supervisor {
     }
 
     /// Restarts it in the background, unless it runs its newest revision.
-    fn take_up(self: &Arc<Self>, slot: Arc<Slot>) {
+    fn spawn_restart(self: &Arc<Self>, slot: Arc<Slot>) {
         let Some(change) = slot.begin_change() else { return };
         if slot.is_current() {
             return;
@@ -139,17 +141,17 @@ impl Supervisor {
             supervisor.restart(&slot).await;
             drop(change);
             if let Some(replica) = &supervisor.replica {
-                replica.poke.notify_one();
+                replica.wake.notify_one();
             }
         });
     }
 
-    fn give_up(self: &Arc<Self>, slot: Arc<Slot>, patience: Duration) {
+    fn spawn_release(self: &Arc<Self>, slot: Arc<Slot>, grace_period: Duration) {
         let Some(change) = slot.begin_change() else { return };
         slot.mark_leaving(true);
         let supervisor = Arc::clone(self);
         tokio::spawn(async move {
-            slot.let_go(patience).await;
+            slot.release(grace_period).await;
             if let Some(replica) = &supervisor.replica {
                 best_effort("hand a stream over", supervisor.catalog.release(&slot.name, &replica.id).await);
             }
@@ -159,10 +161,10 @@ impl Supervisor {
     }
 
     /// Until the stream's holder has acted on `revision`, or on a later one. Returns false if time runs out.
-    pub(super) async fn await_holder(&self, slot: &Slot, revision: i64, patience: Duration) -> Result<bool> {
-        let deadline = Instant::now() + patience;
+    pub(super) async fn await_holder(&self, slot: &Slot, revision: i64, timeout: Duration) -> Result<bool> {
+        let deadline = Instant::now() + timeout;
         if let Some(replica) = &self.replica {
-            replica.poke.notify_one();
+            replica.wake.notify_one();
         }
         loop {
             self.mirror().await?;

@@ -27,7 +27,7 @@ pub struct Slot {
     /// Those of the latest run.
     run: Mutex<(Control, TaskTracker)>,
     retries: Arc<Mutex<HashSet<String>>>,
-    throwaway: OnceLock<std::io::Result<tempfile::TempDir>>,
+    temporary_checkpoint: OnceLock<std::io::Result<tempfile::TempDir>>,
     /// Held while a replica takes the stream up or gives it up.
     changing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -48,15 +48,15 @@ struct View {
     is_leaving: bool,
     has_run: bool,
     holder: Option<String>,
-    heard: Report,
+    remote_report: Report,
 }
 
 impl Slot {
     pub fn new(name: &str, metrics: &Arc<Metrics>, is_shared: bool) -> Arc<Self> {
         let metrics = StreamMetrics::new(metrics, name, &StreamState::LABELS);
         let view = Mutex::default();
-        let (run, retries, throwaway, changing) = Default::default();
-        let slot = Self { name: name.to_owned(), metrics, view, run, retries, throwaway, changing };
+        let (run, retries, temporary_checkpoint, changing) = Default::default();
+        let slot = Self { name: name.to_owned(), metrics, view, run, retries, temporary_checkpoint, changing };
         slot.view.lock().is_elsewhere = true;
         if !is_shared {
             slot.hold();
@@ -68,22 +68,22 @@ impl Slot {
     pub fn hold(&self) {
         let mut view = self.view.lock();
         if std::mem::take(&mut view.is_elsewhere) {
-            view.totals = view.heard.totals.clone();
-            view.progress = Vec::from_iter(view.heard.last_progress.clone());
+            view.totals = view.remote_report.totals.clone();
+            view.progress = Vec::from_iter(view.remote_report.last_progress.clone());
             self.metrics.export();
             self.metrics.set_state(view.state.label());
         }
     }
 
-    pub async fn let_go(&self, patience: Duration) {
-        let last_word = self.report();
-        self.stop(patience).await;
+    pub async fn release(&self, grace_period: Duration) {
+        let last_report = self.report();
+        self.stop(grace_period).await;
         let mut view = self.view.lock();
         view.is_elsewhere = true;
         view.applied = None;
         view.has_run = false;
-        if let Some(report) = last_word {
-            view.heard = report;
+        if let Some(report) = last_report {
+            view.remote_report = report;
         }
         self.metrics.remove();
     }
@@ -125,20 +125,20 @@ impl Slot {
 
     pub fn is_current_elsewhere(&self) -> bool {
         let view = self.view.lock();
-        view.is_elsewhere && view.heard.revision == view.revision
+        view.is_elsewhere && view.remote_report.revision == view.revision
     }
 
     /// Whether it is running, or is about to.
-    pub fn is_at_work(&self) -> bool {
+    pub fn is_running_or_due(&self) -> bool {
         self.stored().is_some_and(|stored| stored.is_wanted)
             && (self.state().is_active() || self.is_held() && !self.is_current())
     }
 
-    pub fn hear(&self, holder: Option<String>, report: Option<Report>) {
+    pub fn set_remote(&self, holder: Option<String>, report: Option<Report>) {
         let mut view = self.view.lock();
         view.holder = holder;
         if let Some(report) = report {
-            view.heard = report;
+            view.remote_report = report;
         }
     }
 
@@ -157,7 +157,8 @@ impl Slot {
     /// As it runs. A stream with nowhere to keep a checkpoint gets one that lasts as long as the daemon.
     pub fn effective(&self, mut definition: Definition) -> Result<Definition> {
         if definition.checkpoint.is_none() && definition.delta_sinks().next().is_none() {
-            let folder = self.throwaway.get_or_init(|| tempfile::Builder::new().prefix("alluvium-").tempdir());
+            let folder =
+                self.temporary_checkpoint.get_or_init(|| tempfile::Builder::new().prefix("alluvium-").tempdir());
             definition.checkpoint = Some(folder.as_ref().map_err(Error::fatal)?.path().to_string_lossy().into_owned());
         }
         Ok(definition)
@@ -170,7 +171,7 @@ impl Slot {
     pub fn status(&self) -> Status {
         let view = self.view.lock();
         let Report { error, totals, last_progress, .. } =
-            if view.is_elsewhere { view.heard.clone() } else { view.report() };
+            if view.is_elsewhere { view.remote_report.clone() } else { view.report() };
         let state = view.state();
         let definition = view.stored.as_ref().map(|stored| stored.definition.redacted().to_json());
         let error = if matches!(state, StreamState::Failed | StreamState::Retrying) { error } else { None };
@@ -236,12 +237,12 @@ impl Slot {
     }
 
     /// Returns once the batch in flight has ended. After `patience` it is abandoned.
-    pub async fn stop(&self, patience: Duration) {
+    pub async fn stop(&self, grace_period: Duration) {
         let (control, tracker) = self.run.lock().clone();
         self.change(StreamState::is_active, StreamState::Stopping, None);
         control.stop.cancel();
         tracker.close();
-        if tokio::time::timeout(patience, tracker.wait()).await.is_err() {
+        if tokio::time::timeout(grace_period, tracker.wait()).await.is_err() {
             control.abandon.cancel();
             tracker.wait().await;
         }
@@ -266,9 +267,9 @@ impl View {
         let is_wanted = self.stored.as_ref().is_some_and(|stored| stored.is_wanted);
         match self.holder {
             _ if !self.is_elsewhere => self.state,
-            Some(_) if self.heard.revision == self.revision => self.heard.state,
+            Some(_) if self.remote_report.revision == self.revision => self.remote_report.state,
             _ if is_wanted => StreamState::Starting,
-            Some(_) if self.heard.state.is_active() => StreamState::Stopping,
+            Some(_) if self.remote_report.state.is_active() => StreamState::Stopping,
             _ => StreamState::Stopped,
         }
     }

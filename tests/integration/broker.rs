@@ -9,7 +9,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Produc
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
-use crate::process::PATIENCE;
+use crate::process::TIMEOUT;
 use crate::sandbox::Sandbox;
 
 pub struct Broker {
@@ -67,12 +67,12 @@ impl Broker {
                 .send(BaseRecord::<[u8], [u8]>::to("in").partition(partition).payload(value.as_ref()))
                 .unwrap();
         }
-        self.producer.flush(PATIENCE).unwrap();
+        self.producer.flush(TIMEOUT).unwrap();
     }
 
     pub fn send_record(&self, record: BaseRecord<str, str>) {
         self.producer.send(record).unwrap();
-        self.producer.flush(PATIENCE).unwrap();
+        self.producer.flush(TIMEOUT).unwrap();
     }
 
     /// All that `out` holds.
@@ -81,7 +81,7 @@ impl Broker {
         let consumer: BaseConsumer =
             config.set("bootstrap.servers", &self.address).set("group.id", "test").create().unwrap();
         let mut from = TopicPartitionList::new();
-        let (start, end) = consumer.fetch_watermarks("out", 0, PATIENCE).unwrap();
+        let (start, end) = consumer.fetch_watermarks("out", 0, TIMEOUT).unwrap();
         assert_eq!(start, 0, "the mock keeps only 5 MiB");
         from.add_partition_offset("out", 0, Offset::Beginning).unwrap();
         consumer.assign(&from).unwrap();

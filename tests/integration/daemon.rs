@@ -6,7 +6,7 @@ use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 
-use crate::process::{Finished, PATIENCE, Process, eventually};
+use crate::process::{Finished, Process, TIMEOUT, eventually};
 use crate::sandbox::Sandbox;
 
 pub struct Daemon {
@@ -47,7 +47,7 @@ impl Daemon {
         // The last character shows that the port is written in full.
         let listening = Regex::new(r"listening on (http://127\.0\.0\.1:\d+)\D").unwrap();
         let url = process.until(|process| Some(listening.captures(&process.log())?[1].to_owned()));
-        let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
+        let client = Client::builder().no_proxy().timeout(TIMEOUT).build().unwrap();
         Self { process, client, url, token: None }
     }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 /// Only a hang should reach this, however busy the machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Polls until `probe` gives a value. Its error says what it saw instead.
 #[track_caller]
@@ -18,7 +18,7 @@ pub fn eventually<T>(mut probe: impl FnMut() -> Result<T, String>) -> T {
     loop {
         match probe() {
             Ok(value) => return value,
-            Err(seen) => assert!(start.elapsed() < PATIENCE, "gave up waiting: {seen}"),
+            Err(seen) => assert!(start.elapsed() < TIMEOUT, "gave up waiting: {seen}"),
         }
         std::thread::sleep((start.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(200)));
     }
