@@ -14,7 +14,7 @@ pub const SINK_LOG: &str = "_spark_metadata";
 
 pub struct Query {
     folder: Folder,
-    /// Also the appId of its transactions in a Delta table.
+    /// The query's id, which is also the appId of its transactions in a Delta table.
     pub id: String,
     pub last_commit: Option<u64>,
     pub has_state: bool,
@@ -23,21 +23,21 @@ pub struct Query {
 /// How far a query had read.
 pub enum Progress {
     Files(Vec<LoggedFile>),
-    /// The next offsets to read.
+    /// The next offset to read in each partition.
     Kafka(Offsets),
 }
 
 #[derive(Deserialize)]
 pub struct LoggedFile {
     path: String,
-    /// In a source's log: when it was modified, in milliseconds.
+    /// When the file was modified, in milliseconds since the epoch. Only a source's log has this.
     pub timestamp: Option<i64>,
     #[serde(rename = "batchId")]
     batch: Option<u64>,
 }
 
 impl LoggedFile {
-    /// As we spell locations.
+    /// Returns the file's location in Alluvium's notation, which differs from Spark's for local files and Azure.
     pub fn location(&self) -> String {
         let path = percent_decode_str(&self.path).decode_utf8_lossy();
         match path.split_once(':') {
@@ -70,7 +70,7 @@ impl Query {
         Ok(Self { id, last_commit, has_state: !folder.is_empty("state").await?, folder })
     }
 
-    /// Up to the end of `batch`.
+    /// Returns how far the query had read at the end of `batch`.
     pub async fn progress(&self, batch: u64) -> Result<Progress> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -79,7 +79,7 @@ impl Query {
         }
         let lines: Vec<serde_json::Value> = read_log(&self.folder, &format!("offsets/{batch}")).await?;
         let refuse = |cause: &str| Err(Error::conflict(format!("the Spark job of {} {cause}", self.folder.location)));
-        // The first line has the batch's settings.
+        // The first line holds the batch's settings, and each further line holds the offset of one source.
         let [_, offset] = &lines[..] else { return refuse("reads several sources, and a stream has one") };
         if let Ok(FileOffset { log_offset }) = FileOffset::deserialize(offset) {
             return logged_files(&self.folder, "sources/0", log_offset).await.map(Progress::Files);
@@ -91,18 +91,20 @@ impl Query {
     }
 }
 
-/// The name of each batch's file in a log.
+/// Maps each batch in one of Spark's logs to the name of its file.
 pub async fn batches_in(folder: &Folder, log: &str) -> Result<BTreeMap<u64, String>> {
     let numbered = |name: String| Some((name.trim_end_matches(".compact").parse().ok()?, name));
     Ok(folder.names(log).await?.into_iter().filter_map(numbered).collect())
 }
 
-/// Those of the batches up to `last`. A `.compact` file holds its own batch and all before it.
+/// Returns the files that a log lists for the batches up to `last`. A `.compact` file holds the entries of its own
+/// batch and of all batches before it.
 pub async fn logged_files(folder: &Folder, log: &str, last: u64) -> Result<Vec<LoggedFile>> {
     let names = batches_in(folder, log).await?;
     let mut files = Vec::new();
     for batch in (0..=last).rev() {
-        // Spark may have deleted it once a later batch, which we do not count, was compacted.
+        // Spark may have deleted this batch's file after compacting a batch beyond `last`. The entries are then taken
+        // from that `.compact` file.
         let later = || names.range(batch..).map(|(_, name)| name).find(|name| name.ends_with(".compact"));
         let name = names.get(&batch).or_else(later).cloned().unwrap_or_else(|| batch.to_string());
         let logged: Vec<LoggedFile> = read_log(folder, &format!("{log}/{name}")).await?;

@@ -1,5 +1,5 @@
-//! Asks a running stream to wait, so that a long replay or rebuild is not forever beaten to the commit.
-//! It only prevents wasted work. It lies among the snapshots, which every commit lists anyway.
+//! A hold asks a running stream to wait, so that a long replay or rebuild does not lose every commit to it. Holds only
+//! prevent wasted work. They are stored in `snapshots/`, which every commit lists anyway.
 
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ impl Hold {
         Ok(Self { folder: folder.clone(), renewing: AbortOnDropHandle::new(renewing) })
     }
 
-    /// One that is not lifted runs out.
+    /// Removes the hold at once. A hold that is never lifted expires by itself.
     pub async fn lift(self) {
         drop(self.renewing);
         let lifted = async {
@@ -47,7 +47,7 @@ async fn write(folder: &Folder) -> Result<()> {
     folder.write(&format!("snapshots/{PREFIX}{}", Utc::now().timestamp() + LIFE_SECONDS), "hold".into()).await
 }
 
-/// One from a clock that is far ahead does not count.
+/// Whether `name` is a hold that has not expired. A hold written by a clock that is far ahead is ignored.
 pub(super) fn is_in_force(name: &str) -> bool {
     let until = name.strip_prefix(PREFIX).and_then(|seconds| seconds.parse::<i64>().ok());
     until.is_some_and(|until| (0..4 * LIFE_SECONDS).contains(&until.saturating_sub(Utc::now().timestamp())))

@@ -1,5 +1,5 @@
-//! Every source file that a stream has met: pages of packed entries, in which a later entry replaces an earlier one.
-//! A full page never changes, so a snapshot stores only the pages that are new.
+//! The ledger lists every source file that a stream has seen. It consists of pages of packed entries, in which a later
+//! entry replaces an earlier one for the same path. A full page never changes, so a snapshot writes only new pages.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,29 +13,30 @@ use crate::record::{Consumed, Content, FileEntry, FileStatus, FileVersion};
 use crate::safeguard::scaled;
 
 const PAGE_BYTES: usize = scaled(1 << 20, 300) as usize;
-/// Fewer replaced entries than this are not worth packing the pages anew.
+/// Repacking is not worthwhile until the replaced entries outnumber the current ones by this many.
 const TOLERATED_ENTRIES: usize = scaled(10_000, 2) as usize;
 
-/// Of the paths that were loaded with the same bytes, only the newest are found by those bytes.
+/// When many paths were loaded with the same content, a lookup by content finds only this many, the newest.
 const PATHS_PER_CONTENT: usize = 8;
 
 pub type Page = Arc<Vec<u8>>;
 
-/// Clones share their entries, so that a listing on another thread can consult them.
+/// All clones of a ledger share its entries, so that a file listing on another thread can consult them.
 #[derive(Clone, Default)]
 pub struct Ledger(Arc<RwLock<Index>>);
 
 #[derive(Default)]
 struct Index {
-    /// Only the last has room.
+    /// New entries go into the last page; all other pages are full.
     pages: Vec<Page>,
     by_path: HashTable<Place>,
-    /// The entries that have loaded a content, each with half of the content's hash.
+    /// The entries that have loaded each content, keyed by the first half of the content's hash.
     by_content: HashTable<(u64, Place)>,
     sizes: HashSet<u64>,
-    /// The head and the length of each content that has records. It may name contents that are forgotten.
+    /// The head (a hash of the first bytes) and the length of each content that has records. Nothing is removed from
+    /// this table, so it may include contents that the ledger has since forgotten.
     heads: HashTable<(u64, u64)>,
-    /// The lengths of such contents that have no head.
+    /// The lengths of the contents that have records but no head, as format 2 stored them.
     headless: HashSet<u64>,
     failed: BTreeSet<Place>,
     replaced: usize,
@@ -58,7 +59,7 @@ impl Place {
 }
 
 impl Ledger {
-    /// Gives `None` if a page is not made of entries. There are about `count`.
+    /// Indexes stored pages, which hold about `count` files. Returns `None` if a page cannot be decoded.
     pub fn from_pages(pages: Vec<Page>, count: usize) -> Option<Self> {
         let by_path = HashTable::with_capacity(count);
         let by_content = HashTable::with_capacity(count);
@@ -85,7 +86,7 @@ impl Ledger {
         *self.0.write() = Index::default();
     }
 
-    /// Whether most of the pages hold entries that were replaced.
+    /// Whether replaced entries take up most of the pages, so that `repack` is worthwhile.
     pub fn is_wasteful(&self) -> bool {
         let index = self.0.read();
         index.replaced > index.by_path.len() + TOLERATED_ENTRIES
@@ -103,7 +104,7 @@ impl Ledger {
         by_path.find(xxh3_64(path.as_bytes()), is_it).map(|place| place.entry(pages))
     }
 
-    /// In the order in which they were entered.
+    /// Returns the current entry of each path, in the order in which the entries were added.
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = FileEntry> + use<> {
         let index = self.0.read();
         let pages = index.pages.clone();
@@ -125,25 +126,26 @@ impl Ledger {
         index.failed.iter().map(|place| place.entry(&index.pages).version).collect()
     }
 
-    /// It may say so of a file that was rewritten since.
+    /// Whether some content of this size was loaded. The answer stays true after that file has been rewritten.
     pub fn has_loaded_size(&self, bytes: u64) -> bool {
         self.0.read().sizes.contains(&bytes)
     }
 
+    /// Finds a path whose last loaded version has this content.
     pub fn loaded_as(&self, content: &Content) -> Option<(String, Consumed)> {
         let holds_it =
             |entry: FileEntry| Some((entry.version.path, entry.consumed.filter(|held| held.content == *content)?));
         self.entries_with(content).into_iter().find_map(holds_it)
     }
 
-    /// The entries in which the last version or an earlier one has this content, oldest first.
+    /// Returns the entries whose last version, or an earlier one, has this content, oldest first.
     pub fn entries_with(&self, content: &Content) -> Vec<FileEntry> {
         let index = self.0.read();
         let entries = index.places_with(content).into_iter().map(|place| place.entry(&index.pages));
         entries.filter(|entry| entry.versions().any(|(consumed, _)| consumed.content == *content)).collect()
     }
 
-    /// The lengths, ascending, at which a file with these heads may end with something that was loaded.
+    /// Returns the lengths at which a prefix of a file, given by its heads and size, may equal a loaded content.
     pub fn prefix_lengths(&self, heads: impl Iterator<Item = u64>, size: u64) -> BTreeSet<u64> {
         let index = self.0.read();
         let found = heads.flat_map(|head| index.heads.iter_hash(head).filter(move |(other, _)| *other == head));

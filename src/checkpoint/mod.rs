@@ -1,4 +1,5 @@
-//! A stream's progress: a log of batch records, and snapshots that stand for its start.
+//! The checkpoint stores a stream's progress: a log with one record for each batch, and snapshots that replace the
+//! older part of that log.
 
 mod hold;
 mod ledger;
@@ -19,7 +20,8 @@ use crate::record::{CommitRecord, StreamProgress, Summary};
 use crate::safeguard::{Safeguard, scaled};
 use crate::storage::{Created, Folder};
 
-/// Either makes a snapshot due. Together they bound what a restart reads as JSON.
+/// A snapshot is due after this many batches or `FILES_PER_SNAPSHOT` files, whichever comes first. The two limits bound
+/// how much JSON a restart has to read.
 const BATCHES_PER_SNAPSHOT: u64 = scaled(100, 3);
 const FILES_PER_SNAPSHOT: usize = 5000;
 const SUMMARIES_KEPT: usize = 1000;
@@ -29,21 +31,21 @@ pub struct Checkpoint {
     last: Option<Arc<CommitRecord>>,
     history: VecDeque<Summary>,
     ledger: Ledger,
-    /// The batches, and the files in them, since the newest snapshot.
+    /// How many batches, and how many files in those batches, were committed since the newest snapshot.
     uncovered: (u64, usize),
-    /// Whether there was a [`Hold`] when it was opened, or at the last commit.
+    /// Whether a [`Hold`] was in force when the snapshots were last listed, as they are on opening and at each commit.
     pub is_held: bool,
 }
 
 impl Checkpoint {
-    /// Only reads. A folder that is not there is an empty checkpoint.
+    /// Reads the checkpoint without writing anything. A folder that does not exist is an empty checkpoint.
     pub async fn open(folder: Folder) -> Result<Self> {
         loop {
             let covered = newest(&folder, "snapshots").await?;
             let (last, history, ledger, uncovered) = Default::default();
             let mut checkpoint = Self { folder: folder.clone(), last, history, ledger, uncovered, is_held: false };
             let is_whole = checkpoint.read(covered).await?;
-            // A newer snapshot lets its writer delete what we were reading.
+            // If a newer snapshot has appeared, its writer may have deleted what we were reading, so start again.
             if checkpoint.list_snapshots().await? != covered && Safeguard::ListAfterRecovery.holds() {
                 continue;
             }
@@ -61,7 +63,7 @@ impl Checkpoint {
         }
     }
 
-    /// Returns false if there is a gap.
+    /// Reads the snapshot and the records after it. Returns false if any part of them is missing.
     async fn read(&mut self, snapshot: Option<u64>) -> Result<bool> {
         let listed = newest(&self.folder, "log").await?;
         if let Some(batch) = snapshot
@@ -111,30 +113,31 @@ impl Checkpoint {
         &self.ledger
     }
 
-    /// The most recent batches, oldest first.
+    /// Returns the summaries of the most recent batches, oldest first.
     pub fn history(&self) -> &VecDeque<Summary> {
         &self.history
     }
 
-    /// Whether another writer has gone on since this was read.
+    /// Whether another writer has committed a batch that this copy of the checkpoint does not have.
     pub async fn is_outdated(&self) -> Result<bool> {
         Ok(self.folder.head(&record_name(self.next_batch())).await?.is_some()
             || newest(&self.folder, "snapshots").await? >= Some(self.next_batch()))
     }
 
-    /// Makes the last record durable before anything is built on it: its writer may have died too soon.
+    /// Makes the last record durable before anything is built on it, since its writer may have died before syncing.
     pub async fn secure(&self) -> Result<()> {
         if self.uncovered.0 > 0 { self.folder.sync("log").await } else { Ok(()) }
     }
 
-    /// The commit point. After `Taken`, act on nothing and open the checkpoint again.
+    /// Creates the batch's record, which is the stream's only commit point. If this returns `Taken`, the caller must
+    /// not act on the batch, and must open the checkpoint again.
     pub async fn commit(&mut self, record: CommitRecord) -> Result<Created> {
         let batch = record.summary.batch;
         if let Some(previous) = batch.checked_sub(1)
             && self.folder.head(&record_name(previous)).await?.is_none()
             && newest(&self.folder, "snapshots").await? < Some(previous)
         {
-            // The checkpoint was deleted under us; opening it again says what to do.
+            // The checkpoint was deleted while the stream ran. Opening it again tells the user what to do.
             return Ok(Created::Taken);
         }
         let name = record_name(batch);
@@ -143,7 +146,8 @@ impl Checkpoint {
             true => self.folder.create(&name, json).await?,
             false => self.folder.write(&name, json).await.map(|()| Created::Ours)?,
         };
-        // The name may have been free only because a snapshot covers it.
+        // The record's name may have been free only because a snapshot covers this batch and the real
+        // record was deleted.
         if created == Created::Taken
             || (self.list_snapshots().await? >= Some(batch) && Safeguard::ListAfterCommit.holds())
         {
@@ -153,14 +157,14 @@ impl Checkpoint {
         Ok(Created::Ours)
     }
 
-    /// Gives the batch of the newest.
+    /// Returns the batch of the newest snapshot, and updates `is_held` from the same listing.
     pub async fn list_snapshots(&mut self) -> Result<Option<u64>> {
         let names = self.folder.names("snapshots").await?;
         self.is_held = names.iter().any(|name| hold::is_in_force(name));
         Ok(names.iter().filter_map(|name| batch_of(name)).max())
     }
 
-    /// Forgets, in memory, all that was loaded. The next record must be one that `starts_over`.
+    /// Forgets everything that was loaded, in memory only. The next record must have `starts_over` set.
     pub fn start_over(&mut self) {
         self.ledger = Ledger::default();
         let ledger_epoch = self.next_batch();
@@ -170,7 +174,7 @@ impl Checkpoint {
         }
     }
 
-    /// Gives one now and then, for the caller to store.
+    /// Returns a snapshot for the caller to store, if enough has been committed since the last one.
     pub fn snapshot_if_due(&mut self) -> Option<Snapshot> {
         let (batches, files) = self.uncovered;
         let last = self.last.clone().filter(|_| batches >= BATCHES_PER_SNAPSHOT || files >= FILES_PER_SNAPSHOT)?;
@@ -183,7 +187,7 @@ async fn newest(folder: &Folder, subfolder: &str) -> Result<Option<u64>> {
     Ok(folder.names(subfolder).await?.iter().filter_map(|name| batch_of(name)).max())
 }
 
-/// The number that starts the name of anything in a checkpoint.
+/// Parses the batch number with which the names of a checkpoint's files begin.
 pub fn batch_of(name: &str) -> Option<u64> {
     name.get(..20)?.parse().ok()
 }

@@ -1,9 +1,10 @@
-//! A ledger entry in a few hundred bytes, in memory and in the checkpoint alike. This is a stored format.
+//! Packs a ledger entry into a few hundred bytes. The same bytes are kept in memory and in the
+//! checkpoint, so this is a stored format.
 
 use crate::record::{Consumed, Content, Counts, FileEntry, FileStatus, FileVersion, Resume};
 use crate::record::{Departure, EarlierVersion, RecordSample, SampledRecord};
 
-/// Added to the number of an entry's status when the fields of format 3 follow its counts.
+/// This is added to an entry's status number to mark that the fields of format 3 follow the entry's counts.
 const EXTENDED: u64 = 16;
 
 pub fn pack(entry: &FileEntry, out: &mut Vec<u8>) {
@@ -76,7 +77,7 @@ impl Packer<'_> {
     }
 }
 
-/// Reads from the start of an entry. Each method gives `None` for bytes that `pack` did not write.
+/// Decodes bytes that begin at the start of an entry. Each method returns `None` for bytes that `pack` did not write.
 pub struct Packed<'a>(pub &'a [u8]);
 
 impl<'a> Packed<'a> {

@@ -1,4 +1,4 @@
-//! JSON that says its format and ends in a checksum, so that damage is never read as progress.
+//! Sealed JSON states its format and ends in a checksum, so that a damaged file is never read as progress.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ fn ending(body: &[u8]) -> String {
     format!(r#","checksum":"{:016x}"}}"#, xxh3_64(body))
 }
 
-/// `object` has a member `format`.
+/// Serializes `object`, which must have a member named `format`, and appends the checksum as its last member.
 pub fn seal(object: &impl Serialize) -> Result<Vec<u8>> {
     let mut json = serde_json::to_vec(object)?;
     json.pop();

@@ -1,4 +1,4 @@
-//! A snapshot stands for all records up to one, which can then be deleted.
+//! A snapshot replaces all of a checkpoint's records up to some batch, so that those records can be deleted.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::storage::Folder;
 
 const PAGES_AT_ONCE: usize = 4;
 
-/// One that is yet to be stored.
+/// A snapshot that has been taken in memory, and is not stored yet.
 pub struct Snapshot {
     pub(super) last: Arc<CommitRecord>,
     pub(super) history: VecDeque<Summary>,
@@ -32,23 +32,23 @@ struct Stored {
     format: u32,
     last: CommitRecord,
     history: VecDeque<Summary>,
-    /// How many files the ledger has.
+    /// The number of files in the ledger.
     files: usize,
-    /// The names of its full pages, in `ledger/`.
+    /// The names of the ledger's full pages, which are stored in `ledger/`.
     pages: Vec<String>,
-    /// In Base64.
+    /// The ledger's last page, which may still grow, in Base64.
     last_page: String,
 }
 
 impl Snapshot {
-    /// Stores it, and deletes what it covers.
+    /// Stores the snapshot, and then deletes the records, snapshots and ledger pages that it makes obsolete.
     pub async fn store(&self, folder: &Folder) -> Result<()> {
         let stored = self.write(folder).await;
         if Safeguard::DeleteOnlyCovered.holds() {
             stored?;
         }
         let batch = self.last.summary.batch;
-        // Any later snapshot may name any page of this epoch, whoever writes it.
+        // All ledger pages of the current epoch are kept, since a later snapshot by any writer may name any of them.
         for (subfolder, first_kept) in
             [("log", batch), ("snapshots", batch), ("ledger", self.last.progress.ledger_epoch)]
         {
@@ -87,7 +87,7 @@ impl Snapshot {
 }
 
 impl Checkpoint {
-    /// Returns false if a part of it is gone.
+    /// Loads the snapshot of `batch`. Returns false if the snapshot, or a ledger page that it names, is missing.
     pub(super) async fn read_snapshot(&mut self, batch: u64) -> Result<bool> {
         let folder = &self.folder;
         let name = name_of(batch);
@@ -129,6 +129,6 @@ fn compress(bytes: &[u8]) -> Result<bytes::Bytes> {
 
 async fn read(folder: &Folder, name: &str) -> Result<Option<Vec<u8>>> {
     let Some(packed) = folder.read(name).await? else { return Ok(None) };
-    // A copy, which holds no spare room for as long as the stream runs.
+    // The bytes are copied to shed the decoder's spare capacity, since a page stays in memory while the stream runs.
     Ok(Some(zstd::decode_all(&packed[..]).map_err(|cause| damaged(folder, name, cause))?.as_slice().to_vec()))
 }

@@ -5,7 +5,7 @@ use crate::record::{Consumed, Content, Departure, EarlierVersion, FileEntry, Rec
 const EARLIER_VERSIONS: usize = 3;
 
 impl FileEntry {
-    /// The loaded versions whose bytes are known, newest first.
+    /// Returns the loaded versions whose content is known, newest first.
     pub fn versions(&self) -> impl Iterator<Item = (&Consumed, Option<&RecordSample>)> {
         let earlier = self.earlier.iter().rev().map(|version| (&version.consumed, &version.sample));
         let all = [(&self.consumed, &self.sample)].into_iter().chain(earlier);
@@ -17,7 +17,7 @@ impl FileEntry {
         self.earlier.iter().any(|version| version.consumed.is_some() && version.sample.is_some())
     }
 
-    /// Makes room for other bytes under this path.
+    /// Moves the current version into `earlier`, so that new content can be recorded under this path.
     pub fn retire_version(&mut self) {
         let consumed = self.consumed.take();
         let sample = self.sample.take();
@@ -29,8 +29,8 @@ impl FileEntry {
         }
     }
 
-    /// Notes that a version has been found under another name. Its sample stays, since the next file under this
-    /// path could repeat its records.
+    /// Records that the version with this content has been found under another name. The version's sample is kept,
+    /// since the next file under this path could repeat its records.
     pub fn give_up_version(&mut self, content: &Content) {
         let is_it = |consumed: &Option<Consumed>| consumed.is_some_and(|consumed| consumed.content == *content);
         if is_it(&self.consumed) {

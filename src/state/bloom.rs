@@ -1,12 +1,12 @@
-//! A Bloom filter over the keys on disk. Most lookups are of new keys, and it answers them without the store,
-//! which does not keep the filters of bulk-loaded data in memory.
+//! A Bloom filter over the keys on disk. Most lookups are for new keys, and this filter answers them without a disk
+//! read. The store's own filters cannot, because it does not keep those of bulk-loaded data in memory.
 
 use super::Key;
 
 const KEYS_PER_WORD: usize = 4;
 const FIRST_WORDS: usize = 1 << 19;
 
-/// Each part is twice the one before, and only the last takes new keys.
+/// The filter grows by adding parts. Each part is twice as large as the one before, and only the last takes new keys.
 #[derive(Default)]
 pub struct BloomFilter {
     parts: Vec<Vec<u64>>,
@@ -33,7 +33,7 @@ impl BloomFilter {
     }
 }
 
-/// A key is a hash already.
+/// Picks the key's bits within a word. A key is already a hash, so it is not hashed again.
 fn bits(key: Key) -> u64 {
     (0..7).fold(0, |bits, place| bits | 1 << (key.1 >> (6 * place) & 63))
 }

@@ -1,4 +1,5 @@
-//! One value, with an encoding of our own: Arrow's row format may change between releases, and state may not.
+//! A cell is one value in keyed state. Cells have an encoding of their own, because Arrow's row format may change
+//! between releases and stored state must stay readable.
 
 use std::sync::Arc;
 
@@ -14,15 +15,15 @@ use bytes::Buf;
 
 use crate::error::Result;
 
-/// Cells of one type order as their values do, with null first.
+/// Cells of the same type sort in the order of their values, with null first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cell {
     Null,
-    /// Also a boolean, date or timestamp.
+    /// An integer, boolean, date or timestamp.
     Integer(i64),
-    /// The bits, flipped so that they sort.
+    /// The bits of a double, flipped so that they sort in the order of the numbers.
     Float(i64),
-    /// The high and low half.
+    /// The high and low halves of a 128-bit number.
     Decimal(i64, u64),
     Bytes(Box<[u8]>),
     /// A list, struct or map.
@@ -36,7 +37,7 @@ fn flip(bits: i64) -> i64 {
 }
 
 impl Cell {
-    /// There is one zero and one NaN, as in SQL.
+    /// Folds `-0.0` into `0.0` and all NaNs into one, because SQL treats them as equal.
     pub fn from_float(value: f64) -> Self {
         Self::Float(flip(if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits() as i64))
     }
@@ -65,7 +66,7 @@ impl Cell {
         if let Self::Nested(members) = self { members } else { &[] }
     }
 
-    /// The array has a type that Delta can store.
+    /// Reads one row of an array, which must have a type that Delta can store.
     pub fn of(array: &dyn Array, row: usize) -> Self {
         let all = |items: &dyn Array| Self::Nested((0..items.len()).map(|item| Self::of(items, item)).collect());
         match array.data_type() {
@@ -143,7 +144,7 @@ impl Cell {
         })
     }
 
-    /// Roughly, in memory.
+    /// Estimates the bytes that the cell takes in memory.
     pub fn size(&self) -> usize {
         size_of::<Self>()
             + self.bytes().map_or(0, |bytes| bytes.len() + 8)

@@ -1,5 +1,5 @@
-//! State in the checkpoint: files of entries, in which a later entry replaces an earlier one.
-//! Nothing marks a deletion, since the watermark says which entries have closed.
+//! Stores keyed state in the checkpoint as a chain of files, in which a later entry replaces an earlier one. Deletions
+//! are not recorded, because the watermark tells which entries have closed.
 
 use std::sync::Arc;
 
@@ -16,13 +16,13 @@ use crate::resources::Resources;
 use crate::storage::Folder;
 
 const FILE_BYTES: usize = 32 << 20;
-/// This many small files in a row are joined.
+/// When a chain ends in this many small files, they are merged.
 const SMALL_FILES: usize = 32;
 const SMALL_FILE_BYTES: u64 = 4 << 20;
-/// Outdated entries below this number are not worth a snapshot.
+/// A chain is not worth rewriting until its outdated entries outnumber its live keys by this many.
 const TOLERATED_ENTRIES: u64 = 1000;
 
-/// All of it blocks.
+/// These methods block on the store, so they must not be called from async code.
 impl State {
     pub fn load(
         folder: &Folder,
@@ -51,15 +51,15 @@ impl State {
         Ok(state)
     }
 
-    /// Stores the batch's changes, and returns the chain for its record. Once most of the chain is outdated it
-    /// stores everything afresh, so the cost per change stays constant on average.
+    /// Stores the batch's changes, and returns the chain to name in the batch's record. Once most of the chain is
+    /// outdated, the whole state is written afresh, which keeps the average cost of a change constant.
     pub fn stage(&self, folder: &Folder, chain: &StateChain, batch: u64, watermark: Option<i64>) -> Result<StateChain> {
         let mut keys = self.committed_keys + self.new_keys;
         self.closed_by(watermark, |_| {
             keys -= 1;
             Ok(())
         })?;
-        // The keys that came from the table are in no file yet.
+        // A chain that is not seeded yet is written afresh too, because the keys taken from the table are in no file.
         let is_stale =
             !chain.is_seeded || chain.files.iter().map(|file| file.entries).sum::<u64>() > 2 * keys + TOLERATED_ENTRIES;
         let mut writer =
@@ -81,7 +81,7 @@ struct ChainWriter<'a> {
     files: Vec<StateFile>,
     pending: Vec<u8>,
     entries: u64,
-    /// One file is stored while the next is made.
+    /// The upload of the previous file, which runs while the next file is encoded.
     upload: Option<JoinHandle<Result<()>>>,
 }
 

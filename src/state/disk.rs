@@ -11,9 +11,10 @@ use crate::error::{Error, Result};
 use crate::resources::Resources;
 
 const PREFIX: &str = "alluvium-state-";
-/// The folder's owner holds a lock on this file, which the system releases when the owner dies.
+/// The process that owns a store's folder locks this file. The system releases the lock when that process dies.
 const OWNER: &str = "owner";
-/// A folder without that file is either being made just now, or was left by the release of format 2.
+/// A folder without an `OWNER` file is spared for this long, since it may be in the middle of being created. An older
+/// one was left by the release that wrote format 2.
 const GRACE: Duration = Duration::from_secs(60);
 
 pub struct Disk {
@@ -37,7 +38,8 @@ impl Disk {
         let cache = (resources.budget() as u64 / 32).clamp(2 << 20, 64 << 20);
         let builder = Database::builder(folder.path()).cache_size(cache).worker_threads(1);
         let database = builder.manual_journal_persist(true).open().map_err(failed)?;
-        // A whole filter or index outgrows the cache, and would be read again for each lookup.
+        // Filters and indexes are partitioned, because a whole one would outgrow the cache and be read
+        // again for each lookup.
         let options = || {
             KeyspaceCreateOptions::default()
                 .filter_block_partitioning_policy(PartitioningPolicy::all(true))
@@ -53,7 +55,7 @@ impl Disk {
         })
     }
 
-    /// The keys must ascend.
+    /// Bulk-loads entries, which must be in ascending order of their keys.
     pub fn ingest<const N: usize>(&self, sorted: impl Iterator<Item = ([u8; N], Vec<u8>)>) -> Result<()> {
         let mut sorted = sorted.peekable();
         if sorted.peek().is_none() {
@@ -78,7 +80,7 @@ pub fn remove_abandoned_stores() {
         };
         // The store itself keeps the file `lock` locked while it is open.
         if is_free(OWNER).unwrap_or_else(|_| is_old() && is_free("lock").unwrap_or(true)) {
-            // Another user's folder is not ours to remove.
+            // A failure is ignored, because the folder may belong to another user.
             fs::remove_dir_all(entry.path()).ok();
         }
     }

@@ -1,4 +1,4 @@
-//! A key, and what is kept under it.
+//! The keys of keyed state, the values that are kept under them, and the encoding of both.
 
 use std::hash::{Hash, Hasher};
 
@@ -8,9 +8,11 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::Cell;
 
+/// The expiry of an entry that no watermark closes.
 pub const NEVER: i64 = i64::MAX;
 
-/// A 128-bit fingerprint. The seed is the checkpoint's random id, so a file cannot be made to collide.
+/// A 128-bit hash of a row's key columns. Its seed is the checkpoint's random id, so that nobody can
+/// craft input whose keys collide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(pub(super) u64, pub(super) u64);
 
@@ -46,7 +48,7 @@ impl Key {
         Self::of(&self.to_bytes(), start as u64)
     }
 
-    /// For a row that matches no other.
+    /// Returns a random key, for a row that must match no other row.
     pub fn unique() -> Self {
         Self(fastrand::u64(..), fastrand::u64(..))
     }
@@ -62,12 +64,13 @@ impl Key {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
-    /// The watermark at which it closes. It never changes.
+    /// The watermark at which the entry closes. This never changes once the entry exists.
     pub expires: i64,
     pub cells: Vec<Cell>,
 }
 
-/// `None` for a key that is only known, for ever. That is the commonest state, and the largest.
+/// A value is `None` for a key that has no cells and never closes. Such keys are the commonest kind of state, and make
+/// the largest states, so they get no allocation of their own.
 pub type Value = Option<Box<Entry>>;
 
 pub fn expiry(value: &Value) -> i64 {

@@ -1,4 +1,5 @@
-//! The keys that will close, soonest first. Like the entries, they move to disk when memory is short.
+//! An index of the keys that a watermark will close, soonest first. Like the entries themselves, it
+//! moves to disk when memory is short.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use crate::resources::{Reservation, Resources};
 pub struct Expiries {
     memory: BTreeSet<(i64, Key)>,
     disk: Option<Disk>,
-    /// Nothing on disk closes sooner. A search starts here, past the marks that removals leave in the store.
+    /// No key on disk closes before this time. Searches start here, to skip the tombstones that removals leave.
     earliest_on_disk: i64,
     reservation: Reservation,
 }
@@ -21,7 +22,7 @@ impl Expiries {
         Self { memory: BTreeSet::new(), disk: None, earliest_on_disk: NEVER, reservation: resources.reserve() }
     }
 
-    /// Leaves this one empty.
+    /// Moves the contents out, and leaves `self` empty.
     pub fn take(&mut self) -> Self {
         let empty = Self::new(&self.reservation.resources);
         std::mem::replace(self, empty)
@@ -94,7 +95,7 @@ impl Expiries {
     }
 }
 
-/// With its sign bit flipped, a time sorts as its bytes do.
+/// Flips the sign bit of the time, so that the bytes sort in the order of the times.
 fn encode(expires: i64, key: Key) -> [u8; 24] {
     let mut bytes = [0; 24];
     bytes[..8].copy_from_slice(&(expires ^ i64::MIN).to_be_bytes());

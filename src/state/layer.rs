@@ -1,4 +1,5 @@
-//! A map that is in memory while the budget allows, and past it in a temporary store on disk.
+//! A layer maps keys to values. It stays in memory while the budget allows, and then spills to a
+//! temporary store on disk.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,17 +11,17 @@ use super::set::KeySet;
 use crate::error::Result;
 use crate::resources::{Reservation, Resources};
 
-/// More than a chunk of rows brings.
+/// An upper bound on the keys that are added between two checks of the budget. One chunk of rows brings fewer.
 const KEYS_PER_CHECK: usize = 1 << 14;
 
 pub struct Layer {
     memory: hashbrown::HashMap<Key, Value>,
     heap: usize,
-    /// The keys with no entry. They never gain one, and never close.
+    /// The keys whose value is `None`. Such a key never gains an entry, and never closes.
     bare: KeySet,
-    /// Older than what is in memory.
+    /// The values that were spilled. If a key is also in memory, the value in memory is the newer one.
     disk: Option<Disk>,
-    /// Of the keys on disk.
+    /// A filter over the keys in `disk`.
     bloom: BloomFilter,
     reservation: Reservation,
 }
@@ -37,7 +38,7 @@ impl Layer {
         }
     }
 
-    /// Leaves this one empty.
+    /// Moves the contents out, and leaves `self` empty.
     pub fn take(&mut self) -> Self {
         let empty = Self::new(&self.reservation.resources);
         std::mem::replace(self, empty)
@@ -68,7 +69,7 @@ impl Layer {
         stored.map(|bytes| entry::decode(&mut &bytes[..]).map(Cow::Owned).ok_or_else(damaged)).transpose()
     }
 
-    /// Takes the value out of memory, to change it and put it back.
+    /// Takes a key's value out of memory, or copies it from disk, so that the caller can change it and `put` it back.
     pub fn lift(&mut self, key: Key) -> Result<Option<Value>> {
         match self.memory.remove(&key) {
             Some(value) => {
@@ -110,7 +111,7 @@ impl Layer {
         Ok(())
     }
 
-    /// `put`, for a long run of keys.
+    /// Like `put`, but checks the memory budget at intervals. Use it to add a long run of keys.
     pub fn put_within_budget(&mut self, key: Key, value: Value) -> Result<()> {
         self.put(key, value);
         if (self.memory.len() + self.bare.len()).is_multiple_of(KEYS_PER_CHECK / 2) {

@@ -1,4 +1,5 @@
-//! Keyed state. A batch's changes lie over the committed state until the batch commits or is discarded.
+//! The keyed state of a step. A batch's changes are kept in a layer above the committed state, until the batch is
+//! committed or discarded.
 
 mod bloom;
 mod cell;
@@ -21,7 +22,7 @@ use self::layer::Layer;
 use crate::error::Result;
 use crate::resources::Resources;
 
-/// Few enough that their pages stay in the TLB.
+/// `look_ahead` prefetches this many keys at a time, which is few enough that their pages stay in the TLB.
 const KEYS_AHEAD: usize = 32;
 
 pub struct State {
@@ -31,11 +32,11 @@ pub struct State {
     changes: Layer,
     new_keys: u64,
     new_expiries: Expiries,
-    /// While the files of a batch are tried one by one, the changes of those that have passed.
+    /// While a batch's files are tried one by one, this holds the changes made by the files that have passed.
     passed: Option<Layer>,
 }
 
-/// Which entries a batch hands on.
+/// Which entries a batch emits as results.
 #[derive(Clone, Copy)]
 pub enum Selection {
     ClosedBy(Option<i64>),
@@ -56,7 +57,7 @@ impl State {
         }
     }
 
-    /// In memory.
+    /// Estimates the bytes that the state takes in memory.
     pub fn bytes(&self) -> usize {
         self.committed.bytes() + self.changes.bytes() + self.expiries.bytes()
     }
@@ -70,12 +71,13 @@ impl State {
         }
     }
 
-    /// As it was before this batch.
+    /// Returns the key's entry as it was before the current batch.
     pub fn get_committed(&self, key: Key) -> Result<Option<Entry>> {
         Ok(self.committed.get(key)?.and_then(Cow::into_owned).map(|entry| *entry))
     }
 
-    /// Called before each key of a run is claimed, it makes the claims quicker.
+    /// Prefetches the coming keys into the CPU cache. Call it before claiming each `keys[next]`, to
+    /// speed up the claims.
     #[inline]
     pub fn look_ahead(&self, keys: &[Key], next: usize) {
         if next.is_multiple_of(KEYS_AHEAD) {
@@ -85,7 +87,7 @@ impl State {
         }
     }
 
-    /// Returns false if the key is known.
+    /// Adds the key if it is new. Returns false if the state already has it.
     #[inline]
     pub fn claim(&mut self, key: Key, expires: i64) -> Result<bool> {
         if self.get(key)?.is_some() {
@@ -96,7 +98,7 @@ impl State {
         Ok(true)
     }
 
-    /// A new key starts with no cells.
+    /// Applies `change` to the key's cells. A new key starts with no cells, and closes at `expires`.
     pub fn update(&mut self, key: Key, expires: i64, change: impl FnOnce(&mut Vec<Cell>)) -> Result<()> {
         let known = match self.changes.lift(key)? {
             None => self.committed.get(key)?.map(Cow::into_owned),
@@ -150,7 +152,8 @@ impl State {
         (self.new_keys, self.passed) = (0, None);
     }
 
-    /// Keeps or forgets the keys that were claimed since the last trial. Changes that were tried can only be discarded.
+    /// Ends the trial of one file: the keys that it claimed are kept for later trials if it passed, and are forgotten
+    /// if not. After a trial, the batch's changes can only be discarded, never committed.
     pub fn end_trial(&mut self, has_passed: bool) -> Result<()> {
         let changes = self.changes.take();
         self.new_expiries.take();
@@ -162,7 +165,7 @@ impl State {
         Ok(())
     }
 
-    /// Takes in a committed batch's changes, and forgets what its watermark closes.
+    /// Merges a committed batch's changes into the state, and drops the entries that its watermark closes.
     pub fn commit(&mut self, watermark: Option<i64>) -> Result<()> {
         let changes = self.changes.take();
         if self.committed.is_empty() {

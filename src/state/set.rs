@@ -1,23 +1,25 @@
-//! The keys that are only known, for ever. Beside a general map, this has one cache miss for a key, which can be
-//! overlapped with the next, and it grows a shard at a time, so that no step stalls the stream or doubles its memory.
+//! A hash set for the keys that have no cells and never close. Unlike a general map, it costs one cache miss for each
+//! key, and that miss can overlap with the next key's. It also grows one shard at a time, so that growing never stalls
+//! the stream or doubles the set's memory.
 
 use super::Key;
 
 const SHARD_BITS: u32 = 6;
-/// A real key is this no more often than two collide.
+/// Marks an empty slot. A real key is no more likely to equal this than to collide with another key.
 const VACANT: Key = Key(0, 0);
 
 pub struct KeySet {
-    /// In the order of their keys.
+    /// A key's top bits choose its shard, so the shards are in the order of their keys.
     shards: Vec<Shard>,
     len: usize,
 }
 
-/// Open addressing with linear probing.
+/// A hash table that uses open addressing with linear probing.
 struct Shard {
     slots: Vec<Key>,
     len: usize,
-    /// Keys come in the order of another set, and would pile up if they were placed alike.
+    /// Each shard scatters keys by its own random multiplier. Keys often arrive in the slot order of another set, and
+    /// would form long clusters if both sets placed them alike.
     multiplier: u64,
 }
 
@@ -55,7 +57,7 @@ impl KeySet {
         self.len += is_new;
     }
 
-    /// Brings the keys' slots into the cache. No load here waits for another.
+    /// Brings the keys' slots into the CPU cache. The loads do not depend on each other, so their misses overlap.
     pub fn warm(&self, keys: &[Key]) {
         if self.len == 0 {
             return;
@@ -86,13 +88,14 @@ fn shard_of(key: Key) -> usize {
 }
 
 impl Shard {
-    /// Growth keeps the order of homes, so it moves through memory in one pass.
+    /// Returns the slot at which probing for the key starts. These slots keep their order when the shard grows, so
+    /// growing moves through memory in a single pass.
     #[inline]
     fn home(&self, key: Key) -> usize {
         ((u128::from(key.1.wrapping_mul(self.multiplier)) * self.slots.len() as u128) >> 64) as usize
     }
 
-    /// Where the key is, or would go. A slot is always vacant.
+    /// Returns the slot that holds the key, or would hold it. The search ends because a shard is never full.
     #[inline]
     fn place(&self, key: Key) -> usize {
         let mut at = self.home(key);

@@ -1,4 +1,4 @@
-//! The keys of `dedup`, and its form that keeps the first row.
+//! The key columns by which rows are deduplicated, and the `dedup` step that keeps the first row of each key.
 
 use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
@@ -16,7 +16,7 @@ use crate::state::{Key, NEVER};
 pub struct Keys {
     pub columns: Vec<usize>,
     pub null_keys: NullKeys,
-    /// Names and types, for the state's signature.
+    /// The columns' names and types, as they appear in the state's signature.
     pub described: String,
 }
 
@@ -42,7 +42,8 @@ impl Keys {
         })
     }
 
-    /// Applies `null_keys`. Returns the rows that go on, and which of them match no other.
+    /// Applies `null_keys` to the rows whose keys are all null. Returns the remaining rows, and a mask of those that
+    /// count as distinct from every other row.
     pub fn screen(&self, rows: Rows, pass: &mut Pass) -> Result<(Rows, BooleanBuffer)> {
         let keyless = self.all_null(&rows.batch);
         let rows = match self.null_keys {
@@ -67,9 +68,9 @@ pub fn describe(columns: &[usize], schema: &SchemaRef) -> String {
 
 pub struct KeepFirst {
     pub keys: Keys,
-    /// Set for `within_watermark`.
+    /// The event time by which keys are forgotten. It is set only for `within_watermark`.
     pub event_time: Option<EventTime>,
-    /// In `complete` mode nothing is late.
+    /// This is false where nothing is late, as in `complete` mode.
     pub rejects_late: bool,
     pub slot: usize,
 }

@@ -1,4 +1,4 @@
-//! Event time: what moves the watermark, and the windows that a time falls in.
+//! Event time: the stages that advance the watermark and reject unusable times, and the windows that a time falls in.
 
 use arrow::array::{Array, AsArray, RecordBatch, TimestampMicrosecondArray};
 use arrow::buffer::BooleanBuffer;
@@ -39,7 +39,7 @@ impl EventTime {
         batch.column(self.column).as_primitive::<TimestampMicrosecondType>().clone()
     }
 
-    /// Quarantines the rows for which nothing is open: `closes` gives the watermark at which that is so.
+    /// Quarantines the late rows. `closes` maps a row's time to the watermark at which that row becomes late.
     pub fn reject_late(&self, rows: Rows, pass: &mut Pass, closes: impl Fn(i64) -> i64) -> Result<Rows> {
         let Some(watermark) = pass.moment.watermark else { return Ok(rows) };
         let times = self.of(&rows.batch);
@@ -49,7 +49,7 @@ impl EventTime {
         })
     }
 
-    /// The lower end keeps arithmetic on windows from overflowing.
+    /// Returns the range of event times that are accepted. Its lower bound keeps window arithmetic from overflowing.
     fn usable(&self, pass: &Pass) -> std::ops::RangeInclusive<i64> {
         i64::MIN / 2..=pass.moment.now + self.max_ahead
     }
@@ -59,7 +59,7 @@ impl EventTime {
     }
 }
 
-/// Moves the watermark by every usable time.
+/// The stage that records a chunk's latest usable event time, from which the next watermark is computed.
 pub struct Watch(pub EventTime);
 
 impl Stage for Watch {
@@ -70,7 +70,7 @@ impl Stage for Watch {
     }
 }
 
-/// Quarantines the rows that have no usable time.
+/// As a stage, `EventTime` quarantines the rows whose time is null or out of range.
 impl Stage for EventTime {
     fn apply(&self, rows: Rows, pass: &mut Pass) -> Result<Rows> {
         let times = self.of(&rows.batch);
@@ -90,7 +90,7 @@ fn shown(micros: i64) -> String {
     DateTime::from_timestamp_micros(micros).map_or_else(|| micros.to_string(), |time| time.naive_utc().to_string())
 }
 
-/// Aligned to the epoch, as Spark's are.
+/// Tumbling or sliding windows, measured in microseconds. They are aligned to the epoch, as Spark's are.
 #[derive(Clone, Copy)]
 pub struct Windows {
     pub length: i64,
@@ -116,7 +116,7 @@ impl Windows {
         time - time.rem_euclid(self.slide)
     }
 
-    /// The starts of the windows that hold `time` and end after the watermark.
+    /// Returns the starts of the windows that contain `time` and end after the watermark.
     pub fn open_starts(self, time: i64, watermark: Option<i64>) -> impl Iterator<Item = i64> {
         let passed = watermark.map_or(time, |watermark| watermark.max(time));
         std::iter::successors(Some(self.last_start(time)), move |start| Some(start - self.slide))

@@ -1,4 +1,5 @@
-//! Arithmetic on decimals as Spark does it. A literal with a point is a decimal, so that sums of money stay exact.
+//! Makes arithmetic on decimals follow Spark's rules. A literal with a point is a decimal, so that sums
+//! of money stay exact.
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
@@ -11,15 +12,15 @@ const MAX_PRECISION: i32 = 38;
 const MIN_QUOTIENT_SCALE: i32 = 6;
 /// Arrow gives a quotient this many more decimals than its dividend has, and cuts off the rest.
 const ARROW_EXTRA_SCALE: i32 = 4;
-/// These choose among their arguments, which must therefore share a type.
+/// These functions choose among their arguments or collect them, so the arguments must share a type.
 const CHOOSING_FUNCTIONS: [&str; 7] = ["coalesce", "nvl", "nvl2", "nullif", "greatest", "least", "make_array"];
 
-/// Whether a literal is a double all the same, like `1e3`.
+/// Whether a numeric literal is a double rather than a decimal: it has an exponent, like `1e3`, or is too long.
 pub fn is_approximate(literal: &str) -> bool {
     literal.contains(['e', 'E']) || literal.len() > MAX_PRECISION as usize
 }
 
-/// Rewrites one node whose operands have their final types.
+/// Applies Spark's rules to one node of an expression. The node's operands must already have their final types.
 pub fn apply_spark_rules(node: Expr, schema: &DFSchema) -> Result<Expr> {
     let mut types = Vec::new();
     node.apply_children(|operand| {
@@ -29,7 +30,7 @@ pub fn apply_spark_rules(node: Expr, schema: &DFSchema) -> Result<Expr> {
     let has_float = types.iter().any(DataType::is_floating);
     let is_inexact = match &node {
         Expr::BinaryExpr(BinaryExpr { op: Operator::StringConcat, .. }) => false,
-        // Text that is compared with `1.5` may hold any number, and not only one with a single decimal.
+        // Text that is compared with `1.5` is read as a double, since it may hold a number with any count of decimals.
         Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_) => {
             has_float || (types.contains(&DataType::Utf8) && has_decimal_literal(&node)?)
         }
@@ -64,7 +65,8 @@ fn has_decimal_literal(node: &Expr) -> Result<bool> {
     node.exists(|part| Ok(matches!(part, Expr::Literal(ScalarValue::Decimal128(..), _))))
 }
 
-/// Whether the result is a quotient that nothing rounds, which a double holds to more places than a decimal does.
+/// Whether the expression has a division that nothing rounds or casts. A double holds such a quotient to more places
+/// than a decimal does.
 pub fn has_unrounded_quotient(expr: &Expr) -> Result<bool> {
     let mut found = false;
     expr.apply(|part| {
@@ -82,7 +84,7 @@ pub fn has_unrounded_quotient(expr: &Expr) -> Result<bool> {
     Ok(found)
 }
 
-/// The precision and scale of an exact number.
+/// Returns the precision and scale of an integer or decimal operand.
 fn digits(operand: &Expr, data_type: &DataType) -> Option<(i32, i32)> {
     match (operand, data_type) {
         (Expr::Literal(ScalarValue::Int64(Some(value)), _), _) => {
@@ -96,7 +98,7 @@ fn digits(operand: &Expr, data_type: &DataType) -> Option<(i32, i32)> {
     }
 }
 
-/// Has the type that Spark gives it, and is rounded half up from one more decimal.
+/// Builds a division that has Spark's result type. It is computed with an extra decimal, and then rounded half up.
 fn quotient(dividend: Expr, divisor: Expr, ((p1, s1), (p2, s2)): ((i32, i32), (i32, i32))) -> Expr {
     let whole = p1 - s1 + s2;
     let scale = (s1 + p2 + 1).min(MAX_PRECISION - whole).max(MIN_QUOTIENT_SCALE);

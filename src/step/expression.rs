@@ -1,4 +1,4 @@
-//! SQL expressions, planned once against a schema.
+//! Plans a SQL expression once against a schema, and evaluates it on chunks of rows.
 
 use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
@@ -39,7 +39,7 @@ fn session(literals: LiteralTypes) -> SessionState {
     builder.with_type_planner(Arc::new(DeltaTimestamps)).build()
 }
 
-/// SQL's `timestamp` would be in nanoseconds, which end in 2262.
+/// Plans SQL's `timestamp` as Delta's, in microseconds. DataFusion's default is nanoseconds, which end in 2262.
 #[derive(Debug)]
 struct DeltaTimestamps;
 
@@ -54,13 +54,13 @@ impl TypePlanner for DeltaTimestamps {
 pub struct Expression {
     physical: Arc<dyn PhysicalExpr>,
     pub text: String,
-    /// One that Delta can store.
+    /// The type of the result, which is always one that Delta can store.
     pub data_type: DataType,
-    /// Its alias, or the column or field that it is.
+    /// The expression's alias or, if it is a plain column or struct field, the name of that.
     pub name: Option<String>,
-    /// The column that it is, if it is nothing more.
+    /// The position of the input column, if the expression is nothing but a reference to one.
     pub column: Option<usize>,
-    /// The time of planning is built into it.
+    /// Whether the expression calls a function such as `now()`, whose value is fixed when it is planned.
     pub reads_clock: bool,
 }
 
@@ -107,12 +107,12 @@ impl Expression {
         Ok(expression)
     }
 
-    /// An error says why some row has no value.
+    /// Evaluates the expression for all rows. If any row fails, the whole call fails with that row's cause.
     pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef, String> {
         self.evaluate_within(batch, usize::MAX)
     }
 
-    /// The same, but values that are more than `room` bytes larger than the rows are an error too.
+    /// Like `evaluate`, but also fails if the result is more than `room` bytes larger than the input rows.
     pub fn evaluate_within(&self, batch: &RecordBatch, room: usize) -> Result<ArrayRef, String> {
         let evaluate = || {
             let values = self.physical.evaluate(batch)?;
@@ -128,7 +128,7 @@ impl Expression {
             let values = values.into_array(batch.num_rows())?;
             Ok(cast_with_options(&values, &self.data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
         };
-        // Some functions panic on extreme values, and one row must never wedge a stream.
+        // Some functions panic on extreme values. The panic is caught, because one row must never block a stream.
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(evaluate)) {
             Ok(result) => {
                 result.map_err(|error: DataFusionError| format!("`{}`: {}", excerpt(&self.text), cause(&error)))
@@ -138,7 +138,7 @@ impl Expression {
     }
 }
 
-/// Also gives the result's type, and whether the time of planning is built in.
+/// Returns the planned expression, the type of its result, and whether it reads the clock.
 fn plan_typed(
     parsed: ast::ExprWithAlias,
     schema: &SchemaRef,
@@ -197,7 +197,7 @@ fn plan(
     Ok((checked.data()?, reads_clock))
 }
 
-/// A float divided by zero would pass as infinity.
+/// Makes a floating-point division by zero an error. It would otherwise give infinity, and pass unnoticed.
 fn guard_divisor(expr: logical::Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<logical::Expr>> {
     match expr {
         logical::Expr::BinaryExpr(mut binary)
@@ -226,7 +226,7 @@ fn guard_divisor(expr: logical::Expr, schema: &DFSchema) -> datafusion::error::R
     }
 }
 
-/// Gives each name the schema's spelling, and refuses those that it lacks.
+/// Rewrites each column name to the schema's spelling, and refuses unknown columns and functions.
 struct Resolver<'a> {
     schema: &'a SchemaRef,
     depth: usize,
@@ -285,7 +285,7 @@ fn refusal(text: &str, error: &DataFusionError) -> Error {
     Error::invalid(format!("`{}`: {}", excerpt(text), cause(error)))
 }
 
-/// The first line of the innermost message, without the library's prefixes.
+/// Returns the first line of the innermost error's message, without DataFusion's prefixes.
 pub fn cause(error: &DataFusionError) -> String {
     let message = match error.find_root() {
         DataFusionError::SQL(inner, _) => inner.to_string(),

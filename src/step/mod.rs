@@ -1,4 +1,4 @@
-//! What is done to rows between the source and the sinks.
+//! The steps that check, transform, deduplicate and aggregate rows on their way from the source to the sinks.
 
 mod check;
 mod dedup;
@@ -40,27 +40,28 @@ trait Stage: Send + Sync {
 }
 
 pub struct Steps {
-    /// Up to the fold, if there is one.
+    /// The stages before the fold, or all stages if there is no fold.
     stages: Vec<Box<dyn Stage>>,
     pub folding: Option<Folding>,
     pub output: SchemaRef,
-    /// By slot.
+    /// A description of each state that the steps keep. A state's position in this list is called its slot.
     pub states: Vec<StoredState>,
     pub seeds: Vec<Seed>,
     pub literals: LiteralTypes,
-    /// Every code that a rule can give.
+    /// Every code with which a rule can mark a row.
     pub codes: Vec<(Arc<str>, Level)>,
-    /// The plan is good for one batch only.
+    /// Whether an expression has the time of planning built in, so that the plan is valid for one batch only.
     pub reads_clock: bool,
-    /// For each output column, the column of the input, or of the fold's results, that it is unchanged.
+    /// For each output column, the column that it copies unchanged, if any. Positions refer to the fold's results if
+    /// there is a fold, and otherwise to the input.
     pub sources: Vec<Option<usize>>,
 }
 
-/// The step that folds rows together, and those after it.
+/// The step that folds rows together, and the stages that follow it.
 pub struct Folding {
     fold: Box<dyn Fold>,
     pub slot: usize,
-    /// The columns of its results that tell them apart, and their names in the output.
+    /// The columns that identify one of the fold's results. `key_names` has their names in the output.
     keys: Vec<usize>,
     pub key_names: Vec<String>,
     pub window: Option<KeyWindow>,
@@ -68,7 +69,7 @@ pub struct Folding {
 }
 
 impl Steps {
-    /// Gives `None` if the rows were folded.
+    /// Runs a chunk through the steps. Returns `None` if a fold absorbed the rows.
     pub fn apply(&self, rows: Rows, pass: &mut Pass) -> Result<Option<Rows>> {
         let rows = through(&self.stages, rows, pass)?;
         match &self.folding {
@@ -81,11 +82,12 @@ impl Steps {
 /// A chunk of a fold's results, sorted by key.
 pub struct Emitted {
     pub rows: RecordBatch,
-    /// Unset for a key that was deleted.
+    /// A row's bit is unset if its key was deleted.
     pub is_live: BooleanBuffer,
-    /// The keys whose earlier rows these replace.
+    /// The keys for which these rows replace earlier results.
     pub replaced: RecordBatch,
-    /// If asked for: what a sink may hold for these keys from earlier batches. Its origins are places in `rows`.
+    /// The results that earlier batches may have written to a sink for these keys, if the caller asked for them. Their
+    /// origins are positions in `rows`.
     pub earlier: Option<Rows>,
 }
 
@@ -124,7 +126,8 @@ impl Folding {
             earlier: None,
         };
         if !earlier.is_empty() {
-            // A key that is new and deleted stands for itself, since a sink may know it from before the stream.
+            // A deleted key with no earlier entry uses its current entry instead, since a sink may hold that key from
+            // before the stream began.
             let known =
                 |row: usize| earlier[row].take().or_else(|| (!is_live.value(row)).then(|| entries[row].clone()));
             let (origins, known): (Vec<u32>, Vec<Entry>) =

@@ -1,4 +1,4 @@
-//! One chunk's way through the steps, and the account of every row that does not come out.
+//! A pass takes one chunk of rows through the steps, and accounts for every row that does not come out.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::state::State;
 #[derive(Clone)]
 pub struct Rows {
     pub batch: RecordBatch,
-    /// For each row, the record that it came from. They ascend.
+    /// For each row, the position in the chunk of the record that it came from. The positions ascend.
     pub origins: Vec<u32>,
 }
 
@@ -28,7 +28,7 @@ impl Rows {
         self.origins.len()
     }
 
-    /// Adds the number of rows that go to `gone`.
+    /// Keeps the rows that are set in `kept`, and adds the number of the others to `gone`.
     pub fn retain(self, kept: &BooleanBuffer, gone: &mut u64) -> Result<Self> {
         if kept.count_set_bits() == self.count() {
             return Ok(self);
@@ -39,13 +39,13 @@ impl Rows {
     }
 }
 
-/// Null is not true.
+/// Returns which values of a boolean array are true, counting null as false.
 pub fn is_true(values: &ArrayRef) -> BooleanBuffer {
     let values = values.as_boolean();
     values.nulls().map_or_else(|| values.values().clone(), |valid| values.values() & valid.inner())
 }
 
-/// A record for the quarantine.
+/// A record that is to be quarantined, and why.
 #[derive(Clone)]
 pub struct Reject {
     pub origin: u32,
@@ -56,7 +56,8 @@ pub struct Reject {
     pub claims: Claims,
 }
 
-/// The states in which a record holds its key, by slot. When it is replayed, it is no duplicate of itself.
+/// The set of states, by slot, in which a record has claimed its key. It is quarantined with the record, so that a
+/// replay does not take the record for a duplicate of itself.
 #[derive(Clone, Copy, Default)]
 pub struct Claims(u64);
 
@@ -69,7 +70,8 @@ impl Claims {
         self.0 & Self::of(slot) != 0
     }
 
-    /// A signature a line, since an edit may move the slots.
+    /// Writes the claims as text, one state's signature on each line. Slot numbers would not do, because editing the
+    /// definition may change them.
     pub fn spell(self, states: &[StoredState]) -> String {
         let held = states.iter().enumerate().filter(|(slot, _)| self.has(*slot));
         held.map(|(_, state)| state.signature.as_str()).collect::<Vec<_>>().join("\n")
@@ -87,7 +89,7 @@ impl Reject {
     }
 }
 
-/// How often one code was given, and first to which record.
+/// How many rows were marked with one code, and which record was the first.
 pub struct Failures {
     pub code: Arc<str>,
     pub level: Level,
@@ -95,7 +97,7 @@ pub struct Failures {
     pub origin: u32,
 }
 
-/// What a check with `max_error_rate` saw.
+/// How many rows a check with `max_error_rate` has seen, and how many of them failed.
 #[derive(Clone, Copy)]
 pub struct ErrorRate {
     pub step: usize,
@@ -110,31 +112,31 @@ pub struct Account {
     pub rejects: Vec<Reject>,
     pub failures: Vec<Failures>,
     pub rates: Vec<ErrorRate>,
-    /// The rows for which an expression had no value.
+    /// The number of rows on which an expression failed.
     pub unevaluated: u64,
     pub latest_event: Option<i64>,
-    /// The record, and the codes, for which `on_error: fail` stops the stream.
+    /// The first record that failed a check with `on_error: fail`, and its codes. It stops the stream.
     pub halt: Option<(u32, String)>,
 }
 
-/// What is the same for all chunks of a batch.
+/// The values that all chunks of a batch share.
 #[derive(Clone, Copy, Default)]
 pub struct BatchContext {
     pub watermark: Option<i64>,
-    /// Microseconds since the epoch.
+    /// The batch's wall-clock time, in microseconds since the epoch.
     pub now: i64,
-    /// The checkpoint's id.
+    /// The seed for hashing keys, which is the checkpoint's id.
     pub seed: u64,
 }
 
-/// A record's place in the whole stream. It keeps that place when it is replayed from the quarantine.
+/// A record's position in the whole stream. A record keeps its arrival when it is replayed from the quarantine.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Arrival {
     pub batch: u64,
     pub position: u64,
 }
 
-/// Lets chunks at one step's state in the order of the input, whichever thread has them.
+/// Gives chunks access to one step's state in the order of the input, whichever threads process them.
 pub struct OrderedState<'a> {
     queue: Mutex<Queue>,
     moved: Condvar,
@@ -144,7 +146,7 @@ pub struct OrderedState<'a> {
 #[derive(Default)]
 struct Queue {
     next: u64,
-    /// Later chunks that will not come.
+    /// The chunks after `next` that are already finished with this state, and so must not be waited for.
     gone: BTreeSet<u64>,
 }
 
@@ -169,13 +171,14 @@ impl<'a> OrderedState<'a> {
     }
 }
 
-/// Every chunk needs one, even if it fails at once: later chunks wait until it is dropped.
+/// One chunk's run through the steps. Every chunk needs a `Pass`, even a chunk that fails at once, because later chunks
+/// wait for their turn at each state until this one has used that state or is dropped.
 pub struct Pass<'a, 'state> {
     pub moment: BatchContext,
     pub account: Account,
-    /// Those of every row that is still on its way.
+    /// The states in which every row that is still in the chunk has claimed its key.
     pub claims: Claims,
-    /// With the states that the step at hand has used.
+    /// The states in `claims`, and also those that the current step has used. They become claims when the step ends.
     visited: Claims,
     chunk: u64,
     states: &'a [OrderedState<'state>],
@@ -216,7 +219,8 @@ impl<'a, 'state> Pass<'a, 'state> {
         self.with_states(&[slot], |states| work(states[0]))
     }
 
-    /// `slots` ascend, so that two chunks never wait for each other.
+    /// Waits for this chunk's turn at each state, and runs `work` on them. `slots` must ascend, so that two chunks
+    /// never wait for each other.
     pub(super) fn with_states<T>(
         &mut self,
         slots: &[usize],
@@ -235,7 +239,7 @@ impl<'a, 'state> Pass<'a, 'state> {
         Ok(result)
     }
 
-    /// It is for the caller to count the record.
+    /// Adds a record to the rejects without counting it. The caller must count it as quarantined.
     pub fn quarantine(&mut self, origin: u32, reject: Reject) {
         let position = self.arrival(origin).position;
         self.account.rejects.push(Reject { origin, position, claims: self.claims, ..reject });
@@ -254,7 +258,7 @@ impl<'a, 'state> Pass<'a, 'state> {
         rows.retain(&!rejected, &mut self.account.counts.rows_quarantined)
     }
 
-    /// The values of the expressions, for the rows that have them all. The others are quarantined.
+    /// Evaluates the expressions, and quarantines each row on which one fails. Returns the other rows and their values.
     pub fn evaluate<'e>(
         &mut self,
         mut rows: Rows,
@@ -287,10 +291,11 @@ impl<'a, 'state> Pass<'a, 'state> {
     }
 }
 
-/// Once the values of one expression for one chunk are this large, the rows with more than their share are rejected.
+/// Once one expression has produced this many bytes for one chunk, a row is rejected if its value is larger than an
+/// equal share of this limit.
 const MAX_CHUNK_BYTES: usize = 128 << 20;
 
-/// The values of an expression for a chunk's rows, and the rows that have none.
+/// Collects an expression's values for the rows of a chunk, and the cause for each row on which it fails.
 struct Evaluation<'a> {
     expression: &'a Expression,
     rows: usize,
@@ -300,8 +305,8 @@ struct Evaluation<'a> {
 }
 
 impl Evaluation<'_> {
-    /// Halves the rows until each part has values or is one row that fails. Only such a row is at fault: over many
-    /// rows, `b <> 0 and a / b > 1` divides by every `b`.
+    /// Evaluates the rows, and halves them on failure until each part succeeds or is a single row. Only a row that
+    /// fails on its own is at fault: over many rows at once, `b <> 0 and a / b > 1` divides by every `b`.
     fn add(&mut self, batch: &RecordBatch, start: usize) {
         let rows = batch.num_rows();
         let half = batch.num_rows() / 2;

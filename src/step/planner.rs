@@ -1,4 +1,4 @@
-//! Turns a definition's steps into stages, following each column through them.
+//! Turns a definition's steps into stages, and tracks where each column comes from and goes to.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::record::{KeyWindow, StoredState};
 use crate::record::{LiteralTypes, StoredPlan};
 use crate::schema::{Column, find_column, find_columns};
 
-/// What can be refused before the columns are known.
+/// Finds the mistakes in the steps that can be found before the input's columns are known.
 pub fn precheck(definition: &Definition) -> Result<()> {
     let mut folds = false;
     for (position, step) in definition.steps.iter().enumerate() {
@@ -85,7 +85,7 @@ fn place(position: usize, step: &Step) -> String {
     format!("steps[{position}].{}", step.name())
 }
 
-/// A stage, the schema it takes, and the input column that each of its columns is, if any.
+/// A planned stage, with its input schema and, for each output column, the input column that it copies, if any.
 struct Link {
     stage: Box<dyn Stage>,
     input: SchemaRef,
@@ -95,14 +95,14 @@ struct Link {
 struct Planner<'a> {
     definition: &'a Definition,
     stored: &'a [StoredState],
-    /// Those since the start, or since the fold.
+    /// The stages planned since the start or, once there is a fold, since the fold.
     links: Vec<Link>,
     has_event_time: bool,
     steps: Steps,
 }
 
 impl Steps {
-    /// `stored` is what earlier batches left.
+    /// Plans the steps for rows of the `input` schema. `stored` is the plan that earlier batches recorded, if any.
     pub fn plan(definition: &Definition, input: SchemaRef, stored: Option<&StoredPlan>) -> Result<Self> {
         let (stored, literals) =
             stored.map_or((&[][..], LiteralTypes::Decimal), |shape| (&shape.states[..], shape.literals));
@@ -192,7 +192,7 @@ impl Planner<'_> {
         let delete_when = delete_when.transpose().map_err(|error| error.at("delete_when"))?;
         self.note(&delete_when);
         let mut key_columns = keys.columns.clone();
-        // An event time that is a key itself already tells the windows apart.
+        // If the event time is itself a key, it already tells the windows apart, and is not added again.
         let by_window = windows.as_ref().filter(|(time, _)| !keys.columns.contains(&time.column));
         key_columns.extend(by_window.map(|(time, _)| time.column));
         let window = by_window.map(|(_, windows)| KeyWindow { column: String::new(), micros: windows.length });
@@ -220,14 +220,14 @@ impl Planner<'_> {
         self.steps.seeds.iter_mut().for_each(|seed| seed.outputs.fill(None));
         aggregation.slot = self.slot(format!("{}{in_windows}", aggregation.described), false)?;
         self.note(aggregation.functions.iter().flat_map(|function| &function.arguments));
-        // A window's end follows from its start.
+        // `window_end`, the second column, is left out of the keys because it follows from `window_start`.
         let keys = (0..aggregation.key_count()).filter(|&column| !(has_windows && column == 1)).collect();
         let slot = aggregation.slot;
         let schema = Arc::clone(&aggregation.schema);
         self.fold(aggregation, slot, schema, keys, None)
     }
 
-    /// Every slot has one.
+    /// Must be called once for each slot, because `seeds` and `states` are matched by position.
     fn add_seed(&mut self, step: &'static str, kind: Kind) {
         self.steps.seeds.push(Seed::new(step, self.schema(), kind));
     }
@@ -263,6 +263,7 @@ impl Planner<'_> {
         });
     }
 
+    /// Adds a state with this signature, made unique by a number if need be, and returns its slot.
     fn slot(&mut self, described: String, optional: bool) -> Result<usize> {
         if self.steps.folding.is_some() {
             return Err(Error::invalid(
@@ -280,7 +281,7 @@ impl Planner<'_> {
         Ok(self.steps.states.len() - 1)
     }
 
-    /// Also in words, for a signature.
+    /// Returns a step's windows, if it has any, and the text that describes them in its signature.
     fn windows(&mut self, length: Option<Span>, slide: Option<Span>) -> Result<(Option<(EventTime, Windows)>, String)> {
         let Some(length) = length else { return Ok((None, String::new())) };
         let time = self.event_time()?;
@@ -289,7 +290,7 @@ impl Planner<'_> {
         Ok((Some((time, Windows::new(length, slide)?)), described))
     }
 
-    /// The event time in the rows as they now are. The first call places the stage that watches it.
+    /// Finds the event time in the current schema. The first call also adds the stages that check and watch it.
     fn event_time(&mut self) -> Result<EventTime> {
         let watermark = self.definition.watermark.as_ref().ok_or_else(|| Error::invalid("needs a `watermark`"))?;
         let time = EventTime::new(watermark, &self.schema()).map_err(|error| error.at("watermark.column"))?;
@@ -297,8 +298,9 @@ impl Planner<'_> {
         Ok(time)
     }
 
-    /// Rows without a usable time are turned away before `link`, so earlier steps can deal with them. The
-    /// watermark is watched as far before it as the column has the same values, so no step hides a record's time.
+    /// Adds the two event-time stages, unless they are there. The one that rejects unusable times goes just before
+    /// `link`, so that earlier steps can deal with such rows first. `Watch` goes as early as the column has the same
+    /// values, so that a record moves the watermark even if a step drops it.
     fn watch(&mut self, mut time: EventTime, mut link: usize) {
         if std::mem::replace(&mut self.has_event_time, true) {
             return;
@@ -316,7 +318,7 @@ impl Planner<'_> {
         self.links.insert(link, Link { stage: Box::new(stage), input, sources });
     }
 
-    /// A watermark that no step uses still advances, on the last rows that have its column.
+    /// A watermark that no step uses must still advance, so it is watched at the last stage that has its column.
     fn watch_unused_watermark(&mut self) -> Result<()> {
         let Some(watermark) = self.definition.watermark.as_ref().filter(|_| !self.has_event_time) else {
             return Ok(());

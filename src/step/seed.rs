@@ -11,20 +11,20 @@ use crate::error::Result;
 use crate::state::{NEVER, State};
 
 pub struct Seed {
-    /// The step in words, such as "`dedup`".
+    /// The step's name for use in messages, such as "`dedup`".
     pub step: &'static str,
-    /// The rows as the step takes them.
+    /// The schema of the step's input.
     pub schema: SchemaRef,
-    /// For each of those columns, the column of the output that holds its values unchanged.
+    /// For each column of `schema`, the output column that holds its values unchanged, if any.
     pub outputs: Vec<Option<usize>>,
     pub(super) kind: Kind,
 }
 
 pub(super) enum Kind {
-    /// With an event time if the watermark forgets the keys.
+    /// The state holds only keys. The event time is given if the watermark makes the step forget them.
     Keys(Keys, Option<EventTime>),
     Latest(KeepLatest),
-    /// Results do not tell the state that they came from: an average has lost its count.
+    /// An aggregate cannot be seeded, because results do not determine its state: an average has lost its count.
     Aggregate,
 }
 
@@ -37,7 +37,7 @@ impl Seed {
         matches!(self.kind, Kind::Aggregate)
     }
 
-    /// The columns without which a row says nothing about the state.
+    /// Returns the columns of `schema` that a table must have for its rows to seed the state.
     pub fn needed(&self) -> Vec<usize> {
         match &self.kind {
             Kind::Keys(keys, time) => keys.columns.iter().copied().chain(time.iter().map(|time| time.column)).collect(),
@@ -54,7 +54,7 @@ impl Seed {
         matches!(self.kind, Kind::Latest(_))
     }
 
-    /// `rows` have `schema`, and `hash_seed` is the checkpoint's.
+    /// Adds a table's rows to the state. `rows` must have `self.schema`, and `hash_seed` is the checkpoint's id.
     pub fn add(&self, rows: &RecordBatch, hash_seed: u64, state: &mut State) -> Result<()> {
         match &self.kind {
             Kind::Keys(keys, event_time) => {

@@ -1,4 +1,4 @@
-//! Keeps an expression from making values that would take the process's memory, such as `repeat(text, 1000000000)`.
+//! Keeps an expression such as `repeat(text, 1000000000)` from exhausting the process's memory.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 
-/// Of the values that one call of a function makes.
+/// The most that one call of a function may produce, for all its rows together.
 const MAX_BYTES: f64 = (64 << 20) as f64;
 
 /// An upper bound on the bytes of one row's result, given the size and the numeric value of each argument.
@@ -42,7 +42,7 @@ pub fn size_of_values(values: &ArrayRef) -> usize {
     values.to_data().get_slice_memory_size().unwrap_or_else(|_| values.get_buffer_memory_size())
 }
 
-/// Makes a call of such a function fail instead of making too much.
+/// Wraps a call of a function in `ESTIMATES`, so that it fails rather than produce more than `MAX_BYTES`.
 pub fn limit(mut node: Expr) -> Expr {
     if let Expr::ScalarFunction(call) = &mut node
         && let Some(estimate) = ESTIMATES.iter().position(|(names, _)| names.contains(&call.name()))
@@ -95,7 +95,7 @@ impl ScalarUDFImpl for Limited {
     }
 }
 
-/// One for each row, or one for all.
+/// Measures one argument of a call. The result has an item for each row, or a single item if the argument is a scalar.
 fn arguments(values: &ColumnarValue) -> Result<Vec<Argument>> {
     let values = match values {
         ColumnarValue::Array(values) => Arc::clone(values),

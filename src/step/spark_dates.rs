@@ -1,4 +1,5 @@
-//! The functions that print and parse dates. A pattern without `%` is Spark's, as in the options of a format.
+//! Lets the SQL functions that print and parse dates take Spark's patterns. As in a format's options, a pattern without
+//! `%` is read as Spark's.
 
 use std::sync::Arc;
 
@@ -62,7 +63,7 @@ pub fn apply_patterns(node: Expr) -> Result<Expr> {
     })
 }
 
-/// The same for every call in a query. Each result keeps its name.
+/// Runs `apply_patterns` on every call in a query, without changing the names of the result columns.
 pub fn apply_patterns_in_query(plan: LogicalPlan) -> Result<LogicalPlan> {
     let rewritten = plan.transform_up_with_subqueries(|node| {
         let names = NamePreserver::new(&node);
@@ -77,7 +78,8 @@ pub fn apply_patterns_in_query(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(rewritten?.data)
 }
 
-/// A pattern that comes from a column cannot be compiled ahead, and must not be printed as if it were plain text.
+/// Makes a call fail if a pattern that is not a literal lacks `%`. Such a pattern cannot be compiled in advance, and
+/// DataFusion would print Spark's letters as plain text.
 fn with_checked_patterns(call: &ScalarFunction) -> ScalarFunction {
     let checked = call.args[1..].iter().map(|pattern| Call::of(Work::RequirePercent).call(vec![pattern.clone()]));
     ScalarFunction::new_udf(Arc::clone(&call.func), call.args[..1].iter().cloned().chain(checked).collect())
@@ -86,7 +88,7 @@ fn with_checked_patterns(call: &ScalarFunction) -> ScalarFunction {
 #[derive(Debug, PartialEq, Eq, Hash)]
 enum Work {
     Print(String),
-    /// True keeps the date as it is written, whatever zone the text names.
+    /// Parses with these patterns. If the flag is set, the date is kept as written, whatever zone the text names.
     Parse(Vec<String>, bool),
     RequirePercent,
 }

@@ -1,4 +1,4 @@
-//! The steps that look at one row alone: `filter`, and the four that make columns.
+//! The steps that look at each row on its own: `filter`, `select`, `derive`, `fill` and `flatten`.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ impl Stage for Filter {
 
 pub struct Projection {
     pub schema: SchemaRef,
-    /// For each column, the input column that it is unchanged, if any. The others are `computed`, in order.
+    /// For each output column, the input column that it copies, if any. The other columns are `computed`, in order.
     pub sources: Vec<Option<usize>>,
     pub computed: Vec<Expression>,
 }
@@ -145,7 +145,7 @@ fn fields_of(path: &str, prefix: &str, input: &SchemaRef) -> Result<Columns> {
         return Err(Error::invalid(format!("{} is a {}, not a struct", excerpt(path), type_name(&whole.data_type))));
     };
     let column = |name: &String| {
-        // A struct that is null may still hold values in its fields.
+        // The struct is tested first, because Arrow may hold values in the fields of a struct that is null.
         let text = format!("case when {path} is not null then {path}.{} end", quoted(name));
         Ok((format!("{prefix}{name}"), Source::Computed(Expression::new(&text, input)?)))
     };

@@ -1,4 +1,4 @@
-//! What a table's files really hold, and what other programs have done to them.
+//! Audits a table for `verify`: counts the rows that its files really hold, and finds what other programs changed.
 
 use std::collections::BTreeMap;
 
@@ -16,19 +16,20 @@ use crate::format::write::json_lines;
 use crate::schema::same_name;
 
 const COMMITS_AT_ONCE: usize = 16;
-/// Other programs' changes are compared row by row up to this many rows, which take 64 bytes each.
+/// Other programs' changes are compared row by row up to this many rows. Each takes 64 bytes of memory.
 const MAX_COMPARED_ROWS: usize = 5_000_000;
 
 #[derive(Default)]
 pub struct Audit {
     pub rows: u64,
-    /// By the value of the column that names a row's source, if there is one.
+    /// The number of rows from each source, if the table has a column that names a row's source.
     pub rows_by_source: HashMap<String, u64>,
-    /// Each with the cause.
+    /// The path of each file that cannot be read, and the cause.
     pub unreadable: Vec<(String, String)>,
     /// The versions at which other programs changed rows, newest first, each with its operation.
     pub changes: Vec<(u64, String)>,
-    /// What those come to. Empty if their files are gone.
+    /// The net effect of `changes`: the rows that they removed, the stream's rows that they added again (`doubled`),
+    /// and the other rows that they added (`unknown`). All three are empty if the changed files are gone.
     pub missing: Rows,
     pub doubled: Rows,
     pub unknown: Rows,
@@ -37,7 +38,7 @@ pub struct Audit {
 #[derive(Default)]
 pub struct Rows {
     pub count: u64,
-    /// As JSON.
+    /// One of the rows, as JSON.
     pub example: Option<String>,
     pub origins: BTreeMap<Origin, u64>,
 }
@@ -48,11 +49,11 @@ pub enum Origin {
     Batch(u64),
 }
 
-/// How often other programs have added each row, less how often they have removed it.
+/// Maps a row's hash to the number of times that other programs added the row, less the times that they removed it.
 type Balance = HashMap<u128, i64>;
 
 impl Table {
-    /// Goes back to the last version at which no stream is past its batch. Each is given by its name.
+    /// Goes back to the last version at which none of the streams, each given by name, is past its given batch.
     pub async fn rewind(&mut self, streams: &[(&str, Option<u64>)]) -> Result<()> {
         let mut ahead = Vec::new();
         for &(stream, batch) in streams {
@@ -73,19 +74,20 @@ impl Table {
         Ok(())
     }
 
-    /// Reads every row. `source_column` is the one that may name a row's source.
+    /// Reads every row of the table. If it has a column named `source_column`, rows are also counted by source.
     pub async fn audit(&self, source_column: &str) -> Result<Audit> {
         let mut audit = Audit::default();
         let schema = self.layout().schema();
         let source = schema.fields().iter().position(|field| same_name(field.name(), source_column));
         let touched = self.changes_by_others(&mut audit).await?;
         let mut balance = self.balance(&touched, &schema).await?.unwrap_or_default();
-        // The files that replace rows also take along the neighbours of those, wherever they came from.
+        // A file's name tells the batch of its rows only if the stream never replaced any, since replacing a row copies
+        // the rest of its file into a file of a later batch.
         let names_tell_origins = self.rows_removed() == 0;
         for file in self.files().await? {
             let stored = StoredFile::from(&file);
             let mut found = 0;
-            // A row that was added, and that the stream's own files hold too, is doubled.
+            // A row is doubled if another program added it, and one of the stream's own files holds it too.
             let is_own = names_tell_origins && Author::of(&stored.path).is_some() && !balance.is_empty();
             let count = |rows: RecordBatch| {
                 found += rows.num_rows() as u64;
@@ -117,7 +119,7 @@ impl Table {
         Ok(audit)
     }
 
-    /// A file that was removed and vacuumed during the audit is not lost.
+    /// Asks for a retry if an unreadable file has left the table. It was vacuumed during the audit, and is not lost.
     async fn require_still_live(&self, unreadable: &[(String, String)]) -> Result<()> {
         if unreadable.is_empty() {
             return Ok(());
@@ -130,7 +132,8 @@ impl Table {
         Err(Error::transient(format!("{} was vacuumed while it was read; try again", self.folder.location)))
     }
 
-    /// The files that others added (1) and removed (-1) since the stream's first commit or last overwrite.
+    /// Returns the files that other programs added (1) or removed (-1) since the stream's first commit
+    /// or last overwrite.
     async fn changes_by_others(&self, audit: &mut Audit) -> Result<Vec<(StoredFile, i64)>> {
         let read = |version| async move { read_commit(&self.folder, version).await.map(|commit| (version, commit)) };
         let mut commits = futures::stream::iter((0..=self.version).rev()).map(read).buffered(COMMITS_AT_ONCE);
@@ -164,7 +167,7 @@ impl Table {
         Ok(touched)
     }
 
-    /// `None` if a file is gone, or there are too many rows.
+    /// Sums up the rows of the touched files. Returns `None` if a file cannot be read, or there are too many rows.
     async fn balance(&self, touched: &[(StoredFile, i64)], schema: &SchemaRef) -> Result<Option<Balance>> {
         let mut balance = Balance::new();
         for (file, sign) in touched {
@@ -187,7 +190,7 @@ impl Table {
 }
 
 impl Rows {
-    /// Takes from `balance` those of these rows that it has with this sign.
+    /// Counts those of `rows` whose balance has the given sign, and removes them from `balance`.
     fn claim(
         &mut self,
         rows: &RecordBatch,

@@ -1,4 +1,4 @@
-//! Joins a stream's small files into larger ones, partition by partition.
+//! Compaction joins a stream's small files into larger ones, partition by partition.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
@@ -16,12 +16,13 @@ use crate::error::{Error, Result};
 use crate::safeguard::{Safeguard, scaled};
 
 const TARGET_BYTES: i64 = 256 << 20;
-/// Fewer in a partition are left alone.
+/// Compaction leaves a partition alone unless it can join at least this many files.
 pub const FILES_WORTH_JOINING: usize = scaled(8, 2) as usize;
 const FILES_PER_COMMIT: usize = 1000;
 
 impl Table {
-    /// Blocks. Returns false if another commit came in the way, and what it wrote is left for `sweep`.
+    /// Joins small files, and adds the time that this takes to `joining`. Returns false if another commit conflicted,
+    /// in which case the new files are left for `sweep` to delete. This blocks the thread.
     pub async fn compact(
         &mut self,
         codec: Codec,
@@ -77,7 +78,7 @@ impl Table {
     }
 }
 
-/// Each oldest first, so that rows stay in their order.
+/// Returns the groups of files to join. Each group is sorted oldest first, so that rows keep their order.
 fn groups(files: &SmallFiles) -> Vec<Vec<&SmallFile>> {
     let age = |file: &&SmallFile| (Author::of(&file.stored.path).and_then(|by| by.batch), file.modified);
     let mut partitions: BTreeMap<BTreeMap<_, _>, Vec<&SmallFile>> = BTreeMap::new();
@@ -98,8 +99,8 @@ fn groups(files: &SmallFiles) -> Vec<Vec<&SmallFile>> {
     groups
 }
 
-/// How many of the smallest, of sizes that ascend. A file joins only others that together are as large, so a row is
-/// rewritten once for each doubling of its file at most.
+/// Given file sizes in ascending order, returns how many of the smallest files to join. A file is joined only with
+/// others that together are at least as large, so a row is rewritten at most once for each doubling of its file.
 fn worth_joining(sizes: &[i64]) -> Option<usize> {
     let mut sum = 0;
     let mut count = 0;

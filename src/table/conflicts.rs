@@ -1,5 +1,5 @@
-//! Fits a commit that lost a race on top of the winners. A batch that had to read the table again each time would never
-//! land beside a program that commits more often than that takes.
+//! Rebases a commit that lost the race for a version onto the commits that came first. If a batch had to read the table
+//! again after each conflict, it would never succeed beside a program that commits faster than that.
 
 use std::collections::HashSet;
 use std::time::Instant;
@@ -15,24 +15,25 @@ use crate::safeguard::Safeguard;
 
 pub(super) struct ConflictedCommit {
     pub commit: CommitData,
-    /// The version that it was meant to follow.
+    /// The version that the commit was meant to follow.
     pub version: u64,
-    /// When that was the newest.
+    /// When `version` was last known to be the table's newest.
     pub seen: Instant,
 }
 
 impl Table {
-    /// Gives `None` if the commit has to be made anew.
+    /// Adapts the commit to follow the table's current version. Returns `None` if it has to be built again instead.
     pub(super) async fn refit(&self, loser: ConflictedCommit, mode: &WriteMode) -> Result<Option<CommitData>> {
         let ConflictedCommit { mut commit, version, seen } = loser;
         if !Safeguard::RemovesFromCommittedVersion.holds() {
             return Ok(Some(commit));
         }
-        // An append is cheaper to make than to fit.
+        // An append is cheaper to build again than to rebase.
         if *mode == WriteMode::Append || self.is_append_only() {
             return Ok(None);
         }
-        // The loser itself, if it landed in a gap of a cleaned log, where it does not count.
+        // One of the newer commits may be this very commit, if it landed in a gap of a cleaned log. It
+        // does not count there.
         let is_own = |action: &Action| matches!(action, Action::Txn(txn) if txn.app_id == self.app_id(""));
         for version in version + 1..=self.version {
             let Some(rival) = read_commit(&self.folder, version).await? else { return Ok(None) };
@@ -53,7 +54,8 @@ fn removed_path(action: &Action) -> Option<&str> {
     if let Action::Remove(remove) = action { Some(&remove.path) } else { None }
 }
 
-/// As in Delta's default isolation, rows that were appended blindly count as having come after ours.
+/// Whether our replacement of rows is still valid after the other commit. As in Delta's default isolation level, rows
+/// that were appended blindly count as having come after ours.
 fn is_harmless(rival: &[Action], ours: &[Action]) -> bool {
     let appends = rival.iter().any(|action| matches!(action, Action::CommitInfo(info) if is_blind_append(info)));
     let adds_rows = rival.iter().any(|action| matches!(action, Action::Add(add) if add.data_change));
@@ -61,14 +63,14 @@ fn is_harmless(rival: &[Action], ours: &[Action]) -> bool {
     (appends || !adds_rows) && !ours.iter().filter_map(removed_path).any(|path| removed.contains(path))
 }
 
-/// Not every writer says so, and then its mode does.
+/// Not every writer sets `isBlindAppend`. Where it is missing, the operation's mode decides.
 fn is_blind_append(info: &CommitInfo) -> bool {
     let parameter = |name: &str| info.operation_parameters.as_ref()?.get(name);
     let mode = parameter("mode").or(parameter("outputMode"));
     info.is_blind_append.unwrap_or(mode.is_some_and(|mode| mode == "Append"))
 }
 
-/// Makes `ours` remove the files that are live after `rival`.
+/// Updates our overwrite so that it removes exactly the files that are live after the other commit.
 fn overwrite_too(rival: &[Action], ours: &mut Vec<Action>) {
     let added: Vec<&Add> =
         rival.iter().filter_map(|action| if let Action::Add(add) = action { Some(add) } else { None }).collect();

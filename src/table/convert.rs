@@ -45,7 +45,7 @@ async fn describe(folder: &Folder, path: String, layout: &Layout) -> Result<Data
     let footer = stored::open_path(folder, &path, size).await?;
     for theirs in columns_of(footer.schema()) {
         let ours = layout.columns.iter().find(|ours| ours.name == theirs.name).map(|ours| &ours.data_type);
-        // Spark's default timestamps, INT96, say nothing of a zone.
+        // Spark's default timestamp type, INT96, does not say whether it has a zone, so either kind of timestamp fits.
         let fits = |ours: &arrow::datatypes::DataType| {
             merged(ours, &theirs.data_type).as_ref() == Some(ours)
                 || (is_timestamp(ours) && is_timestamp(&theirs.data_type))

@@ -1,4 +1,5 @@
-//! A table's change data feed. Without these files, the rows that an upsert merely copies would show as changes.
+//! Writes the files of a table's change data feed. Without them, readers of the feed would see the rows that an upsert
+//! merely copies as changes.
 
 use std::sync::Arc;
 
@@ -18,18 +19,18 @@ const KIND: &str = "_change_type";
 
 pub struct ChangeFeed {
     writer: TableWriter,
-    /// The table's columns, and the same with `KIND`.
+    /// `plain` has the table's columns, and `marked` has the `KIND` column as well.
     plain: SchemaRef,
     marked: SchemaRef,
 }
 
 impl Table {
-    /// Gives `None` unless the table has one.
+    /// Starts the change files of a commit. Returns `None` unless the table has its change data feed enabled.
     pub(super) fn change_feed(&self, write: &TableWrite, author: Author) -> Result<Option<ChangeFeed>> {
         if !self.property("delta.enableChangeDataFeed").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
             return Ok(None);
         }
-        // The write's columns may be newer than the table's.
+        // The write may add or widen columns, so its columns take precedence over the table's.
         let mut layout = self.layout();
         layout.columns.retain(|column| write.columns.iter().all(|newer| newer.name != column.name));
         layout.columns.splice(..0, write.columns.iter().cloned());
@@ -48,7 +49,8 @@ impl ChangeFeed {
         self.writer.write(&RecordBatch::try_new(Arc::clone(&self.marked), columns)?)
     }
 
-    /// Once a commit has such files, readers take its changes from them alone. So they hold its new rows too.
+    /// Adds the write's new rows as inserts, and returns the actions for all change files. The inserts are needed
+    /// because, once a commit has change files, readers take its changes from those files alone.
     pub async fn finish(mut self, table: &Table, write: &TableWrite) -> Result<Vec<Action>> {
         for file in &write.files {
             let partition = file.partition.clone().into_iter().collect();

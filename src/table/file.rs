@@ -1,4 +1,4 @@
-//! One data file on its way to the store.
+//! Encodes one data file, and uploads it while it is being written.
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
@@ -19,7 +19,7 @@ const CSV: CsvWriter = CsvWriter { for_spreadsheets: false };
 #[derive(Clone, Copy)]
 pub enum Encoding {
     Delta(Codec),
-    /// These get hidden names, since no log says which files count.
+    /// Plain Parquet files. Like text files, they are written under hidden names, since no log says which files count.
     Parquet(Codec),
     Text(FileFormat, FileCompression),
 }
@@ -34,14 +34,14 @@ enum Encoder {
     Parquet {
         writer: Box<ParquetWriter>,
         schema: SchemaRef,
-        /// For each column with statistics.
+        /// For each column that gets statistics, whether a NaN was written to it.
         has_nan: Vec<bool>,
     },
     Text(FileFormat, Box<Packer>),
 }
 
 impl OpenFile {
-    /// `entry` has the partition's folders for its path.
+    /// `entry.path` must hold the partition's folders, to which the new file's name is appended.
     pub fn new(
         folder: &Folder,
         mut entry: DataFile,
@@ -72,7 +72,7 @@ impl OpenFile {
         file.send(&start).map(|()| file)
     }
 
-    /// `rows` ascend.
+    /// Writes the given rows of `batch`. Their positions must ascend.
     pub fn write(&mut self, batch: &RecordBatch, rows: &[u32]) -> Result<()> {
         let mut text = Vec::new();
         let chosen = || take_record_batch(batch, &UInt32Array::from(rows.to_vec()));
@@ -93,7 +93,7 @@ impl OpenFile {
         self.send(&text)
     }
 
-    /// The memory that ending the row group would free.
+    /// Returns the bytes of memory that ending the row group would free.
     pub fn held(&self) -> usize {
         if let Encoder::Parquet { writer, .. } = &self.encoder { writer.held() } else { 0 }
     }
@@ -117,7 +117,7 @@ impl OpenFile {
         encoded.into_iter().filter(|block| !block.is_empty()).try_for_each(|block| self.upload.send(block))
     }
 
-    /// The file exists once the task ends.
+    /// Finishes the file. It exists in the store only once the returned task has ended.
     pub fn close(mut self) -> Result<(DataFile, JoinHandle<Result<()>>)> {
         let (rest, stats) = match self.encoder {
             Encoder::Parquet { mut writer, schema, has_nan } => {
@@ -133,7 +133,7 @@ impl OpenFile {
 
 fn holds_nan(column: &ArrayRef, rows: &[u32]) -> bool {
     fn among<T: Copy>(values: &[T], rows: &[u32], is_nan: impl Fn(T) -> bool) -> bool {
-        // The first pass has no branches, and nearly always settles it.
+        // The first pass, over all values, has no branches and nearly always finds no NaN, so the second seldom runs.
         values.iter().fold(false, |any, &value| any | is_nan(value))
             && rows.iter().any(|&row| is_nan(values[row as usize]))
     }

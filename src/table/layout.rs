@@ -1,4 +1,4 @@
-//! How a stream's rows fit a table: its names, types, partitioning and NOT NULL columns.
+//! Fits a stream's rows to a table's column names, types, partitioning and NOT NULL constraints.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// `table` is `None` while there is none yet.
+    /// Fits the rows to `table`, which is `None` if the table does not exist yet.
     pub fn new(rows: &Schema, partition_by: &[String], table: Option<&Table>) -> Result<Self> {
         let mut layout = Self { columns: Column::all_of(rows), partition_by: Vec::new(), required: Vec::new() };
         let mut partitions = find_columns(rows.fields(), partition_by).map_err(|error| error.at("partition_by"))?;
@@ -42,7 +42,8 @@ impl Layout {
         Ok(layout)
     }
 
-    /// For a rebuild. Only the table's features still bind it, and NOT NULL on the columns that stay as they are.
+    /// Makes the layout for a rebuild, which replaces the table's schema. Only the table's features still constrain it,
+    /// and NOT NULL on the columns that do not change.
     pub fn replacing(rows: &Schema, partition_by: &[String], table: &Table) -> Result<Self> {
         let mut layout = Self::new(rows, partition_by, None)?;
         let stored = table.columns();
@@ -55,7 +56,7 @@ impl Layout {
         Ok(layout)
     }
 
-    /// Returns the positions of the table's partition columns.
+    /// Takes over the table's names, types and NOT NULL constraints. Returns the positions of its partition columns.
     fn adopt(&mut self, table: &Table, wanted: &[usize]) -> Result<Vec<usize>> {
         let refuse = |message: String| Err(Error::conflict(format!("the table {} {message}", table.folder.location)));
         let stored = table.columns();
@@ -110,7 +111,7 @@ impl Table {
     }
 }
 
-/// Whether every value of one type is a value of the other.
+/// Whether `to` can hold every value of `from` exactly.
 fn widens(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     match (from, to) {
@@ -129,7 +130,7 @@ pub(super) fn columns_of(schema: &Schema) -> Vec<Column> {
     schema.fields().iter().map(|field| Column::new(field.name(), ours(field.data_type()))).collect()
 }
 
-/// The columns of `schema`, taken from `batch` by name. One that it lacks is null.
+/// Gives `batch` the columns of `schema`, matched by name. A column that `batch` lacks is filled with nulls.
 pub(super) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let given = batch.schema_ref().fields();
     let columns = schema.fields().iter().enumerate().map(|(at, field)| {
@@ -159,7 +160,7 @@ pub fn conform_column(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     })
 }
 
-/// A writer must uphold these, and we do not.
+/// Refuses a table that has constraints or features which every writer must uphold, and Alluvium does not.
 pub(super) fn refuse_unenforced(schema: &StructType, metadata: &Metadata) -> Result<(), String> {
     const COLUMN_FEATURES: [(&str, &str); 3] = [
         ("delta.invariants", "has an invariant"),

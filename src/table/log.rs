@@ -1,4 +1,4 @@
-//! A table's log: adding to it, and keeping it short.
+//! Reads and appends commits in a table's log, and keeps the log short by checkpointing and cleaning it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -23,17 +23,18 @@ use crate::safeguard::scaled;
 use crate::storage::{Created, Folder};
 
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = scaled(10, 3);
-/// Unless the table sets an interval, a checkpoint writes at most this many actions for each commit that it covers.
+/// Unless the table sets an interval, checkpoints are spaced so that each writes at most this many actions for each
+/// commit that it covers.
 const ACTIONS_PER_COMMIT: u64 = 50;
 
 #[derive(Default, Deserialize)]
 pub(super) struct LastCheckpoint {
     pub version: u64,
-    /// In actions.
+    /// The number of actions in the checkpoint.
     size: u64,
 }
 
-/// It is only a hint, so one that cannot be read is none.
+/// Reads `_last_checkpoint`. That file is only a hint, so one that cannot be parsed is treated as absent.
 pub(super) async fn last_checkpoint(folder: &Folder) -> Result<LastCheckpoint> {
     let json = folder.read("_delta_log/_last_checkpoint").await?;
     Ok(json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default())
@@ -44,7 +45,7 @@ pub async fn read_commit(folder: &Folder, version: u64) -> Result<Option<Vec<Act
     get_actions(version, &commit).map(Some).map_err(|error| folder.explain(&error))
 }
 
-/// Every commit of ours that changes files has such a transaction.
+/// Every commit in which Alluvium changes files carries a transaction whose appId starts with `alluvium`.
 pub fn is_by_alluvium(commit: &[Action]) -> bool {
     commit.iter().any(|action| matches!(action, Action::Txn(txn) if txn.app_id.starts_with("alluvium")))
 }
@@ -54,13 +55,14 @@ pub(super) fn changes_the_rules(action: &Action) -> bool {
 }
 
 impl Table {
-    /// Makes it the next version. After false, it may have landed or not: refresh, and look.
+    /// Writes the commit as the table's next version. If this returns false, the commit may or may not have landed, and
+    /// the caller must refresh the table to find out.
     pub(super) async fn append(&mut self, commit: &CommitData, spellings: &mut PathSpellings) -> Result<bool> {
         let bytes = spellings.encode(commit, self).await?;
         if self.folder.create(&commit_name(self.version + 1), bytes).await? == Created::Taken {
             return Ok(false);
         }
-        // The name may have been free only because the log was cleaned while we were paused.
+        // The version's name may have been free only because the log was cleaned while this process was paused.
         if last_checkpoint(&self.folder).await?.version > self.version {
             return self.reopen().await.map(|()| false);
         }
@@ -68,7 +70,8 @@ impl Table {
         Ok(true)
     }
 
-    /// Commits what upkeep has made of our version, unless an action since `conflicts`. False is as for `append`.
+    /// Commits actions that upkeep prepared from our version, unless a newer commit has an action for which `conflicts`
+    /// is true. As with `append`, false does not prove that the commit did not land.
     pub(super) async fn append_unless(
         &mut self,
         actions: Vec<Action>,
@@ -86,7 +89,8 @@ impl Table {
                 }
                 self.advance(&actions);
             }
-            // Batches wait only for the last few commits to be read.
+            // The lock is taken only after catching up once, so that batches wait for just the last few
+            // commits to be read.
             if turn.is_none() {
                 turn = Some(gate.lock().await);
                 continue;
@@ -102,7 +106,8 @@ impl Table {
         }
     }
 
-    /// Once a commit is cleaned away, a writer that wakes may put one in its place that never counted.
+    /// Whether the commits made since `when` are too young to have been cleaned away. Older ones cannot be trusted: a
+    /// paused writer may resume and fill a cleaned version with a commit that never counted.
     pub(super) fn keeps_commits_since(&self, when: Instant) -> bool {
         self.retention.log.is_none_or(|retention| when.elapsed() < retention / 2)
     }
@@ -111,7 +116,7 @@ impl Table {
         self.property("delta.checkpointInterval")?.parse().ok().filter(|commits| *commits > 0)
     }
 
-    /// The newest version that is due a checkpoint by its number.
+    /// Returns the newest version that is a multiple of the checkpoint interval.
     pub fn milestone(&self) -> u64 {
         self.version - self.version % self.given_interval().unwrap_or(DEFAULT_CHECKPOINT_INTERVAL)
     }
@@ -129,7 +134,7 @@ impl Table {
         .await
     }
 
-    /// Deletes what is older than the log's retention, and is covered by a checkpoint.
+    /// Deletes the log files that are older than the log's retention and are covered by a checkpoint.
     pub async fn clean_log(&self) -> Result<()> {
         let Some(retention) = self.retention.log else { return Ok(()) };
         let cutoff = chrono::Utc::now().timestamp_millis() - retention.as_millis() as i64;
@@ -138,7 +143,8 @@ impl Table {
         cleaned.map(drop).map_err(|error| self.folder.explain(&error))
     }
 
-    /// The files that the log remembers removing, each with when, in milliseconds. delta-rs keeps these private.
+    /// Returns the key of each file whose removal the log still records, and the time of removal in milliseconds. They
+    /// are read through the kernel, because delta-rs keeps its tombstones private.
     pub(super) async fn tombstones(&self) -> Result<Vec<(u128, i64)>> {
         let read = |snapshot: SnapshotRef, engine: &dyn Engine| {
             let members = [("path", DataType::STRING), ("deletionTimestamp", DataType::LONG)];

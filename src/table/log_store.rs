@@ -1,4 +1,4 @@
-//! delta-rs's way to a table's log, made to read only a few commits at once.
+//! Wraps the log store of delta-rs, so that it reads only a few commits at once.
 
 use std::num::NonZero;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use uuid::Uuid;
 use crate::error::Result;
 use crate::storage::Folder;
 
-/// The kernel's own choice is 1,000, and each holds an open file and a decoder with room for 1,000 actions.
+/// The kernel's default is 1,000 commits, and each of them holds an open file and a decoder sized for 1,000 actions.
 pub(super) const COMMITS_READ_AT_ONCE: NonZero<usize> = NonZero::new(16).unwrap();
 
 struct ThrottledLogStore(LogStoreRef);

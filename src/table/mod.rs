@@ -1,4 +1,5 @@
-//! A Delta table. Only the head of its log is kept, so a commit costs the same however many files it has.
+//! Writes and maintains a Delta table. `Table` keeps only the latest version's metadata, and no list of files, so a
+//! commit costs the same however many files the table has.
 
 mod audit;
 mod compact;
@@ -70,19 +71,19 @@ pub struct Table {
     schema: Schema,
     has_local_timestamps: bool,
     stream: String,
-    /// By appId.
+    /// The latest transaction version for each appId.
     transactions: HashMap<String, i64>,
     retention: Retention,
     compaction: CompactionStats,
-    /// Those in other programs' files, when it was opened.
+    /// The number of rows that other programs' files held when the table was opened.
     pub rows_of_others: u64,
-    /// Clones take turns at committing, so that upkeep never makes a batch do its work again.
+    /// All clones of a table share this lock, so that upkeep never takes a batch's version and makes it redo its work.
     gate: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct CompactionStats {
-    /// Those of the stream that it had when it was opened, and that batches have added since.
+    /// How many small files the stream had when the table was opened, plus those that batches have added since.
     small_files: u64,
     removed_by_others: Option<Instant>,
 }
@@ -90,22 +91,22 @@ struct CompactionStats {
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
     Write,
-    /// Of a version, or else the newest.
+    /// The table is only read, at the given version or else at the newest.
     Audit(Option<u64>),
 }
 
 impl Table {
-    /// Opens it for `stream` to write. Gives `None` if the folder holds no table.
+    /// Opens the table for `stream` to write to. Returns `None` if the folder holds no table.
     pub async fn open(folder: &Folder, stream: &str) -> Result<Option<Self>> {
         despite_cleanup(folder, None, || Self::open_once(folder, stream, Purpose::Write)).await
     }
 
-    /// Also opens one with constraints or features that we could not write under.
+    /// Opens the table for reading only, and so accepts constraints and features that `open` refuses.
     pub async fn open_to_audit(folder: &Folder, stream: &str) -> Result<Option<Self>> {
         despite_cleanup(folder, None, || Self::open_once(folder, stream, Purpose::Audit(None))).await
     }
 
-    /// As `stream` saw it at a version, to audit.
+    /// Opens the table at `version`, to audit it on behalf of `stream`.
     pub async fn as_of(&self, stream: &str, version: u64) -> Result<Self> {
         if (stream, version) == (&self.stream, self.version) {
             return Ok(self.clone());
@@ -137,7 +138,7 @@ impl Table {
         for file in Vec::from_iter(snapshot.log_data()) {
             compaction.small_files += u64::from(is_joinable(&file.path(), file.size(), Tag::of(stream)));
             if Author::of(&file.path()).is_none() {
-                // A file that cannot be read is for `verify` to report.
+                // A damaged or missing file counts as empty here. Reporting it is left to `verify`.
                 let rows = stored::rows_in(folder, &file).await;
                 rows_of_others +=
                     rows.or_else(|error| if error.kind == ErrorKind::Transient { Err(error) } else { Ok(0) })?;
@@ -160,7 +161,7 @@ impl Table {
         }))
     }
 
-    /// Creates it empty. If another process is quicker, this opens that one's table.
+    /// Creates an empty table. If another process creates it first, this opens that process's table.
     pub async fn create(
         folder: &Folder,
         stream: &str,
@@ -173,7 +174,7 @@ impl Table {
             .with_partition_columns(&layout.partition_by)
             .with_configuration(properties.iter().map(|(key, value)| (key, Some(value))))
             .with_raise_if_key_not_exists(false)
-            // With a retry, the loser of a race would overwrite the winner's metadata.
+            // Retries are off, because a process that lost the race would overwrite the first one's metadata.
             .with_commit_properties(
                 CommitProperties::default().with_max_retries(0).with_cleanup_expired_logs(Some(false)),
             )
@@ -193,24 +194,24 @@ impl Table {
         self.version
     }
 
-    /// The last batch of any writer that marks its commits.
+    /// Returns the last transaction version of any writer, such as a Spark job, that commits under `app_id`.
     pub async fn transaction_of(&self, app_id: &str) -> Result<Option<u64>> {
         let found =
             self.with_kernel(self.version, |snapshot, engine| snapshot.get_app_id_version(app_id, engine)).await?;
         Ok(found.map(|batch| batch as u64))
     }
 
-    /// The last batch of this stream that the table holds.
+    /// Returns the last batch of this stream that the table holds.
     pub fn batch(&self) -> Option<u64> {
         self.transactions.get(&self.app_id("")).map(|&batch| batch as u64)
     }
 
-    /// The checkpoint that feeds it under this stream's name.
+    /// Returns the id of the checkpoint that has written to the table under this stream's name.
     fn checkpoint_id(&self) -> Option<i64> {
         self.transactions.get(&self.app_id("-checkpoint")).copied()
     }
 
-    /// By this stream's commits, since it last overwrote the table.
+    /// Returns how many rows this stream has removed since it last overwrote the table.
     pub fn rows_removed(&self) -> i64 {
         self.transactions.get(&self.app_id("-removed")).copied().unwrap_or(0)
     }
@@ -231,7 +232,7 @@ impl Table {
         layout::columns_of(&self.schema)
     }
 
-    /// Reads what other writers have committed.
+    /// Catches up with the commits that other writers have made.
     pub async fn refresh(&mut self) -> Result<()> {
         while let Some(actions) = read_commit(&self.folder, self.version + 1).await? {
             if actions.iter().any(log::changes_the_rules) {
@@ -239,7 +240,8 @@ impl Table {
             }
             self.advance(&actions);
         }
-        // The next name is also free when the log was cleaned past us, or deleted.
+        // Finding no next commit proves nothing if ours is gone too: the log was then cleaned past our
+        // version, or deleted.
         if self.folder.head(&commit_name(self.version)).await?.is_none() {
             return self.reopen().await;
         }
@@ -291,12 +293,12 @@ fn commit_name(version: u64) -> String {
     format!("_delta_log/{version:020}.json")
 }
 
-/// See docs/guarantees.md for the kinds.
+/// Builds the appId of one of a stream's transactions. docs/guarantees.md lists the kinds.
 fn app_id(kind: &str, stream: &str) -> String {
     format!("alluvium{kind}:{stream}")
 }
 
-/// Makes a commit's bytes unlike a rival's.
+/// Returns a random id for a commit's metadata, so that reading the commit back tells it from any other writer's.
 fn nonce() -> HashMap<String, serde_json::Value> {
     HashMap::from([("txnId".to_owned(), uuid::Uuid::new_v4().to_string().into())])
 }

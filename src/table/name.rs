@@ -1,17 +1,18 @@
-//! The names of data files: `part-<batch>-s<stream>-<attempt>`, with `joined` for the batch after a compaction.
+//! Data files are named `part-<batch>-s<stream>-<attempt>`. A compacted file has `joined` in place of the batch.
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::safeguard::Safeguard;
 
-/// Tells one stream's files from those of others in the same folder.
+/// A hash of a stream's name, which tells its files from those of other streams in the same folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tag(u64);
 
+/// The stream and the batch that wrote a data file, as its name records them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Author {
     pub stream: Tag,
-    /// `None` for a compaction.
+    /// The batch is `None` for a file that compaction wrote.
     pub batch: Option<u64>,
 }
 
@@ -26,7 +27,7 @@ impl Tag {
 }
 
 impl Author {
-    /// Gives `None` for a file that Alluvium did not write.
+    /// Parses a data file's name. Returns `None` for a file that Alluvium did not write.
     pub fn of(path: &str) -> Option<Self> {
         let name = path.rsplit('/').next()?.trim_start_matches('.').strip_prefix("part-")?;
         let (batch, rest) = name.split('.').next()?.split_once('-')?;
@@ -36,7 +37,7 @@ impl Author {
         Some(Self { stream, batch: if batch == "joined" { None } else { Some(batch.parse().ok()?) } })
     }
 
-    /// With no extension.
+    /// Returns a new, unique file name without an extension.
     pub(super) fn new_name(self) -> String {
         let batch = self.batch.map_or_else(|| "joined".to_owned(), |batch| format!("{batch:05}"));
         let Tag(tag) = self.stream;
@@ -44,7 +45,8 @@ impl Author {
         format!("part-{batch}-s{tag:012x}-{}", if is_new { uuid::Uuid::new_v4() } else { uuid::Uuid::nil() })
     }
 
-    /// Whether `stream` wrote it for a batch up to `settled`. Age proves nothing, since a writer may be paused.
+    /// Whether `stream` wrote the file for a batch up to `settled`, so that no later commit can add it. A file's age
+    /// would not prove that, since its writer may be paused.
     pub fn is_settled(self, stream: Tag, settled: Option<u64>) -> bool {
         self.stream == stream
             && self.batch.is_some()
@@ -52,7 +54,7 @@ impl Author {
     }
 }
 
-/// The name that a file with a hidden one is to get.
+/// Returns the name that a file written under a hidden name gets when it is published.
 pub fn visible_name(hidden: &str) -> String {
     let (folders, name) = hidden.split_at(hidden.rfind('/').map_or(0, |slash| slash + 1));
     format!("{folders}{}", name.trim_start_matches('.').trim_end_matches(".tmp"))

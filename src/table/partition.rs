@@ -1,4 +1,4 @@
-//! Partition values as the Delta protocol spells them, and the folders that they name.
+//! Formats and parses partition values as the Delta protocol requires, and names the folders of partitions.
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
@@ -9,14 +9,15 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use crate::error::Result;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-/// Below every file system's limit. Readers take the value from the log, not from the folder.
+/// This is below every file system's limit on a name. A table's folder names may be cut to fit, since readers take
+/// partition values from the log.
 const MAX_FOLDER_BYTES: usize = 200;
 pub const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 const SPELLING: FormatOptions = FormatOptions::new()
     .with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.6fZ"))
     .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.6f"));
 
-/// Delta reads an empty value as null, so it is one.
+/// Formats one partition value. Empty text becomes null, because that is how Delta reads it back.
 pub fn value(array: &dyn Array, row: usize) -> Result<Option<String>> {
     let text = ArrayFormatter::try_new(array, &SPELLING)?.value(row).try_to_string()?;
     Ok(match text.as_str() {
@@ -26,13 +27,13 @@ pub fn value(array: &dyn Array, row: usize) -> Result<Option<String>> {
     })
 }
 
-/// Whether a folder's name can hold the value whole, as it must where there is no log.
+/// Whether the value fits into a folder's name uncut. Plain files need that, since they have no log to hold the value.
 pub fn fits_folder(name: &str, array: &dyn Array, row: usize) -> bool {
     let Some(text) = array.as_string_opt::<i32>().map(|texts| texts.value(row)) else { return true };
     3 * (name.len() + text.len()) < MAX_FOLDER_BYTES || whole_folder(name, Some(text)).len() <= MAX_FOLDER_BYTES
 }
 
-/// For plain files. Spark decodes a folder's name byte by byte, so only ASCII may be escaped.
+/// Names a partition's folder for plain files. Only ASCII is escaped, because Spark decodes such names byte by byte.
 pub fn whole_folder(name: &str, value: Option<&str>) -> String {
     let escaped = |text: &str| -> String {
         let spelled = |character: char| {
@@ -47,12 +48,13 @@ pub fn whole_folder(name: &str, value: Option<&str>) -> String {
     format!("{}={}", escaped(name), escaped(value.unwrap_or(NULL_FOLDER)))
 }
 
-/// For a table.
+/// Names a partition's folder in a Delta table, cut to `MAX_FOLDER_BYTES` if it is longer.
 pub fn folder(name: &str, value: Option<&str>) -> String {
     let escaped = |text| utf8_percent_encode(text, ESCAPED);
     let mut folder = format!("{}={}", escaped(name), escaped(value.unwrap_or(NULL_FOLDER)));
     if folder.len() > MAX_FOLDER_BYTES {
-        // Each character is cut off whole. The `=` stays, since a sweep knows a partition's folder by it.
+        // The cut never splits a character's escapes. The `=` is kept, since `sweep` recognises
+        // partition folders by it.
         let cut = |text: &str, room: usize| {
             let parts = text.chars().map(|character| utf8_percent_encode(&character.to_string(), ESCAPED).to_string());
             parts

@@ -1,4 +1,4 @@
-//! Lands a batch's write in a table, once and in order.
+//! Publishes a committed batch to a table, exactly once and in the order of the batches.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -21,12 +21,12 @@ pub struct Publication<'a> {
     pub write: &'a TableWrite,
     pub batch: u64,
     pub checkpoint_id: i64,
-    /// Holds the write's file of keys.
+    /// The checkpoint's folder, which holds the file of keys that the write replaces.
     pub checkpoint: &'a Folder,
 }
 
 impl Table {
-    /// Does nothing if the table has the batch.
+    /// Commits the batch to the table, unless the table already has it.
     pub async fn publish(&mut self, publication: &Publication<'_>) -> Result<()> {
         let gate = Arc::clone(&self.gate);
         let _turn = gate.lock().await;
@@ -58,7 +58,7 @@ impl Table {
                     return if changes_metadata { self.reopen().await } else { Ok(()) };
                 }
                 Ok(commit) => earlier = Some(ConflictedCommit { commit, version, seen }),
-                // Whoever has gone on may have cleared away what we were reading.
+                // If another writer has committed meanwhile, it may have deleted what we were reading, so try again.
                 Err(error) => {
                     self.refresh().await?;
                     if self.version == version {
@@ -69,12 +69,12 @@ impl Table {
         }
     }
 
-    /// Whether a write with no rows would still change the table.
+    /// Whether the write would change the table even without rows, by adding the checkpoint's id or new metadata.
     pub fn lacks_any_of(&self, write: &TableWrite) -> Result<bool> {
         Ok(self.checkpoint_id().is_none() || self.evolved_metadata(write)?.is_some())
     }
 
-    /// `checkpoint_id` is `None` for a checkpoint that is empty.
+    /// Fails if another checkpoint loaded this stream's rows into the table. An empty checkpoint has `None` as its id.
     pub fn require_fed_by(&self, checkpoint_id: Option<i64>, checkpoint: &Folder) -> Result<()> {
         if self.checkpoint_id().is_none() || self.checkpoint_id() == checkpoint_id || !Safeguard::MatchIds.holds() {
             return Ok(());
@@ -128,7 +128,7 @@ impl Table {
         let mut fields: Vec<StructField> = metadata.parse_schema().map_err(Error::fatal)?.fields().cloned().collect();
         let mut has_grown = false;
         if let WriteMode::Rebuild { partition_by } = &write.mode {
-            // A column that stays as it is keeps its comment, and NOT NULL.
+            // A column that does not change keeps its comment and its NOT NULL constraint.
             let kept = |column: &Column| stored.iter().position(|other| other == column).map(|at| fields[at].clone());
             let new = write.columns.iter().zip(delta_fields(&write.columns)?);
             fields = new.map(|(column, field)| kept(column).unwrap_or(field)).collect();

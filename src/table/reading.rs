@@ -1,4 +1,4 @@
-//! Reads a table's whole log, though any program may be cleaning it.
+//! Reads a table's whole log, and retries if some program cleans the log during the read.
 
 use delta_kernel::{DeltaResult, Engine, Snapshot, SnapshotRef};
 use deltalake::kernel::{EagerSnapshot, LogicalFileView};
@@ -12,13 +12,13 @@ use crate::storage::Folder;
 
 const TRIES: usize = 5;
 
-/// The whole table, to read. Gives `None` if the folder holds no table.
+/// Loads the table with its list of files, for reading. Returns `None` if the folder holds no table.
 pub async fn load(folder: &Folder) -> Result<Option<DeltaTable>> {
     despite_cleanup(folder, None, || load_once(folder, None)).await
 }
 
 pub(super) async fn load_once(folder: &Folder, version: Option<u64>) -> Result<Option<DeltaTable>> {
-    // Asked of the store directly, for an error that tells a missing bucket from a missing table.
+    // The store is asked directly first, because its error tells a missing bucket from a missing table.
     if folder.is_empty("_delta_log").await? {
         return Ok(None);
     }
@@ -26,7 +26,7 @@ pub(super) async fn load_once(folder: &Folder, version: Option<u64>) -> Result<O
     match if let Some(version) = version { table.load_version(version).await } else { table.load().await } {
         Ok(()) => Ok(Some(table)),
         Err(DeltaTableError::NotATable(_)) if version.is_none() => Ok(None),
-        // The kernel has no type for it, and its text is a dump of two structs.
+        // The kernel has no error type for a gap in the log, and its message is a dump of two structs.
         Err(error) if error.to_string().contains("Expected contiguous commit files") => Err(Error::fatal(format!(
             "the log of the table {} lacks a commit; restore it, or load into a new table and checkpoint",
             folder.location
@@ -35,8 +35,8 @@ pub(super) async fn load_once(folder: &Folder, version: Option<u64>) -> Result<O
     }
 }
 
-/// Cleanup deletes only what a checkpoint covers. So it is to blame for a failure only if there is a new checkpoint
-/// since the read began, or one past the `version` that is read.
+/// Runs `read`, and retries failures that log cleanup may have caused. Cleanup deletes only what a checkpoint covers,
+/// so it can be the cause only if a checkpoint is new since the read began, or is past the `version` being read.
 pub(super) async fn despite_cleanup<T, F: Future<Output = Result<T>>>(
     folder: &Folder,
     version: Option<u64>,
@@ -69,7 +69,7 @@ impl Table {
         despite_cleanup(&self.folder, Some(self.version), read).await
     }
 
-    /// Blocks.
+    /// Runs `work` on the kernel's snapshot of `version`. This blocks the thread.
     pub(super) async fn with_kernel<T>(
         &self,
         version: u64,

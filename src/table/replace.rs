@@ -23,7 +23,7 @@ use crate::record::KeyWindow;
 use crate::schema::{arrow_schema, same_name};
 use crate::storage::{Folder, Upload};
 
-/// Collects the keys that a batch replaces, for the checkpoint.
+/// Collects the keys whose rows a batch replaces, in a Parquet file that is stored in the checkpoint.
 #[derive(Default)]
 pub struct KeyFile(Option<ArrowWriter<Vec<u8>>>);
 
@@ -35,7 +35,7 @@ impl KeyFile {
         Ok(self.0.as_mut().map_or(Ok(()), |writer| writer.write(keys))?)
     }
 
-    /// Returns false, and stores nothing, if there are no keys.
+    /// Stores the file. If there are no keys, this stores nothing and returns false.
     pub fn store(self, folder: &Folder, name: &str) -> Result<bool> {
         let Some(writer) = self.0 else { return Ok(false) };
         let mut upload = Upload::new(folder, name)?;
@@ -50,12 +50,13 @@ struct KeySet<'a> {
     partition_by: Vec<String>,
     converter: RowConverter,
     keys: HashSet<Box<[u8]>, foldhash::fast::RandomState>,
-    /// The least and greatest value of each column that has no null.
+    /// The name, least value and greatest value of each key column by which files can be skipped. A column with a null
+    /// among the keys has no bounds.
     bounds: Vec<(String, ScalarValue, ScalarValue)>,
 }
 
 impl Table {
-    /// Returns how many rows the actions that it adds delete.
+    /// Adds the actions that delete the rows whose keys are in the file `name`. Returns the number of rows deleted.
     pub(super) async fn delete_keys(
         &self,
         publication: &Publication<'_>,
@@ -115,7 +116,7 @@ impl<'a> KeySet<'a> {
         let column_like =
             |field: &Arc<Field>| table.columns.iter().find(|column| same_name(&column.name, field.name()));
         let known: Option<Vec<_>> = given.fields().iter().map(column_like).collect();
-        // No row has a key whose column is not in the table yet.
+        // If the table lacks a key column, none of its rows can match, so the set is left empty.
         let (schema, batches) = match known {
             Some(columns) => (arrow_schema(columns), reader.build()?.collect::<Result<Vec<_>, _>>()?),
             None => (given, Vec::new()),
@@ -165,7 +166,7 @@ impl<'a> KeySet<'a> {
         Ok(self.encode(batch)?.iter().map(|row| Some(!self.keys.contains(row.as_ref()))).collect())
     }
 
-    /// False only if the file's statistics or partition rule every key out.
+    /// Whether the file may hold one of the keys. This is false only if its statistics or partition rule them all out.
     fn may_be_in(&self, file: &LogicalFileView) -> bool {
         let stats: serde_json::Value =
             file.stats().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
@@ -197,7 +198,7 @@ fn bounds(field: &Field, arrays: &[ArrayRef], window: Option<&KeyWindow>) -> Opt
     for array in arrays.chunks(1) {
         min.update_batch(array).and(max.update_batch(array)).ok()?;
     }
-    // Other writers cut timestamps down to milliseconds.
+    // The bounds are widened by a millisecond, because other writers truncate timestamps in their statistics.
     let slack = 1000 + window.map_or(0, |window| window.micros);
     let widened = |value, by: i64| match value {
         ScalarValue::TimestampMicrosecond(time, zone) => {

@@ -1,4 +1,4 @@
-//! How long a table keeps removed files and old commits, by its properties as Spark reads them.
+//! Reads from a table's properties how long it keeps removed files and old commits, parsing them as Spark does.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,9 +15,9 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Clone, Copy)]
 pub(super) struct Retention {
     pub files: Duration,
-    /// False if `files` is the default only because the table's own is spelled in a way that we cannot read.
+    /// This is false if the table's own setting cannot be parsed, so that `files` is merely the default.
     pub is_understood: bool,
-    /// `None` if the log is not to be cleaned.
+    /// How long commits are kept, or `None` if the log must not be cleaned.
     pub log: Option<Duration>,
 }
 
@@ -33,7 +33,7 @@ impl Retention {
     }
 }
 
-/// Such as `interval 1 day 12 hours`, or `30 days`.
+/// Parses a length of time such as `interval 1 day 12 hours` or `30 days`.
 fn interval(text: &str) -> Option<Duration> {
     let text = text.to_lowercase();
     let words: Vec<&str> = text.split_whitespace().skip_while(|word| *word == "interval").collect();
@@ -55,8 +55,9 @@ fn interval(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds).ok()
 }
 
-/// The kernel reads only the spelling `interval N unit`, and a checkpoint drops what is older than it has read. The
-/// checkpoint takes its own metadata from the log, so this changes nothing that is written.
+/// Returns the snapshot with its retentions rewritten as `interval N unit`, the only form that the kernel parses.
+/// Otherwise a checkpoint would drop actions by a retention that the kernel had misread. The checkpoint copies its
+/// metadata from the log, so the rewritten properties are never stored.
 pub(super) fn respelled_for_kernel(snapshot: &SnapshotRef) -> DeltaResult<SnapshotRef> {
     let table = snapshot.table_configuration();
     let mut metadata = serde_json::to_value(table.metadata())?;

@@ -1,5 +1,5 @@
-//! The files that a stream may join. They are remembered between rounds, because loading a table reads every removal
-//! of the last week, and compaction makes one for each batch.
+//! Tracks the small files that compaction may join. The list is kept between rounds of upkeep because loading a table
+//! is slow: it reads every removal of the last week, and compaction makes one removal for each batch.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -14,11 +14,11 @@ use super::{Author, Table, Tag};
 use crate::error::Result;
 
 pub(super) const SMALL_BYTES: i64 = 32 << 20;
-/// More are not worth their memory between rounds.
+/// A list of more files than this takes too much memory to keep between rounds.
 const MOST_REMEMBERED: usize = 10_000;
 const LONGEST_REMEMBERED: Duration = Duration::from_secs(60 * 60);
 
-/// Another program's files may hold types that we would not write back as they are.
+/// Only a stream's own small files are joined. Another program's may hold types that we would not write back unchanged.
 pub(super) fn is_joinable(path: &str, size: i64, stream: Tag) -> bool {
     size < SMALL_BYTES && Author::of(path).is_some_and(|author| author.stream == stream)
 }
@@ -46,16 +46,16 @@ impl SmallFile {
     }
 }
 
-/// Of one version of a table.
+/// The joinable files of one version of a table.
 pub struct SmallFiles {
     version: u64,
-    /// When that was the newest.
+    /// When `version` was last known to be the table's newest.
     seen: Instant,
     by_path: HashMap<String, SmallFile>,
 }
 
 impl SmallFiles {
-    /// Refreshes the table, and gives the files of its version.
+    /// Refreshes the table and returns its joinable files, by updating the `earlier` list if that is possible.
     pub(super) async fn of(table: &mut Table, earlier: Option<Self>) -> Result<Self> {
         let seen = Instant::now();
         table.refresh().await?;
@@ -79,7 +79,8 @@ impl SmallFiles {
         self.by_path.len() <= MOST_REMEMBERED
     }
 
-    /// False if the commits since do not tell.
+    /// Applies the commits since `self.version`. Returns false if they cannot be relied on to bring the
+    /// list up to date.
     async fn catch_up(&mut self, table: &Table) -> Result<bool> {
         let reads =
             futures::stream::iter(self.version..table.version).map(|before| read_commit(&table.folder, before + 1));
@@ -90,7 +91,7 @@ impl SmallFiles {
                 _ => return Ok(false),
             }
         }
-        // Asked again, since the process may have been paused as it read.
+        // The list's age is checked again, since the process may have been paused while it read the commits.
         Ok(self.version == table.version && self.is_recent(table))
     }
 
@@ -100,7 +101,7 @@ impl SmallFiles {
 
     fn apply(&mut self, commit: Vec<Action>, stream: Tag) {
         self.version += 1;
-        // Removals come first: a commit that changes a deletion vector removes and adds the same path.
+        // Removals are applied first, because a commit that changes a deletion vector removes and adds the same path.
         for action in &commit {
             if let Action::Remove(remove) = action {
                 self.by_path.remove(&remove.path);

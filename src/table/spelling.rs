@@ -1,5 +1,5 @@
-//! How other programs spell their files' paths in the log. Readers match a `remove` with its `add` by the exact text,
-//! and delta-rs decodes a path as it reads it, and escapes it in its own way as it writes it.
+//! Preserves the way that other programs spell their files' paths in the log. Readers match a `remove` to its `add` by
+//! the exact text, but delta-rs decodes a path on reading, and escapes it in its own way on writing.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,13 +19,14 @@ use crate::error::Result;
 
 #[derive(Default)]
 pub(super) struct PathSpellings {
-    /// Of the table, if any has been read.
+    /// The table version up to which `by_path` is complete, or `None` if the log has not been read.
     version: Option<u64>,
     by_path: HashMap<String, String>,
 }
 
 impl PathSpellings {
-    /// The commit's bytes. Only one that removes another program's files has the log read for them. Blocks.
+    /// Serializes the commit, spelling each removed path as its `add` did. The log is read only if the commit removes
+    /// another program's files. This blocks the thread.
     pub async fn encode(&mut self, commit: &CommitData, table: &Table) -> Result<Bytes> {
         let is_foreign =
             |action: &Action| matches!(action, Action::Remove(remove) if Author::of(&remove.path).is_none());
@@ -46,7 +47,7 @@ impl PathSpellings {
         Ok(lines.join("\n").into())
     }
 
-    /// False if the commits since the last reading do not tell.
+    /// Reads the commits since `self.version`. Returns false if one is gone, or if the log was never read.
     async fn catch_up(&mut self, table: &Table) -> Result<bool> {
         let Some(known) = self.version else { return Ok(false) };
         for version in known + 1..=table.version {
@@ -64,7 +65,7 @@ impl PathSpellings {
             let add = StructType::try_new([StructField::nullable("path", DataType::STRING)])?;
             let schema = StructType::try_new([StructField::nullable("add", add)])?;
             let mut found = HashMap::new();
-            // The newest actions come first.
+            // The newest actions come first, so the first spelling of a path is the one to keep.
             for batch in snapshot.log_segment().read_actions(engine, Arc::new(schema))? {
                 let rows = RecordBatch::from(ArrowEngineData::try_from_engine_data(batch?.actions)?);
                 for (path, spelled) in
@@ -80,7 +81,7 @@ impl PathSpellings {
     }
 }
 
-/// The path that a text stands for, and the text, unless the file is one of ours.
+/// Returns the decoded path and its spelling in the log, or `None` for a file that Alluvium wrote.
 fn foreign(spelled: &str) -> Option<(String, String)> {
     let path = percent_decode_str(spelled).decode_utf8_lossy();
     Author::of(&path).is_none().then(|| (path.into_owned(), spelled.to_owned()))

@@ -1,4 +1,4 @@
-//! A data file's statistics, by which readers skip it. A bound that might mislead one is left out.
+//! Computes the statistics by which readers skip a data file. A bound that might mislead a reader is left out.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{SortOptions, sort_to_indices};
@@ -13,7 +13,8 @@ use crate::error::Result;
 /// Delta's default for `delta.dataSkippingNumIndexedCols`.
 pub const INDEXED_COLUMNS: usize = 32;
 
-/// Parquet's bounds pass over NaN, which Spark sorts above everything: `has_nan` says where there is one.
+/// Returns a file's statistics as JSON. A column that `has_nan` gets no bounds, because Parquet's bounds ignore NaN
+/// while Spark sorts it above every number.
 pub fn json(schema: &Schema, footer: &ParquetMetaData, has_nan: &[bool]) -> Result<String> {
     let mut mins = Vec::new();
     let mut maxes = Vec::new();
@@ -30,7 +31,7 @@ pub fn json(schema: &Schema, footer: &ParquetMetaData, has_nan: &[bool]) -> Resu
             maxes.push(format!("{name}:{max}"));
         }
     }
-    // Put together as text, since a decimal must not pass through a float.
+    // The JSON is assembled as text, because a decimal would lose digits if it passed through a float.
     let rows = footer.file_metadata().num_rows();
     let [mins, maxes, nulls] = [mins, maxes, nulls].map(|members| members.join(","));
     Ok(format!(r#"{{"numRecords":{rows},"minValues":{{{mins}}},"maxValues":{{{maxes}}},"nullCount":{{{nulls}}}}}"#))

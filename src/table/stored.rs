@@ -41,7 +41,7 @@ impl From<&LogicalFileView> for StoredFile {
 }
 
 impl Table {
-    /// Shows `visit` the rows of every file but those that bear another stream's name.
+    /// Calls `visit` with the rows of every file, except the files that another Alluvium stream wrote.
     pub async fn scan_own(&self, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let is_own = |file: &StoredFile| Author::of(&file.path).is_none_or(|author| author.stream == self.tag());
         let mut files = Vec::new();
@@ -61,7 +61,7 @@ impl Table {
         Ok(self.files().await?.iter().any(|file| file.num_records() != Some(deleted(file))))
     }
 
-    /// Shows `visit` every row that a reader of the table sees, oldest file first. Blocks.
+    /// Calls `visit` with every row that a reader of the table sees, oldest file first. This blocks the thread.
     pub async fn scan_live(&self, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let mut files = self.files().await?;
         files.sort_by_key(LogicalFileView::modification_time);
@@ -78,7 +78,7 @@ impl Table {
         Ok(())
     }
 
-    /// Ascending.
+    /// Returns the numbers of the rows that the file's deletion vector removes, in ascending order.
     fn deleted_rows(&self, file: &LogicalFileView) -> Result<Vec<u64>> {
         let (Some(vector), url) = (file.deletion_vector_descriptor(), self.folder.url()?) else {
             return Ok(Vec::new());
@@ -104,7 +104,7 @@ impl Table {
         file.deletion_vector_descriptor().map_or(Ok(()), refusal)
     }
 
-    /// Shows these columns of a file to `visit`, until it returns false.
+    /// Reads the columns of `schema` from a file, and calls `visit` with each batch of rows until it returns false.
     pub(super) async fn scan(
         &self,
         file: &StoredFile,
@@ -143,7 +143,7 @@ impl Table {
     }
 }
 
-/// By its statistics, or else by its footer.
+/// Counts a file's live rows from its statistics or, if it has none, from its footer.
 pub(super) async fn rows_in(folder: &Folder, file: &LogicalFileView) -> Result<u64> {
     let rows = match file.num_records() {
         Some(rows) => rows as i64,

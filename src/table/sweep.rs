@@ -1,4 +1,5 @@
-//! Deletes the data files that a table does not need: orphans and, if asked, those that it has removed.
+//! Deletes the data files that a table does not need: orphans, which no commit added, and, if vacuuming is on, the
+//! files that were removed longer ago than the table's retention.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,12 +12,12 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{Author, Table, feed};
 use crate::error::Result;
 
-/// Of a file's name alone, which is the same however its folders are spelled.
+/// Identifies a file by a hash of its name alone, because writers escape the folders of a path in different ways.
 pub(super) fn key_of(path: &str) -> u128 {
     xxh3_128(path.rsplit('/').next().unwrap_or(path).as_bytes())
 }
 
-/// Whatever else lies in a table's folder is not ours to delete.
+/// Whether the path is a visible Parquet file, under partition folders only. A sweep must not delete anything else.
 fn is_data_file(path: &str) -> bool {
     let mut parts = path.rsplit('/');
     parts.next().is_some_and(|name| name.ends_with(".parquet") && !name.starts_with(['.', '_']))
@@ -24,7 +25,7 @@ fn is_data_file(path: &str) -> bool {
 }
 
 impl Table {
-    /// Blocks.
+    /// Deletes orphans and abandoned uploads and, if `vacuums` is set, expired files too. This blocks the thread.
     pub async fn sweep(&mut self, vacuums: bool) -> Result<()> {
         self.refresh().await?;
         let stream = self.tag();
@@ -59,7 +60,7 @@ impl Table {
                 (Some(_), _) => {}
                 (None, Some(author)) if may_go && author.is_settled(stream, settled) => unneeded.push(path.to_owned()),
                 (None, Some(author)) if may_go && author == stream.at(None) => unfenced.push(path.to_owned()),
-                // A stream may yet publish it, however old it is.
+                // A stream may still publish this file, however old it is.
                 (None, Some(_)) => {}
                 (None, None) if vacuums && is_old => unneeded.push(path.to_owned()),
                 (None, None) => {}
@@ -73,7 +74,8 @@ impl Table {
         self.folder.end_abandoned_uploads(|name| Author::of(name).is_some_and(is_over)).await
     }
 
-    /// A compaction elsewhere may still mean to commit these. After this empty commit, it will not.
+    /// Makes an empty commit, after which no compaction in another process can commit these files. Returns true if the
+    /// files are then safe to delete.
     async fn fence(&mut self, paths: &[String]) -> Result<bool> {
         let keys: HashSet<u128> = paths.iter().map(|path| key_of(path)).collect();
         let adds_one = |action: &Action| matches!(action, Action::Add(add) if keys.contains(&key_of(&add.path)));

@@ -1,4 +1,4 @@
-//! Decides which upkeep a table is due, and does it.
+//! Decides when a table is due for compaction, a log checkpoint or a sweep, and runs those tasks.
 
 use std::time::{Duration, Instant};
 
@@ -11,32 +11,36 @@ use crate::definition::DeltaSink;
 use crate::safeguard::scaled;
 use crate::telemetry::best_effort;
 
-/// New small files after which compaction looks at the table.
+/// Compaction is due once batches have added this many small files.
 const FILES_PER_LOOK: u64 = scaled(32, 2);
-/// A compaction would fail the next delete or merge of a program that is at work on the table.
+/// Compaction pauses for this long after another program removes a file, since it would make that
+/// program's next delete or merge fail.
 const COURTESY: Duration = Duration::from_secs(60);
-/// A round rests this many times as long as it spent on the log. Joining files cannot be put off, or it falls behind.
+/// After a round, upkeep rests this many times as long as the round spent on the log. Time spent joining files is not
+/// counted, because compaction would then fall behind.
 const REST: u32 = scaled(3, 0) as u32;
-/// It ends its rest after this many commits: they lengthen the next round, and so the next rest.
+/// A rest ends early after this many commits, since more would lengthen the next round, and with it the next rest.
 const COMMITS_PER_REST: u64 = 500;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// Sweeping lists the whole table, so the runs that end on a long-lived one take turns.
+/// A sweep lists the whole table, so not every run sweeps when it ends. The chance is 1 in N, where N starts at 1 and
+/// grows by 1 whenever the table gains this many versions.
 const VERSIONS_PER_SWEEP_AT_END: u64 = 5000;
 
 pub struct TableUpkeep {
     options: DeltaSink,
-    /// The table's `small_files` at the last look.
+    /// The table's count of small files when compaction last ran.
     looked_at: u64,
     small_files: Option<SmallFiles>,
     milestone: u64,
-    /// An earlier process may have left orphans, which count as such once a later batch than this is there.
+    /// The table's batch when upkeep began, until the first sweep after a later batch. An earlier process may have left
+    /// files, and only a later batch proves that they are orphans.
     first_batch: Option<Option<u64>>,
     next_sweep: Instant,
     /// How long to wait before the next round, unless the table reaches this version.
     pub rest: (Duration, u64),
 }
 
-/// What a round is to do.
+/// The tasks that the next round of upkeep has to run.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct DueTasks {
     compacts: bool,
@@ -71,14 +75,14 @@ impl TableUpkeep {
         }
     }
 
-    /// When something may be due even with no new batch.
+    /// Returns the time at which a task may become due even if no new batch arrives.
     pub fn next_look(&self, table: &Table) -> Instant {
         let courtesy_ends =
             table.compaction.removed_by_others.map(|when| when + COURTESY).filter(|end| *end > Instant::now());
         courtesy_ends.map_or(self.next_sweep, |end| end.min(self.next_sweep))
     }
 
-    /// Blocks. Returns false if a chore failed, which the log then says.
+    /// Runs one round of upkeep. Returns false if a task failed, after logging the cause. This blocks the thread.
     pub async fn tend(&mut self, mut table: Table, mut tasks: DueTasks, cancel: &CancellationToken) -> bool {
         let location = table.folder.location.to_string();
         let mut is_well = true;
@@ -106,7 +110,8 @@ impl TableUpkeep {
     }
 }
 
-/// Short enough that an orphan is met while it is young.
+/// Returns the time between sweeps. It is well below the retention, so that an orphan is found while it is still young
+/// enough to be told from a removed file.
 fn period(table: &Table) -> Duration {
     let shortest = table.retention.log.map_or(table.retention.files, |log| log.min(table.retention.files));
     (shortest / 4).clamp(Duration::from_secs(1), DAY)

@@ -1,5 +1,5 @@
-//! Sorts one thread's rows into partitions and files, in bounded memory however many partitions there are.
-//! A busy partition has a file open. The rows of the others are parked together until there are enough.
+//! Sorts one thread's rows into partitions and files, in bounded memory however many partitions there are. A partition
+//! with many rows has an open file. The rows of the other partitions are buffered together until there are enough.
 
 use std::collections::VecDeque;
 
@@ -34,7 +34,7 @@ pub struct TableWriter {
     data_columns: Vec<usize>,
     encoding: Encoding,
     author: Author,
-    /// Small batches, until they are worth a write together.
+    /// Small batches are collected here until together they are large enough to write.
     waiting: Vec<RecordBatch>,
     waiting_rows: usize,
     waiting_bytes: usize,
@@ -50,13 +50,13 @@ pub struct TableWriter {
 #[derive(Default)]
 struct Partition {
     values: Vec<(String, Option<String>)>,
-    /// Its rows in the batch at hand.
+    /// The positions of the partition's rows in the batch that is being routed.
     rows: Vec<u32>,
-    /// By batch and row.
+    /// The partition's buffered rows, each as the position of a batch in the writer's buffer and a row in that batch.
     parked: Vec<(usize, usize)>,
 }
 
-/// Files that no record names yet. Unless kept, they are deleted.
+/// Files that were written, but that no commit names yet. Dropping this deletes them, unless `keep` was called.
 pub struct Written {
     folder: Folder,
     files: Vec<DataFile>,
@@ -100,7 +100,7 @@ impl TableWriter {
         self.parked_bytes + self.open.iter().map(|(_, file)| file.held()).sum::<usize>()
     }
 
-    /// Returns once every file is durable.
+    /// Writes all remaining rows, and returns once every file is durable.
     pub fn finish(mut self) -> Result<Written> {
         self.route()?;
         self.write_parked()?;
@@ -146,7 +146,7 @@ impl TableWriter {
         self.keep_within_limits()
     }
 
-    /// Returns the partitions that got rows.
+    /// Assigns each row to its partition, and returns the partitions that received rows.
     fn sort_into_partitions(&mut self, rows: &RecordBatch) -> Result<Vec<usize>> {
         if self.partition_columns.is_empty() {
             self.partitions.resize_with(1, Partition::default);
@@ -155,7 +155,7 @@ impl TableWriter {
         }
         let columns: Vec<ArrayRef> = self.partition_columns.iter().map(|&at| rows.column(at).clone()).collect();
         match columns[..] {
-            // Null and empty text are one partition.
+            // Null and empty text belong to the same partition, since Delta reads both as null.
             [ref only] if let Some(texts) = only.as_string_opt::<i32>() => {
                 self.sort_by(rows, texts.iter().map(|text| text.unwrap_or("").as_bytes()))
             }
@@ -186,7 +186,7 @@ impl TableWriter {
         Ok(present)
     }
 
-    /// Opens a file, and moves the partition's parked rows into it.
+    /// Opens a file for the partition, and moves its buffered rows into that file.
     fn start_file(&mut self, partition: usize, schema: SchemaRef) -> Result<OpenFile> {
         let Partition { values, parked, .. } = &mut self.partitions[partition];
         let folder = if let Encoding::Delta(_) = self.encoding { partition::folder } else { partition::whole_folder };
@@ -195,7 +195,8 @@ impl TableWriter {
             DataFile { path, size: 0, rows: 0, partition: values.iter().cloned().collect(), stats: String::new() };
         let mut file = OpenFile::new(&self.written.folder, entry, self.author, schema, self.encoding)?;
         for places in std::mem::take(parked).chunks(8192) {
-            // Interleaving costs time in the number of batches given, so it gets only those it needs.
+            // Interleaving takes time in proportion to the number of batches given, so only those with
+            // rows here are passed.
             let mut batches = Vec::new();
             let mut last = usize::MAX;
             let renumber = |&(batch, row): &(usize, usize)| {
@@ -269,7 +270,7 @@ impl Drop for Written {
         let discard = async {
             futures::future::join_all(self.closing.drain(..)).await;
             for file in &self.files {
-                // No reader sees a file that stays, and upkeep removes it.
+                // Giving up is safe, because no reader sees a file that is left behind, and upkeep removes it later.
                 if self.folder.delete(&file.path).await.is_err() {
                     break;
                 }

@@ -1,4 +1,4 @@
-//! `check`: tests rows against rules, marks them with codes, and applies `on_error`.
+//! The `check` step tests rows against rules, marks the failing rows with codes, and applies `on_error`.
 
 mod probe;
 mod rules;
@@ -32,11 +32,11 @@ pub struct Check {
     max_error_rate: Option<f64>,
     probes: Vec<Probe>,
     pub schema: SchemaRef,
-    /// Where `_errors` and `_warnings` are. An earlier check's are added to.
+    /// The positions of the `_errors` and `_warnings` columns. If an earlier check made them, this one appends to them.
     pub marks: [usize; 2],
 }
 
-/// One `duplicates` rule at work on a chunk.
+/// The working data of one `duplicates` rule for one chunk.
 struct DuplicatesRule<'a> {
     keys: Vec<Key>,
     keyless: BooleanBuffer,
@@ -47,7 +47,7 @@ struct DuplicatesRule<'a> {
 }
 
 impl Check {
-    /// `new_slot` gives a `duplicates` rule its state.
+    /// `new_slot` is called for each `duplicates` rule, and returns the slot of that rule's state.
     pub fn new(
         check: &definition::Check,
         step: usize,
@@ -87,7 +87,7 @@ impl Check {
         self.probes.iter().map(|probe| (Arc::clone(&probe.code), probe.level))
     }
 
-    /// For each probe, the rows that fail it.
+    /// Returns, for each probe, the rows that fail it.
     fn failing(&self, batch: &RecordBatch, conditions: Vec<ArrayRef>, pass: &mut Pass) -> Result<Vec<BooleanBuffer>> {
         let mut conditions = conditions.into_iter();
         let none = BooleanBuffer::new_unset(batch.num_rows());
@@ -108,14 +108,15 @@ impl Check {
                 Subject::Duplicates { .. } => none.clone(),
             });
         }
-        // A row that is turned away leaves its key free, so that it can be sent again corrected.
+        // A rejected row does not claim its key, so that a corrected copy of the row is not taken for a duplicate.
         let turned_away =
             if self.on_error == OnError::Keep { none } else { self.any(&failing, Level::Error, batch.num_rows()) };
         self.find_duplicates(batch, &turned_away, &mut failing, pass)?;
         Ok(failing)
     }
 
-    /// Tests each row against all `duplicates` rules before it claims a key for any, since one of them may turn it away.
+    /// Tests each row against all `duplicates` rules before claiming its key for any of them, since one of those rules
+    /// may reject the row.
     fn find_duplicates(
         &self,
         batch: &RecordBatch,

@@ -1,4 +1,5 @@
-//! Turns a rule of a definition into probes: one test, with one code, for each thing that it covers.
+//! Turns a definition's rule into probes. A probe is one test with one code, so a rule that covers several columns
+//! usually becomes one probe for each column.
 
 use std::sync::Arc;
 
@@ -63,7 +64,7 @@ pub fn probes(rule: &Rule, schema: &SchemaRef, new_slot: &mut dyn FnMut(&Keys) -
     }
 }
 
-/// What can be refused before the columns are known.
+/// Finds the mistakes in a `check` step that can be found before the input's columns are known.
 pub fn precheck(check: &Check) -> Result<()> {
     if check.max_error_rate.is_some_and(|rate| !(0.0..=1.0).contains(&rate)) {
         return Err(Error::invalid("is a share, from 0 to 1").at("max_error_rate"));

@@ -1,4 +1,4 @@
-//! The rules that test one column. To add one, give it a line in `RULES`, and one in docs/rules.md.
+//! The rules that test a single column. To add a rule, give it an entry in `RULES` and a row in docs/rules.md.
 
 use std::cmp::Ordering;
 
@@ -15,7 +15,7 @@ use crate::schema::type_name;
 use crate::value::pattern::DatePatterns;
 use crate::value::{number, time, trim};
 
-/// Says which values pass. What it says of a null does not count.
+/// A test returns which values pass. Its result for a null is ignored, since `null_fails` decides about those.
 pub type Test = Box<dyn Fn(&ArrayRef) -> Result<BooleanBuffer> + Send + Sync>;
 
 pub struct ColumnRule {
@@ -54,7 +54,8 @@ pub const RULES: [ColumnRule; 13] = [
     rule("length", &["min", "max"], length),
 ];
 
-/// One of the six forms of outward code or Girobank's, an optional space, and the inward code.
+/// Whether the text is a UK postcode: an outward code (one of the six forms, or Girobank's), an
+/// optional space, and an inward code.
 pub fn is_postcode(text: &str) -> bool {
     let Some((outward, [sector, unit @ ..])) = text.as_bytes().split_last_chunk::<3>() else { return false };
     let outward = outward.strip_suffix(b" ").unwrap_or(outward);
@@ -123,7 +124,7 @@ fn day(text: &str, patterns: &DatePatterns) -> Option<i32> {
     if patterns.is_empty() { time::iso(trim(text)) } else { patterns.parse(trim(text)) }.map(|moment| moment.days())
 }
 
-/// `min` and `max`, of which one at least is given.
+/// Parses a rule's `min` and `max`, at least one of which must be given.
 fn limits<T: PartialOrd>(
     rule: &Rule,
     wanted: &str,
@@ -168,7 +169,8 @@ fn range(rule: &Rule, of: &DataType) -> Result<Test> {
         return Err(Error::invalid("for dates, use `date_range`"));
     }
     let rough = limits(rule, "a number", |text| text.parse::<f64>().ok().filter(|limit| limit.is_finite()))?;
-    // A double cannot tell large whole numbers apart, and a float's 0.1 is not a double's.
+    // Limits are compared in the column's own type where doubles would be wrong: a double cannot tell large integers
+    // apart, and 0.1 as a float differs from 0.1 as a double.
     let exact = [(&rule.min, Ordering::Greater), (&rule.max, Ordering::Less)].into_iter().filter_map(|(text, side)| {
         let is_exact =
             |text: &&String| *of == DataType::Float32 || (of.is_integer() && number::integer(text).is_some());
@@ -203,7 +205,8 @@ fn pattern(rule: &Rule, of: &DataType) -> Result<Test> {
 fn listed(rule: &Rule, of: &DataType, listed_pass: bool) -> Result<Test> {
     let values = rule.values.as_deref().filter(|values| !values.is_empty());
     let values = values.ok_or_else(|| Error::invalid("the rule needs `values`"))?;
-    // A typed column is compared by value, through the one way that each value prints.
+    // Each listed value is cast to the column's type and back to text. A value has only one printed form, so comparing
+    // the texts compares the values.
     let mut known = foldhash::HashSet::default();
     for value in values {
         match typed_value(value, of) {
@@ -213,14 +216,15 @@ fn listed(rule: &Rule, of: &DataType, listed_pass: bool) -> Result<Test> {
             Err(_) if listed_pass => {
                 return Err(Error::invalid(format!("`{}` is not a {}", excerpt(value), type_name(of))).at("values"));
             }
-            // A stand-in for text, where the rule also covers a column of numbers.
+            // A forbidden value that the column cannot hold is skipped. It is a placeholder meant for text columns, in
+            // a rule that also covers columns of numbers.
             Err(_) => {}
         }
     }
     on_text(of, move |text| known.contains(text) == listed_pass)
 }
 
-/// An array of one value that a definition gives as text.
+/// Casts a value that a definition gives as text, and returns it as an array of length one.
 pub fn typed_value(text: &str, data_type: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(
         &StringArray::from(vec![text]),

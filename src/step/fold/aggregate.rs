@@ -1,5 +1,6 @@
-//! `aggregate`. An entry's cells are its window's start and end, its `by` values, each function's, and then for each
-//! ordered function the arrival of the row that gave its result.
+//! The `aggregate` step. Each group is one entry in the state, whose cells are, in order: the window's
+//! start and end, the `by` values, the cells of each function and, for each ordered function, the
+//! arrival of the row that gave its result.
 
 use std::sync::Arc;
 
@@ -65,7 +66,7 @@ impl Aggregation {
         Ok(Self { by, windows, closes, functions, schema: arrow_schema(&columns), described, slot: 0 })
     }
 
-    /// The columns, and cells, that name a group.
+    /// Returns how many leading columns of a result, and cells of an entry, identify the group.
     pub fn key_count(&self) -> usize {
         self.schema.fields().len() - self.functions.len()
     }
@@ -133,7 +134,8 @@ impl Fold for Aggregation {
                         }
                     })?;
                 }
-                // Sliding windows make up to a thousand groups of one row.
+                // With sliding windows one row can update a thousand groups, so the budget is checked
+                // within the chunk too.
                 updates += groups.len();
                 if updates >= UPDATES_PER_BUDGET_CHECK {
                     updates = 0;

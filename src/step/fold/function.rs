@@ -1,4 +1,5 @@
-//! The functions of `aggregate`. Each keeps two cells per group, in a form that no library upgrade can change.
+//! The functions of the `aggregate` step. Each keeps two cells for each group, in a form of our own, so that no library
+//! upgrade can change stored state.
 
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{DataType, SchemaRef};
@@ -43,7 +44,7 @@ pub struct Function {
     kind: Kind,
     pub arguments: Vec<Expression>,
     pub data_type: DataType,
-    /// The same for every spelling of it.
+    /// The call as it appears in the state's signature, which is the same however the definition spells it.
     pub described: String,
 }
 
@@ -81,7 +82,7 @@ impl Function {
             (Kind::Sum | Kind::Avg, _) => DataType::Float64,
             _ => given.clone(),
         };
-        // Every other part is within quotes, where case counts.
+        // Splitting at quotes puts string literals at the odd positions, and those keep their letter case.
         let folded = |text: &str| {
             text.split('\'')
                 .enumerate()
@@ -114,7 +115,7 @@ impl Function {
         matches!(self.kind, Kind::First | Kind::Last | Kind::MaxBy | Kind::MinBy)
     }
 
-    /// `add`, for a function that `is_ordered`. `winner` is the arrival of the row that gave the result so far.
+    /// Like `add`, for a function that `is_ordered`. `winner` is the arrival of the row that gave the current result.
     pub fn add_ordered(
         &self,
         cells: &mut [Cell],
@@ -124,7 +125,8 @@ impl Function {
         arrival: Arrival,
     ) {
         let [result, rank] = cells else { return };
-        // The last argument is the value or, where there are two, what orders the values.
+        // A row is skipped if its last argument is null: the value for `first` and `last`, and the ordering for
+        // `max_by` and `min_by`.
         if values[values.len() - 1].is_null(row) {
             return;
         }
@@ -173,14 +175,14 @@ impl Function {
     }
 }
 
-/// The name and arguments of a plain call.
+/// Splits a plain function call into its lowercase name and its arguments, and refuses anything else.
 fn call(text: &str) -> Result<(String, Vec<String>)> {
     let parsed = parse(text)?;
     if let Expr::Function(function) = &parsed.expr
         && let FunctionArguments::List(list) = &function.args
     {
         let arguments: Vec<String> = list.args.iter().map(ToString::to_string).collect();
-        // Anything more, such as DISTINCT or FILTER, would print too.
+        // A call with anything more, such as DISTINCT or FILTER, prints differently from its name and arguments alone.
         if parsed.to_string() == format!("{}({})", function.name, arguments.join(", ")) {
             return Ok((function.name.to_string().to_lowercase(), arguments));
         }

@@ -1,4 +1,5 @@
-//! `dedup` with `keep: latest`. An entry's first cell holds its row's mark and arrival, and the rest its columns.
+//! The `dedup` step with `keep: latest`. Each key's entry holds the latest row: the first cell has the row's mark and
+//! arrival, and the other cells have its columns.
 
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use crate::step::{Expression, Pass, Rows};
 enum Mark {
     Live,
     Deleted,
-    /// The row was in the table first and, in `append` mode, can be neither replaced nor written again.
+    /// The row was in the table before the stream began. In `append` mode it can be neither replaced nor written again.
     Final,
 }
 
@@ -31,7 +32,7 @@ impl Mark {
         Cell::Decimal((arrival.batch << 2) as i64 | self as i64, arrival.position)
     }
 
-    /// Format 2 kept no arrival, and marked a deletion with 1.
+    /// Decodes an entry's first cell. Format 2 stored no arrival there, only the integer 1 for a deleted key.
     fn of(cells: &[Cell]) -> (Self, Arrival) {
         let (high, position) = match cells[0] {
             Cell::Decimal(high, low) => (high as u64, low),
@@ -42,7 +43,7 @@ impl Mark {
     }
 }
 
-/// A row's key, when it closes, and its cells.
+/// A row that is offered to the state: its key, the watermark at which it closes, and its cells.
 type Candidate = (Key, i64, Vec<Cell>);
 
 #[derive(Clone)]
@@ -50,19 +51,19 @@ pub struct KeepLatest {
     pub keys: Keys,
     pub by: Vec<usize>,
     pub windows: Option<(EventTime, Windows)>,
-    /// Windows close, unless the mode is `complete`.
+    /// Whether the watermark closes windows. It does not in `complete` mode.
     pub closes: bool,
-    /// Each result is written once, as its window closes.
+    /// Whether the mode is `append`, in which each result is written once, when its window closes.
     pub appends: bool,
     pub delete_when: Option<Expression>,
     pub schema: SchemaRef,
-    /// For each column, its place among an entry's cells.
+    /// For each column, the position of its cell in an entry.
     pub cells: Vec<usize>,
     pub slot: usize,
 }
 
 impl KeepLatest {
-    /// Adds new columns to `stored`, and returns each column's cell.
+    /// Adds the schema's new columns to `stored`, and returns the position of each column's cell in an entry.
     pub fn place_columns(schema: &SchemaRef, stored: &mut Vec<Column>) -> Result<Vec<usize>> {
         let place = |column: Column| match stored.iter().position(|other| same_name(&other.name, &column.name)) {
             // A struct may gain fields at its end, which older entries read as null.
@@ -111,7 +112,7 @@ impl KeepLatest {
         self.keys.of(batch, hash_seed).into_iter().enumerate().map(candidate).collect()
     }
 
-    /// Keeps the row unless its key has a later one. Returns false if its key's row is final.
+    /// Stores the row, unless the state has a later one for its key. Returns false if the stored row is `Final`.
     fn offer(&self, (key, expires, cells): Candidate, state: &mut State) -> Result<bool> {
         if let Some(known) = state.get(key)?.as_deref().and_then(Option::as_deref) {
             let by = || self.by.iter().map(|&column| self.cells[column]);

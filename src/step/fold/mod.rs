@@ -1,4 +1,4 @@
-//! Steps that take rows in, and hand on results from their state when the batch ends.
+//! A fold is a step that absorbs rows into its state, and emits results from that state when the batch ends.
 
 mod aggregate;
 mod function;
@@ -19,11 +19,11 @@ pub trait Fold: Send + Sync {
     fn results(&self, entries: &[Entry]) -> Result<Results>;
 }
 
-/// One row per entry.
+/// The results of a fold, with one row for each entry of its state.
 pub struct Results {
     pub rows: RecordBatch,
-    /// Unset for a key that was deleted.
+    /// A row's bit is unset if its key was deleted.
     pub is_live: BooleanBuffer,
-    /// Unset for a row that takes the place of no other.
+    /// A row's bit is unset if the row replaces no earlier result, as when its keys are all null and count as distinct.
     pub replaces: BooleanBuffer,
 }
