@@ -1,4 +1,4 @@
-//! The library's public face: one stream inside another program. It shows no type of a dependency.
+//! The library's public API, which runs one stream inside another program. It exposes no type of a dependency.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -29,8 +29,9 @@ pub struct Stream {
 
 /// Takes the rows of a definition's `custom` sink, at least once.
 pub trait Sink: Send + Sync + 'static {
-    /// Gets committed rows in order, about a megabyte at a time. `Ok` says that they are safe with you. After an
-    /// error the stream pauses and gives the same rows again; after a crash, those of its last batch.
+    /// Receives committed rows in order, about a megabyte at a time. Return `Ok` only once they are safely stored.
+    /// After an error, the stream pauses and then gives the same rows again. After a crash, it gives the rows of its
+    /// last batch again.
     fn write(&self, rows: &[Row<'_>]) -> Result<(), Box<dyn std::error::Error + Send + Sync>>;
 }
 
@@ -38,7 +39,7 @@ pub trait Sink: Send + Sync + 'static {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Row<'a> {
-    /// The same whenever this row is given again.
+    /// The row's id, which is the same whenever this row is given again.
     pub id: &'a str,
     /// A JSON object with a member for each column. In `update` mode, `"_deleted": true` says that the row is gone.
     pub json: &'a str,
@@ -55,9 +56,9 @@ pub struct Totals {
     pub rows_quarantined: u64,
     pub rows_aggregated: u64,
     pub files_failed: u64,
-    /// Of the results of an `aggregate` or `keep: latest` step, those that went to the quarantine.
+    /// How many results of an `aggregate` or `keep: latest` step went to the quarantine.
     pub results_quarantined: u64,
-    /// Of those results, the ones that a later step dropped.
+    /// How many results of an `aggregate` or `keep: latest` step were dropped by a later step.
     pub results_filtered: u64,
     /// Rows that count as written, and that a sink then refused. They are in the quarantine.
     pub rows_refused: u64,
@@ -84,7 +85,7 @@ impl Stream {
         Self::new(Definition::load(path.as_ref()).map_err(Error::new)?)
     }
 
-    /// Relative paths start at the working directory, and `${VAR}` is not expanded.
+    /// Reads a definition from text. Relative paths start at the working directory, and `${VAR}` is not expanded.
     pub fn from_yaml(text: &str) -> Result<Self, Error> {
         let mut definition: Definition = from_yaml(text).map_err(Error::new)?;
         definition.anchor(&std::env::current_dir().map_err(Error::new)?);
@@ -113,7 +114,7 @@ impl Stream {
 
     /// Blocks until the trigger ends the stream, or it is stopped or fails. It logs through `tracing`.
     pub fn run(self) -> Result<Totals, Error> {
-        // On a thread of its own, since the caller's may have a small stack or belong to another runtime.
+        // The stream gets its own thread, since the caller's may have a small stack or belong to another runtime.
         let runner = std::thread::Builder::new().stack_size(crate::resources::STACK_BYTES).spawn(move || {
             let runtime = crate::resources::runtime().map_err(Error::new)?;
             let counter = Counter::default();
@@ -148,12 +149,13 @@ impl Stream {
 }
 
 impl Stopper {
-    /// The batch in flight is finished first.
+    /// Asks the stream to stop once it has finished the batch in flight.
     pub fn stop(&self) {
         self.0.cancel();
     }
 }
 
+/// Adapts the embedding program's `Sink` to the interface that the Kafka and HTTP sinks also have.
 struct Custom<S>(S);
 
 impl<S: Sink> MessageClient for Custom<S> {

@@ -1,4 +1,4 @@
-//! The one error type, with kinds sorted by what the caller does next.
+//! The crate's error type. Its kinds are distinguished by what the caller should do next.
 
 use std::fmt::Display;
 
@@ -12,7 +12,7 @@ pub enum ErrorKind {
     Conflict,
     /// The definition names a location that its sender may not use.
     Forbidden,
-    /// A folder or bucket is not there: a typo at the start, an outage later.
+    /// A folder or bucket does not exist. At the start that is probably a typo, and later it is probably an outage.
     Missing,
     /// Trying again may work.
     Transient,
@@ -38,7 +38,8 @@ impl ErrorKind {
         }
     }
 
-    /// Whether a stream tries again. `has_run` tells a folder that went away from one that never was.
+    /// Whether a stream retries after this kind of error. `has_run` distinguishes a folder that has disappeared from
+    /// one that never existed.
     pub fn is_retried(self, has_run: bool) -> bool {
         match self {
             Self::Transient => true,
@@ -86,7 +87,7 @@ impl Error {
         Self::new(ErrorKind::Abandoned, "stopped before the batch was committed")
     }
 
-    /// Places the error under `field`, outside any field that it already names.
+    /// Sets the error's field. If the error already has one, `field` is put in front of it, as its parent.
     pub fn at(mut self, field: impl Display) -> Self {
         self.field = Some(match self.field {
             Some(inner) => format!("{field}.{inner}"),
@@ -108,7 +109,7 @@ macro_rules! fatal_from {
 
 fatal_from!(arrow::error::ArrowError, parquet::errors::ParquetError, serde_json::Error, tokio::task::JoinError);
 
-/// Ends a message about an unknown name: the nearest known one or, if none is near, the choices.
+/// Returns the ending for a message about an unknown name: the nearest known name or, if none is near, the choices.
 pub fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Item = S>) -> String {
     const LISTED: usize = 30;
     let known: Vec<S> = known.into_iter().collect();
@@ -124,7 +125,7 @@ pub fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Item = S>)
     }
 }
 
-/// A user's text made fit for a message: short, and on one line.
+/// Makes a user's text fit for a message, by shortening it and escaping its control characters.
 pub fn excerpt(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{}…", printable(&text[..end])),
@@ -132,7 +133,7 @@ pub fn excerpt(text: &str) -> String {
     }
 }
 
-/// Spells out control characters, so that a user's text cannot steer a terminal or forge a log line.
+/// Escapes control characters, so that a user's text cannot control a terminal or forge a log line.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {

@@ -1,4 +1,4 @@
-//! What the Kafka source and sink share: a client's settings, and its errors in plain words.
+//! What the Kafka source and sink share: setting up a client, and wording its errors for users.
 
 use std::ops::Deref;
 
@@ -10,7 +10,7 @@ use rdkafka::{ClientConfig, ClientContext};
 use crate::definition::{ClientOptions, List};
 use crate::error::{Error, Result, excerpt, printable};
 
-/// The user's options override `defaults`.
+/// Builds a client's configuration. The user's `options` override `defaults`.
 pub fn config(servers: &List, options: &ClientOptions, defaults: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", servers.items().join(",")).set("client.id", "alluvium");
@@ -25,7 +25,7 @@ pub fn config(servers: &List, options: &ClientOptions, defaults: &[(&str, &str)]
     config
 }
 
-/// A client whose end, which waits for its threads, holds up no other task.
+/// Wraps a Kafka client so that dropping it, which waits for librdkafka's threads, blocks no other async task.
 pub struct Client<T>(Option<T>);
 
 impl<T> Client<T> {
@@ -34,7 +34,7 @@ impl<T> Client<T> {
         T: FromClientConfigAndContext<C>,
     {
         let explain = |error| match error {
-            // Its own text would show the value.
+            // The error's own text would show the option's value, which may be a secret.
             KafkaError::ClientConfig(_, cause, name, value) => {
                 let cause = if value.len() > 3 { cause.replace(&value, "…") } else { cause };
                 format!("`{}`: {}", excerpt(&name), cause.trim_end_matches('\0'))
@@ -61,7 +61,8 @@ impl<T> Drop for Client<T> {
     }
 }
 
-/// A request only times out; why the connection failed is reported apart, and kept here.
+/// Remembers a client's last connection error. When a connection fails, a request merely times out, and librdkafka
+/// reports the cause separately, to this context.
 pub struct KafkaErrorContext {
     servers: String,
     last: Mutex<Option<(Code, String)>>,
@@ -80,7 +81,7 @@ impl KafkaErrorContext {
         Self { servers: servers.items().join(","), last: Mutex::default() }
     }
 
-    /// After a success, earlier trouble explains nothing.
+    /// Clears the last error. Callers do so after a success, when that error can no longer explain a failure.
     pub fn forget(&self) {
         self.last.lock().take();
     }

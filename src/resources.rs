@@ -6,15 +6,16 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::Semaphore;
 
-/// For threads that plan or evaluate SQL, which recurses.
+/// The stack size of threads that plan or evaluate SQL, which recurses deeply.
 pub const STACK_BYTES: usize = 16 << 20;
 
-/// Tokio wakes its spare threads in turn, so under steady load none is idle for long. With its own 10 s, a hundred stay,
-/// and the allocator comes to hold megabytes for each.
+/// How long an idle blocking thread is kept. Tokio wakes these threads in turn, so under steady load none is idle for
+/// long. With Tokio's default of 10 s, a hundred of them stay alive, and the allocator comes to hold megabytes for
+/// each.
 const SPARE_THREAD_LIFE: std::time::Duration = std::time::Duration::from_millis(1);
 
 pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    // These threads only wait and keep books: rows are handled by each batch's own.
+    // A few worker threads suffice, because they only wait and do bookkeeping. Each batch has its own threads for rows.
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
@@ -30,7 +31,7 @@ pub struct Resources {
     busy_cores: AtomicUsize,
     budget: usize,
     used: AtomicUsize,
-    /// Turns at a table's upkeep.
+    /// Limits how many tables get upkeep at once.
     pub upkeep: Semaphore,
 }
 
@@ -69,6 +70,7 @@ impl Resources {
     }
 }
 
+/// The cores that were granted to one holder. They are given back when this is dropped.
 pub struct Cores<'a> {
     resources: &'a Resources,
     pub count: usize,
@@ -80,14 +82,15 @@ impl Drop for Cores<'_> {
     }
 }
 
-/// One holder's share of the memory in use.
+/// One holder's share of the memory in use. It is given back when this is dropped.
 pub struct Reservation {
     pub resources: Arc<Resources>,
     bytes: usize,
 }
 
 impl Reservation {
-    /// State moves to disk once the process holds over 60% of its budget, unless it is too small to matter.
+    /// Whether this holder's state should move to disk. It should if `growth` more bytes would take the process over
+    /// 60% of its budget, unless the state is too small to matter.
     pub fn must_spill(&self, growth: usize) -> bool {
         self.resources.used() + growth > self.resources.budget / 10 * 6 && self.bytes > self.resources.budget / 32
     }

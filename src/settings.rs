@@ -1,4 +1,5 @@
-//! Settings of the process: from a TOML file, then `ALLUVIUM_*` variables, then flags.
+//! The settings of the process. They come from a TOML file, which `ALLUVIUM_*` variables override, and flags override
+//! both.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -30,8 +31,8 @@ pub struct Settings {
     pub storage: BTreeMap<String, StorageProfile>,
 }
 
-/// The settings that a variable can set. Other `ALLUVIUM_*` variables, such as those Kubernetes makes
-/// for a service of that name, are none of our business.
+/// The settings that an environment variable can set. Other `ALLUVIUM_*` variables are ignored, because Kubernetes
+/// creates some for a service of that name.
 const FROM_ENVIRONMENT: &str = "listen data_dir streams database_url token read_token shutdown_timeout log_format \
                                 threads memory_budget query_max_rows query_timeout query_memory";
 
@@ -81,7 +82,7 @@ impl Settings {
     }
 }
 
-/// That of the container or the service, or else the machine's memory. 0 if it is not known.
+/// Returns the memory limit of the container or the service, or else the machine's memory. It is 0 if neither is known.
 fn memory_limit() -> u64 {
     let (Ok(mut system), own) = (System::new(), Pid::from_u32(std::process::id())) else { return 0 };
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
@@ -90,7 +91,7 @@ fn memory_limit() -> u64 {
     limits.map_or(system.total_memory(), |limits| limits.total_memory)
 }
 
-/// A TOML error quotes the faulty line, which may hold a secret.
+/// Returns the error's text without the faulty line that a TOML error quotes, since that line may hold a secret.
 fn without_source_lines(error: &config::ConfigError) -> String {
     error.to_string().lines().filter(|line| !line.contains(" |")).collect::<Vec<_>>().join(": ")
 }
@@ -120,7 +121,7 @@ pub struct StorageProfile {
     pub options: BTreeMap<String, Secret>,
 }
 
-/// Text that stays out of logs.
+/// Text that `Debug` does not show, so that it stays out of logs.
 #[derive(Clone, Deserialize, serde::Serialize)]
 pub struct Secret(String);
 

@@ -6,7 +6,8 @@ use axum::response::{IntoResponse, Response};
 use include_dir::{Dir, include_dir};
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/api/console");
-/// Markup in a file's name or values could not run, or fetch anything, even if it got into the page.
+/// The console's content security policy. If markup from a file's name or values ever got into the page, this policy
+/// would keep it from running or fetching anything.
 const POLICY: &str =
     "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
 

@@ -1,4 +1,4 @@
-//! The routes of a stream's file ledger.
+//! The routes that list the files in a stream's ledger, and retry those that failed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -91,6 +91,7 @@ pub async fn list_files(
         batch,
         counts,
     };
+    // The ledger is not sorted by path, so the page keeps the `limit` smallest paths seen so far.
     let mut page = BTreeMap::new();
     let mut has_more = false;
     for entry in matching {

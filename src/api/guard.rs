@@ -1,4 +1,5 @@
-//! Who may ask what: tokens and, where there are none, the loopback rules.
+//! Access control. A daemon with a token checks each request's bearer token. A daemon without one answers only requests
+//! that are addressed to loopback and come from no foreign web page.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -21,10 +22,11 @@ pub async fn guard(State(api): State<Arc<Api>>, request: Request, next: Next) ->
     }
 }
 
+/// Returns the response that refuses the request, or `None` if the request is allowed.
 fn refusal(api: &Api, request: &Request) -> Option<Response> {
     let header = |name: HeaderName| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let Some(token) = &api.settings.token else {
-        // Without these, any web page could drive a daemon on its visitor's machine.
+        // Without the checks of Host and Origin, any web page could control a daemon on its visitor's machine.
         let host = header(header::HOST).or(request.uri().authority().map(Authority::as_str));
         let is_own_origin =
             header(header::ORIGIN).is_none_or(|origin| host.is_some() && origin.strip_prefix("http://") == host);

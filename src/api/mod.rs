@@ -1,4 +1,4 @@
-//! The HTTP control plane.
+//! The daemon's HTTP API: its router, the middleware that all routes share, and the routes for health and metrics.
 
 mod console;
 mod files;
@@ -41,7 +41,9 @@ type Reply<T> = Result<T, Problem>;
 struct Api {
     supervisor: Arc<Supervisor>,
     settings: Settings,
+    /// Limits how many queries, dry runs, audits and replays run at once.
     heavy_requests: Arc<Semaphore>,
+    /// The OpenAPI document, which is built once at the start.
     description: serde_json::Value,
 }
 
@@ -86,7 +88,7 @@ impl Api {
         self.supervisor.slot(name).ok_or_else(|| Problem::no_stream(name))
     }
 
-    /// A turn at a query, a dry run, an audit or a replay.
+    /// Waits for a permit to run a query, a dry run, an audit or a replay. After `query_timeout` it answers 429.
     async fn heavy_request_permit(&self) -> Reply<OwnedSemaphorePermit> {
         let permit =
             tokio::time::timeout(self.settings.query_timeout.0, Arc::clone(&self.heavy_requests).acquire_owned()).await;
@@ -97,6 +99,7 @@ impl Api {
     }
 }
 
+/// Parses a JSON body. An array is refused, because serde would accept it as a struct's fields in order.
 fn json_in<T: serde::de::DeserializeOwned>(body: &[u8]) -> Reply<T> {
     let json: serde_json::Value = serde_json::from_slice(body)
         .map_err(|cause| Problem::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {cause}")))?;
@@ -109,7 +112,7 @@ fn json_in<T: serde::de::DeserializeOwned>(body: &[u8]) -> Reply<T> {
     })
 }
 
-/// A replica answers from the shared catalog as it is now, whichever replica changed it.
+/// Reads the shared catalog before a request about streams, so that the answer shows changes made on other replicas.
 async fn sync_with_catalog(State(api): State<Arc<Api>>, request: Request, next: Next) -> Reply<Response> {
     if request.uri().path().starts_with("/v1/streams") {
         api.supervisor.mirror().await?;
@@ -117,6 +120,8 @@ async fn sync_with_catalog(State(api): State<Arc<Api>>, request: Request, next: 
     Ok(next.run(request).await)
 }
 
+/// Records a request in the metrics. It uses the route's pattern and a fixed list of methods, so that a client cannot
+/// create new series.
 async fn measure(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().map_or("none", MatchedPath::as_str).to_owned();
     let method =

@@ -1,4 +1,4 @@
-//! The API's description: what the routes declare, and what they all share.
+//! Builds the OpenAPI document.
 
 use serde_json::{Value, json};
 use utoipa::OpenApi;
@@ -13,6 +13,8 @@ use crate::definition::Definition;
 )]
 pub struct Base;
 
+/// Adds to what the routes declare the parts that they share: the schema of a definition, the error responses and the
+/// bearer token.
 pub fn document(routes: &utoipa::openapi::OpenApi) -> Value {
     let mut document = json!(routes);
     let mut definition = Definition::json_schema("/components/schemas/");

@@ -1,4 +1,4 @@
-//! Errors as RFC 9457 problem documents.
+//! Turns errors into HTTP responses, in the form of RFC 9457 problem documents.
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -38,7 +38,7 @@ impl From<Error> for Problem {
         let status = match error.kind {
             ErrorKind::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
             ErrorKind::Forbidden => StatusCode::FORBIDDEN,
-            // The request is sound, and what the stream names is not as it needs it.
+            // The request itself is valid, but something that the stream names is not in the state that it needs.
             ErrorKind::Conflict | ErrorKind::Missing | ErrorKind::Fatal => StatusCode::CONFLICT,
             ErrorKind::Transient | ErrorKind::Abandoned => StatusCode::SERVICE_UNAVAILABLE,
         };
@@ -53,7 +53,7 @@ impl IntoResponse for Problem {
     }
 }
 
-/// Gives the framework's own refusals the same form.
+/// Rewrites the error responses that axum and its middleware make as problem documents, so that all errors look alike.
 pub async fn convert_error_response(response: Response) -> Response {
     let is_problem = response.headers().get(header::CONTENT_TYPE).is_some_and(|given| given == MEDIA_TYPE);
     if is_problem || response.status().as_u16() < 400 {

@@ -1,4 +1,4 @@
-//! The query route.
+//! The route that runs read-only SQL over a stream's tables.
 
 use std::sync::Arc;
 
@@ -44,6 +44,7 @@ pub async fn query_stream(
     let request = sandbox::Request::new(definition, sql, encoding, &api.settings);
     let permit = api.heavy_request_permit().await?;
     let run = move || {
+        // The thread owns the permit, because the query goes on after a client has disconnected.
         let _permit = permit;
         sandbox::run(&request)
     };

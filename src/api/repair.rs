@@ -1,4 +1,4 @@
-//! The routes that audit a stream's tables, and mend them.
+//! The routes that audit and repair a stream's tables: verify, replay and rebuild.
 
 use std::sync::Arc;
 
@@ -41,6 +41,7 @@ pub async fn replay_stream(State(api): State<Arc<Api>>, Path(name): Path<String>
     let condition = replay.unwrap_or_default().condition;
     let permit = api.heavy_request_permit().await?;
     let task = async move {
+        // The task owns the permit, because it goes on after a client has disconnected.
         let _permit = permit;
         api.supervisor.replay(&slot, condition.as_deref()).await
     };

@@ -1,4 +1,4 @@
-//! The routes of a stream's lifecycle.
+//! The routes that create, inspect, start, stop and delete streams, and the one that checks a definition.
 
 use std::sync::Arc;
 
@@ -108,7 +108,8 @@ async fn set_wanted(api: Arc<Api>, name: String, is_wanted: bool) -> Reply<Json<
     run_to_completion(async move { api.supervisor.set_wanted(&name, is_wanted).await }).await?.map(Json).ok_or(missing)
 }
 
-/// A client that hangs up must not leave a change half made.
+/// Runs a change in a task of its own. axum drops a handler when its client disconnects, which would otherwise leave
+/// the change half made.
 pub async fn run_to_completion<T: Send + 'static>(
     change: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
@@ -123,7 +124,8 @@ pub async fn named_definition_in(headers: &HeaderMap, body: Bytes, name: &str) -
     Ok(definition)
 }
 
-/// `${VAR}` is not expanded: the daemon's environment is not the sender's to read.
+/// Parses and validates the definition in a request's body. `${VAR}` is not expanded, because a client must not be able
+/// to read the daemon's environment.
 async fn definition_in(headers: &HeaderMap, body: Bytes, default_name: String) -> Reply<Definition> {
     let is_json = headers
         .get(header::CONTENT_TYPE)
@@ -135,7 +137,7 @@ async fn definition_in(headers: &HeaderMap, body: Bytes, default_name: String) -
         };
         let mut text = String::from_utf8(body.to_vec()).map_err(|cause| malformed(&cause))?;
         if is_json {
-            // YAML reads JSON too, but for escaped surrogate pairs.
+            // The YAML parser reads all JSON except escaped surrogate pairs, and serializing again removes those.
             let json: serde_json::Value = serde_json::from_str(&text).map_err(|cause| malformed(&cause))?;
             if text.contains("\\u") {
                 text = json.to_string();

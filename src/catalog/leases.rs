@@ -5,9 +5,11 @@ use std::time::Duration;
 use super::{Catalog, with_timeout};
 use crate::error::Result;
 
+/// How long a lease lasts unless its holder renews it.
 pub const LEASE: Duration = Duration::from_secs(10);
 
-/// Puts in the database's clock for each comma: no two replicas need agree on the time.
+/// Joins pieces of SQL, and puts the database's current time, in milliseconds, between each two. Using only that clock
+/// means that the replicas' own clocks need not agree.
 macro_rules! timed {
     ($first:literal $(, $rest:literal)*) => {
         concat!($first $(, "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)", $rest)*)
@@ -17,8 +19,9 @@ macro_rules! timed {
 pub struct Lease {
     pub stream: String,
     pub revision: i64,
-    /// `None` once it has run out.
+    /// The replica that holds the lease, or `None` if the lease has expired or was released.
     pub holder: Option<String>,
+    /// The status that a holder last reported, as JSON. It is empty before the first report.
     pub report: String,
 }
 
@@ -55,7 +58,7 @@ impl Catalog {
         Ok(rows.into_iter().map(lease).collect())
     }
 
-    /// Returns false if another replica was quicker.
+    /// Takes the lease on a stream that has no holder. Returns false if another replica took it first.
     pub async fn claim(&self, stream: &str, replica: &str) -> Result<bool> {
         let statement =
             timed!("UPDATE streams SET holder = $2, held_until = ", " + $3 WHERE name = $1 AND held_until <= ", "");
@@ -68,23 +71,26 @@ impl Catalog {
         with_timeout(query.bind(stream).bind(replica).execute(&self.pool)).await.map(drop)
     }
 
+    /// Removes a replica that is shutting down, and releases all its leases.
     pub async fn leave(&self, replica: &str) -> Result<()> {
         let statement = "WITH own AS (DELETE FROM replicas WHERE id = $1) \
                          UPDATE streams SET holder = '', held_until = 0 WHERE holder = $1";
         with_timeout(sqlx::query(statement).bind(replica).execute(&self.pool)).await.map(drop)
     }
 
+    /// Stores a stream's status for the other replicas to read, unless `replica` is no longer its holder.
     pub async fn report(&self, stream: &str, replica: &str, report: &str) -> Result<()> {
         let query = sqlx::query("UPDATE streams SET report = $3 WHERE name = $1 AND holder = $2");
         with_timeout(query.bind(stream).bind(replica).bind(report).execute(&self.pool)).await.map(drop)
     }
 
+    /// Asks whichever replica holds the stream to try these failed files again.
     pub async fn ask_to_retry(&self, stream: &str, paths: &[String]) -> Result<()> {
         let query = sqlx::query("INSERT INTO retries VALUES ($1, $2)").bind(stream).bind(serde_json::to_string(paths)?);
         with_timeout(query.execute(&self.pool)).await.map(drop)
     }
 
-    /// Those for a replica's streams, each given once.
+    /// Removes and returns the retry requests for a replica's streams, so that each request is handed out once.
     pub async fn take_retries(&self, replica: &str) -> Result<Vec<(String, Vec<String>)>> {
         let statement = "DELETE FROM retries WHERE stream NOT IN (SELECT name FROM streams WHERE holder <> $1) RETURNING stream, paths";
         let rows: Vec<(String, String)> =

@@ -1,4 +1,5 @@
-//! The daemon's definitions and wanted states. Progress is not here: it is in each stream's checkpoint.
+//! The daemon's database, in SQLite or PostgreSQL. It holds each stream's definition, and whether the stream should
+//! run. A stream's progress is not here, but in its checkpoint.
 
 mod leases;
 
@@ -22,15 +23,19 @@ const SHARED_CONNECTIONS: u32 = 4;
 
 pub struct Catalog {
     pool: AnyPool,
-    /// On the data folder. `None` in PostgreSQL, which replicas share.
+    /// The lock on the data folder, which keeps a second daemon out of a SQLite catalog. It is `None` for PostgreSQL,
+    /// which replicas share.
     lock: Option<File>,
 }
 
+/// What the catalog stores about one stream.
 #[derive(Clone, PartialEq)]
 pub struct Stored {
     pub definition: Definition,
+    /// Whether the operator wants the stream to run.
     pub is_wanted: bool,
-    /// It came from the operator's own files, not over HTTP.
+    /// Whether the definition came from the operator's own files. One that came over HTTP is held to
+    /// `allowed_locations`.
     pub is_trusted: bool,
     /// The definition under which a rebuild has begun. It takes effect once the rebuild is committed.
     pub pending: Option<Definition>,
@@ -38,8 +43,9 @@ pub struct Stored {
 
 pub struct Row {
     pub name: String,
+    /// A random number that is replaced on every save, so that replicas notice a change.
     pub revision: i64,
-    /// One that cannot be read spoils only itself.
+    /// An error if the stored definition cannot be parsed. That fails this stream only, and not the whole listing.
     pub stored: Result<Stored>,
 }
 
@@ -73,7 +79,7 @@ impl Catalog {
         self.lock.is_none()
     }
 
-    /// All, or the one of that name.
+    /// Returns the stream with this name, or every stream if no name is given.
     pub async fn streams(&self, name: Option<&str>) -> Result<Vec<Row>> {
         type Columns = (String, i64, String, String, String, String);
         let query = sqlx::query_as(
@@ -99,7 +105,7 @@ impl Catalog {
         Ok(rows.into_iter().map(row).collect())
     }
 
-    /// Returns its new revision.
+    /// Inserts or updates a stream, and returns its new revision.
     pub async fn save(&self, stream: &Stored) -> Result<i64> {
         let query = sqlx::query(
             "INSERT INTO streams (name, definition, wanted, origin, revision, pending) VALUES ($1, $2, $3, $4, $5, $6) \
@@ -120,7 +126,8 @@ impl Catalog {
     }
 }
 
-/// Definitions hold secrets, and SQLite makes its files readable by all. It gives a new journal the database's mode.
+/// Restricts SQLite's files to their owner, because definitions hold secrets and SQLite makes its files readable by
+/// all. A journal that SQLite creates later inherits the database's mode.
 async fn keep_private(pool: &AnyPool) -> sqlx::Result<()> {
     let (file,): (String,) =
         sqlx::query_as("SELECT file FROM pragma_database_list WHERE name = 'main'").fetch_one(pool).await?;
@@ -139,6 +146,7 @@ fn lock(folder: &Path) -> Result<File> {
     file.try_lock().map_err(|_| unusable(&"another daemon has it")).map(|()| file)
 }
 
+/// Runs a query within `QUERY_TIMEOUT`, and reports any failure as transient.
 async fn with_timeout<T>(query: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
     let unavailable = |cause: &dyn std::fmt::Display| Error::transient(format!("the catalog is unavailable: {cause}"));
     let answer = tokio::time::timeout(QUERY_TIMEOUT, query).await.map_err(|_| unavailable(&"it does not answer"))?;

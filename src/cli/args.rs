@@ -1,4 +1,4 @@
-//! The command line.
+//! The commands and their flags. Doc comments here are the text of `--help`.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! `streams`: a client of the daemon.
+//! The `streams` command, which is a client of the daemon's HTTP API.
 
 use std::sync::Arc;
 
@@ -53,7 +53,8 @@ pub async fn streams(action: StreamsAction, url: &str, as_json: bool, settings: 
 }
 
 impl Client<'_> {
-    /// `applied` is a definition, and whether to start it.
+    /// Sends a request to `path` below `/v1/streams`, and returns the JSON answer. For a PUT, `applied` holds the
+    /// definition and whether to start the stream.
     async fn ask(&self, method: Method, path: &[&str], applied: Option<(Value, bool)>) -> Result<Value> {
         let mut url = self.base.clone();
         url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(["v1", "streams"]).extend(path);

@@ -70,7 +70,9 @@ impl Input {
         })
     }
 
-    /// A value is text where its option takes text, so that `sep=,` and `comment=#` need no quoting.
+    /// Parses the `--option KEY=VALUE` flags. A value is read as text if its option accepts text, so that `sep=,` and
+    /// `comment=#` need no quoting, and as YAML otherwise. A value that starts like a list or a map is tried as YAML
+    /// first.
     fn options<T: DeserializeOwned + Default>(&self) -> Result<T> {
         let mut yaml = String::new();
         for option in &self.options {

@@ -1,4 +1,4 @@
-//! `ingest` and `run`: one stream in the foreground.
+//! The `ingest` and `run` commands, which run one stream in the foreground.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -15,14 +15,16 @@ use crate::pipeline::{self, Context, Control, Observer};
 use crate::record::{CommitRecord, Totals};
 use crate::settings::Settings;
 
+/// The exit status of a command that finished, but could not read some file.
 pub const SOME_FILES_FAILED: u8 = 3;
 
+/// Drives the progress bar, and adds up the totals of this run.
 #[derive(Default)]
 struct Foreground {
     totals: Mutex<Totals>,
-    /// Bytes of the backlog that earlier batches took.
+    /// How many bytes of the backlog earlier batches have loaded.
     done: Mutex<u64>,
-    /// The failed files in the source, from this run or an earlier one.
+    /// How many files of the source have failed, in this run or an earlier one.
     failed_files: Mutex<u64>,
 }
 
@@ -57,7 +59,7 @@ impl Observer for Foreground {
 }
 
 pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -> Result<ExitCode> {
-    // A console sink's rows would run through the bar.
+    // There is no progress bar with a console sink, whose rows would be printed over it.
     if definition.files().is_some() && !definition.sinks.iter().any(|sink| matches!(sink, Sink::Console(_))) {
         BAR.set_style(
             ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {msg}")
@@ -73,11 +75,12 @@ pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -
     tokio::spawn(async move {
         let is_interrupt = signals.next().await;
         signal_control.stop.cancel();
+        // After SIGTERM the batch in flight gets time to finish. Ctrl-C abandons it at once.
         if !is_interrupt {
             let _ = tokio::time::timeout(shutdown_timeout.mul_f64(0.8), signals.next()).await;
         }
         signal_control.abandon.cancel();
-        // Dying is safe at any point.
+        // If the stream still does not end, the process exits. The commit protocol makes that safe at any point.
         let _ = tokio::time::timeout(shutdown_timeout.mul_f64(0.2), signals.next()).await;
         std::process::exit(1);
     });

@@ -1,4 +1,4 @@
-//! Keeps the process small.
+//! Keeps the process's resident memory low.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,22 +7,23 @@ use crate::resources::Resources;
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(2);
 
-/// With them, each few bytes that outlive a batch would pin 2 MiB.
+/// Turns off transparent huge pages. With them, every small allocation that outlives a batch could pin 2 MiB.
 pub fn disable_huge_pages() {
     #[cfg(target_os = "linux")]
-    // SAFETY: it takes no pointers.
+    // SAFETY: this `prctl` call takes no pointers.
     unsafe {
         libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0);
     }
 }
 
-/// For a process that is often idle.
+/// Starts a task that returns freed memory to the system whenever no batch is running. It is meant for long-running
+/// commands, which are often idle.
 pub fn trim_when_idle(resources: Arc<Resources>) {
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(TRIM_INTERVAL).await;
             if resources.is_idle() {
-                // Left alone, mimalloc returns memory only while it hands out more.
+                // By itself, mimalloc returns memory only while it is allocating, which an idle process does not do.
                 mimalloc::collect(true);
             }
         }

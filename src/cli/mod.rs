@@ -1,4 +1,4 @@
-//! The commands.
+//! The `alluvium` program: parses the command line, runs the command, and chooses the exit status.
 
 mod args;
 mod client;

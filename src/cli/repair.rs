@@ -1,4 +1,4 @@
-//! `verify`, `replay`, `rebuild` and `adopt`.
+//! The commands that audit and repair a stream: `verify`, `replay`, `rebuild` and `adopt`.
 
 use std::process::ExitCode;
 
@@ -18,7 +18,8 @@ pub async fn verify(target: &str, as_json: bool, settings: &Settings) -> Result<
     Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// A signal ends it as it would any program: its one batch is committed or not.
+/// Runs a replay, a rebuild or an adoption, and prints its totals. Signals need no handler here, because the job is a
+/// single batch, which is either committed or not.
 pub async fn errand(errand: RepairJob<'_>, given: &args::RepairJob, settings: &Settings) -> Result<ExitCode> {
     let totals =
         errand.run(&Definition::load(&given.definition)?, &Context::new(settings), &Control::default()).await?;

@@ -1,4 +1,4 @@
-//! `serve`: the daemon.
+//! The `serve` command, which runs the daemon, and `probe`, which asks whether it is alive.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -47,6 +47,7 @@ pub async fn serve(flags: Serve, mut settings: Settings, settings_file: Option<&
     Ok(())
 }
 
+/// Binds the API's address. It refuses token settings that would leave the daemon open to others.
 async fn listen(settings: &Settings) -> Result<TcpListener> {
     if [&settings.token, &settings.read_token].into_iter().flatten().any(|token| token.reveal().trim().is_empty()) {
         return Err(Error::invalid("a token cannot be empty"));

@@ -17,7 +17,7 @@ impl Signals {
         })
     }
 
-    /// True for Ctrl-C.
+    /// Waits for the next signal. Returns true for SIGINT (Ctrl-C), and false for SIGTERM.
     pub async fn next(&mut self) -> bool {
         tokio::select! {
             _ = self.interrupt.recv() => true,

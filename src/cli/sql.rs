@@ -1,4 +1,4 @@
-//! `sql`: a query's results on standard output.
+//! The `sql` command, which prints a query's results on standard output.
 
 use std::path::Path;
 
@@ -15,10 +15,10 @@ use crate::settings::Settings;
 use crate::sink::render;
 use crate::storage::Storage;
 
-/// Aligning a table takes all its rows in memory.
+/// The table format is limited to this many rows, because aligning its columns needs all the rows in memory.
 const MAX_TABLE_ROWS: usize = 10_000;
 
-/// `target` is a table's path, or a definition's.
+/// Opens the tables of `target`, which is the path of either a Delta table or a definition.
 pub async fn tables_of<'a>(target: &str, storage: &'a Storage) -> Result<Tables<'a>> {
     let path = Path::new(target);
     let is_definition = path.is_file()

@@ -1,4 +1,4 @@
-//! Standard output for results; standard error for logs, under which the progress bar stays.
+//! Writes to the terminal. Results go to standard output. Logs go to standard error, above the progress bar.
 
 use std::io::{self, Write};
 use std::sync::LazyLock;
@@ -7,9 +7,10 @@ use indicatif::ProgressBar;
 
 use crate::error::{Error, Result};
 
-/// Hidden until a load shows it.
+/// The progress bar, which stays hidden until `ingest` or `run` shows it.
 pub static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
 
+/// Writes log lines to standard error, and hides the progress bar while it does.
 pub struct Log;
 
 impl Write for Log {
@@ -22,7 +23,7 @@ impl Write for Log {
     }
 }
 
-/// A reader that has had enough, such as `head`, ends the command quietly.
+/// Writes to standard output. If the reader has closed the pipe, as `head` does, the command ends without a message.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(bytes.as_ref()).and_then(|()| out.flush()).map_err(|cause| match cause.kind() {

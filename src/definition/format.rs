@@ -58,7 +58,7 @@ pub enum EpochUnit {
 }
 
 impl EpochUnit {
-    /// One unit is ten to this many microseconds.
+    /// Returns the power of ten that converts this unit to microseconds.
     pub fn micros_exponent(self) -> i8 {
         match self {
             Self::Seconds => 6,
@@ -107,12 +107,13 @@ impl Format {
             Self::Csv(csv) => csv.compression,
             Self::Json(json) => json.compression,
             Self::Text(text) => text.compression,
-            // `a.snappy.parquet` names what is inside it.
+            // These formats compress internally: `a.snappy.parquet` is not itself a Snappy file.
             Self::Parquet(_) | Self::Orc(_) => None,
         }
     }
 
-    /// Whether the start of a file could pass for all of it, or be read differently.
+    /// Whether a file must be complete before it is read, because its start could pass for the whole file or be read
+    /// differently.
     pub fn needs_whole_files(&self) -> bool {
         match self {
             Self::Csv(csv) => csv.skip_footer.is_some_and(|lines| lines > 0),

@@ -158,13 +158,13 @@ impl KafkaSink {
 }
 
 impl ClientOptions {
-    /// The options that name a file, such as `ssl.ca.location`, with their fields.
+    /// Returns the options that name a file, such as `ssl.ca.location`, each with its field in the definition.
     pub(super) fn files_mut(&mut self, client: &str) -> Vec<(String, &mut String)> {
         let files = self.0.iter_mut().filter(|(name, value)| name.ends_with(".location") && *value != "probe");
         files.map(|(name, path)| (format!("{client}.options.{}", excerpt(name)), path)).collect()
     }
 
-    /// An option that makes librdkafka run code, or call a host that is no broker.
+    /// Returns the first option that makes librdkafka run code, or contact a host other than a broker.
     pub fn privileged_option(&self) -> Option<&String> {
         let prefixes = ["plugin.", "ssl.engine", "ssl.providers", "sasl.kerberos", "sasl.oauthbearer", "test."];
         self.0.keys().find(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
@@ -172,7 +172,7 @@ impl ClientOptions {
 }
 
 fn validate_client(servers: &List, options: &ClientOptions) -> Result<()> {
-    /// What is read, and that nothing is lost, rests on these.
+    /// Users may not set these options, because they decide what is read and ensure that nothing is lost.
     const RESERVED: &str = "bootstrap.servers metadata.broker.list enable.auto.commit auto.commit.enable auto.offset.reset \
                         enable.partition.eof transactional.id delivery.report.only.error";
     let is_address = |server: &&str| {

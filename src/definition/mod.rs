@@ -1,4 +1,5 @@
-//! What the user asked for: a stream definition, as plain types. Doc comments here feed the JSON Schema.
+//! A stream's definition as the user wrote it, in plain types. The doc comments of types that derive `JsonSchema`
+//! become the descriptions in the JSON Schema.
 
 mod csv;
 mod format;
@@ -135,7 +136,7 @@ impl Definition {
         if let Source::Kafka(kafka) = &self.source { Some(kafka) } else { None }
     }
 
-    /// The name that its tables and its checkpoint know it by.
+    /// Returns the name by which tables and the checkpoint know the stream. Each shard has its own.
     pub fn stream_id(&self) -> String {
         let shard = self.shard().map(|Shard { index, count }| format!("-shard-{index}-of-{count}"));
         format!("{}{}", self.name, shard.unwrap_or_default())
@@ -159,7 +160,7 @@ impl Definition {
         self.files().is_some_and(|files| files.on_change.is_none() && !files.snapshot) && !self.drops_repeats()
     }
 
-    /// Whether a record that comes twice has the effect of one.
+    /// Whether the steps drop duplicates, so that a record that arrives twice has the same effect as one.
     fn drops_repeats(&self) -> bool {
         let rejects_duplicates = |rule: &Rule| rule.rule.ends_with("duplicates") && rule.level == Level::Error;
         self.steps.iter().any(|step| match step {
@@ -181,7 +182,7 @@ impl Definition {
         self.sinks.iter().filter_map(|sink| if let Sink::Delta(delta) = sink { Some(delta) } else { None })
     }
 
-    /// Every folder that the definition names, with the field that names it.
+    /// Returns every folder and file that the definition names, each with the field that names it.
     pub fn locations_mut(&mut self) -> Vec<(String, &mut String)> {
         let mut locations = Vec::new();
         match &mut self.source {
@@ -212,7 +213,7 @@ impl Definition {
         locations
     }
 
-    /// Each Kafka client's field, brokers and options.
+    /// Returns the field, the brokers and the options of the Kafka source and of each Kafka sink.
     pub fn kafka_clients(&self) -> Vec<(String, Vec<&str>, &ClientOptions)> {
         let source =
             self.kafka().map(|kafka| ("source.kafka".to_owned(), kafka.bootstrap_servers.items(), &kafka.options));
@@ -223,7 +224,7 @@ impl Definition {
         source.into_iter().chain(sinks).collect()
     }
 
-    /// The definition as JSON, without the keys that were left out.
+    /// Returns the definition as JSON, without the keys that were left out.
     pub fn to_json(&self) -> Value {
         fn drop_nulls(value: &mut Value) {
             match value {
@@ -240,21 +241,23 @@ impl Definition {
         value
     }
 
-    /// For editors, and for the API's description. Its parts are under `definitions_path`.
+    /// Returns the JSON Schema of a definition, for editors and for the OpenAPI document. The schemas of nested types
+    /// are placed under `definitions_path`.
     pub fn json_schema(definitions_path: &'static str) -> Value {
         let settings = schemars::generate::SchemaSettings::draft2020_12()
             .with(|settings| settings.definitions_path = definitions_path.into());
         settings.into_generator().into_root_schema_for::<Self>().to_value()
     }
 
-    /// Differs between definitions that may read a file differently.
+    /// Returns a hash that differs between definitions that may read a file differently. It ignores the trigger and
+    /// secrets.
     pub fn fingerprint(&self) -> u64 {
         xxhash_rust::xxh3::xxh3_64(
             Self { trigger: Trigger::default(), ..self.redacted() }.to_json().to_string().as_bytes(),
         )
     }
 
-    /// The checks that need neither a schema nor storage.
+    /// Runs the checks that need neither a schema nor access to storage.
     pub fn validate(&self) -> Result<()> {
         if let Some(version) = self.version.filter(|&version| version != VERSION) {
             return Err(Error::invalid(format!("this release reads version {VERSION}, not {version}")).at("version"));

@@ -16,7 +16,7 @@ pub const MAX_DEFINITION_BYTES: usize = 1 << 20;
 
 /// Reads YAML, of which JSON is a subset.
 pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T> {
-    // `NULL` and `no` are values that people list, so neither turns into anything but text.
+    // Users list `NULL` and `no` as values, so these stay text and do not become a null or a boolean.
     let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true, null_as_string: true };
     let mut track = serde_path_to_error::Track::new();
     let parsed = serde_saphyr::with_deserializer_from_str_with_options(text, options, |yaml| {
@@ -36,13 +36,14 @@ fn explain(error: &serde_saphyr::Error) -> String {
     let message = error.to_string();
     let Some(unknown) = UNKNOWN.captures(&message) else { return printable(&message) };
     let known = unknown[3].split([',', ' ', '`']).filter(|word| !word.is_empty() && *word != "or");
+    // Aliases in camelCase or with hyphens are accepted, but are never suggested.
     let ours = known.filter(|word| !word.contains(|letter: char| letter.is_uppercase() || letter == '-'));
     let line = error.location().map(|location| format!(" on line {}", location.line())).unwrap_or_default();
     let noun = if &unknown[1] == "field" { "key" } else { "choice" };
     format!("unknown {noun} `{}`{line}{}", excerpt(&unknown[2]), suggest(&unknown[2], ours))
 }
 
-/// The name in a definition's file, even if the rest is wrong.
+/// Returns the stream's name from a definition's file, even if the rest of the definition is invalid.
 pub fn name_in(path: &Path) -> Option<String> {
     #[derive(serde::Deserialize)]
     struct Named {
@@ -71,7 +72,7 @@ impl Definition {
         Ok(definition)
     }
 
-    /// Starts relative paths at `folder`.
+    /// Resolves the definition's relative paths against `folder`.
     pub fn anchor(&mut self, folder: &Path) {
         for (_, location) in self.locations_mut() {
             if !location.is_empty() && !location.contains("://") {
@@ -80,8 +81,9 @@ impl Definition {
         }
     }
 
-    /// A plain word is expanded before parsing, so it can be a number or a choice. Anything else goes in
-    /// afterwards, so that no `#`, `,` or `:` in it can be taken for YAML.
+    /// Parses a definition, and expands `${VAR}` and `${VAR:-default}`. A value that is a plain word is inserted before
+    /// parsing, so that it can be a number or a choice. Any other value is inserted afterwards, so that no `#`, `,` or
+    /// `:` in it can be taken for YAML.
     fn expanded(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
         static VARIABLE: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}").unwrap());
@@ -105,6 +107,7 @@ impl Definition {
     }
 }
 
+/// Replaces the placeholders in every string. Each of `variables` is a placeholder, the variable's name and its value.
 fn substitute(json: &mut Value, variables: &[(String, String, Option<String>)]) -> Result<()> {
     match json {
         Value::String(text) => {
@@ -125,7 +128,7 @@ fn substitute(json: &mut Value, variables: &[(String, String, Option<String>)]) 
 impl FromStr for Trigger {
     type Err = Error;
 
-    /// Takes `once`, `2s`, `interval=2s` and `{interval: 2s}` alike.
+    /// Parses a trigger from the command line. It accepts `once`, `2s`, `interval=2s` and `{interval: 2s}` alike.
     fn from_str(text: &str) -> Result<Self> {
         if let Ok(span) = text.parse() {
             return Ok(Self::Interval(span));

@@ -1,4 +1,4 @@
-//! The parts of a definition that may be secret: Kafka's credentials, and those of an HTTP sink.
+//! Hides the parts of a definition that may be secret: the credentials of Kafka clients and of HTTP sinks.
 
 use super::{Definition, Sink, Source};
 use crate::error::{Error, Result};
@@ -6,13 +6,13 @@ use crate::error::{Error, Result};
 const HIDDEN: &str = "_redacted_";
 
 impl Definition {
-    /// As replies and checkpoints show it.
+    /// Returns a copy with its secrets hidden, which is the form that API replies and checkpoints hold.
     pub fn redacted(&self) -> Self {
         let mut definition = self.clone();
         definition.secrets_mut().into_iter().for_each(|secret| HIDDEN.clone_into(secret));
         for sink in &mut definition.sinks {
             if let Sink::Http(http) = sink {
-                // A webhook's path is its password.
+                // The URL's path is hidden too, because a webhook's path often serves as its password.
                 let is_bare = http.parsed_url().is_ok_and(|url| url.as_str() == format!("{}/", http.origin()));
                 if !is_bare {
                     http.url = format!("{}/{HIDDEN}", http.origin());
@@ -22,7 +22,8 @@ impl Definition {
         definition
     }
 
-    /// A definition that was fetched and sent back must not overwrite its secrets with their stand-ins.
+    /// Refuses a definition that still has hidden values. Otherwise, fetching a definition and sending it back would
+    /// overwrite its secrets with the placeholder.
     pub(super) fn refuse_redacted(&self) -> Result<()> {
         let has_hidden_url = |sink: &Sink| matches!(sink, Sink::Http(http) if http.url.ends_with(HIDDEN));
         if self.sinks.iter().any(has_hidden_url) || self.clone().secrets_mut().iter().any(|secret| *secret == HIDDEN) {

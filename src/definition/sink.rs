@@ -33,12 +33,12 @@ impl Sink {
         }
     }
 
-    /// How an error names it.
+    /// Returns the field by which an error names this sink, such as `sinks[0].delta`.
     pub fn field(&self, position: usize) -> String {
         format!("sinks[{position}].{}", self.kind())
     }
 
-    /// Where it writes, with no secret.
+    /// Describes where the sink writes, without revealing any secret.
     pub fn description(&self) -> String {
         match self {
             Self::Delta(DeltaSink { path, .. }) | Self::Files(FilesSink { path, .. }) => path.clone(),
@@ -138,7 +138,7 @@ impl HttpSink {
         url.ok_or_else(|| Error::invalid("write it like https://host/path").at("url"))
     }
 
-    /// The part of the URL that is no secret.
+    /// Returns the URL's scheme, host and port, which are the only parts that cannot be secret.
     pub fn origin(&self) -> String {
         self.parsed_url().map(|url| url.origin().ascii_serialization()).unwrap_or_default()
     }

@@ -78,7 +78,8 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Checkpoints rest on this, so it can never change. A file has the number 0.
+    /// Whether this shard loads a file or a partition. A file is given as its path and 0, and a partition as its topic
+    /// and its number. Existing checkpoints depend on this assignment, so it must never change.
     pub fn takes(self, name: &[u8], number: u32) -> bool {
         (xxhash_rust::xxh3::xxh3_64(name) % u64::from(self.count) + u64::from(number)) % u64::from(self.count)
             == u64::from(self.index)

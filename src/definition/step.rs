@@ -28,12 +28,12 @@ pub enum Step {
 }
 
 impl Step {
-    /// Whether it folds rows together.
+    /// Whether the step combines several rows into one result, as `aggregate` and `keep: latest` do.
     pub fn folds(&self) -> bool {
         matches!(self, Self::Aggregate(_) | Self::Dedup(Dedup { keep: Keep::Latest, .. }))
     }
 
-    /// Whether a column of this name surely comes out as it went in.
+    /// Whether a column of this name is certain to pass through the step unchanged.
     pub fn keeps(&self, column: &str) -> bool {
         let is_it = |name: &String| same_name(name.trim(), column);
         match self {

@@ -11,7 +11,7 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// Keeps all arithmetic on times far from overflow.
+/// A span is limited to about 1,000 years, which keeps all arithmetic on times far from overflow.
 const LONGEST_SPAN: Duration = Duration::from_secs(1000 * 366 * 86_400);
 
 /// A length of time, such as `10m` or `10 minutes`.
@@ -77,12 +77,13 @@ impl From<Size> for String {
 #[schemars(extend("type" = ["string", "number", "boolean"]))]
 pub struct Scalar;
 
-/// A list of texts, or one text alone.
+/// A list of strings. A definition may also give a single string, without brackets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct List(pub Vec<String>);
 
 impl List {
-    /// For names that hold no comma, and so may also be written `a,b`.
+    /// Returns the items, split at commas too. It suits names that cannot hold a comma, which may then be written
+    /// `a,b`.
     pub fn items(&self) -> Vec<&str> {
         self.0.iter().flat_map(|text| text.split(',')).map(str::trim).filter(|item| !item.is_empty()).collect()
     }

@@ -1,4 +1,4 @@
-//! A dry run of a definition, as a report.
+//! `check`: runs a sample of the source through a definition without writing anything, and reports the result.
 
 use std::fmt;
 
@@ -64,6 +64,7 @@ pub async fn check(definition: &Definition, context: &Context) -> Result<CheckRe
             example: failed.map(|(_, example)| format!("{}: {}", example.place, example.text)),
         }
     });
+    // Of the quarantine, the report shows only the columns `source`, `line`, `reason`, `detail` and `record`.
     let tables = run
         .rows
         .map(|(rows, quarantined)| Ok::<_, crate::error::Error>((rows, quarantined.project(&[1, 2, 3, 4, 5])?)))

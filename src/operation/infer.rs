@@ -1,4 +1,4 @@
-//! A definition to start from, with the rules that a sample of the source suggests.
+//! `infer`: writes a definition to start from, with the schema and the rules that a sample of the source suggests.
 
 use std::collections::BTreeSet;
 
@@ -13,11 +13,11 @@ use crate::pipeline::{Context, Sample, Stream};
 use crate::schema::{loose_name, quote_name, type_name};
 
 const SAMPLE: Sample = Sample { files: 100, chunks_per_file: 4, inferred_chunks_per_file: u64::MAX, rows_kept: 50_000 };
-/// Fewer rows than this prove nothing about the values that a column takes.
+/// A rule about a column's values is suggested only from this many of them, because fewer prove nothing.
 const ROWS_FOR_A_PATTERN: usize = 20;
 const MAX_LISTED_VALUES: usize = 8;
 
-/// `definition` has the source, the format and a console sink.
+/// Returns the suggested definition as YAML. The given `definition` needs only a source, a format and a console sink.
 pub async fn infer(definition: &Definition, context: &Context) -> Result<String> {
     let run = Stream::open(definition, context).await?.dry_run(SAMPLE).await?;
     let source = definition.files().map_or("", |files| &files.path);
@@ -68,7 +68,7 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
     ))
 }
 
-/// Each as the inside of a YAML map.
+/// Suggests rules that hold for `rows`. Each is the text of a YAML map, without its braces.
 fn rules(rows: &RecordBatch) -> Result<Vec<String>> {
     let mut rules = Vec::new();
     if rows.num_rows() == 0 {
@@ -91,6 +91,7 @@ fn rules(rows: &RecordBatch) -> Result<Vec<String>> {
     Ok(rules)
 }
 
+/// Suggests at most one rule for a column, as the rule's name and the YAML text of its options.
 fn suggestion(name: &str, values: &ArrayRef) -> Result<Option<(&'static str, String)>> {
     let text = cast(values, &DataType::Utf8)?;
     let distinct: BTreeSet<&str> = text.as_string::<i32>().iter().flatten().collect();

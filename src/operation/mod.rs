@@ -1,4 +1,4 @@
-//! What both the commands and the API can do with a stream, beside running it.
+//! The operations on a stream that the commands and the API share, apart from running it.
 
 pub mod check;
 

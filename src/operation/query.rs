@@ -1,4 +1,4 @@
-//! Read-only SQL over one stream's tables.
+//! Runs read-only SQL over one stream's tables.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -20,7 +20,7 @@ use crate::step::sql_error_cause;
 
 pub const MAX_SQL_BYTES: usize = 16 << 10;
 
-/// Sorts and joins spill to disk past `memory`.
+/// Plans and starts a query. Its sorts and joins spill to disk once they need more than `memory` bytes.
 pub async fn run(tables: &Tables<'_>, sql: &str, memory: usize) -> Result<SendableRecordBatchStream> {
     if sql.len() > MAX_SQL_BYTES {
         return Err(Error::invalid("a query is at most 16 KiB"));
@@ -57,6 +57,7 @@ pub async fn run(tables: &Tables<'_>, sql: &str, memory: usize) -> Result<Sendab
     session.execute_logical_plan(plan).await.map_err(refusal)?.execute_stream().await.map_err(refusal)
 }
 
+/// Turns an error from DataFusion into a message for the query's author.
 pub fn refusal(error: DataFusionError) -> Error {
     match error.find_root() {
         DataFusionError::SchemaError(cause, _)
@@ -75,7 +76,8 @@ pub fn refusal(error: DataFusionError) -> Error {
     }
 }
 
-/// SQL folds a bare name to lower case, and files name their columns as they please.
+/// Rewrites unquoted column names to the spelling that the table has. SQL folds such names to lower case, but columns
+/// that come from files may be in any case.
 fn match_case(query: &mut ast::Statement, columns: &[String]) {
     let _ = ast::visit_expressions_mut(query, |expr| {
         let name = match expr {
@@ -93,7 +95,7 @@ fn match_case(query: &mut ast::Statement, columns: &[String]) {
     });
 }
 
-/// A join can give two columns one name, and a JSON object would keep only the second.
+/// Renames result columns that share a name. A join can produce those, and a JSON object would keep only the second.
 fn with_distinct_names(plan: LogicalPlan) -> datafusion::error::Result<LogicalPlan> {
     let columns = plan.schema().columns();
     let mut names = DistinctNames::default();

@@ -20,7 +20,7 @@ use crate::format::write::{CsvWriter, JsonRow, json_rows};
 use crate::settings::{Settings, StorageProfile};
 use crate::storage::Storage;
 
-/// The hidden command that `serve_one` answers.
+/// The hidden command with which the daemon starts the child process. It runs `serve_one`.
 pub const COMMAND: &str = "query-sandbox";
 const MAX_RESULT_BYTES: usize = 64 << 20;
 
@@ -42,6 +42,7 @@ impl Encoding {
         }
     }
 
+    /// Returns the media type without its parameters, for comparing with an `Accept` header.
     pub fn bare_media_type(self) -> &'static str {
         self.media_type().split(';').next().unwrap_or_default()
     }
@@ -55,6 +56,7 @@ pub struct QueryResult {
     truncated: bool,
 }
 
+/// Everything that the child process needs for one query. It is sent as JSON on the child's standard input.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     definition: Definition,
@@ -66,7 +68,7 @@ pub struct Request {
     timeout: Duration,
 }
 
-/// The first line of the answer: whether the rows after it are truncated, or why there are none.
+/// The first line of the child's answer. It says whether the rows after it are truncated, or why the query failed.
 type Heading = Result<bool, (ErrorKind, String)>;
 
 impl Request {
@@ -78,10 +80,11 @@ impl Request {
     }
 }
 
-/// Blocks. Gives whether rows were left out, and the result.
+/// Runs the query in a child process, and blocks until that ends. Returns whether rows were left out, and the encoded
+/// result.
 pub fn run(request: &Request) -> Result<(bool, Bytes)> {
     let ask = || {
-        // This name still works after an upgrade has replaced the file.
+        // `/proc/self/exe` still leads to this program after an upgrade has replaced its file.
         let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
         let mut child = Command::new(program)
             .arg(COMMAND)
@@ -104,7 +107,8 @@ pub fn run(request: &Request) -> Result<(bool, Bytes)> {
     heading.map(|is_truncated| (is_truncated, answer)).map_err(|(kind, message)| Error::new(kind, message))
 }
 
-/// The other side of `run`.
+/// Runs in the child process that `run` starts. It answers one request, while a second thread ends the process if the
+/// query passes its limit of time or memory.
 pub async fn serve_one() -> Result<()> {
     let request: Request = serde_json::from_reader(std::io::stdin().lock())?;
     let deadline = Instant::now() + request.timeout;
@@ -123,6 +127,7 @@ pub async fn serve_one() -> Result<()> {
     answer(execute(request).await)
 }
 
+/// Writes the answer to standard output, and exits the process.
 fn answer(outcome: Result<(bool, Vec<u8>)>) -> ! {
     let heading: Heading =
         outcome.as_ref().map(|(is_truncated, _)| *is_truncated).map_err(|error| (error.kind, error.to_string()));
@@ -132,6 +137,7 @@ fn answer(outcome: Result<(bool, Vec<u8>)>) -> ! {
     std::process::exit(written.and_then(|()| out.flush()).is_err().into())
 }
 
+/// Returns the process's anonymous resident memory in bytes, or 0 on a system without `/proc`.
 fn private_memory() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let kibibytes = status

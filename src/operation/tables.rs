@@ -1,4 +1,4 @@
-//! The four tables that SQL sees of a stream.
+//! The four tables that SQL can query for a stream: `output`, `quarantine`, `files` and `batches`.
 
 use std::sync::Arc;
 
@@ -24,8 +24,9 @@ pub struct Tables<'a> {
     pub(super) storage: &'a Storage,
     pub(super) output: Option<Folder>,
     pub(super) checkpoints: Vec<Folder>,
-    /// Where the definition says; otherwise each checkpoint is asked.
+    /// The quarantine that the definition names. Without a definition, each checkpoint says where its quarantine is.
     quarantine: Option<Folder>,
+    /// Whether the tables were opened from a definition, and not from a table's path.
     is_defined: bool,
 }
 
@@ -41,7 +42,7 @@ impl<'a> Tables<'a> {
         })
     }
 
-    /// With every stream whose checkpoint is in the table's folder.
+    /// Opens a Delta table by its path, together with every stream whose checkpoint is in the table's folder.
     pub async fn of_table(path: &str, storage: &'a Storage) -> Result<Self> {
         let output = storage.folder(Location::parse(path)?, None)?;
         let names = output.subfolders(CHECKPOINTS).await?;
@@ -130,6 +131,7 @@ fn in_memory(parts: Vec<RecordBatch>) -> Result<Arc<dyn TableProvider>> {
     Ok(Arc::new(MemTable::try_new(parts[0].schema(), vec![parts]).map_err(Error::fatal)?))
 }
 
+/// Pairs each row with the name of the checkpoint's stream.
 fn named<'a, T: 'a>(
     checkpoint: &'a Checkpoint,
     rows: impl IntoIterator<Item = &'a T>,
@@ -138,7 +140,7 @@ fn named<'a, T: 'a>(
     rows.into_iter().map(move |row| (stream, row))
 }
 
-/// Builds a table from rows that each have a stream's name.
+/// Builds a record batch column by column. Each row comes with its stream's name, which becomes the last column.
 struct Columns<'a, T> {
     rows: &'a [(&'a str, &'a T)],
     columns: Vec<(String, ArrayRef, bool)>,

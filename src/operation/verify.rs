@@ -15,7 +15,8 @@ use crate::record::{CommitRecord, Counts, TableProgress};
 use crate::storage::{Location, Storage};
 use crate::table::{Audit, Origin, Rows, Table};
 
-/// Streams may move on, and any program may vacuum a table or clean its log, while these are read.
+/// How often an audit is tried. While it reads, a stream may commit, and any program may vacuum a table or clean its
+/// log.
 const TRIES: usize = 5;
 const NAMES_SHOWN: usize = 5;
 
@@ -34,7 +35,7 @@ struct VerifiedTable {
     rows_found: u64,
 }
 
-/// A stream that writes a table.
+/// One of the streams that write to a table, and what its checkpoint says about that table.
 struct WritingStream<'a> {
     checkpoint: &'a Checkpoint,
     last: &'a CommitRecord,
@@ -52,7 +53,7 @@ pub async fn verify(tables: &Tables<'_>) -> Result<VerifyReport> {
     Ok(attempt(tables, &checkpoints_of(tables).await?).await?.0)
 }
 
-/// The stream's own come first, and then those of the others that feed its table.
+/// Opens the audited stream's checkpoints, followed by those of the other streams that write to its table.
 async fn checkpoints_of(tables: &Tables<'_>) -> Result<Vec<Checkpoint>> {
     let mut folders = tables.checkpoints.clone();
     if let Some(table) = &tables.output {
@@ -66,7 +67,8 @@ async fn checkpoints_of(tables: &Tables<'_>) -> Result<Vec<Checkpoint>> {
     futures::future::try_join_all(folders.into_iter().map(Checkpoint::open)).await
 }
 
-/// Also says whether a problem may only be that a stream has moved on.
+/// Audits once. The flag is true if a problem may only mean that a stream committed meanwhile, so that the audit is
+/// worth repeating.
 async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(VerifyReport, bool)> {
     let own = tables.checkpoints.len();
     if checkpoints[..own].iter().all(|checkpoint| checkpoint.last().is_none()) {
@@ -82,7 +84,7 @@ async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(Ver
             report.problems.extend(unbalanced(checkpoint, last));
             report.problems.extend(lost_state(checkpoint, last).await?);
         }
-        // A quarantine that was deleted and made anew has an earlier mark too.
+        // A quarantine that was deleted and created again has several entries for one location. The map keeps the last.
         let marks: BTreeMap<_, _> = last.progress.tables.iter().map(|mark| (mark.location.as_str(), mark)).collect();
         for (location, mark) in marks {
             if at < own || by_table.contains_key(location) {
@@ -99,6 +101,7 @@ async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(Ver
     Ok((report, is_unsure))
 }
 
+/// Returns a problem if the stream's totals do not add up, or differ from the sum over its files.
 fn unbalanced(checkpoint: &Checkpoint, last: &CommitRecord) -> Option<String> {
     let totals = last.progress.totals.counts;
     let mut of_files = Counts::default();
@@ -108,11 +111,12 @@ fn unbalanced(checkpoint: &Checkpoint, last: &CommitRecord) -> Option<String> {
         .then(|| format!("{}: the counts of its files do not add up to its totals", checkpoint.folder.location))
 }
 
+/// Returns a problem if a state file that the last record names is missing or has the wrong size.
 async fn lost_state(checkpoint: &Checkpoint, last: &CommitRecord) -> Result<Option<String>> {
     let folder = &checkpoint.folder;
     for file in last.progress.state.values().flat_map(|chain| &chain.files) {
         let is_whole = folder.head(&file.path).await?.is_some_and(|object| object.size == file.bytes);
-        // A later batch may have stored the state afresh.
+        // If the checkpoint has moved on, a later batch may have rewritten the state and removed this file.
         if !is_whole && !checkpoint.is_outdated().await? {
             return Ok(Some(format!("{}: the state {} is missing or damaged", folder.location, file.path)));
         }
@@ -121,7 +125,8 @@ async fn lost_state(checkpoint: &Checkpoint, last: &CommitRecord) -> Result<Opti
 }
 
 impl VerifyReport {
-    /// Returns false if the table is at another batch than a checkpoint.
+    /// Audits one table, and adds the result to the report. Returns false if the table and a checkpoint disagree, as
+    /// they do when they are at different batches.
     async fn add_table(&mut self, storage: &Storage, writers: &[WritingStream<'_>]) -> Result<bool> {
         let WritingStream { mark, last, .. } = writers[0];
         let folder = storage.folder(Location::parse(&mark.location)?, mark.storage.as_deref())?;
@@ -164,7 +169,8 @@ impl VerifyReport {
 }
 
 impl WritingStream<'_> {
-    /// How many of the table's rows should be this stream's; or how it and its checkpoint disagree.
+    /// Returns how many of the table's rows should be this stream's. The inner error says how the table and the
+    /// checkpoint disagree.
     async fn rows_due(&self, table: &Table) -> Result<Result<i64, String>> {
         let position = &self.last.progress;
         let mark = self.mark;
@@ -179,7 +185,7 @@ impl WritingStream<'_> {
             return Ok(Ok(mark.rows_added as i64 - table.rows_removed()));
         }
         if is_pending {
-            // A running stream is about to publish it.
+            // A running stream is about to publish the batch, so the pause lets the next attempt see it.
             tokio::time::sleep(std::time::Duration::from_millis(300)).await;
             return Ok(Err(format!(
                 "{} is committed but not published; run the stream, which does that",
@@ -189,7 +195,8 @@ impl WritingStream<'_> {
         Ok(Err(format!("it holds {}, and the checkpoint says {}", batch(table.batch()), batch(mark.batch))))
     }
 
-    /// Whether each record that is counted as written, or as quarantined, is one row of the table for good.
+    /// Whether every record that is counted as written, or as quarantined, becomes one row of the table and stays
+    /// there.
     fn takes_every_row(&self) -> bool {
         serde_json::from_value(self.last.definition.clone()).is_ok_and(|definition: Definition| {
             definition.output_mode == OutputMode::Append
@@ -205,6 +212,7 @@ impl WritingStream<'_> {
     }
 }
 
+/// Describes each way in which the audited table differs from what the checkpoints expect.
 fn differences(audit: &Audit, expected: u64, writers: &[WritingStream]) -> Vec<String> {
     let mut found = Vec::new();
     let is_miscounted = expected != audit.rows;

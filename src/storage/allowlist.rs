@@ -10,7 +10,7 @@ pub struct Allowlist {
     folders: Vec<Location>,
     brokers: Vec<String>,
     urls: Vec<Url>,
-    /// The daemon's own files.
+    /// The daemon's own files, which are refused even inside an allowed folder.
     pub denied: Vec<Location>,
 }
 
@@ -41,7 +41,7 @@ impl Allowlist {
     }
 
     pub fn permits_url(&self, url: &Url) -> bool {
-        // A server may decode these into steps that lead out of the listed path.
+        // A server may decode these sequences into path segments that lead out of the allowed path.
         let has_hidden_steps = ["%2f", "%5c", "..;"].iter().any(|step| url.path().to_lowercase().contains(step));
         let holds = |listed: &Url| {
             listed.origin() == url.origin() && std::path::Path::new(url.path()).starts_with(listed.path())

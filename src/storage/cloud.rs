@@ -1,4 +1,4 @@
-//! The clients of Azure Blob Storage and Google Cloud Storage, and their errors in plain words.
+//! Sets up the clients of Azure Blob Storage and Google Cloud Storage, and words their errors for users.
 
 use object_store::ClientConfigKey;
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
@@ -50,7 +50,7 @@ fn credentials(bucket: &Bucket) -> &'static str {
     }
 }
 
-/// The error's own text is not quoted: its URL may hold a signature.
+/// Words a store's error for users. The text of a failed request is not quoted, because its URL may hold a signature.
 pub fn explain(location: &Location, bucket: &Bucket, error: &(dyn std::error::Error + 'static)) -> Error {
     let text = error.to_string();
     match StoreFailure::classify(bucket.service, &text) {

@@ -12,7 +12,7 @@ const PAGE: usize = 1000;
 
 pub enum Listed {
     Object(ObjectMeta),
-    /// The key, below the folder.
+    /// An object whose key is not a valid path, and so cannot be read. The key is relative to the folder.
     Unaddressable(String),
 }
 
@@ -35,7 +35,8 @@ impl Folder {
         }
     }
 
-    /// Halves a page that fails until the invalid key is alone in it, and then goes on after that key.
+    /// Lists the objects after `offset`. A page that fails is halved until the invalid key is alone in it, and the
+    /// listing then goes on after that key.
     async fn list_in_small_pages(
         &self,
         store: &dyn PaginatedListStore,

@@ -1,4 +1,5 @@
-//! The local disk as an object store whose writes survive a power cut. `LocalFileSystem` never syncs.
+//! The local disk as an object store whose writes survive a power cut. It wraps object_store's `LocalFileSystem`, which
+//! never syncs.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -98,13 +99,16 @@ impl Draft {
         loop {
             let path = folder.join(format!("{DRAFT}{}", uuid::Uuid::new_v4().as_u128()));
             let file = File::create_new(&path)?;
-            // Upkeep may have come between the two. Where there are no locks, it removes no drafts.
+            // Upkeep may have removed the draft between its creation and its locking, in which case the loop makes
+            // another. On a file system without locks, upkeep removes no drafts.
             if file.lock().is_err() || path.exists() {
                 return Ok(Self { file, path, target });
             }
         }
     }
 
+    /// Durably gives the draft its final name. Unless `replace` is set, it uses a hard link, which fails if the name
+    /// exists.
     fn publish(&self, replace: bool) -> io::Result<PutResult> {
         self.file.sync_all()?;
         if replace { fs::rename(&self.path, &self.target) } else { fs::hard_link(&self.path, &self.target) }?;
@@ -113,6 +117,7 @@ impl Draft {
     }
 }
 
+/// Removes `path` if it is a draft that nobody has locked, which means that its writer is dead.
 pub fn remove_if_abandoned_draft(path: &FilePath) -> io::Result<()> {
     if !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(DRAFT.as_bytes())) {
         return Ok(());
@@ -123,7 +128,7 @@ pub fn remove_if_abandoned_draft(path: &FilePath) -> io::Result<()> {
 
 impl Drop for Draft {
     fn drop(&mut self) {
-        // Gone already after a rename.
+        // The error is ignored because a draft that was renamed is already gone.
         let _ = fs::remove_file(&self.path);
     }
 }
@@ -145,7 +150,7 @@ impl MultipartUpload for DraftUpload {
                 draft.file.write_all_at(part, offset)?;
                 offset += part.len() as u64;
             }
-            // Lets the disk work while the next part is encoded, so that the last sync is short.
+            // Syncing each part lets the disk work while the next part is encoded, and keeps the final sync short.
             draft.file.sync_data()
         })
         .boxed()
@@ -161,7 +166,7 @@ impl MultipartUpload for DraftUpload {
     }
 }
 
-/// `create_dir_all`, with each new name synced.
+/// Works like `create_dir_all`, but also syncs the name of each folder that it creates.
 fn create_folder(folder: &FilePath) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());

@@ -1,4 +1,5 @@
-//! Where something is: a local path or a key in a bucket, in one canonical spelling.
+//! A `Location` is a local path or a key in a bucket. Each has one canonical spelling, so that locations can be
+//! compared.
 
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
@@ -7,7 +8,7 @@ use crate::error::{Error, Result, excerpt};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
-    /// Absolute, with `..` and links resolved.
+    /// The path is absolute, with `..` and links resolved.
     Local(PathBuf),
     /// The key has no slash at either end.
     Cloud { bucket: Bucket, key: String },
@@ -57,7 +58,8 @@ impl Location {
                 let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
                 let is_name = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
                 if !bucket.starts_with(|first: char| first.is_ascii_alphanumeric()) || !bucket.chars().all(is_name) {
-                    // Not quoted: what stands there may be a key and secret.
+                    // The message does not quote the name, because a user may have put an access key and its secret
+                    // there.
                     return Err(Error::invalid("the bucket's name is not valid; keys go in variables or a profile"));
                 }
                 let parts: Vec<&str> = key.split('/').filter(|part| !part.is_empty()).collect();
@@ -73,7 +75,7 @@ impl Location {
         }
     }
 
-    /// `relative` is trusted to hold no `..`.
+    /// Appends `relative`, which the caller must ensure holds no `..`.
     pub fn join(&self, relative: &str) -> Self {
         match self {
             Self::Local(path) => Self::Local(path.join(relative)),
@@ -84,7 +86,7 @@ impl Location {
         }
     }
 
-    /// The folder above, and the name within it.
+    /// Splits the location into its parent folder and its name. Returns `None` for a root.
     pub fn split_last(&self) -> Option<(Self, String)> {
         match self {
             Self::Local(path) => Some((Self::Local(path.parent()?.into()), path.file_name()?.to_str()?.to_owned())),
@@ -96,7 +98,7 @@ impl Location {
         }
     }
 
-    /// The way from here down to `inner`, if it lies here.
+    /// Returns the path of `inner` relative to this location, or `None` if `inner` lies outside it.
     pub fn path_to(&self, inner: &Self) -> Option<PathBuf> {
         match (self, inner) {
             (Self::Local(outer), Self::Local(inner)) => inner.strip_prefix(outer).ok().map(PathBuf::from),
@@ -107,7 +109,8 @@ impl Location {
         }
     }
 
-    /// In Azure, an append blob or a file of Data Lake Storage can be seen while it grows. Other objects appear whole.
+    /// Whether an object here can be seen while it still grows. That is true of Azure's append blobs and Data Lake
+    /// Storage files. Objects in other buckets appear whole.
     pub fn has_growing_objects(&self) -> bool {
         matches!(self, Self::Cloud { bucket, .. } if bucket.service == Service::Azure)
     }
@@ -127,7 +130,7 @@ impl fmt::Display for Location {
     }
 }
 
-/// Like `canonicalize`, for a path whose end may not exist yet.
+/// Works like `canonicalize`, but accepts a path whose last parts do not exist yet.
 fn resolve(path: &Path) -> Result<PathBuf> {
     const MAX_PATH_BYTES: usize = 4096;
     let refuse = |cause: &dyn fmt::Display| {

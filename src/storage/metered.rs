@@ -17,11 +17,13 @@ pub static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counters
 });
 
+/// A connector whose HTTP clients count their requests. It remembers the last client that it made.
 #[derive(Clone, Debug, Default)]
 pub struct Metered(Arc<Mutex<Option<HttpClient>>>);
 
 impl Metered {
-    /// The store's own. Those that fetch its credentials are made before it.
+    /// Returns the client that the store itself uses. That is the last one, because object_store first makes the
+    /// clients that fetch credentials.
     pub fn last_client(&self) -> Option<HttpClient> {
         self.0.lock().clone()
     }

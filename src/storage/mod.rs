@@ -1,4 +1,4 @@
-//! Object stores, local and in the cloud, behind one folder type whose writes are durable.
+//! Gives access to local disks and cloud buckets through one type, `Folder`, whose writes are durable.
 
 mod abandoned;
 mod allowlist;
@@ -36,13 +36,14 @@ use crate::error::{Error, ErrorKind, Result, suggest};
 use crate::safeguard::Safeguard;
 use crate::settings::StorageProfile;
 
-/// Short, because a stream retries by itself and shows that it does.
+/// Requests are retried only briefly, because a stream retries by itself and shows that in its status.
 const RETRY: RetryConfig = RetryConfig {
     backoff: BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(2), base: 2.0 },
     max_retries: 5,
     retry_timeout: Duration::from_secs(60),
 };
 
+/// A connection is identified by the name of its storage profile, if it has one, and by its bucket.
 type BucketKey = (Option<String>, Bucket);
 #[derive(Clone)]
 struct Connection {
@@ -95,7 +96,7 @@ impl Storage {
         Ok(Folder { store, pages, s3, prefix: prefix_of(&location)?, location, profile: profile.map(String::from) })
     }
 
-    /// One in which `store` stands for an S3 bucket.
+    /// Returns a `Storage` in which `store` plays the S3 bucket `name`.
     #[cfg(test)]
     pub fn with_bucket(name: &str, store: Arc<dyn ObjectStore>) -> Self {
         let key = (None, Bucket { service: Service::S3, name: name.to_owned() });
@@ -112,9 +113,10 @@ impl Storage {
     }
 }
 
+/// A folder on a disk, or a prefix in a bucket. Its methods take paths relative to it.
 #[derive(Clone)]
 pub struct Folder {
-    /// Rooted at the bucket, or at `/`.
+    /// The store is rooted at the bucket, or at `/` for a disk, and not at this folder.
     pub store: Arc<dyn ObjectStore>,
     pub prefix: Path,
     pub location: Location,
@@ -123,16 +125,17 @@ pub struct Folder {
     s3: Option<Arc<S3Requests>>,
 }
 
-/// How a put-if-absent ended. An error beside these means that it is unknown.
+/// How a put-if-absent ended. When it returns an error instead, the object may or may not have been created.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Created {
+    /// The object holds this writer's bytes.
     Ours,
-    /// Another writer has the name.
+    /// Another writer created the object first.
     Taken,
 }
 
 impl Folder {
-    /// Another folder of the same store.
+    /// Returns the folder at `location`, which must be in the same store.
     pub fn at(&self, location: Location) -> Result<Self> {
         Ok(Self { prefix: prefix_of(&location)?, location, ..self.clone() })
     }
@@ -151,7 +154,7 @@ impl Folder {
         Ok(url)
     }
 
-    /// `relative` is taken as it stands, with no escaping.
+    /// Returns the store's path for `relative`, which is taken literally and not escaped.
     pub fn path(&self, relative: &str) -> Result<Path> {
         Path::parse(format!("{}/{relative}", self.prefix)).map_err(Error::fatal)
     }
@@ -169,8 +172,9 @@ impl Folder {
         self.store.put(&self.path(relative)?, bytes.into()).await.map(drop).map_err(|error| self.explain(&error))
     }
 
-    /// Put-if-absent. `bytes` must be unique to this writer: any failure is settled by reading back, since
-    /// a request that was sent twice finds its own first copy in the way.
+    /// Creates an object unless it exists (put-if-absent). Any failure is settled by reading the object back, because a
+    /// request that was sent twice is refused on account of its own first copy. For that to work, `bytes` must be
+    /// unique to this writer.
     pub async fn create(&self, relative: &str, bytes: Bytes) -> Result<Created> {
         let path = self.path(relative)?;
         let Err(error) = self.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await else {
@@ -182,12 +186,12 @@ impl Folder {
         }
         match self.read(relative).await? {
             Some(stored) if stored == bytes || !Safeguard::Nonce.holds() => {
-                // The write may have failed at its last sync.
+                // The write may have failed while syncing its folder, so the sync is repeated.
                 self.sync(relative.rsplit_once('/').map_or("", |(folder, _)| folder)).await?;
                 Ok(Created::Ours)
             }
             Some(_) => Ok(Created::Taken),
-            // A rival's write is still in flight, or was collected already.
+            // Another writer's request is still in flight, or its object has already been cleaned up.
             None if refused => Ok(Created::Taken),
             None => Err(self.explain(&error)),
         }
@@ -197,7 +201,8 @@ impl Folder {
         self.optional(self.store.delete(&self.path(relative)?).await).map(drop)
     }
 
-    /// Deletes an object unless it no longer has this ETag, and says whether it did. Only S3 can make that one step.
+    /// Deletes an object unless it no longer has this ETag, and returns whether it did. Only S3 can check and delete in
+    /// one step. Other stores delete the object whatever its ETag.
     pub async fn delete_version(&self, relative: &str, e_tag: &str) -> Result<bool> {
         if !e_tag.is_empty()
             && let Some(s3) = &self.s3
@@ -210,7 +215,7 @@ impl Folder {
         self.delete(relative).await.map(|()| true)
     }
 
-    /// In as few requests as the store allows.
+    /// Deletes the objects in as few requests as the store allows.
     pub async fn delete_all(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
         let paths = names.into_iter().map(|name| self.path(&name)).collect::<Result<Vec<_>>>()?;
         let mut deletions = self.store.delete_stream(futures::stream::iter(paths).map(Ok).boxed());
@@ -220,7 +225,7 @@ impl Folder {
         Ok(())
     }
 
-    /// The way from here to an object below.
+    /// Returns the path of `object` relative to this folder, which must contain it.
     pub fn relative<'a>(&self, object: &'a Path) -> &'a str {
         object.as_ref()[self.prefix.as_ref().len()..].trim_start_matches('/')
     }
@@ -230,7 +235,7 @@ impl Folder {
         Ok(self.optional(self.store.rename(&self.path(from)?, &self.path(to)?).await)?.is_some())
     }
 
-    /// The names of the objects directly in a subfolder, sorted.
+    /// Returns the sorted names of the objects in a subfolder that has no folders of its own.
     pub async fn names(&self, relative: &str) -> Result<Vec<String>> {
         let objects: Vec<ObjectMeta> =
             self.store.list(Some(&self.path(relative)?)).try_collect().await.map_err(|error| self.explain(&error))?;
@@ -251,14 +256,15 @@ impl Folder {
         Ok(folders.iter().filter_map(|folder| folder.filename().map(String::from)).collect())
     }
 
-    /// Makes the names in a local subfolder durable: their writer may have died just before it could.
+    /// Makes the names in a local subfolder durable. Their writer may have died just before it could sync them.
     pub async fn sync(&self, relative: &str) -> Result<()> {
         let Location::Local(folder) = self.location.join(relative) else { return Ok(()) };
         let synced = tokio::task::spawn_blocking(move || local::sync_folder(&folder)).await?;
         synced.map_err(|error| self.explain(&error))
     }
 
-    /// Exactly-once rests on put-if-absent, and some S3 look-alikes ignore it.
+    /// Fails unless the store honours put-if-absent. Exactly-once depends on it, and some S3-compatible stores ignore
+    /// it.
     pub async fn require_conditional_writes(&self) -> Result<()> {
         if matches!(self.location, Location::Local(_)) {
             return Ok(());
@@ -276,6 +282,7 @@ impl Folder {
         )))
     }
 
+    /// Turns a missing object into `None`. A missing bucket remains an error.
     fn optional<T>(&self, result: object_store::Result<T>) -> Result<Option<T>> {
         match result {
             Ok(value) => Ok(Some(value)),
@@ -306,6 +313,7 @@ fn prefix_of(location: &Location) -> Result<Path> {
     prefix.map_err(Error::invalid)
 }
 
+/// Iterates over an error and its chain of sources, outermost first.
 fn causes<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {

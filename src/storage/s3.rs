@@ -1,4 +1,4 @@
-//! The S3 client, and its errors in plain words.
+//! Sets up the S3 client, and words its errors for users.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub fn connect(bucket: &str, profile: Option<&StorageProfile>) -> Result<Connect
     };
     let endpoint = builder.get_config_value(&Key::S3Endpoint).or_else(|| builder.get_config_value(&Key::Endpoint));
     if let Some(endpoint) = endpoint {
-        // object_store panics on an endpoint that is no URL.
+        // object_store would panic on an endpoint that is not a URL.
         let url = url::Url::parse(&endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| Error::invalid("the S3 endpoint must be a URL such as http://localhost:9000"))?;
         if url.scheme() == "http" {
@@ -32,7 +32,7 @@ pub fn connect(bucket: &str, profile: Option<&StorageProfile>) -> Result<Connect
         || has(Key::ContainerCredentialsRelativeUri)
         || has(Key::ContainerCredentialsFullUri)
         || builder.get_config_value(&Key::SkipSignature).as_deref() == Some("true");
-    // object_store would ask the instance metadata service regardless.
+    // object_store ignores this variable, and would ask the instance metadata service regardless.
     let no_metadata = std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
     if no_metadata && !has_credentials {
         return Err(Error::fatal(format!(

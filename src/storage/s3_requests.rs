@@ -22,8 +22,10 @@ impl S3Requests {
         Self { store, client, region: region.unwrap_or_else(|| "us-east-1".to_owned()) }
     }
 
-    /// Says whether the object was deleted, or `None` if the store does not offer the condition.
+    /// Deletes an object if it has this ETag. Returns whether it was deleted, or `None` if the store does not support
+    /// the condition.
     pub async fn delete_if_match(&self, path: &Path, e_tag: &str) -> Result<Option<bool>, Failure> {
+        // Only the store knows the object's URL, and it reveals it only by signing one.
         let mut url = self.store.signed_url(Method::DELETE, path, Duration::from_secs(1)).await?;
         url.set_query(None);
         let mut request = Request::delete(url.as_str()).header("if-match", e_tag).body(HttpRequestBody::empty())?;
@@ -33,6 +35,7 @@ impl S3Requests {
             200 | 204 => Ok(Some(true)),
             404 | 409 | 412 => Ok(Some(false)),
             400 | 501 => Ok(None),
+            // `StoreFailure::classify` reads the status from this wording, which is also object_store's.
             status => Err(format!("status code: {status}").into()),
         }
     }

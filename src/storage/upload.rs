@@ -12,7 +12,8 @@ use crate::error::Result;
 const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 3;
 
-/// The object appears only when `finish` ends. Dropped before that, it leaves nothing behind.
+/// An object that is being written. It appears only once `finish` has completed, and an upload that is dropped before
+/// `finish` leaves nothing behind.
 pub struct Upload {
     writer: Option<BufWriter>,
     folder: Folder,
@@ -27,7 +28,7 @@ impl Upload {
         Ok(Self { writer, folder: folder.clone(), runtime: Handle::current(), length: 0 })
     }
 
-    /// Blocks while the store is behind.
+    /// Appends bytes to the object. It blocks while the store is too slow to take more parts.
     pub fn send(&mut self, bytes: impl Into<Bytes>) -> Result<()> {
         let bytes = bytes.into();
         self.length += bytes.len() as u64;
@@ -35,7 +36,7 @@ impl Upload {
         self.runtime.block_on(writer.put(bytes)).map_err(|error| self.folder.explain(&error))
     }
 
-    /// Finishes in the background.
+    /// Completes the upload in a background task.
     pub fn finish(mut self) -> JoinHandle<Result<()>> {
         let mut writer = self.writer.take().expect("taken once");
         let folder = self.folder.clone();

@@ -1,4 +1,5 @@
-//! The daemon's start: the streams of the catalog, and those of the `--streams` folder over them.
+//! Starts the daemon's streams: those in the catalog, and those in the `--streams` folder. A file in that folder
+//! overrides the catalog's definition of the same name.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,7 +18,8 @@ use crate::storage::{Allowlist, Location};
 use crate::telemetry::Metrics;
 
 impl Supervisor {
-    /// `private` is a file that no stream may read.
+    /// Opens the catalog, and launches the streams in the background. `private` is a file that no stream from HTTP may
+    /// read, such as the settings.
     pub async fn boot(settings: &Settings, private: Option<&Path>) -> Result<Arc<Self>> {
         let catalog = Catalog::open(settings).await?;
         let denied = [settings.data_dir.as_path()]
@@ -34,7 +36,7 @@ impl Supervisor {
                 .transpose()?,
             context: Context::new(settings),
             metrics: Metrics::new(crate::storage::REQUESTS.clone()),
-            // The rest is for abandoning the batch, and for the exit.
+            // The last fifth of the timeout is left for abandoning the batch and exiting.
             grace_period: settings.shutdown_timeout.0.mul_f64(0.8),
             shutdown: Default::default(),
             slots: Default::default(),
@@ -62,7 +64,7 @@ impl Supervisor {
                 match supervisor.apply_file(&slot, file, &saving).await {
                     Ok(()) if supervisor.replica.is_some() => {}
                     Ok(()) => supervisor.launch(&slot).await,
-                    // What the other replicas run goes on.
+                    // A bad file on this replica must not stop the definition that the replicas already run.
                     Err(error) if supervisor.replica.is_some() && slot.revision().is_some() => {
                         tracing::error!(stream = slot.name, "its file is not applied: {error}");
                     }
@@ -77,7 +79,8 @@ impl Supervisor {
         Ok(supervisor)
     }
 
-    /// Streams take turns at `saving`, so that none uses up the catalog's time to answer by waiting for the others.
+    /// Saves the definition from a stream's file in the catalog, if it has changed. The `saving` lock lets one stream
+    /// save at a time, so that no query times out merely by queueing behind the others.
     async fn apply_file(&self, slot: &super::Slot, file: Option<Result<Definition>>, saving: &Mutex<()>) -> Result<()> {
         let Some(definition) = file.transpose()? else { return Ok(()) };
         let earlier = slot.stored();
@@ -104,7 +107,8 @@ impl Supervisor {
     }
 }
 
-/// By name. A file that is too broken to give one is known by its own.
+/// Loads the definitions in a folder, keyed by stream name. A file that is too broken to give a name is keyed by its
+/// own name, without the extension.
 fn definitions_in(folder: &Path) -> Result<BTreeMap<String, Result<Definition>>> {
     let unreadable = |cause| Error::invalid(format!("cannot read {}: {cause}", folder.display())).at("streams");
     let entries = std::fs::read_dir(folder)

@@ -1,4 +1,4 @@
-//! Holds a definition that came over HTTP to `allowed_locations`.
+//! Restricts a definition that came over HTTP to the daemon's `allowed_locations`.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::source::files::split_pattern;
 use crate::storage::Location;
 
 impl Supervisor {
-    /// The context for a definition that came over HTTP, if it names only what it may.
+    /// Checks that a definition names only allowed locations, and returns a context that carries the allowlist.
     pub fn confine(&self, definition: &Definition) -> Result<Context> {
         for (field, path) in definition.clone().locations_mut() {
             let location = if field == "source.files.path" {
@@ -19,7 +19,7 @@ impl Supervisor {
                 Location::parse(path)
             };
             let location = location.map_err(|error| error.at(&field))?;
-            // The stream also writes below what it names, and a link there may lead anywhere.
+            // The stream also writes to subfolders of what it names, and any of those could be a link to elsewhere.
             let below = match field.as_str() {
                 "checkpoint" => {
                     ["log", "snapshots", "ledger", "state", "staged", "quarantine"].map(String::from).to_vec()
@@ -32,7 +32,7 @@ impl Supervisor {
             let is_permitted = |name: &String| {
                 Location::parse(&location.join(name).to_string()).is_ok_and(|inner| self.allowlist.permits(&inner))
             };
-            // A file archived there would be a trusted definition at the next start.
+            // A file archived into the `--streams` folder would be loaded as a trusted definition at the next start.
             let plants_definitions = field == "source.files.archive_path"
                 && self.streams_folder.as_ref().is_some_and(|folder| location.contains(folder));
             if !self.allowlist.permits(&location) || !below.iter().all(is_permitted) || plants_definitions {
@@ -43,6 +43,7 @@ impl Supervisor {
         Ok(Context { allowlist: Some(Arc::clone(&self.allowlist)), ..self.context.clone() })
     }
 
+    /// Checks the definition's Kafka brokers, Kafka options and HTTP sinks.
     fn confine_services(&self, definition: &Definition) -> Result<()> {
         for (field, brokers, options) in definition.kafka_clients() {
             if !brokers.iter().all(|broker| self.allowlist.permits_broker(broker)) {

@@ -1,4 +1,5 @@
-//! The daemon's streams and their lifecycle. Changes to one stream take turns; those to different streams do not.
+//! Creates, starts, stops and deletes the daemon's streams. Changes to one stream run one at a time, while changes to
+//! different streams may run at once.
 
 mod boot;
 mod confine;
@@ -27,23 +28,23 @@ use crate::pipeline::{Context, Observer, Places, Sample, Stream};
 use crate::storage::{Allowlist, Location};
 use crate::telemetry::{Metrics, best_effort};
 
-/// Enough to find the columns of a schema that is inferred.
+/// The sample that validates a definition. It is just large enough to find the columns of an inferred schema.
 const GLANCE: Sample = Sample { files: 20, chunks_per_file: 1, inferred_chunks_per_file: 1, rows_kept: 0 };
-/// Storage that takes longer than this is left for the stream to report.
+/// How long validation waits for storage. After that the definition is accepted, and the stream reports any fault.
 const VALIDATION_TIME: Duration = Duration::from_secs(10);
 
-/// How long an answer waits for another replica to start a stream.
+/// How long a request waits for another replica to start a stream.
 const START_TIME: Duration = Duration::from_secs(3);
 
 pub struct Supervisor {
     catalog: Catalog,
-    /// Set if the catalog is shared.
+    /// This daemon's identity among the replicas, or `None` if the catalog is not shared.
     replica: Option<Replica>,
     pub context: Context,
     allowlist: Arc<Allowlist>,
     streams_folder: Option<Location>,
     pub metrics: Arc<Metrics>,
-    /// How long a batch in flight gets when its stream is stopped.
+    /// How long a batch in flight may take to finish when its stream is stopped.
     grace_period: Duration,
     pub shutdown: CancellationToken,
     slots: Mutex<BTreeMap<String, Arc<Slot>>>,
@@ -68,6 +69,8 @@ impl Supervisor {
         )
     }
 
+    /// Waits for the lock that every change to this stream holds. The stream need not exist yet, and its lock is
+    /// dropped from the map once nobody holds or awaits it.
     async fn lock_stream(&self, name: &str) -> OwnedMutexGuard<()> {
         let mutex = {
             let mut stream_locks = self.stream_locks.lock();
@@ -79,7 +82,8 @@ impl Supervisor {
         mutex.lock_owned().await
     }
 
-    /// Creates or updates a stream, and says whether it is new. A refusal changes nothing.
+    /// Creates or updates a stream. Returns whether the stream is new, and its status. A definition that is refused
+    /// changes nothing.
     pub async fn apply(&self, definition: Definition, start: bool) -> Result<(bool, Status)> {
         let context = self.confine(&definition)?;
         let _guard = self.lock_stream(&definition.name).await;
@@ -107,7 +111,8 @@ impl Supervisor {
         let was_running_or_due = slot.is_running_or_due();
         self.act_on(&slot, stored, revision).await?;
         if was_running_or_due && let Some(earlier) = earlier {
-            // The batch that was in flight may have stored columns that the edit does not fit.
+            // The batch that was in flight may have stored columns that the new definition does not fit. So the
+            // definition is validated again, and the earlier one is restored if that fails.
             if self.replica.is_some() {
                 self.await_holder(&slot, revision, self.grace_period).await?;
             }
@@ -118,22 +123,23 @@ impl Supervisor {
         Ok((known.is_none(), slot.status()))
     }
 
-    /// Stores it, and has the stream start over from its checkpoint, or stop.
+    /// Saves a change in the catalog, and then restarts the stream from its checkpoint, or stops it.
     async fn change(&self, slot: &Arc<Slot>, stored: Stored) -> Result<()> {
         let revision = self.catalog.save(&stored).await?;
         self.act_on(slot, stored, revision).await
     }
 
-    /// Stores a change that a running stream need not act on.
+    /// Saves a change in the catalog that a running stream need not act on.
     async fn save(&self, slot: &Slot, stored: Stored) -> Result<()> {
         let revision = self.catalog.save(&stored).await?;
-        // A replica's slots follow the catalog by themselves.
+        // With a shared catalog, `mirror` updates the slot instead.
         if self.replica.is_none() {
             slot.store(Row { name: slot.name.clone(), revision, stored: Ok(stored) });
         }
         Ok(())
     }
 
+    /// Puts a saved change into effect. With a shared catalog the lease holder does that, and this only waits for it.
     async fn act_on(&self, slot: &Arc<Slot>, stored: Stored, revision: i64) -> Result<()> {
         if self.replica.is_none() {
             slot.store(Row { name: slot.name.clone(), revision, stored: Ok(stored) });
@@ -147,7 +153,7 @@ impl Supervisor {
     }
 
     async fn restart(&self, slot: &Arc<Slot>) {
-        // One whose definition cannot be read stays failed.
+        // A stream whose definition cannot be read is not stopped, so that it keeps its failed state.
         if slot.stored().is_some() {
             slot.stop(self.grace_period).await;
         }
@@ -157,7 +163,7 @@ impl Supervisor {
         slot.mark_applied(revision);
     }
 
-    /// Starts or stops a stream. Gives `None` if there is none of that name.
+    /// Starts or stops a stream. Returns `None` if no stream has that name.
     pub async fn set_wanted(&self, name: &str, is_wanted: bool) -> Result<Option<Status>> {
         let _guard = self.lock_stream(name).await;
         let Some(slot) = self.slot(name) else { return Ok(None) };
@@ -168,7 +174,7 @@ impl Supervisor {
         Ok(Some(slot.status()))
     }
 
-    /// Forgets the definition and keeps the data. Returns false if there is no such stream.
+    /// Stops a stream and deletes its definition, but keeps its data. Returns false if there is no such stream.
     pub async fn delete(&self, name: &str) -> Result<bool> {
         let _guard = self.lock_stream(name).await;
         let Some(slot) = self.slot(name) else { return Ok(false) };
@@ -183,7 +189,8 @@ impl Supervisor {
         Ok(true)
     }
 
-    /// A stream's definition and context. The settings may have changed since it was accepted.
+    /// Returns the definition and context to run a stream with. An untrusted definition is checked against
+    /// `allowed_locations` again, because the settings may have changed since it was accepted.
     pub fn permitted(&self, slot: &Slot) -> Result<(Definition, Context)> {
         let stored = slot.stored().ok_or_else(|| Error::conflict("the stream has no valid definition; apply one"))?;
         let context = if stored.is_trusted { self.context.clone() } else { self.confine(&stored.definition)? };
@@ -206,13 +213,15 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Fills in the slot's totals and progress from the checkpoint, if the checkpoint can be read in time.
     async fn show_progress(&self, slot: &Slot) {
         if let Ok(Ok(checkpoint)) = tokio::time::timeout(VALIDATION_TIME, self.checkpoint(slot)).await {
             slot.published(&checkpoint, 0);
         }
     }
 
-    /// Runs a stream that is wanted; of one that is not, it reads how far it got.
+    /// Starts the stream if it is wanted, and otherwise only loads its progress for the status. Either way, a pending
+    /// definition whose rebuild was committed takes effect first.
     async fn launch(&self, slot: &Arc<Slot>) {
         if self.shutdown.is_cancelled() {
             return;
@@ -240,7 +249,7 @@ impl Supervisor {
         }
     }
 
-    /// Stops every stream, and leaves each one wanted as it was.
+    /// Stops every stream for a shutdown. The catalog still says which ones are wanted, so those run again later.
     pub async fn drain(&self) {
         self.shutdown.cancel();
         let slots = self.slots();
@@ -251,7 +260,8 @@ impl Supervisor {
     }
 }
 
-/// Refuses what is wrong in itself or with what is stored. Trouble with storage shows in the stream's status.
+/// Refuses a definition that is invalid, or that conflicts with what the stream has stored. A fault of the storage is
+/// no reason to refuse it: that shows later, in the stream's status.
 async fn validate(definition: &Definition, context: &Context) -> Result<()> {
     let look = async {
         let stream = Stream::open(definition, context).await?;

@@ -1,4 +1,4 @@
-//! Replay and rebuild, for a stream of the daemon.
+//! Runs a replay or a rebuild for one of the daemon's streams.
 
 use std::sync::Arc;
 
@@ -26,8 +26,8 @@ impl Supervisor {
         Ok(totals)
     }
 
-    /// A new definition takes effect only once the table has been rebuilt under it. Gives `None` if the stream was
-    /// deleted while the rebuild waited for its turn.
+    /// Rebuilds the stream's tables. An `edited` definition takes effect only once the tables have been rebuilt under
+    /// it. Returns `None` if the stream was deleted while the rebuild waited for the stream's lock.
     pub async fn rebuild(&self, slot: &Arc<Slot>, edited: Option<Definition>) -> Result<Option<Totals>> {
         let _guard = self.lock_stream(&slot.name).await;
         self.mirror().await?;
@@ -36,7 +36,8 @@ impl Supervisor {
             Some(edited) => (slot.effective(edited.clone())?, self.confine(edited)?),
             None => self.permitted(slot)?,
         };
-        // So that no batch runs under the old definition afterwards, on whichever replica.
+        // The hold pauses the stream on whichever replica runs it, so that no batch runs under the old definition after
+        // the rebuild.
         let hold = Hold::place(&Places::new(&definition, &context.storage).await?.checkpoint).await?;
         let rebuilt = async {
             if edited.is_some()
@@ -65,7 +66,8 @@ impl Supervisor {
         rebuilt
     }
 
-    /// A rebuild that fails may have been committed all the same.
+    /// Settles the pending definition after a failed rebuild. The rebuild may have been committed in spite of the
+    /// error, in which case the definition takes effect. Otherwise it is dropped.
     async fn recover_from_rebuild(&self, slot: &Arc<Slot>) -> Result<()> {
         let Some(stored) = slot.stored().filter(|stored| stored.pending.is_some()) else { return Ok(()) };
         match self.as_rebuilt(slot, &stored).await? {
@@ -74,7 +76,8 @@ impl Supervisor {
         }
     }
 
-    /// The stream under its pending definition, if the rebuild under that has been committed.
+    /// Returns the stream with its pending definition in effect, if the rebuild under that definition has been
+    /// committed.
     pub(super) async fn as_rebuilt(&self, slot: &Slot, stored: &Stored) -> Result<Option<Stored>> {
         let Some(pending) = &stored.pending else { return Ok(None) };
         let definition = slot.effective(pending.clone())?;
@@ -83,9 +86,9 @@ impl Supervisor {
         Ok(is_committed.then(|| Stored { definition: pending.clone(), is_trusted: false, pending: None, ..*stored }))
     }
 
-    /// Has the stream, and its status, take in a batch that was committed beside it.
+    /// Brings the stream and its status up to date with a batch that a replay or a rebuild has committed.
     async fn refresh(&self, slot: &Arc<Slot>, stored: Stored) -> Result<()> {
-        // One that has ended would load again.
+        // On a single daemon, a stream that has ended is not restarted, because it would start loading again.
         if self.replica.is_some() || slot.state().is_active() {
             return self.change(slot, stored).await;
         }

@@ -1,4 +1,5 @@
-//! One of several daemons on a shared catalog. Each mirrors every stream, and runs those whose lease it holds.
+//! Lets several daemons share a catalog. Each replica mirrors the definition and status of every stream, and runs the
+//! streams whose lease it holds.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -16,9 +17,9 @@ const POLL: Duration = Duration::from_millis(50);
 
 pub struct Replica {
     pub id: String,
-    /// Mirrors take turns, so that an older reading never lands on a newer one.
+    /// This lock lets one `mirror` call run at a time, so that an older reading never overwrites a newer one.
     mirroring: tokio::sync::Mutex<()>,
-    /// Starts the next round now.
+    /// Notifying this starts the next round of lease work at once.
     pub(super) wake: Notify,
 }
 
@@ -30,7 +31,8 @@ impl Default for Replica {
 }
 
 impl Supervisor {
-    /// Brings the slots up to the shared catalog, if there is one.
+    /// Updates the slots from the shared catalog, and returns each with its lease. Without a shared catalog it does
+    /// nothing.
     pub async fn mirror(&self) -> Result<Vec<(Arc<Slot>, Lease)>> {
         let Some(replica) = &self.replica else { return Ok(Vec::new()) };
         let _guard = replica.mirroring.lock().await;
@@ -46,7 +48,8 @@ impl Supervisor {
             mirrored.push((slot, lease));
         }
         let names: HashSet<&str> = mirrored.iter().map(|(_, lease)| lease.stream.as_str()).collect();
-        // One with no revision is a file of `--streams` that is not in the catalog.
+        // A slot with no revision was not deleted: it comes from a `--streams` file that was never saved in the
+        // catalog.
         let is_deleted =
             |name: &String, slot: &mut Arc<Slot>| !names.contains(name.as_str()) && slot.revision().is_some();
         for (_, slot) in self.slots.lock().extract_if(.., is_deleted) {
@@ -55,13 +58,14 @@ impl Supervisor {
         Ok(mirrored)
     }
 
-    /// Runs until the daemon ends.
+    /// Repeats `round` until the daemon shuts down. If the catalog is unreachable for longer than a lease lasts, this
+    /// replica releases its streams.
     pub(super) async fn maintain_leases(self: Arc<Self>) {
         let Some(replica) = &self.replica else { return };
         let mut renewed_at = Instant::now();
         let mut reported = HashMap::new();
         let mut is_up = true;
-        // The leases that are left outlast a batch in flight or not: either is safe.
+        // Leases are not renewed during a shutdown. One may expire before the batch in flight ends, which is safe.
         while !self.shutdown.is_cancelled() {
             let started = Instant::now();
             match self.round(replica, &mut reported).await {
@@ -88,6 +92,8 @@ impl Supervisor {
         }
     }
 
+    /// Renews this replica's leases, claims or releases streams until it has its fair share, reports their status, and
+    /// passes on retry requests. `reported` holds the last report of each stream, so that only changes are written.
     async fn round(self: &Arc<Self>, replica: &Replica, reported: &mut HashMap<String, String>) -> Result<()> {
         let replicas = self.catalog.renew(&replica.id).await?;
         let streams = self.mirror().await?;
@@ -130,7 +136,7 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Restarts it in the background, unless it runs its newest revision.
+    /// Restarts the stream in the background, unless this replica has already acted on its newest revision.
     fn spawn_restart(self: &Arc<Self>, slot: Arc<Slot>) {
         let Some(change) = slot.begin_change() else { return };
         if slot.is_current() {
@@ -146,6 +152,7 @@ impl Supervisor {
         });
     }
 
+    /// Stops the stream in the background, and then releases its lease.
     fn spawn_release(self: &Arc<Self>, slot: Arc<Slot>, grace_period: Duration) {
         let Some(change) = slot.begin_change() else { return };
         slot.mark_leaving(true);
@@ -160,7 +167,8 @@ impl Supervisor {
         });
     }
 
-    /// Until the stream's holder has acted on `revision`, or on a later one. Returns false if time runs out.
+    /// Waits until the stream's holder has acted on `revision`, or a later revision has replaced it. Returns false if
+    /// time runs out or the daemon shuts down.
     pub(super) async fn await_holder(&self, slot: &Slot, revision: i64, timeout: Duration) -> Result<bool> {
         let deadline = Instant::now() + timeout;
         if let Some(replica) = &self.replica {

@@ -1,4 +1,4 @@
-//! One stream of the daemon: its task, and what it has told us.
+//! A `Slot` is the daemon's handle on one stream. It owns the task that runs the stream, and keeps the latest status.
 
 use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
@@ -24,14 +24,17 @@ pub struct Slot {
     pub name: String,
     pub metrics: StreamMetrics,
     view: Mutex<View>,
-    /// Those of the latest run.
+    /// The stop signals and the task of the latest run.
     run: Mutex<(Control, TaskTracker)>,
+    /// The failed files to try again. The set is shared with every run, so a request outlives a restart.
     retries: Arc<Mutex<HashSet<String>>>,
+    /// The checkpoint folder of a stream whose definition has no place for one.
     temporary_checkpoint: OnceLock<std::io::Result<tempfile::TempDir>>,
-    /// Held while a replica takes the stream up or gives it up.
+    /// This lock is held while a replica restarts or releases the stream, so that only one of those runs at a time.
     changing: Arc<tokio::sync::Mutex<()>>,
 }
 
+/// What this daemon currently knows about the stream.
 #[derive(Default)]
 struct View {
     stored: Option<Stored>,
@@ -39,15 +42,20 @@ struct View {
     error: Option<String>,
     totals: Totals,
     progress: Vec<Progress>,
+    /// The ratio in the latest batch that read any bytes, from which the number of waiting records is estimated.
     rows_per_byte: f64,
-    /// The catalog's, and the one that this daemon has acted on.
+    /// The stream's revision in the catalog, or `None` if the stream has not been saved there.
     revision: Option<i64>,
+    /// The revision that this daemon last acted on, by starting or stopping the stream.
     applied: Option<i64>,
-    /// Another replica runs it, or none does. Then the report stands for the view.
+    /// Whether the stream is held by another replica, or by none. If so, its status comes from `remote_report`.
     is_elsewhere: bool,
+    /// Whether this replica is in the middle of releasing the stream.
     is_leaving: bool,
     has_run: bool,
+    /// The replica that holds the stream's lease.
     holder: Option<String>,
+    /// The status that the stream's holder last reported.
     remote_report: Report,
 }
 
@@ -64,7 +72,7 @@ impl Slot {
         Arc::new(slot)
     }
 
-    /// From now on this daemon speaks for the stream.
+    /// Makes this daemon responsible for the stream: from now on the status and the metrics come from here.
     pub fn hold(&self) {
         let mut view = self.view.lock();
         if std::mem::take(&mut view.is_elsewhere) {
@@ -75,6 +83,7 @@ impl Slot {
         }
     }
 
+    /// Undoes `hold`: stops the stream and removes its metrics. The last status is kept until a new holder reports.
     pub async fn release(&self, grace_period: Duration) {
         let last_report = self.report();
         self.stop(grace_period).await;
@@ -88,7 +97,7 @@ impl Slot {
         self.metrics.remove();
     }
 
-    /// Whether its view is kept up by a run of this daemon.
+    /// Whether the stream has run here since this daemon took it over, so that the totals and progress are filled in.
     pub fn has_run(&self) -> bool {
         self.view.lock().has_run
     }
@@ -97,6 +106,7 @@ impl Slot {
         !self.view.lock().is_elsewhere
     }
 
+    /// Takes the lock for a restart or a release. Returns `None` if one of those is already under way.
     pub fn begin_change(&self) -> Option<OwnedMutexGuard<()>> {
         Arc::clone(&self.changing).try_lock_owned().ok()
     }
@@ -123,17 +133,19 @@ impl Slot {
         !view.is_elsewhere && view.applied == view.revision
     }
 
+    /// Whether another replica has reported that it acted on the catalog's revision.
     pub fn is_current_elsewhere(&self) -> bool {
         let view = self.view.lock();
         view.is_elsewhere && view.remote_report.revision == view.revision
     }
 
-    /// Whether it is running, or is about to.
+    /// Whether the stream is running, or is about to be started.
     pub fn is_running_or_due(&self) -> bool {
         self.stored().is_some_and(|stored| stored.is_wanted)
             && (self.state().is_active() || self.is_held() && !self.is_current())
     }
 
+    /// Records the lease holder and its report, as read from the shared catalog.
     pub fn set_remote(&self, holder: Option<String>, report: Option<Report>) {
         let mut view = self.view.lock();
         view.holder = holder;
@@ -154,7 +166,8 @@ impl Slot {
         }
     }
 
-    /// As it runs. A stream with nowhere to keep a checkpoint gets one that lasts as long as the daemon.
+    /// Returns the definition as it is run. A stream with nowhere to keep a checkpoint is given a temporary folder,
+    /// which lasts as long as the daemon.
     pub fn effective(&self, mut definition: Definition) -> Result<Definition> {
         if definition.checkpoint.is_none() && definition.delta_sinks().next().is_none() {
             let folder =
@@ -186,7 +199,8 @@ impl Slot {
         }
     }
 
-    /// `None` unless this daemon speaks for the stream.
+    /// Returns the status to share with the other replicas. It is `None` unless this daemon holds the stream, has acted
+    /// on a revision of it, and is not releasing it.
     pub fn report(&self) -> Option<Report> {
         let view = self.view.lock();
         (!view.is_elsewhere && !view.is_leaving && view.applied.is_some()).then(|| view.report())
@@ -196,7 +210,7 @@ impl Slot {
         self.view.lock().progress.clone()
     }
 
-    /// Only if `applies` to the state that it is in.
+    /// Sets the state and the error, but only if `applies` is true of the current state.
     fn change(&self, applies: impl Fn(StreamState) -> bool, state: StreamState, error: Option<&Error>) {
         let mut view = self.view.lock();
         if applies(view.state) {
@@ -212,13 +226,13 @@ impl Slot {
         self.change(|_| true, StreamState::Failed, Some(error));
     }
 
-    /// Shows a stream as starting while the daemon still looks at its definition.
+    /// Shows a wanted stream as starting while the daemon is still validating its definition.
     pub fn await_start(&self) {
         let is_wanted = self.stored().is_none_or(|stored| stored.is_wanted);
         self.change(|state| is_wanted && state == StreamState::Stopped, StreamState::Starting, None);
     }
 
-    /// No earlier run may still be going.
+    /// Runs the stream in a new task. The caller must have stopped any earlier run.
     pub fn start(self: &Arc<Self>, definition: Definition, context: Context) {
         let control = Control { retries: Arc::clone(&self.retries), is_patient: true, ..Control::default() };
         let tracker = TaskTracker::new();
@@ -236,7 +250,7 @@ impl Slot {
         });
     }
 
-    /// Returns once the batch in flight has ended. After `patience` it is abandoned.
+    /// Stops the stream, and returns once the batch in flight has ended. That batch is abandoned after `grace_period`.
     pub async fn stop(&self, grace_period: Duration) {
         let (control, tracker) = self.run.lock().clone();
         self.change(StreamState::is_active, StreamState::Stopping, None);
@@ -263,6 +277,8 @@ impl View {
         Report { revision: self.applied, state: self.state, error, totals, last_progress }
     }
 
+    /// Returns the state to show. For a stream that is held elsewhere, the holder's report counts only if it is about
+    /// the current revision. Until then, the state is derived from whether the stream is wanted.
     fn state(&self) -> StreamState {
         let is_wanted = self.stored.as_ref().is_some_and(|stored| stored.is_wanted);
         match self.holder {

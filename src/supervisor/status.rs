@@ -1,4 +1,4 @@
-//! What the daemon says of a stream.
+//! The status and progress of a stream, as the API returns them.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -55,7 +55,7 @@ pub struct Status {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
-    /// The one that it has acted on.
+    /// The revision that the holder has acted on.
     pub revision: Option<i64>,
     pub state: StreamState,
     pub error: Option<String>,
@@ -117,7 +117,7 @@ struct SinkProgress {
 }
 
 impl Progress {
-    /// Of the last batches, oldest first.
+    /// Returns the progress of the most recent batches, oldest first.
     pub fn recent(checkpoint: &Checkpoint) -> Vec<Self> {
         let (history, Some(position)) = (checkpoint.history(), checkpoint.progress()) else { return Vec::new() };
         let shown = history.len().saturating_sub(BATCHES_SHOWN)..history.len();

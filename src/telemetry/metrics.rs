@@ -143,7 +143,8 @@ impl Metrics {
         [failed_files, backlog_files, backlog_bytes, backlog_records, watermark, last_commit, state_keys, state_bytes]
     }
 
-    /// Each counter's series but those of rules, by the label beside `stream`.
+    /// Lists a stream's counter series, each as its counter and the value of its second label, if it has one. The
+    /// series of rules are left out, because they depend on the definition.
     fn counters(&self) -> impl Iterator<Item = (&IntCounterVec, Option<&'static str>)> {
         let rows = Counts::default().outcomes().map(|(outcome, _)| (&self.rows, Some(outcome)));
         let files = FileStatus::ALL.map(|status| (&self.files, Some(status.label())));
@@ -161,7 +162,8 @@ impl Metrics {
     }
 }
 
-/// One stream's series. They exist from `export` to `remove`, so that only the replica that runs it has them.
+/// The series of one stream. They exist only between `export` and `remove`, so that only the replica that runs the
+/// stream reports them.
 pub struct StreamMetrics {
     pub all: Arc<Metrics>,
     stream: String,
@@ -181,6 +183,7 @@ impl StreamMetrics {
         }
     }
 
+    /// Creates the stream's series at zero, so that they can be scraped before anything has been counted.
     pub fn export(&self) {
         let all = &self.all;
         let stream = self.stream.as_str();
@@ -198,7 +201,7 @@ impl StreamMetrics {
         let all = &self.all;
         let stream = self.stream.as_str();
         self.is_exported.store(false, Relaxed);
-        // A series that is not there needs no removing.
+        // Removal fails only for a series that does not exist, so its errors are ignored.
         for (counter, label) in all.counters() {
             let _ = counter.remove_label_values(&Vec::from_iter([stream].into_iter().chain(label)));
         }
@@ -227,6 +230,7 @@ impl StreamMetrics {
         }
     }
 
+    /// Creates a failure counter for each of these rule codes, and removes the counters of all other codes.
     pub fn set_codes(&self, codes: &[(Arc<str>, Level)]) {
         let mut known = self.codes.lock();
         let codes = BTreeSet::from_iter(codes.iter().cloned());

@@ -1,4 +1,4 @@
-//! Logs and metrics.
+//! Sets up logging, and holds the metrics and the helpers for warnings.
 
 mod metrics;
 
@@ -11,7 +11,8 @@ pub use self::metrics::{Metrics, StreamMetrics};
 use crate::error::{ErrorKind, Result};
 use crate::settings::LogFormat;
 
-/// Libraries stay silent unless `ALLUVIUM_LOG` names them: their lines may quote a store's replies.
+/// Installs the logger. Libraries stay silent unless `ALLUVIUM_LOG` names them, because their lines may quote a store's
+/// replies.
 pub fn start_logging(format: LogFormat, has_times: bool, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
     let filter = match std::env::var("ALLUVIUM_LOG") {
         Ok(level) if !level.contains('=') => EnvFilter::new(format!("alluvium={level}")),
@@ -29,7 +30,8 @@ pub fn start_logging(format: LogFormat, has_times: bool, writer: impl for<'a> Ma
     }
 }
 
-/// For housekeeping, whose failure never fails a batch. Returns false after one.
+/// Logs the failure of a housekeeping task as a warning, since such a failure must never fail a batch. Returns false if
+/// the task failed. A task that was abandoned does not count as failed.
 pub fn best_effort(task: &str, outcome: Result<()>) -> bool {
     match outcome {
         Err(error) if error.kind != ErrorKind::Abandoned => {
@@ -40,7 +42,7 @@ pub fn best_effort(task: &str, outcome: Result<()>) -> bool {
     }
 }
 
-/// Warnings that would otherwise be repeated by every listing or batch.
+/// Logs each distinct warning once, where every listing or batch would otherwise repeat it.
 #[derive(Default)]
 pub struct Warnings(parking_lot::Mutex<std::collections::HashSet<u64>>);
 

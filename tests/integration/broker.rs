@@ -1,4 +1,5 @@
-//! librdkafka's mock cluster, which speaks the real protocol on loopback, and a client of it.
+//! A Kafka broker for tests, with helpers that produce and consume. It is librdkafka's mock cluster, which speaks the
+//! real protocol on loopback.
 
 use std::time::Duration;
 
@@ -26,7 +27,7 @@ pub struct Received {
 }
 
 impl Broker {
-    /// With the topics `in`, of that many partitions, and `out`, of one.
+    /// Starts a broker with two topics: `in`, which has this many partitions, and `out`, which has one.
     pub fn new(partitions: i32) -> Self {
         let cluster = MockCluster::new(1).unwrap();
         cluster.create_topic("in", partitions, 1).unwrap();
@@ -40,7 +41,7 @@ impl Broker {
         Self { producer: config.create().unwrap(), cluster, address }
     }
 
-    /// A stream of JSON from the earliest offsets of `in`.
+    /// Returns a sandbox whose stream reads JSON from the topic `in`, starting at the earliest offsets.
     pub fn stream(&self, options: &str) -> Sandbox {
         let stream = Sandbox::new();
         stream
@@ -75,7 +76,7 @@ impl Broker {
         self.producer.flush(TIMEOUT).unwrap();
     }
 
-    /// All that `out` holds.
+    /// Returns every message in the topic `out`.
     pub fn received(&self) -> Vec<Received> {
         let mut config = ClientConfig::new();
         let consumer: BaseConsumer =

@@ -1,4 +1,4 @@
-//! `alluvium serve` on a free loopback port, and a client for it.
+//! Runs `alluvium serve` on a free loopback port, and sends requests to it.
 
 use regex::Regex;
 use reqwest::Method;
@@ -13,11 +13,12 @@ pub struct Daemon {
     process: Process,
     client: Client,
     pub url: String,
-    /// Sent with every request.
+    /// The bearer token that is sent with every request.
     pub token: Option<&'static str>,
 }
 
-/// A stream that follows `in/` into `tables/<name>`, below the daemon's working directory.
+/// Returns the definition of a stream that keeps loading `in/` into `tables/<name>`, below the daemon's working
+/// directory.
 pub fn definition(name: &str) -> Value {
     json!({
         "name": name,
@@ -27,7 +28,7 @@ pub fn definition(name: &str) -> Value {
     })
 }
 
-/// The definition with one top-level key set.
+/// Returns `definition(name)` with one top-level key set to `value`.
 pub fn definition_with(name: &str, key: &str, value: Value) -> Value {
     let mut definition = definition(name);
     definition[key] = value;
@@ -44,7 +45,7 @@ impl Daemon {
     pub fn start_with(sandbox: &Sandbox, flags: &[&str]) -> Self {
         let mut command = sandbox.command(&["serve", "--listen", "127.0.0.1:0", "--data-dir", "data"]);
         let mut process = Process::start(command.args(flags));
-        // The last character shows that the port is written in full.
+        // The final `\D` ensures that the port has been written in full before it is read.
         let listening = Regex::new(r"listening on (http://127\.0\.0\.1:\d+)\D").unwrap();
         let url = process.until(|process| Some(listening.captures(&process.log())?[1].to_owned()));
         let client = Client::builder().no_proxy().timeout(TIMEOUT).build().unwrap();
@@ -60,7 +61,7 @@ impl Daemon {
         self.process.log()
     }
 
-    /// Takes a request line, such as `GET /livez`, and lets `finish` add headers or a body.
+    /// Sends the request in `line`, such as `GET /livez`. `finish` may add headers or a body.
     #[track_caller]
     pub fn send(&self, line: &str, finish: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Reply {
         let (method, path) = line.split_once(' ').unwrap();
@@ -143,7 +144,7 @@ impl Reply {
         self
     }
 
-    /// Asserts that this is an RFC 9457 problem document, and gives it.
+    /// Asserts that the reply is an RFC 9457 problem document with this status, and returns the document.
     #[track_caller]
     pub fn problem(self, status: u16) -> Value {
         let reply = self.is(status);

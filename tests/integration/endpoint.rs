@@ -21,7 +21,8 @@ pub struct Post {
 }
 
 impl Endpoint {
-    /// `answer` gets the number of earlier posts, and the body. Every answer says `Retry-After: 1`.
+    /// Starts the server. `answer` chooses each status from the number of earlier posts and the body. Every response
+    /// has the header `Retry-After: 1`.
     pub fn new(answer: fn(usize, &str) -> u16) -> Self {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let posts = Arc::<Mutex<Vec<Post>>>::default();
@@ -43,7 +44,7 @@ impl Endpoint {
         self.posts.lock().unwrap().clone()
     }
 
-    /// Of the rows that it accepted, in order.
+    /// Returns the `id` of each row that the server accepted, in order.
     pub fn ids(&self) -> Value {
         let bodies: String = self.posts().into_iter().filter(|post| post.status == 200).map(|post| post.body).collect();
         bodies.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["id"].take()).collect()

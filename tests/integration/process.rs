@@ -1,4 +1,4 @@
-//! A child process, and what it left on stdout and stderr.
+//! Runs a child process, and makes assertions about its exit status, stdout and stderr.
 
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-/// Only a hang should reach this, however busy the machine.
+/// How long a test waits for anything. Only a hang should reach this limit, however busy the machine is.
 pub const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Polls until `probe` gives a value. Its error says what it saw instead.
+/// Polls until `probe` returns a value. An error from `probe` says what it saw instead, and is shown on a timeout.
 #[track_caller]
 pub fn eventually<T>(mut probe: impl FnMut() -> Result<T, String>) -> T {
     let start = Instant::now();
@@ -24,10 +24,10 @@ pub fn eventually<T>(mut probe: impl FnMut() -> Result<T, String>) -> T {
     }
 }
 
-/// Killed when dropped, so that a failed test leaves nothing running.
+/// A running child process. It is killed when dropped, so that a failed test leaves nothing running.
 pub struct Process {
     child: Child,
-    // Files, since a pipe that nobody reads would block the child.
+    // The output goes to files, since a pipe that nobody reads would block the child.
     stdout: NamedTempFile,
     stderr: NamedTempFile,
 }
@@ -44,7 +44,7 @@ impl Process {
         text_of(&self.stderr)
     }
 
-    /// Like `eventually`, but gives up at once if the process has ended.
+    /// Polls like `eventually`, but fails at once if the process has ended.
     #[track_caller]
     pub fn until<T>(&mut self, mut probe: impl FnMut(&Self) -> Option<T>) -> T {
         eventually(|| {
@@ -110,7 +110,7 @@ impl Finished {
         self
     }
 
-    /// The `--json` line.
+    /// Parses the totals that `--json` prints on the last line of stdout.
     #[track_caller]
     pub fn totals(&self) -> Value {
         let line = self.stdout.lines().last().unwrap_or_default();
@@ -133,7 +133,7 @@ impl Finished {
         self.counts("")
     }
 
-    /// The cells of every table drawn on stdout, headers included.
+    /// Returns the cells of every table drawn on stdout, headers included.
     pub fn cells(&self) -> Vec<Vec<&str>> {
         let rows = self.stdout.lines().filter(|line| line.starts_with('|'));
         rows.map(|row| row.trim_matches('|').split('|').map(str::trim).collect()).collect()

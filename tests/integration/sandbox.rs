@@ -22,7 +22,7 @@ const DEFAULTS: [(&str, &str); 4] = [
 
 pub struct Sandbox {
     folder: TempDir,
-    /// Takes what a killed process leaves in its temporary folder.
+    /// The commands' `TMPDIR`, so that whatever a killed process leaves there is removed with the sandbox.
     scratch: TempDir,
     keys: RefCell<BTreeMap<&'static str, String>>,
     variables: RefCell<BTreeMap<&'static str, String>>,
@@ -80,7 +80,7 @@ impl Sandbox {
         self.source("max_files_per_trigger: 1")
     }
 
-    /// Sets a variable for every later command.
+    /// Sets an environment variable for every later command.
     pub fn env(&self, name: &'static str, value: &str) -> &Self {
         self.variables.borrow_mut().insert(name, value.to_owned());
         self
@@ -121,7 +121,7 @@ impl Sandbox {
         self
     }
 
-    /// Every file below a folder, relative to it and sorted.
+    /// Returns the sorted paths of all files below a folder, relative to that folder.
     pub fn files_in(&self, folder: &str) -> Vec<String> {
         fn walk(path: &Path) -> Vec<PathBuf> {
             match fs::read_dir(path) {
@@ -167,14 +167,15 @@ impl Sandbox {
         self.start().finish().exits(code)
     }
 
-    /// Runs until a step of the commit protocol, such as `committed:1`. Only debug builds obey.
+    /// Runs the stream, which kills itself at a step of the commit protocol, such as `committed:1`. Only debug builds
+    /// support that.
     #[track_caller]
     pub fn crash_at(&self, step: &str) -> &Self {
         Process::start(self.run_command().env("ALLUVIUM_CRASH_AT", step)).finish().was_killed();
         self
     }
 
-    /// The result as an array of rows, each an array of values.
+    /// Runs a query on the stream, and returns the result as an array of rows, each an array of values.
     #[track_caller]
     pub fn sql(&self, query: &str) -> Value {
         self.sql_on(DEFINITION, query)
@@ -192,13 +193,13 @@ impl Sandbox {
         result.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// The values of a result with one column.
+    /// Runs a query, and returns the values of its first column.
     #[track_caller]
     pub fn column(&self, query: &str) -> Value {
         self.sql(query).as_array().unwrap().iter().map(|row| row[0].clone()).collect()
     }
 
-    /// The table, ordered by its first column.
+    /// Returns the table's rows, ordered by the first column.
     #[track_caller]
     pub fn output(&self) -> Value {
         self.sql("select * from output order by 1")
@@ -217,7 +218,7 @@ impl Sandbox {
         assert_mentions(failed[0][1].as_str().unwrap(), words);
     }
 
-    /// The actions of one kind in the table's Delta log, oldest first.
+    /// Returns the actions of one kind in the table's Delta log, oldest first.
     pub fn actions(&self, kind: &str) -> Vec<Value> {
         let commits = self.files_in("table/_delta_log").into_iter().filter(|name| name.ends_with(".json"));
         let read = |name| fs::read_to_string(self.path("table/_delta_log").join(name)).unwrap() + "\n";
@@ -226,14 +227,15 @@ impl Sandbox {
         actions.filter_map(|action| action.unwrap().get(kind).cloned()).collect()
     }
 
-    /// The table's columns as its Delta log has them, like `id long, name string`.
+    /// Returns the table's columns as its Delta log has them, like `id long, name string`.
     pub fn columns(&self) -> String {
         let schema = embedded_json(&self.actions("metaData").last().unwrap()["schemaString"]);
         let column = |field: &Value| format!("{} {}", field["name"], field["type"]).replace('"', "");
         schema["fields"].as_array().unwrap().iter().map(column).collect::<Vec<_>>().join(", ")
     }
 
-    /// Reads the log, since polling with `sql` would starve the process that is waited for.
+    /// Waits until at least `rows` rows have been added to the table. It reads the Delta log directly, since polling
+    /// with `sql` would take the CPU from the process that it waits for.
     #[track_caller]
     pub fn await_rows(&self, process: &mut Process, rows: u64) {
         let count = |add: &Value| embedded_json(&add["stats"])["numRecords"].as_u64().unwrap();
