@@ -8,13 +8,13 @@ pub fn tuned<T>(work: impl FnOnce() -> T) -> T {
         use std::arch::is_x86_feature_detected as has;
 
         #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
-        fn since_2013<T>(work: impl FnOnce() -> T) -> T {
+        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
             work()
         }
 
         if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") {
             // SAFETY: the processor has each feature.
-            return unsafe { since_2013(work) };
+            return unsafe { with_avx2(work) };
         }
     }
     work()

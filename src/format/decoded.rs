@@ -51,7 +51,7 @@ impl Decoded {
     }
 
     /// Leaves out the rows that are malformed, among them those that lack a NOT NULL column.
-    pub(super) fn keep_sound(&mut self, schema: &InputSchema) -> Result<()> {
+    pub(super) fn drop_malformed(&mut self, schema: &InputSchema) -> Result<()> {
         for (input, values) in schema.columns.iter().zip(self.batch.columns()).filter(|(input, _)| input.required) {
             for row in (0..values.len()).filter(|&row| values.is_null(row)) {
                 let cause = format!("column `{}` is declared NOT NULL, and has no value", input.column.name);

@@ -126,7 +126,7 @@ impl<'a> Reader<'a> {
             (Chunk::Columnar(chunk), _) => (chunk.decode(self, schema)?, Originals::Columnar(chunk)),
             (Chunk::Csv(_), _) => unreachable!("only CSV is cut into such chunks"),
         };
-        decoded.keep_sound(self.schema)?;
+        decoded.drop_malformed(self.schema)?;
         if let Originals::Records(records) = &originals {
             decoded.empty = (records.count() - decoded.origins.len() - decoded.malformed.len()) as u64;
         }

@@ -56,7 +56,7 @@ pub fn texts(values: &ArrayRef) -> Result<StringArray> {
 
 fn encode(values: &dyn Array, out: &mut Vec<u8>, mut after_each: impl FnMut(&mut Vec<u8>)) -> Result<()> {
     let field = Arc::new(Field::new("", values.data_type().clone(), true));
-    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsSpark));
+    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(SparkEncoders));
     let mut encoder = make_encoder(&field, values, &options)?;
     for row in 0..values.len() {
         encoder.encode(row, out);
@@ -67,17 +67,17 @@ fn encode(values: &dyn Array, out: &mut Vec<u8>, mut after_each: impl FnMut(&mut
 
 /// Arrow alone writes NaN and the infinities as null and bytes in hex, and refuses a map whose keys are not text.
 #[derive(Debug)]
-struct AsSpark;
+struct SparkEncoders;
 
-struct Spelled<F>(F);
+struct FnEncoder<F>(F);
 
-impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for Spelled<F> {
+impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for FnEncoder<F> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
         self.0(row, out);
     }
 }
 
-impl EncoderFactory for AsSpark {
+impl EncoderFactory for SparkEncoders {
     fn make_default_encoder<'a>(
         &self,
         _: &'a FieldRef,
@@ -87,7 +87,7 @@ impl EncoderFactory for AsSpark {
         let encoder: Box<dyn Encoder> = match values.data_type() {
             DataType::Float32 => floats(values.as_primitive::<Float32Type>().values()),
             DataType::Float64 => floats(values.as_primitive::<Float64Type>().values()),
-            DataType::Binary => Box::new(Spelled(move |row, out: &mut Vec<u8>| {
+            DataType::Binary => Box::new(FnEncoder(move |row, out: &mut Vec<u8>| {
                 out.extend(format!("\"{}\"", BASE64_STANDARD.encode(values.as_binary::<i32>().value(row))).bytes());
             })),
             DataType::Map(..) => map(values.as_map(), options)?,
@@ -100,7 +100,7 @@ impl EncoderFactory for AsSpark {
 fn map<'a>(maps: &'a MapArray, options: &'a EncoderOptions) -> Result<Box<dyn Encoder + 'a>, ArrowError> {
     let keys = texts(maps.keys()).map_err(|error| ArrowError::JsonError(error.message))?;
     let mut values = make_encoder(&maps.entries().fields()[1], maps.values(), options)?;
-    Ok(Box::new(Spelled(move |row: usize, out: &mut Vec<u8>| {
+    Ok(Box::new(FnEncoder(move |row: usize, out: &mut Vec<u8>| {
         let entries = maps.value_offsets()[row] as usize..maps.value_offsets()[row + 1] as usize;
         out.push(b'{');
         for entry in entries.clone() {
@@ -113,7 +113,7 @@ fn map<'a>(maps: &'a MapArray, options: &'a EncoderOptions) -> Result<Box<dyn En
 }
 
 fn floats<T: Copy + Into<f64> + lexical_core::ToLexical>(values: &[T]) -> Box<dyn Encoder + '_> {
-    Box::new(Spelled(move |row: usize, out: &mut Vec<u8>| match values[row].into() {
+    Box::new(FnEncoder(move |row: usize, out: &mut Vec<u8>| match values[row].into() {
         f64::INFINITY => out.extend(b"\"Infinity\""),
         f64::NEG_INFINITY => out.extend(b"\"-Infinity\""),
         value if value.is_nan() => out.extend(b"\"NaN\""),
@@ -128,7 +128,7 @@ pub struct CsvWriter {
 
 impl CsvWriter {
     pub fn header(&self, schema: &Schema, out: impl Write) -> Result<()> {
-        let names = schema.fields().iter().map(|field| self.guarded(field.name()).into_owned());
+        let names = schema.fields().iter().map(|field| self.escape_formula(field.name()).into_owned());
         csv::Writer::from_writer(out).write_record(names).map_err(Error::fatal)
     }
 
@@ -139,7 +139,7 @@ impl CsvWriter {
             for (texts, values) in columns.iter().zip(rows.columns()) {
                 let text = if texts.is_null(row) { "" } else { texts.value(row) };
                 let is_number = values.data_type().is_numeric() || values.data_type().is_temporal();
-                out.write_field(if is_number { text.into() } else { self.guarded(text) }.as_bytes())
+                out.write_field(if is_number { text.into() } else { self.escape_formula(text) }.as_bytes())
                     .map_err(Error::fatal)?;
             }
             out.write_record(None::<&[u8]>).map_err(Error::fatal)?;
@@ -147,7 +147,7 @@ impl CsvWriter {
         out.flush().map_err(Error::fatal)
     }
 
-    fn guarded<'a>(&self, text: &'a str) -> std::borrow::Cow<'a, str> {
+    fn escape_formula<'a>(&self, text: &'a str) -> std::borrow::Cow<'a, str> {
         let is_formula = || {
             text.starts_with(['\t', '\r', '\n'])
                 || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])

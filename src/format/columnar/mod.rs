@@ -51,13 +51,13 @@ impl Kind {
         };
         let file = file
             .map_err(|error| Error::transient(format!("cannot set a file aside in the temporary folder: {error}")))?;
-        let mut batches = self.guarded(|| match self {
+        let mut batches = self.catching_panics(|| match self {
             Self::Parquet => open::parquet(file),
             Self::Orc => open::orc(file),
         })?;
         let mut first_row = 1;
         let chunk = |rows, first_row| Chunk { file: input.file, folders: input.folders.clone(), rows, first_row };
-        while !columns_only && let Some(rows) = self.guarded(|| Ok(batches.next().transpose()?))? {
+        while !columns_only && let Some(rows) = self.catching_panics(|| Ok(batches.next().transpose()?))? {
             let count = rows.num_rows() as u64;
             emit(chunk(rows, first_row))?;
             first_row += count;
@@ -66,7 +66,7 @@ impl Kind {
     }
 
     /// Both libraries panic on some damaged files.
-    fn guarded<T>(self, read: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>) -> Result<T, ReadError> {
+    fn catching_panics<T>(self, read: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>) -> Result<T, ReadError> {
         let outcome = catch_unwind(AssertUnwindSafe(read))
             .unwrap_or_else(|_| Err("it is damaged, or holds a value that the reader cannot".into()));
         outcome.map_err(|cause| {
@@ -97,7 +97,7 @@ impl Chunk {
             let found = names.find(field.name());
             is_related |= found.is_some();
             match found.map(|found| found.at()).filter(|at| ready.iter().all(|(taken, _)| taken != at)) {
-                Some(at) if let Some(values) = as_it_is(values, schema.field(at).data_type()) => {
+                Some(at) if let Some(values) = cast_directly(values, schema.field(at).data_type()) => {
                     ready.push((at, values))
                 }
                 Some(at) if is_text_as_bytes(values, schema.field(at).data_type()) => {
@@ -129,17 +129,20 @@ impl Chunk {
         }
         let mut decoded = builder.finish(schema)?;
         let mut columns = decoded.batch.columns().to_vec();
-        let sound = UInt32Array::from(decoded.origins.clone());
+        let valid_rows = UInt32Array::from(decoded.origins.clone());
         for (at, values) in ready {
-            columns[at] =
-                if sound.len() == values.len() { values } else { take(&values, &sound, None).map_err(Error::from)? };
+            columns[at] = if valid_rows.len() == values.len() {
+                values
+            } else {
+                take(&values, &valid_rows, None).map_err(Error::from)?
+            };
         }
         decoded.batch = RecordBatch::try_new(Arc::clone(schema), columns).map_err(Error::from)?;
         Ok(decoded)
     }
 }
 
-fn as_it_is(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+fn cast_directly(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     let from = storable(values.data_type())?;
     let is_exact = from == *to
         || is_text_as_bytes(values, to)

@@ -12,7 +12,7 @@ use crate::schema::loose_name_with_symbols;
 use crate::schema::{loose_name, safe_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Supply {
+pub enum ColumnSource {
     Field(usize),
     Folder(usize),
     Missing,
@@ -21,7 +21,7 @@ pub enum Supply {
 #[derive(Debug)]
 pub struct Binding {
     /// Where each of the schema's columns comes from.
-    pub supplies: Vec<Supply>,
+    pub sources: Vec<ColumnSource>,
     /// Fields that no column takes.
     pub new_fields: Vec<usize>,
     pub new_folders: Vec<usize>,
@@ -35,34 +35,35 @@ impl Binding {
         schema: &InputSchema,
         options: &Options,
     ) -> Result<Self, String> {
-        let mut supplies = vec![Supply::Missing; schema.columns.len()];
+        let mut sources = vec![ColumnSource::Missing; schema.columns.len()];
         let mut new_folders = Vec::new();
         for (position, folder) in folders.iter().enumerate() {
             let is_it = |name: &str| loose_name(name) == loose_name(&folder.name);
             match schema.columns.iter().position(|input| is_it(&input.column.name)) {
                 _ if layout.names.iter().any(|name| is_it(name)) => {}
-                Some(column) => supplies[column] = Supply::Folder(position),
+                Some(column) => sources[column] = ColumnSource::Folder(position),
                 None => new_folders.push(position),
             }
         }
         let mut binding =
-            Self { supplies, new_fields: (0..layout.names.len()).collect(), new_folders, warnings: vec![] };
+            Self { sources, new_fields: (0..layout.names.len()).collect(), new_folders, warnings: vec![] };
         if options.by_position() {
             binding.match_positions(layout, schema, options)?;
         } else {
             binding.match_names(layout, schema, options)?;
         }
-        binding.judge(layout, schema, options)?;
+        binding.validate(layout, schema, options)?;
         Ok(binding)
     }
 
     fn match_positions(&mut self, layout: &Layout, schema: &InputSchema, options: &Options) -> Result<(), String> {
-        let columns = self.supplies.iter_mut().zip(&schema.columns);
-        let open = columns.filter(|(supply, input)| **supply == Supply::Missing && input.origin != Origin::Folder);
+        let columns = self.sources.iter_mut().zip(&schema.columns);
+        let open =
+            columns.filter(|(source, input)| **source == ColumnSource::Missing && input.origin != Origin::Folder);
         let mut taken = 0;
         let mut differing = Vec::new();
-        for ((supply, input), name) in open.zip(&layout.names) {
-            *supply = Supply::Field(taken);
+        for ((source, input), name) in open.zip(&layout.names) {
+            *source = ColumnSource::Field(taken);
             taken += 1;
             if options.has_header() && loose_name(name) != loose_name(&input.column.name) {
                 differing.push(format!("`{}` as `{}`", excerpt(name), excerpt(&input.column.name)));
@@ -82,9 +83,9 @@ impl Binding {
     fn match_names(&mut self, layout: &Layout, schema: &InputSchema, options: &Options) -> Result<(), String> {
         type Spelling = fn(&str) -> String;
         if layout.spelled.iter().eq(schema.columns.iter().map(|input| &input.column.name))
-            && self.supplies.iter().all(|supply| *supply == Supply::Missing)
+            && self.sources.iter().all(|source| *source == ColumnSource::Missing)
         {
-            self.supplies = self.new_fields.drain(..).map(Supply::Field).collect();
+            self.sources = self.new_fields.drain(..).map(ColumnSource::Field).collect();
             return Ok(());
         }
         let passes: [(&[String], Spelling); 5] = [
@@ -102,7 +103,8 @@ impl Binding {
             unmatched.remove("");
             let mut is_taken = vec![false; names.len()];
             let ignores_symbols = pass == passes.len() - 1;
-            for (supply, input) in self.supplies.iter_mut().zip(&schema.columns).filter(|(s, _)| **s == Supply::Missing)
+            for (source, input) in
+                self.sources.iter_mut().zip(&schema.columns).filter(|(s, _)| **s == ColumnSource::Missing)
             {
                 let name = &input.column.name;
                 // In the last pass, a name without symbols that the user gave takes a header with any.
@@ -116,7 +118,7 @@ impl Binding {
                             [name, &layout.spelled[*first], &layout.spelled[*second]].map(|n| excerpt(n));
                         return Err(format!("both `{first}` and `{second}` could be `{name}`; name one in `aliases`"));
                     }
-                    Some(&[field, ..]) => (*supply, is_taken[field]) = (Supply::Field(field), true),
+                    Some(&[field, ..]) => (*source, is_taken[field]) = (ColumnSource::Field(field), true),
                     _ => {}
                 }
             }
@@ -128,12 +130,12 @@ impl Binding {
         Ok(())
     }
 
-    fn judge(&mut self, layout: &Layout, schema: &InputSchema, options: &Options) -> Result<(), String> {
-        let columns = || schema.columns.iter().zip(&self.supplies);
+    fn validate(&mut self, layout: &Layout, schema: &InputSchema, options: &Options) -> Result<(), String> {
+        let columns = || schema.columns.iter().zip(&self.sources);
         // Columns that later files brought are not expected of every file.
         let expected = || columns().filter(|(input, _)| matches!(input.origin, Origin::Declared | Origin::Inferred));
         let quoted = |name: &str| format!("`{}`", excerpt(name));
-        let lacking = expected().filter(|(_, supply)| **supply == Supply::Missing);
+        let lacking = expected().filter(|(_, source)| **source == ColumnSource::Missing);
         let lacking: Vec<String> = lacking.map(|(input, _)| quoted(&input.column.name)).collect();
         let new: Vec<String> = self.new_fields.iter().map(|&field| quoted(&layout.names[field])).collect();
         let count = lacking.len();

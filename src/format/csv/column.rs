@@ -11,7 +11,7 @@ use arrow::datatypes::{
 };
 
 use super::options::Options;
-use super::reading::{Misfit, Reading};
+use super::reading::{Reading, ValueError};
 use crate::record::{InputColumn, Origin};
 use crate::value::number::{self, Notation};
 use crate::value::time::{self, Moment};
@@ -31,7 +31,7 @@ pub struct Parser<'a> {
     pub new_currencies: RefCell<Vec<char>>,
 }
 
-pub type Misfits = Vec<(usize, Misfit)>;
+pub type ValueErrors = Vec<(usize, ValueError)>;
 
 impl<'a> Parser<'a> {
     pub fn new(input: &'a InputColumn, reading: Reading, options: &'a Options) -> Self {
@@ -53,24 +53,30 @@ impl<'a> Parser<'a> {
     }
 
     /// Values that do not fit are null in the array, and listed in `misfits` by row.
-    pub fn typed<'t>(&self, values: impl ExactSizeIterator<Item = Cow<'t, str>>, misfits: &mut Misfits) -> ArrayRef {
+    pub fn typed<'t>(
+        &self,
+        values: impl ExactSizeIterator<Item = Cow<'t, str>>,
+        value_errors: &mut ValueErrors,
+    ) -> ArrayRef {
         match self.data_type {
-            DataType::Int8 => self.primitive::<Int8Type>(values, misfits, |text| self.integer(text)),
-            DataType::Int16 => self.primitive::<Int16Type>(values, misfits, |text| self.integer(text)),
-            DataType::Int32 => self.primitive::<Int32Type>(values, misfits, |text| self.integer(text)),
-            DataType::Int64 => self.primitive::<Int64Type>(values, misfits, |text| self.integer(text)),
-            DataType::Float64 => self.primitive::<Float64Type>(values, misfits, |text| self.double(text)),
-            DataType::Float32 => self.primitive::<Float32Type>(values, misfits, |text| match self.double(text)? {
-                wide if wide.is_finite() && (wide as f32).is_infinite() => Err(Misfit::Invalid),
-                wide => Ok(wide as f32),
-            }),
-            &DataType::Decimal128(precision, scale) => self.primitive::<Decimal128Type>(values, misfits, |text| {
+            DataType::Int8 => self.primitive::<Int8Type>(values, value_errors, |text| self.integer(text)),
+            DataType::Int16 => self.primitive::<Int16Type>(values, value_errors, |text| self.integer(text)),
+            DataType::Int32 => self.primitive::<Int32Type>(values, value_errors, |text| self.integer(text)),
+            DataType::Int64 => self.primitive::<Int64Type>(values, value_errors, |text| self.integer(text)),
+            DataType::Float64 => self.primitive::<Float64Type>(values, value_errors, |text| self.double(text)),
+            DataType::Float32 => {
+                self.primitive::<Float32Type>(values, value_errors, |text| match self.double(text)? {
+                    wide if wide.is_finite() && (wide as f32).is_infinite() => Err(ValueError::Invalid),
+                    wide => Ok(wide as f32),
+                })
+            }
+            &DataType::Decimal128(precision, scale) => self.primitive::<Decimal128Type>(values, value_errors, |text| {
                 self.number(text, |plain| number::decimal(plain, precision, scale))
             }),
-            DataType::Date32 => {
-                self.primitive::<Date32Type>(values, misfits, |text| self.moment(text)?.date().ok_or(Misfit::Invalid))
-            }
-            DataType::Timestamp(_, zone) => self.primitive::<TimestampMicrosecondType>(values, misfits, |text| {
+            DataType::Date32 => self.primitive::<Date32Type>(values, value_errors, |text| {
+                self.moment(text)?.date().ok_or(ValueError::Invalid)
+            }),
+            DataType::Timestamp(_, zone) => self.primitive::<TimestampMicrosecondType>(values, value_errors, |text| {
                 let moment = self.moment(text)?;
                 Ok(if zone.is_some() {
                     moment.micros(self.options.times.zone.as_ref())
@@ -79,8 +85,8 @@ impl<'a> Parser<'a> {
                 })
             }),
             DataType::Boolean => {
-                let parse = |text: &str| value::boolean(text).ok_or(Misfit::Invalid);
-                let values = values.enumerate().map(|(row, text)| self.value(row, &text, misfits, parse));
+                let parse = |text: &str| value::boolean(text).ok_or(ValueError::Invalid);
+                let values = values.enumerate().map(|(row, text)| self.value(row, &text, value_errors, parse));
                 Arc::new(values.collect::<BooleanArray>())
             }
             _ => Arc::new(values.map(|text| Some(text).filter(|text| !text.is_empty())).collect::<StringArray>()),
@@ -90,13 +96,13 @@ impl<'a> Parser<'a> {
     fn primitive<'t, T: ArrowPrimitiveType>(
         &self,
         texts: impl ExactSizeIterator<Item = Cow<'t, str>>,
-        misfits: &mut Misfits,
-        parse: impl Fn(&str) -> Result<T::Native, Misfit>,
+        value_errors: &mut ValueErrors,
+        parse: impl Fn(&str) -> Result<T::Native, ValueError>,
     ) -> ArrayRef {
         let mut nulls = NullBufferBuilder::new(texts.len());
         let mut values = vec![T::Native::default(); texts.len()];
         for (row, (text, slot)) in texts.zip(&mut values).enumerate() {
-            if let Some(value) = self.value(row, &text, misfits, &parse) {
+            if let Some(value) = self.value(row, &text, value_errors, &parse) {
                 *slot = value;
             } else {
                 nulls.append_n_non_nulls(row - nulls.len());
@@ -112,32 +118,32 @@ impl<'a> Parser<'a> {
         &self,
         row: usize,
         text: &str,
-        misfits: &mut Misfits,
-        parse: impl Fn(&str) -> Result<T, Misfit>,
+        value_errors: &mut ValueErrors,
+        parse: impl Fn(&str) -> Result<T, ValueError>,
     ) -> Option<T> {
         let markers = self.options.given.null_values.as_ref();
         if text.is_empty() || markers.is_some_and(|markers| markers.iter().any(|marker| marker == text)) {
             return None;
         }
-        let note = |&misfit: &Misfit| {
+        let note = |&value_error: &ValueError| {
             if markers.is_some() || !value::is_null_marker(text) {
-                misfits.push((row, misfit));
+                value_errors.push((row, value_error));
             }
         };
         parse(text).inspect_err(note).ok()
     }
 
     #[inline]
-    fn integer<T: TryFrom<i64>>(&self, text: &str) -> Result<T, Misfit> {
+    fn integer<T: TryFrom<i64>>(&self, text: &str) -> Result<T, ValueError> {
         let value = match lexical_core::parse::<i64>(text.as_bytes()) {
             Ok(value) if !self.is_strict || number::is_only_a_number(text) => value,
             _ => self.number(text, number::integer)?,
         };
-        value.try_into().map_err(|_| Misfit::Invalid)
+        value.try_into().map_err(|_| ValueError::Invalid)
     }
 
     #[inline]
-    fn double(&self, text: &str) -> Result<f64, Misfit> {
+    fn double(&self, text: &str) -> Result<f64, ValueError> {
         let parse = |plain: &str| {
             let value = lexical_core::parse::<f64>(plain.as_bytes()).ok()?;
             (value.is_finite() && (!self.is_strict || number::fits_double(plain))).then_some(value)
@@ -151,15 +157,15 @@ impl<'a> Parser<'a> {
         self.options.special_float(text).map_or_else(|| self.number(text, parse), Ok)
     }
 
-    fn number<T: PartialEq>(&self, text: &str, convert: impl Fn(&str) -> Option<T>) -> Result<T, Misfit> {
+    fn number<T: PartialEq>(&self, text: &str, convert: impl Fn(&str) -> Option<T>) -> Result<T, ValueError> {
         if self.is_strict && !number::is_only_a_number(text) {
-            return Err(Misfit::Invalid);
+            return Err(ValueError::Invalid);
         }
         let value = self
             .reading
             .apply(|point| convert(&self.options.notation.unwrap_or(Notation::with_point(point)).plain(text)?))?;
         match (number::currency_in(text), self.currency) {
-            (Some(sign), Some(usual)) if sign != usual => return Err(Misfit::Currency(usual)),
+            (Some(sign), Some(usual)) if sign != usual => return Err(ValueError::Currency(usual)),
             (Some(sign), None) if !self.new_currencies.borrow().contains(&sign) => {
                 self.new_currencies.borrow_mut().push(sign)
             }
@@ -169,11 +175,11 @@ impl<'a> Parser<'a> {
     }
 
     #[inline]
-    fn moment(&self, text: &str) -> Result<Moment, Misfit> {
+    fn moment(&self, text: &str) -> Result<Moment, ValueError> {
         if self.patterns.is_empty() {
             return time::iso(text).map_or_else(|| self.reading.apply(|day_first| time::spelled(text, day_first)), Ok);
         }
         let by_pattern = self.patterns.iter().find_map(|patterns| patterns.parse(text));
-        by_pattern.or_else(|| time::unambiguous(text)).ok_or(Misfit::Invalid)
+        by_pattern.or_else(|| time::unambiguous(text)).ok_or(ValueError::Invalid)
     }
 }

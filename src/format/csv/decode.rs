@@ -8,9 +8,9 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray, new_null_array};
 
 use arrow::datatypes::{DataType, SchemaRef};
 
-use super::binding::Supply;
-use super::column::{Misfits, Parser};
-use super::reading::Misfit;
+use super::binding::ColumnSource;
+use super::column::{Parser, ValueErrors};
+use super::reading::ValueError;
 use super::records::{Class, classify};
 use super::text::TextColumn;
 use super::tokenize::Record;
@@ -35,7 +35,7 @@ impl Reader<'_> {
                 origins.push(origin);
             } else if class != Class::Nothing {
                 asides +=
-                    u64::from(matches!(class, Class::RepeatedHeader | Class::Ruling | Class::Note | Class::Totals));
+                    u64::from(matches!(class, Class::RepeatedHeader | Class::Underline | Class::Note | Class::Totals));
                 malformed.insert(origin, Malformed { column: None, cause: class.cause(record, &text.part.layout) });
             }
         }
@@ -45,28 +45,31 @@ impl Reader<'_> {
             let mut reject = |row: usize, cause: String| {
                 malformed.entry(origins[row]).or_insert(Malformed { column: Some(input.column.name.clone()), cause });
             };
-            let mut misfits = Misfits::new();
-            let array = self.column(text, &rows, position, &mut misfits, &mut currencies);
-            for (row, misfit) in misfits {
-                let value = excerpt(&value_of(text, text.part.binding.supplies[position], &rows[row]));
-                match misfit {
-                    Misfit::Ambiguous if text.part.is_messages => reject(row, ambiguous(input, &value)),
-                    Misfit::Ambiguous | Misfit::Surprising if self.inference.is_none() => {
+            let mut value_errors = ValueErrors::new();
+            let array = self.column(text, &rows, position, &mut value_errors, &mut currencies);
+            for (row, value_error) in value_errors {
+                let value = excerpt(&value_of(text, text.part.binding.sources[position], &rows[row]));
+                match value_error {
+                    ValueError::Ambiguous if text.part.is_messages => reject(row, ambiguity_message(input, &value)),
+                    ValueError::Ambiguous | ValueError::ContradictsAssumption if self.inference.is_none() => {
                         return Err(ReadError::NeedsInference);
                     }
-                    Misfit::Ambiguous => {
+                    ValueError::Ambiguous => {
                         let line = text.lines([origins[row]])[0];
-                        return Err(ReadError::Unreadable(format!("line {line}, {}", ambiguous(input, &value))));
+                        return Err(ReadError::Unreadable(format!(
+                            "line {line}, {}",
+                            ambiguity_message(input, &value)
+                        )));
                     }
                     _ if is_permissive => {}
-                    Misfit::Currency(usual) => reject(
+                    ValueError::Currency(usual) => reject(
                         row,
                         format!(
                             "column `{}`: `{value}` is in another currency than the column's {usual}; declare it a string to keep the signs",
                             input.column.name
                         ),
                     ),
-                    _ => reject(row, unfit(input, &value)),
+                    _ => reject(row, mismatch_message(input, &value)),
                 }
             }
             columns.push(array);
@@ -83,7 +86,7 @@ impl Reader<'_> {
         text: &Text,
         rows: &[Record],
         position: usize,
-        misfits: &mut Misfits,
+        value_errors: &mut ValueErrors,
         currencies: &mut Vec<(String, char)>,
     ) -> ArrayRef {
         let input = &self.schema.columns[position];
@@ -91,20 +94,22 @@ impl Reader<'_> {
         let fields = text.fields();
         let data_type = &input.column.data_type;
 
-        match part.binding.supplies[position] {
-            Supply::Missing => new_null_array(data_type, rows.len()),
-            Supply::Field(field) if matches!(data_type, DataType::Utf8 | DataType::Binary) => {
+        match part.binding.sources[position] {
+            ColumnSource::Missing => new_null_array(data_type, rows.len()),
+            ColumnSource::Field(field) if matches!(data_type, DataType::Utf8 | DataType::Binary) => {
                 let has_quotes = text.has_quotes;
                 let is_padded = part.layout.padded[field];
                 TextColumn { fields, rows, field, has_quotes, is_padded, given: &self.options.given }.array(data_type)
             }
-            supply => {
+            source => {
                 let name = input.column.name.to_lowercase();
                 let mut parser = Parser::new(input, part.readings[position], self.options);
                 parser.currency = self.schema.hints.currencies.get(&name).copied();
-                let array = match supply {
-                    Supply::Field(field) => parser.typed(rows.iter().map(|record| fields.bare(record, field)), misfits),
-                    folder => parser.typed(rows.iter().map(|record| value_of(text, folder, record)), misfits),
+                let array = match source {
+                    ColumnSource::Field(field) => {
+                        parser.typed(rows.iter().map(|record| fields.bare(record, field)), value_errors)
+                    }
+                    folder => parser.typed(rows.iter().map(|record| value_of(text, folder, record)), value_errors),
                 };
                 currencies.extend(parser.new_currencies.take().into_iter().map(|sign| (name.clone(), sign)));
                 array
@@ -113,11 +118,11 @@ impl Reader<'_> {
     }
 }
 
-fn value_of<'a>(text: &'a Text, supply: Supply, record: &Record) -> Cow<'a, str> {
-    match supply {
-        Supply::Field(field) => text.fields().bare(record, field),
-        Supply::Folder(folder) => text.part.folders[folder].value.as_deref().unwrap_or("").into(),
-        Supply::Missing => "".into(),
+fn value_of<'a>(text: &'a Text, source: ColumnSource, record: &Record) -> Cow<'a, str> {
+    match source {
+        ColumnSource::Field(field) => text.fields().bare(record, field),
+        ColumnSource::Folder(folder) => text.part.folders[folder].value.as_deref().unwrap_or("").into(),
+        ColumnSource::Missing => "".into(),
     }
 }
 
@@ -135,7 +140,7 @@ fn rescued(text: &Text, rows: &[Record]) -> ArrayRef {
     Arc::new(rows.iter().map(json).collect::<StringArray>())
 }
 
-fn unfit(input: &InputColumn, value: &str) -> String {
+fn mismatch_message(input: &InputColumn, value: &str) -> String {
     let advice = match (&input.column.data_type, input.origin) {
         (DataType::Date32, _) => "; see `date_format`",
         (DataType::Timestamp(..), _) => "; see `timestamp_format`",
@@ -145,7 +150,7 @@ fn unfit(input: &InputColumn, value: &str) -> String {
     format!("column `{}`: `{value}` does not fit {}{advice}", input.column.name, type_name(&input.column.data_type))
 }
 
-fn ambiguous(input: &InputColumn, value: &str) -> String {
+fn ambiguity_message(input: &InputColumn, value: &str) -> String {
     let advice = match input.column.data_type {
         DataType::Date32 => "the day or the month may come first; set `date_format`, such as dd/MM/yyyy or MM/dd/yyyy",
         DataType::Timestamp(..) => {

@@ -9,7 +9,7 @@ use crate::schema::loose_name;
 /// A header is looked for among this many lines that hold anything.
 const MAX_TITLES: usize = 50;
 /// This many records below a line show what kind of values its columns hold.
-const WITNESSES: usize = 20;
+const RECORDS_COMPARED: usize = 20;
 
 /// The top of a file, without its blank lines.
 pub struct Head<'a> {
@@ -92,7 +92,7 @@ impl Head<'_> {
     fn width_below(&self, line: usize) -> usize {
         let below = self.records[line + 1..self.block_end((line + 1).min(self.records.len() - 1)).max(line + 1)]
             .iter()
-            .take(WITNESSES);
+            .take(RECORDS_COMPARED);
         let mut widths: Vec<usize> = below.map(|record| self.fields.used(record)).collect();
         widths.sort_unstable();
         widths.get(widths.len() / 2).copied().unwrap_or_else(|| self.fields.used(self.records[line]))
@@ -100,9 +100,9 @@ impl Head<'_> {
 
     /// The most common number of fields from `line` on; the earliest wins a tie.
     pub fn usual_width(&self, line: usize) -> usize {
-        let sound = self.records[line..].iter().filter(|record| record.fault.is_none());
+        let well_formed = self.records[line..].iter().filter(|record| record.fault.is_none());
         let mut widths: Vec<(usize, usize)> = Vec::new();
-        for width in sound.map(|record| record.fields as usize) {
+        for width in well_formed.map(|record| record.fields as usize) {
             match widths.iter_mut().find(|(known, _)| *known == width) {
                 Some((_, count)) => *count += 1,
                 None => widths.push((width, 1)),
@@ -131,7 +131,8 @@ impl Head<'_> {
         let mut names = 0;
         let mut alike = 0;
         for field in 0..record.fields as usize {
-            let below = self.records[line + 1..end].iter().take(WITNESSES).map(|other| self.fields.kind(other, field));
+            let below =
+                self.records[line + 1..end].iter().take(RECORDS_COMPARED).map(|other| self.fields.kind(other, field));
             let below: Vec<Kind> = below.filter(|kind| *kind != Kind::Missing).collect();
             let mostly =
                 |wanted: fn(Kind) -> bool| below.iter().filter(|kind| wanted(**kind)).count() * 2 > below.len();

@@ -27,7 +27,7 @@ const PATTERN: Types = 128;
 pub struct Findings {
     excluded: Types,
     /// Some value speaks for its type. `NO` alone may be Norway, `Inf` a name and `12E3` a code.
-    is_witnessed: bool,
+    has_clear_value: bool,
     pub numbers: Evidence,
     pub dates: Evidence,
 }
@@ -105,12 +105,12 @@ impl Findings {
         let is_code = || {
             text.contains(['e', 'E']) && text.bytes().all(|byte| byte.is_ascii_alphanumeric()) && fits & NUMBERS != 0
         };
-        self.is_witnessed = self.is_witnessed || !(is_special || is_any(&["no"]) || is_code());
+        self.has_clear_value = self.has_clear_value || !(is_special || is_any(&["no"]) || is_code());
     }
 
     pub fn merge(&mut self, other: &Self) {
         self.excluded |= other.excluded;
-        self.is_witnessed |= other.is_witnessed;
+        self.has_clear_value |= other.has_clear_value;
         self.numbers += other.numbers;
         self.dates += other.dates;
     }
@@ -124,7 +124,7 @@ impl Findings {
             Some(false) => with_comma,
             None => (with_point | with_comma) & LONG | with_point & with_comma & DOUBLE,
         };
-        let is_mixed = self.dates.votes.0 > 0 && self.dates.votes.1 > 0 && self.excluded & PATTERN != 0;
+        let is_mixed = self.dates.counts.0 > 0 && self.dates.counts.1 > 0 && self.excluded & PATTERN != 0;
         let dates = if is_mixed { DATE | TIMESTAMP } else { 0 };
         Self { excluded: self.excluded & !NUMBERS | numbers | numbers << COMMA_SHIFT | dates, ..*self }
     }
@@ -139,7 +139,7 @@ impl Findings {
             (DATE, DataType::Date32),
             (TIMESTAMP, timestamp()),
         ];
-        let possible = by_preference.into_iter().find(|(types, _)| self.is_witnessed && self.excluded & types == 0);
+        let possible = by_preference.into_iter().find(|(types, _)| self.has_clear_value && self.excluded & types == 0);
         possible.map_or(DataType::Utf8, |(_, data_type)| data_type)
     }
 }

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::DataType;
 
-use super::binding::{Binding, Supply};
+use super::binding::{Binding, ColumnSource};
 use super::fields::Fields;
 use super::infer::{Findings, Observer, Question};
 use super::options::Options;
-use super::reading::{Reading, verdict};
+use super::reading::{Reading, majority};
 use super::records::{Class, classify};
 use super::tokenize::Record;
 use super::{Chunk, Part, ReadError};
@@ -109,14 +109,15 @@ impl SchemaInference {
             }
             let Ok(binding) = bind(&schema) else { continue };
             let numeric = findings.iter().filter(|found| found.may_be_number());
-            let file_votes = or_hint(total(numeric.map(|found| found.numbers.votes)), &hints, &part.layout.dialect.sep);
-            for (merged, supply) in types.iter_mut().zip(&binding.supplies[known.columns.len()..]) {
-                let found = match *supply {
-                    Supply::Field(field) => findings[field],
-                    Supply::Folder(folder) => folder_findings(part.folders[folder].value.as_deref(), options),
-                    Supply::Missing => continue,
+            let file_counts =
+                or_hint(total(numeric.map(|found| found.numbers.counts)), &hints, &part.layout.dialect.sep);
+            for (merged, source) in types.iter_mut().zip(&binding.sources[known.columns.len()..]) {
+                let found = match *source {
+                    ColumnSource::Field(field) => findings[field],
+                    ColumnSource::Folder(folder) => folder_findings(part.folders[folder].value.as_deref(), options),
+                    ColumnSource::Missing => continue,
                 };
-                let reading = Reading::choose(found.numbers, file_votes, customary_point(&part.layout.dialect.sep));
+                let reading = Reading::choose(found.numbers, file_counts, customary_point(&part.layout.dialect.sep));
                 merged.merge(&found.settled(reading.choice()));
             }
         }
@@ -135,9 +136,9 @@ impl SchemaInference {
             let mut hints = FormatHints::default();
             for (part, findings) in self.parts.values() {
                 let numbers =
-                    total(findings.iter().filter(|found| found.may_be_number()).map(|found| found.numbers.votes));
+                    total(findings.iter().filter(|found| found.may_be_number()).map(|found| found.numbers.counts));
                 hints += &proved(
-                    total(findings.iter().filter(|found| !found.is_text()).map(|found| found.dates.votes)),
+                    total(findings.iter().filter(|found| !found.is_text()).map(|found| found.dates.counts)),
                     numbers,
                     &part.layout.dialect.sep,
                 );
@@ -158,8 +159,8 @@ type Questions<'a> = Vec<Option<(Question, &'a String)>>;
 /// Per field, what its column's type leaves open, and that column's name.
 pub fn questions<'a>(binding: &Binding, schema: &'a InputSchema, width: usize) -> Questions<'a> {
     let mut questions = vec![None; width];
-    for (supply, input) in binding.supplies.iter().zip(&schema.columns) {
-        if let Supply::Field(field) = *supply {
+    for (source, input) in binding.sources.iter().zip(&schema.columns) {
+        if let ColumnSource::Field(field) = *source {
             questions[field] = Question::about(&input.column.data_type).map(|question| (question, &input.column.name));
         }
     }
@@ -189,20 +190,20 @@ pub fn readings(
     sep: &str,
     earlier: &FormatHints,
 ) -> (Vec<Reading>, FormatHints) {
-    let evidence = binding.supplies.iter().zip(&schema.columns).map(|(supply, input)| {
-        let found = if let Supply::Field(field) = *supply { findings[field] } else { Findings::default() };
+    let evidence = binding.sources.iter().zip(&schema.columns).map(|(source, input)| {
+        let found = if let ColumnSource::Field(field) = *source { findings[field] } else { Findings::default() };
         match Question::about(&input.column.data_type) {
             Some(Question::DateOrder) => (true, found.dates),
             Some(_) => (false, found.numbers),
             None => (false, Default::default()),
         }
     });
-    let votes =
-        |of_dates: bool| total(evidence.clone().filter(|(is_date, _)| *is_date == of_dates).map(|(_, e)| e.votes));
-    let dates = votes(true);
-    let numbers = votes(false);
+    let counts =
+        |of_dates: bool| total(evidence.clone().filter(|(is_date, _)| *is_date == of_dates).map(|(_, e)| e.counts));
+    let dates = counts(true);
+    let numbers = counts(false);
     let choose = |(is_date, column)| match is_date {
-        true => Reading::choose(column, dates, verdict(earlier.date_order)),
+        true => Reading::choose(column, dates, majority(earlier.date_order)),
         false => Reading::choose(column, or_hint(numbers, earlier, sep), customary_point(sep)),
     };
     (evidence.clone().map(choose).collect(), proved(dates, numbers, sep))
@@ -221,6 +222,6 @@ fn customary_point(sep: &str) -> Option<bool> {
     (sep.contains(',') || sep == super::separator::NONE).then_some(true)
 }
 
-fn total(votes: impl Iterator<Item = HintCounts>) -> HintCounts {
-    votes.fold(HintCounts::default(), |sum, votes| HintCounts(sum.0 + votes.0, sum.1 + votes.1))
+fn total(counts: impl Iterator<Item = HintCounts>) -> HintCounts {
+    counts.fold(HintCounts::default(), |sum, counts| HintCounts(sum.0 + counts.0, sum.1 + counts.1))
 }

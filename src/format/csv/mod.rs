@@ -163,8 +163,8 @@ impl Reader<'_> {
                 Some(_) => ReadError::Unreadable("brings more columns than the schema has room for".to_owned()),
             });
         }
-        let surveyed = self.inference.and_then(|inference| inference.findings(input.file, member));
-        let findings = match surveyed.filter(|findings| findings.len() == layout.names.len()) {
+        let inferred = self.inference.and_then(|inference| inference.findings(input.file, member));
+        let findings = match inferred.filter(|findings| findings.len() == layout.names.len()) {
             Some(findings) => findings.to_vec(),
             None => self.sample_findings(
                 &head(splitter, self.options)?[layout.data_start..],

@@ -17,12 +17,12 @@ pub enum Reading {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum ValueError {
     Invalid,
     /// It has two readings, and nothing says which.
     Ambiguous,
     /// It fits only the reading that was not assumed.
-    Surprising,
+    ContradictsAssumption,
     /// It has another currency sign than this one, which is its column's.
     Currency(char),
 }
@@ -30,11 +30,11 @@ pub enum Misfit {
 impl Reading {
     /// The column decides, then the rest of the file, then custom, then `fallback`.
     pub fn choose(column: Evidence, file: HintCounts, fallback: Option<bool>) -> Self {
-        match (verdict(column.votes), verdict(file)) {
+        match (majority(column.counts), majority(file)) {
             // One typo among many values of two readings must not make thousands into decimals.
-            (Some(false), _) if column.customary > column.votes.1 => Self::Open,
+            (Some(false), _) if column.customary > column.counts.1 => Self::Open,
             (Some(first), _) => Self::Proved(first),
-            (None, _) if column.votes != HintCounts::default() => Self::Open,
+            (None, _) if column.counts != HintCounts::default() => Self::Open,
             (None, Some(false)) if column.customary > 0 => Self::Open,
             (None, file) => {
                 file.or((column.customary > 0).then_some(true)).or(fallback).map_or(Self::Open, Self::Assumed)
@@ -49,28 +49,27 @@ impl Reading {
         }
     }
 
-    pub fn apply<T: PartialEq>(self, parse: impl Fn(bool) -> Option<T>) -> Result<T, Misfit> {
+    pub fn apply<T: PartialEq>(self, parse: impl Fn(bool) -> Option<T>) -> Result<T, ValueError> {
         match self {
-            Self::Proved(first) => parse(first).ok_or(Misfit::Invalid),
-            Self::Assumed(first) => {
-                parse(first).ok_or_else(|| parse(!first).map_or(Misfit::Invalid, |_| Misfit::Surprising))
-            }
+            Self::Proved(first) => parse(first).ok_or(ValueError::Invalid),
+            Self::Assumed(first) => parse(first)
+                .ok_or_else(|| parse(!first).map_or(ValueError::Invalid, |_| ValueError::ContradictsAssumption)),
             Self::Open => match (parse(true), parse(false)) {
-                (Some(first), Some(second)) if first != second => Err(Misfit::Ambiguous),
-                (first, second) => first.or(second).ok_or(Misfit::Invalid),
+                (Some(first), Some(second)) if first != second => Err(ValueError::Ambiguous),
+                (first, second) => first.or(second).ok_or(ValueError::Invalid),
             },
         }
     }
 }
 
 /// One typo in ten does not overturn a column; more than that is a mix, which decides nothing.
-pub fn verdict(HintCounts(first, second): HintCounts) -> Option<bool> {
+pub fn majority(HintCounts(first, second): HintCounts) -> Option<bool> {
     (first.max(second) > 0 && first.max(second) / 10 >= first.min(second)).then_some(first > second)
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Evidence {
-    pub votes: HintCounts,
+    pub counts: HintCounts,
     /// Values of two readings that by custom have the first. Dates with dots start with the day; a point is a
     /// decimal point unless semicolons part the fields; and where commas do, a comma groups digits.
     customary: u64,
@@ -92,14 +91,14 @@ impl Evidence {
     }
 
     fn weigh(&mut self, fits_first: bool, fits_second: bool, is_customary: bool) {
-        self.votes += HintCounts(u64::from(fits_first && !fits_second), u64::from(fits_second && !fits_first));
+        self.counts += HintCounts(u64::from(fits_first && !fits_second), u64::from(fits_second && !fits_first));
         self.customary += u64::from(fits_first && fits_second && is_customary);
     }
 }
 
 impl AddAssign for Evidence {
     fn add_assign(&mut self, other: Self) {
-        self.votes += other.votes;
+        self.counts += other.counts;
         self.customary += other.customary;
     }
 }

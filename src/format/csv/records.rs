@@ -15,10 +15,10 @@ pub enum Class {
     WrongWidth,
     Quote(QuoteFault),
     /// Two stray quotes, with what look like whole records between them.
-    Swallowing,
+    MergedRecords,
     RepeatedHeader,
     /// Dashes under the header, as database consoles print them.
-    Ruling,
+    Underline,
     Note,
     Totals,
 }
@@ -44,11 +44,11 @@ impl Class {
             Self::Quote(QuoteFault::Unclosed) => "a quote is not closed on its line, and `multi_line` is false",
             Self::Quote(QuoteFault::Unescaped) => "a quote inside a quoted value is not doubled",
             Self::Quote(QuoteFault::Backslash) => "a quote follows a backslash; if that escapes it, set `escape: \\`",
-            Self::Swallowing => {
+            Self::MergedRecords => {
                 "a quoted value spans lines that all look like records; set `multi_line: false` if the quote is a \
                  stray, or `multi_line: true` if it is meant"
             }
-            Self::Ruling => "the line is a rule of dashes",
+            Self::Underline => "the line is a rule of dashes",
             Self::RepeatedHeader => "the line repeats the header",
             Self::Note => "the line looks like a note below the data; `skip_footer` says how many lines to pass over",
             Self::Totals => {
@@ -70,7 +70,7 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
         };
         layout.header.is_some() && width > 1 && layout.spelled.iter().enumerate().all(is_name)
     };
-    let is_ruling = |line: &str| {
+    let is_underline = |line: &str| {
         let is_drawn = |character| "-=+".contains(character) || layout.dialect.sep.contains(character);
         line.starts_with(['-', '='])
             && width > 1
@@ -98,10 +98,10 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
             Class::Nothing
         } else if repeats_header(record) {
             Class::RepeatedHeader
-        } else if is_ruling(fields.whole(record)) {
-            Class::Ruling
-        } else if doubts_line_breaks && swallows_records(fields, record, layout) {
-            Class::Swallowing
+        } else if is_underline(fields.whole(record)) {
+            Class::Underline
+        } else if doubts_line_breaks && merges_records(fields, record, layout) {
+            Class::MergedRecords
         } else if count == width
             || (count < width && pads)
             || (count > width && count <= layout.max_fields && fields.used(record) <= width)
@@ -125,7 +125,7 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
     classes
 }
 
-fn swallows_records(fields: Fields, record: &Record, layout: &Layout) -> bool {
+fn merges_records(fields: Fields, record: &Record, layout: &Layout) -> bool {
     /// Fewer lines than this could have the right number of separators by chance.
     const MANY_LINES: usize = 4;
     let whole = fields.whole(record);

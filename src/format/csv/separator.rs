@@ -39,8 +39,8 @@ pub fn find(text: &str, dialect: &Dialect, is_final: bool) -> String {
         return CANDIDATES.into_iter().find(|&sep| first_line.ends_with(sep)).unwrap_or(',').to_string();
     }
     let most = trials.iter().map(|trial| trial.split).max().unwrap_or(0);
-    let serious = trials.iter().filter(|trial| trial.split * 2 > most && trial.is_plausible());
-    serious.min_by_key(|trial| (trial.first_run, Reverse(trial.split))).map_or(',', |trial| trial.sep).to_string()
+    let candidates = trials.iter().filter(|trial| trial.split * 2 > most && trial.is_plausible());
+    candidates.min_by_key(|trial| (trial.first_run, Reverse(trial.split))).map_or(',', |trial| trial.sep).to_string()
 }
 
 struct Trial {

@@ -14,7 +14,7 @@ use super::flat::Scalar;
 use super::names::Text;
 use super::object::Object;
 use super::scalar::Scalars;
-use super::{Notes, Stop};
+use super::{ParseState, Stop};
 use crate::definition::Mode;
 use crate::error::{Result, excerpt};
 use crate::format::Options;
@@ -59,8 +59,8 @@ impl<'a> Column<'a> {
         self.is_valid.len()
     }
 
-    pub fn seed<'s>(&'s mut self, notes: &'s mut Notes<'a>) -> Seed<'s, 'a> {
-        Seed { column: self, notes }
+    pub fn seed<'s>(&'s mut self, state: &'s mut ParseState<'a>) -> Seed<'s, 'a> {
+        Seed { column: self, state }
     }
 
     pub fn push_null(&mut self) {
@@ -94,7 +94,7 @@ impl<'a> Column<'a> {
     /// A value that came as a string.
     #[inline]
     pub fn push_text(&mut self, text: &str) -> Result<(), Malformed> {
-        self.push(Scalar::Text(text)).ok_or_else(|| self.misfit(text))
+        self.push(Scalar::Text(text)).ok_or_else(|| self.type_mismatch(text))
     }
 
     /// Gives `None` if it does not fit, or the column is nested.
@@ -116,7 +116,7 @@ impl<'a> Column<'a> {
                     serde_json::from_str(json).map_err(|_| self.fault("it has half of a surrogate pair"))?;
                 self.push_text(&text)?;
             }
-            _ => self.push(Scalar::Literal(json)).ok_or_else(|| self.misfit(json))?,
+            _ => self.push(Scalar::Literal(json)).ok_or_else(|| self.type_mismatch(json))?,
         }
         Ok(())
     }
@@ -125,7 +125,7 @@ impl<'a> Column<'a> {
         if let Values::Scalars(scalars) = &mut self.values { Some(scalars) } else { None }
     }
 
-    fn misfit(&self, value: &str) -> Malformed {
+    fn type_mismatch(&self, value: &str) -> Malformed {
         let advice = match self.data_type {
             DataType::Date32 => "; see `date_format`",
             DataType::Timestamp(..) => "; see `timestamp_format`, or for a number `epoch_unit`",
@@ -187,12 +187,12 @@ impl<'a> Column<'a> {
 
 pub struct Seed<'s, 'a> {
     column: &'s mut Column<'a>,
-    notes: &'s mut Notes<'a>,
+    state: &'s mut ParseState<'a>,
 }
 
 impl Seed<'_, '_> {
     fn refuse<E: de::Error>(self, value: &str) -> Result<(), E> {
-        Err(self.notes.stop(Stop::Misfit(self.column.misfit(value))))
+        Err(self.state.stop(Stop::Invalid(self.column.type_mismatch(value))))
     }
 }
 
@@ -202,20 +202,20 @@ impl<'de> DeserializeSeed<'de> for Seed<'_, '_> {
     #[inline]
     fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
         let is_scalar = matches!(self.column.values, Values::Scalars(_));
-        let is_permissive = self.notes.options.mode == Mode::Permissive;
+        let is_permissive = self.state.options.mode == Mode::Permissive;
         if !is_scalar && !is_permissive {
             return json.deserialize_any(self);
         }
         // As text, a number keeps all its digits.
-        let Self { column, notes } = self;
+        let Self { column, state } = self;
         let raw = <&RawValue>::deserialize(json)?;
         let row = column.len();
         let outcome = if is_scalar {
-            column.push_scalar(raw.get()).map_err(|fault| notes.stop(Stop::Misfit(fault)))
+            column.push_scalar(raw.get()).map_err(|fault| state.stop(Stop::Invalid(fault)))
         } else {
-            de::Deserializer::deserialize_any(raw, column.seed(notes)).map_err(de::Error::custom)
+            de::Deserializer::deserialize_any(raw, column.seed(state)).map_err(de::Error::custom)
         };
-        if outcome.is_err() && is_permissive && notes.stop.take_if(|stop| matches!(stop, Stop::Misfit(_))).is_some() {
+        if outcome.is_err() && is_permissive && state.stop.take_if(|stop| matches!(stop, Stop::Invalid(_))).is_some() {
             column.truncate(row);
             column.push_null();
             return Ok(());
@@ -239,7 +239,7 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
         let row = self.column.len();
         match &mut self.column.values {
-            Values::Struct(object) => object.read(members, row, self.notes)?,
+            Values::Struct(object) => object.read(members, row, self.state)?,
             Values::Map { offsets, keys, values } => {
                 // Spark and DuckDB cannot read a map that has a key twice.
                 let mut seen = hashbrown::HashSet::new();
@@ -249,9 +249,9 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
                         true => Err(keys.fault("a key is missing, or is there twice")),
                         false => keys.push_text(&key),
                     };
-                    pushed.map_err(|fault| self.notes.stop(Stop::Misfit(fault)))?;
-                    members.next_value_seed(values.seed(self.notes))?;
-                    self.notes.take_cells(values.width)?;
+                    pushed.map_err(|fault| self.state.stop(Stop::Invalid(fault)))?;
+                    members.next_value_seed(values.seed(self.state))?;
+                    self.state.take_cells(values.width)?;
                 }
                 offsets.push(keys.len() as i32);
             }
@@ -264,8 +264,8 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
         match &mut self.column.values {
             Values::List { offsets, items } => {
-                while elements.next_element_seed(items.seed(self.notes))?.is_some() {
-                    self.notes.take_cells(items.width)?;
+                while elements.next_element_seed(items.seed(self.state))?.is_some() {
+                    self.state.take_cells(items.width)?;
                 }
                 offsets.push(items.len() as i32);
             }

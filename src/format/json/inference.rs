@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::shape::Members;
-use super::sound_records;
+use super::valid_records;
 use crate::definition::OnNewColumns;
 use crate::format::options::Kind;
 use crate::format::{FolderColumn, ReadError, Reader, Records, columnar};
@@ -24,7 +24,7 @@ impl SchemaInference {
     pub fn observe(&mut self, reader: &Reader, place: u64, records: &Records) -> Result<(), ReadError> {
         let mut members = Members::default();
         if matches!(reader.options.kind, Kind::Json { .. }) {
-            for json in sound_records(reader, records)? {
+            for json in valid_records(reader, records)? {
                 members.observe_record(json);
             }
         }

@@ -52,26 +52,26 @@ pub fn decode(reader: &Reader, records: &Records, schema: &SchemaRef) -> Result<
 }
 
 /// The records that may bring columns. One that is going to the quarantine must not decide their types.
-fn sound_records<'r>(reader: &Reader, records: &'r Records) -> Result<Vec<&'r str>, ReadError> {
+fn valid_records<'r>(reader: &Reader, records: &'r Records) -> Result<Vec<&'r str>, ReadError> {
     let mut builder = Builder::new(reader, &[])?;
     builder.is_partial = true;
-    builder.notes.new_columns = OnNewColumns::Ignore;
-    let mut sound = Vec::new();
+    builder.state.new_columns = OnNewColumns::Ignore;
+    let mut valid = Vec::new();
     for (origin, json) in records.texts().filter_map(|(origin, text)| Some((origin, text.ok()?))) {
         builder.push_json(origin, json)?;
-        let (_, unknown_keys) = builder.notes.members;
+        let (_, unknown_keys) = builder.state.members;
         let limit = if builder.root.is_empty() { MAX_COLUMNS } else { MAX_NEW_COLUMNS_PER_RECORD };
         if builder.origins.last() == Some(&origin) && unknown_keys <= limit {
-            sound.push(json);
+            valid.push(json);
         }
     }
-    Ok(sound)
+    Ok(valid)
 }
 
 /// The columns of one chunk.
 pub struct Builder<'a> {
     root: Object<'a>,
-    notes: Notes<'a>,
+    state: ParseState<'a>,
     is_inferred_already: bool,
     /// The records are only some columns of each row.
     pub is_partial: bool,
@@ -85,7 +85,7 @@ pub struct Builder<'a> {
 }
 
 /// What reading a record finds beside its values.
-struct Notes<'a> {
+struct ParseState<'a> {
     options: &'a Options,
     new_columns: OnNewColumns,
     /// What made serde stop, if it was not the syntax.
@@ -100,13 +100,13 @@ struct Notes<'a> {
 }
 
 enum Stop {
-    Misfit(Malformed),
+    Invalid(Malformed),
     /// Unlike a misfit, it cannot be read as null.
     Oversized(Malformed),
     NewColumn(String),
 }
 
-impl Notes<'_> {
+impl ParseState<'_> {
     fn take_cells<E: serde::de::Error>(&mut self, count: usize) -> Result<(), E> {
         let cause =
             "its arrays hold too many objects that lack most of their column's fields; declare the column a string";
@@ -144,7 +144,7 @@ impl<'a> Builder<'a> {
         }
         Ok(Self {
             root,
-            notes: Notes {
+            state: ParseState {
                 options,
                 new_columns: options.new_columns,
                 stop: None,
@@ -164,21 +164,21 @@ impl<'a> Builder<'a> {
     }
 
     pub fn note_ignored(&mut self, name: &str) {
-        self.notes.note_ignored(name);
+        self.state.note_ignored(name);
     }
 
     pub fn push_json(&mut self, origin: u32, json: &str) -> Result<(), ReadError> {
         if self.read_flat(json) {
-            return self.settle(origin, Ok(()));
+            return self.finish_record(origin, Ok(()));
         }
         let outcome =
-            refusal(json).map_or_else(|| self.read(json), |cause| Err(Stop::Misfit(Malformed::record(cause))));
-        self.settle(origin, outcome)
+            exceeded_limit(json).map_or_else(|| self.read(json), |cause| Err(Stop::Invalid(Malformed::record(cause))));
+        self.finish_record(origin, outcome)
     }
 
     fn push_line(&mut self, origin: u32, line: &str) -> Result<(), ReadError> {
         let outcome = self.root.push_only(line, self.origins.len());
-        self.settle(origin, outcome.map_err(Stop::Misfit))
+        self.finish_record(origin, outcome.map_err(Stop::Invalid))
     }
 
     fn read_flat(&mut self, json: &str) -> bool {
@@ -192,43 +192,43 @@ impl<'a> Builder<'a> {
             self.not_flat += 1;
             return false;
         };
-        self.notes.members = (known, 0);
+        self.state.members = (known, 0);
         true
     }
 
     fn read(&mut self, json: &str) -> Result<(), Stop> {
-        self.notes.cells_left = 4 * self.width + json.len() / 2 + MAX_EMPTY_CELLS.min(MAX_CELLS_PER_BYTE * json.len());
+        self.state.cells_left = 4 * self.width + json.len() / 2 + MAX_EMPTY_CELLS.min(MAX_CELLS_PER_BYTE * json.len());
         let mut parser = serde_json::Deserializer::from_str(json);
         let parsed =
-            self.root.seed(self.origins.len(), &mut self.notes).deserialize(&mut parser).and_then(|()| parser.end());
+            self.root.seed(self.origins.len(), &mut self.state).deserialize(&mut parser).and_then(|()| parser.end());
         if let Err(error) = parsed {
             // A broken record is that, whatever came before the break.
             let broken = serde_json::from_str::<IgnoredAny>(json).err();
-            return Err(match (broken, self.notes.stop.take()) {
-                (Some(syntax_error), _) => Stop::Misfit(not_json(&syntax_error)),
+            return Err(match (broken, self.state.stop.take()) {
+                (Some(syntax_error), _) => Stop::Invalid(not_json(&syntax_error)),
                 (None, Some(stop)) => stop,
-                (None, None) => Stop::Misfit(not_json(&error)),
+                (None, None) => Stop::Invalid(not_json(&error)),
             });
         }
-        let options = self.notes.options;
-        let (known, unknown) = self.notes.members;
+        let options = self.state.options;
+        let (known, unknown) = self.state.members;
         let is_all_ignored =
             unknown > 0 && options.new_columns == OnNewColumns::Ignore && options.mode != Mode::Permissive;
         if known == 0 && !self.is_partial && (is_all_ignored || self.root.is_empty()) {
-            return Err(Stop::Misfit(Malformed::record("it has none of the schema's columns")));
+            return Err(Stop::Invalid(Malformed::record("it has none of the schema's columns")));
         }
         Ok(())
     }
 
-    fn settle(&mut self, origin: u32, outcome: Result<(), Stop>) -> Result<(), ReadError> {
+    fn finish_record(&mut self, origin: u32, outcome: Result<(), Stop>) -> Result<(), ReadError> {
         let fault = match outcome {
             Ok(()) => {
                 self.origins.push(origin);
                 self.keep_rescued();
                 return Ok(());
             }
-            Err(Stop::Misfit(fault) | Stop::Oversized(fault)) => fault,
-            Err(Stop::NewColumn(path)) if self.notes.options.new_columns == OnNewColumns::Fail => {
+            Err(Stop::Invalid(fault) | Stop::Oversized(fault)) => fault,
+            Err(Stop::NewColumn(path)) if self.state.options.new_columns == OnNewColumns::Fail => {
                 let cause = format!("brings `{}`, and `on_new_columns` is `fail`; extend `schema`", excerpt(&path));
                 return Err(ReadError::Unreadable(cause));
             }
@@ -239,21 +239,21 @@ impl<'a> Builder<'a> {
                 excerpt(&path)
             )),
         };
-        self.notes.rescued.clear();
+        self.state.rescued.clear();
         self.root.truncate(self.origins.len());
         self.malformed.insert(origin, fault);
         Ok(())
     }
 
     fn keep_rescued(&mut self) {
-        if self.notes.options.new_columns != OnNewColumns::Rescue {
+        if self.state.options.new_columns != OnNewColumns::Rescue {
             return;
         }
         let member = |(path, values): (String, Vec<String>)| match &values[..] {
             [only] => format!("{}:{only}", Value::from(path)),
             several => format!("{}:[{}]", Value::from(path), several.join(",")),
         };
-        let members: Vec<String> = self.notes.rescued.drain(..).map(member).collect();
+        let members: Vec<String> = self.state.rescued.drain(..).map(member).collect();
         self.rescued.append_option((!members.is_empty()).then(|| format!("{{{}}}", members.join(","))));
     }
 
@@ -264,12 +264,12 @@ impl<'a> Builder<'a> {
         }
         let count = RecordBatchOptions::new().with_row_count(Some(self.origins.len()));
         let batch = RecordBatch::try_new_with_options(Arc::clone(schema), columns, &count).map_err(Error::from)?;
-        Ok(Decoded { malformed: self.malformed, ignored: self.notes.ignored, ..Decoded::new(batch, self.origins) })
+        Ok(Decoded { malformed: self.malformed, ignored: self.state.ignored, ..Decoded::new(batch, self.origins) })
     }
 }
 
 /// Why a record is not worth parsing.
-fn refusal(json: &str) -> Option<String> {
+fn exceeded_limit(json: &str) -> Option<String> {
     if json.len() > MAX_RECORD_BYTES {
         return Some(format!("it is over {} MiB, the limit", MAX_RECORD_BYTES >> 20));
     }

@@ -48,7 +48,7 @@ impl Names {
             return Some(Match::Exact(at));
         }
         let alike = *self.lower.get(&column_name(key).to_lowercase())?;
-        Some(self.exact.get(&twin_name(key)).map_or(Match::Loose(alike), |&twin| Match::Exact(twin)))
+        Some(self.exact.get(&collision_name(key)).map_or(Match::Loose(alike), |&renamed| Match::Exact(renamed)))
     }
 }
 
@@ -57,6 +57,6 @@ pub fn column_name(key: &str) -> String {
 }
 
 /// For the second of two keys of one object that differ only in case, which Delta cannot tell apart.
-pub fn twin_name(key: &str) -> String {
+pub fn collision_name(key: &str) -> String {
     format!("{}_2", column_name(key))
 }

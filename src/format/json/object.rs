@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::column::Column;
 use super::names::{Match, Names, Text};
-use super::{Notes, Stop, flat};
+use super::{ParseState, Stop, flat};
 use crate::definition::OnNewColumns;
 use crate::error::Result;
 use crate::format::decoded::Malformed;
@@ -61,8 +61,8 @@ impl<'a> Object<'a> {
         self.columns.is_empty()
     }
 
-    pub fn seed<'s>(&'s mut self, row: usize, notes: &'s mut Notes<'a>) -> Seed<'s, 'a> {
-        Seed { object: self, row, notes }
+    pub fn seed<'s>(&'s mut self, row: usize, state: &'s mut ParseState<'a>) -> Seed<'s, 'a> {
+        Seed { object: self, row, state }
     }
 
     /// Reads an object as row number `row`.
@@ -70,7 +70,7 @@ impl<'a> Object<'a> {
         &mut self,
         mut members: A,
         row: usize,
-        notes: &mut Notes<'a>,
+        state: &mut ParseState<'a>,
     ) -> Result<(), A::Error> {
         let mut next = 0;
         let mut loose = Vec::new();
@@ -79,29 +79,29 @@ impl<'a> Object<'a> {
         while let Some(Text(key)) = members.next_key()? {
             match self.find(&key, next) {
                 Some(Match::Exact(at)) if self.columns[at].len() > row => {
-                    return Err(notes.stop(Stop::Misfit(self.columns[at].fault("the record has it twice"))));
+                    return Err(state.stop(Stop::Invalid(self.columns[at].fault("the record has it twice"))));
                 }
                 Some(Match::Exact(at)) => {
-                    members.next_value_seed(self.columns[at].seed(notes))?;
+                    members.next_value_seed(self.columns[at].seed(state))?;
                     (next, known) = (at + 1, known + 1);
                 }
                 Some(Match::Loose(at)) => loose.push((at, key, members.next_value::<&RawValue>()?)),
                 None => {
-                    self.stray(&key, members.next_value()?, notes)?;
+                    self.handle_unknown_key(&key, members.next_value()?, state)?;
                     unknown += 1;
                 }
             }
         }
         for (at, key, value) in loose {
             if self.columns[at].len() > row {
-                self.stray(&key, value, notes)?;
+                self.handle_unknown_key(&key, value, state)?;
             } else {
-                self.columns[at].seed(notes).deserialize(value).map_err(de::Error::custom)?;
+                self.columns[at].seed(state).deserialize(value).map_err(de::Error::custom)?;
                 known += 1;
             }
         }
-        notes.members = (known, unknown);
-        self.fill(row).map_err(|fault| notes.stop(Stop::Misfit(fault)))
+        state.members = (known, unknown);
+        self.fill(row).map_err(|fault| state.stop(Stop::Invalid(fault)))
     }
 
     /// Reads a flat record whose members all fit a column, and counts them. After `None`, part of the row may be there.
@@ -159,15 +159,15 @@ impl<'a> Object<'a> {
         *self.seen.entry_ref(key).or_insert_with(|| self.names.find(key))
     }
 
-    fn stray<E: de::Error>(&self, key: &str, value: &RawValue, notes: &mut Notes) -> Result<(), E> {
-        match notes.new_columns {
-            OnNewColumns::Ignore if self.prefix.is_empty() => notes.note_ignored(key),
+    fn handle_unknown_key<E: de::Error>(&self, key: &str, value: &RawValue, state: &mut ParseState) -> Result<(), E> {
+        match state.new_columns {
+            OnNewColumns::Ignore if self.prefix.is_empty() => state.note_ignored(key),
             OnNewColumns::Ignore => {}
             OnNewColumns::Rescue => {
-                notes.rescued.entry(format!("{}{key}", self.prefix)).or_default().push(value.get().to_owned())
+                state.rescued.entry(format!("{}{key}", self.prefix)).or_default().push(value.get().to_owned())
             }
             OnNewColumns::Add | OnNewColumns::Fail => {
-                return Err(notes.stop(Stop::NewColumn(format!("{}{key}", self.prefix))));
+                return Err(state.stop(Stop::NewColumn(format!("{}{key}", self.prefix))));
             }
         }
         Ok(())
@@ -177,7 +177,7 @@ impl<'a> Object<'a> {
 pub struct Seed<'s, 'a> {
     object: &'s mut Object<'a>,
     row: usize,
-    notes: &'s mut Notes<'a>,
+    state: &'s mut ParseState<'a>,
 }
 
 impl<'de> DeserializeSeed<'de> for Seed<'_, '_> {
@@ -196,6 +196,6 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<(), A::Error> {
-        self.object.read(members, self.row, self.notes)
+        self.object.read(members, self.row, self.state)
     }
 }

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::names::{Match, Names, Text, column_name, twin_name};
+use super::names::{Match, Names, Text, collision_name, column_name};
 use crate::schema::{Column, MAX_COLUMNS, list_of, storable};
 use crate::value::number;
 
@@ -43,11 +43,11 @@ pub struct Members {
 struct Member {
     shape: Shape,
     /// The first member whose key differs only in case; often itself.
-    eldest: usize,
+    first_variant: usize,
     /// For an eldest: the last object that had one of its kind, and which.
     last_seen: (u64, usize),
     /// It has shared an object with such a key.
-    is_twin: bool,
+    has_case_collision: bool,
 }
 
 impl Shape {
@@ -155,7 +155,7 @@ impl Members {
     pub fn of_fields(fields: &arrow::datatypes::Fields) -> Self {
         let mut members = Self { objects: 1, ..Self::default() };
         for field in fields {
-            if let Some(shape) = members.meet(field.name()) {
+            if let Some(shape) = members.observe_key(field.name()) {
                 *shape = Shape::of_type(field.data_type());
             }
         }
@@ -182,12 +182,12 @@ impl Members {
     }
 
     /// The shape of a key of the object at hand, if there is room for it.
-    fn meet(&mut self, key: &str) -> Option<&mut Shape> {
+    fn observe_key(&mut self, key: &str) -> Option<&mut Shape> {
         let at = self.position(key)?;
-        let eldest = self.all[at].eldest;
-        let (object, sibling) = std::mem::replace(&mut self.all[eldest].last_seen, (self.objects, at));
+        let first_variant = self.all[at].first_variant;
+        let (object, sibling) = std::mem::replace(&mut self.all[first_variant].last_seen, (self.objects, at));
         if object == self.objects && sibling != at {
-            (self.all[at].is_twin, self.all[sibling].is_twin) = (true, true);
+            (self.all[at].has_case_collision, self.all[sibling].has_case_collision) = (true, true);
         }
         Some(&mut self.all[at].shape)
     }
@@ -200,15 +200,15 @@ impl Members {
         if next >= MAX_COLUMNS {
             return None;
         }
-        let eldest = *self.cases.entry(column_name(key).to_lowercase()).or_insert(next);
-        Some(self.all.insert_full(key.to_owned(), Member { eldest, ..Member::default() }).0)
+        let first_variant = *self.cases.entry(column_name(key).to_lowercase()).or_insert(next);
+        Some(self.all.insert_full(key.to_owned(), Member { first_variant, ..Member::default() }).0)
     }
 
     pub fn merge(&mut self, other: &Self) {
         for (key, theirs) in &other.all {
             if let Some(at) = self.position(key) {
                 self.all[at].shape.merge(&theirs.shape);
-                self.all[at].is_twin |= theirs.is_twin;
+                self.all[at].has_case_collision |= theirs.has_case_collision;
             }
         }
     }
@@ -220,7 +220,9 @@ impl Members {
         let mut shapes = vec![Shape::Null; known];
         for (key, member) in &self.all {
             let name = match names.find(key) {
-                Some(Match::Loose(_)) if member.is_twin && names.find(&twin_name(key)).is_none() => twin_name(key),
+                Some(Match::Loose(_)) if member.has_case_collision && names.find(&collision_name(key)).is_none() => {
+                    collision_name(key)
+                }
                 Some(found) => {
                     shapes[found.at()].merge(&member.shape);
                     continue;
@@ -267,7 +269,7 @@ impl<'de> Visitor<'de> for Observer<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
         while let Some((Text(key), value)) = object.next_entry::<Text, &RawValue>()? {
-            if let Some(shape) = self.members.meet(&key) {
+            if let Some(shape) = self.members.observe_key(&key) {
                 shape.observe(value.get(), self.depth + 1);
             }
         }

@@ -1,8 +1,8 @@
 //! Writes a Parquet file. The parquet crate frames it, and encodes whatever is nested or rare. Flat text
 //! and numbers are encoded here, straight from the chosen rows of a batch, since that is most of a load's time.
 
+mod compressor;
 mod number;
-mod packer;
 mod pages;
 mod text;
 
@@ -21,8 +21,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 
+use self::compressor::PageCompressor;
 use self::number::Numbers;
-use self::packer::Packer;
 use self::pages::Pages;
 use self::text::Texts;
 use crate::definition::Codec;
@@ -62,7 +62,7 @@ impl io::Write for Output {
 }
 
 enum Column {
-    Own(Box<dyn Values>, Box<Pages>, Packer),
+    Own(Box<dyn Values>, Box<Pages>, PageCompressor),
     /// One for each leaf, from the first rows of a group to its end.
     Library(Vec<ArrowColumnWriter>),
 }
@@ -109,8 +109,8 @@ impl ParquetWriter {
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let (file, factory) = ArrowWriter::try_new_with_options(Output::default(), Arc::clone(&schema), options)?
             .into_serialized_writer()?;
-        let column = |field: &Arc<Field>| match values_for(field).zip(Packer::of(compression)) {
-            Some((values, packer)) => Column::Own(values, Box::default(), packer),
+        let column = |field: &Arc<Field>| match values_for(field).zip(PageCompressor::of(compression)) {
+            Some((values, compressor)) => Column::Own(values, Box::default(), compressor),
             None => Column::Library(Vec::new()),
         };
         Ok(Self { columns: schema.fields().iter().map(column).collect(), file, factory, schema, rows: 0 })
@@ -124,10 +124,10 @@ impl ParquetWriter {
         let mut present = Vec::new();
         for ((column, array), field) in self.columns.iter_mut().zip(batch.columns()).zip(self.schema.fields()) {
             match column {
-                Column::Own(values, pages, packer) => {
+                Column::Own(values, pages, compressor) => {
                     for rows in rows.chunks(ROWS_PER_STEP) {
                         values.push(array, pages.note_nulls(array.nulls(), rows, &mut present), pages);
-                        if pages.keep_within_limits(packer)? {
+                        if pages.keep_within_limits(compressor)? {
                             values.forget_dictionary();
                         }
                     }
@@ -183,9 +183,9 @@ impl ParquetWriter {
         let mut group = self.file.next_row_group()?;
         for column in &mut self.columns {
             match column {
-                Column::Own(values, pages, packer) => {
+                Column::Own(values, pages, compressor) => {
                     let statistics = values.take_statistics(pages.nulls);
-                    let (bytes, chunk) = pages.take_chunk(Arc::clone(&leaves[leaf]), statistics, packer)?;
+                    let (bytes, chunk) = pages.take_chunk(Arc::clone(&leaves[leaf]), statistics, compressor)?;
                     values.forget_dictionary();
                     group.append_column(&bytes, chunk)?;
                     leaf += 1;

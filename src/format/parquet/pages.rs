@@ -11,7 +11,7 @@ use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::packer::Packer;
+use super::compressor::PageCompressor;
 use crate::cpu::tuned;
 use crate::error::Result;
 use crate::safeguard::scaled;
@@ -22,7 +22,7 @@ const DICTIONARY_BYTES: usize = scaled(1 << 20, 4000) as usize;
 /// A dictionary is dropped if, after this many values, hardly any has come twice.
 const TRIAL_VALUES: u64 = scaled(2048, 200);
 /// One that overflowed is tried again in the next row group if its values came this often.
-const USES_THAT_PAY: u64 = 4;
+const MIN_USES_PER_ENTRY: u64 = 4;
 
 #[derive(Default)]
 pub struct Pages {
@@ -72,17 +72,17 @@ impl Pages {
     }
 
     /// Returns true if it has just given up its dictionary.
-    pub fn keep_within_limits(&mut self, packer: &mut Packer) -> Result<bool> {
+    pub fn keep_within_limits(&mut self, compressor: &mut PageCompressor) -> Result<bool> {
         let values = self.rows - self.nulls;
         let entries = u64::from(self.entries);
-        let is_in_vain = values >= TRIAL_VALUES && entries * 100 > values * 98;
-        let gives_up = !self.is_plain && (is_in_vain || self.dictionary.len() > DICTIONARY_BYTES);
+        let is_mostly_distinct = values >= TRIAL_VALUES && entries * 100 > values * 98;
+        let gives_up = !self.is_plain && (is_mostly_distinct || self.dictionary.len() > DICTIONARY_BYTES);
         if gives_up || self.page_rows >= PAGE_ROWS || self.plain.len() >= PAGE_BYTES {
-            self.end_page(packer)?;
+            self.end_page(compressor)?;
         }
         if gives_up {
             self.is_plain = true;
-            self.stays_plain = values < USES_THAT_PAY * entries;
+            self.stays_plain = values < MIN_USES_PER_ENTRY * entries;
             self.indices = Vec::new();
         }
         Ok(gives_up)
@@ -92,7 +92,7 @@ impl Pages {
         self.done_bytes + self.dictionary.capacity() + self.plain.capacity() + 4 * self.indices.capacity()
     }
 
-    fn end_page(&mut self, packer: &mut Packer) -> Result<()> {
+    fn end_page(&mut self, compressor: &mut PageCompressor) -> Result<()> {
         let rows = std::mem::take(&mut self.page_rows);
         if rows == 0 {
             return Ok(());
@@ -102,7 +102,7 @@ impl Pages {
             None => push_run(rows, 1, 1, &mut page),
             // Arrow's bitmap is Parquet's packing at a width of one bit.
             Some(validity) => {
-                push_number(rows.div_ceil(8) << 1 | 1, &mut page);
+                push_varint(rows.div_ceil(8) << 1 | 1, &mut page);
                 page.extend_from_slice(validity.as_slice());
             }
         }
@@ -116,7 +116,7 @@ impl Pages {
             );
         }
         let size = page.len() + self.plain.len();
-        let buf = packer.pack(&page, &self.plain)?;
+        let buf = compressor.compress(&page, &self.plain)?;
         self.indices.clear();
         self.plain.clear();
         self.done_bytes += buf.len();
@@ -134,9 +134,9 @@ impl Pages {
         &mut self,
         column: ColumnDescPtr,
         statistics: Statistics,
-        packer: &mut Packer,
+        compressor: &mut PageCompressor,
     ) -> Result<(Bytes, ColumnCloseResult)> {
-        self.end_page(packer)?;
+        self.end_page(compressor)?;
         let next = Self { is_plain: self.stays_plain, stays_plain: self.stays_plain, ..Self::default() };
         let Self { dictionary, entries, done, done_bytes, rows, .. } = std::mem::replace(self, next);
         let mut sink = TrackedWrite::new(Vec::with_capacity(done_bytes + dictionary.len() + 64 * (done.len() + 1)));
@@ -146,7 +146,7 @@ impl Pages {
         let mut uncompressed = 0;
         if entries > 0 {
             let size = dictionary.len();
-            let buf = packer.pack(&dictionary, &[])?;
+            let buf = compressor.compress(&dictionary, &[])?;
             let page = Page::DictionaryPage { buf, num_values: entries, encoding: Encoding::PLAIN, is_sorted: false };
             let written = writer.write_page(CompressedPage::new(page, size))?;
             (first_data_page, uncompressed) = (written.bytes_written as i64, written.uncompressed_size);
@@ -157,7 +157,7 @@ impl Pages {
         }
         let bytes = Bytes::from(sink.into_inner()?);
         let metadata = ColumnChunkMetaData::builder(column)
-            .set_compression(packer.compression())
+            .set_compression(compressor.compression())
             .set_encodings(encodings)
             .set_num_values(rows as i64)
             .set_total_compressed_size(bytes.len() as i64)
@@ -182,7 +182,7 @@ impl Pages {
     }
 }
 
-pub fn push_number(mut number: usize, out: &mut Vec<u8>) {
+pub fn push_varint(mut number: usize, out: &mut Vec<u8>) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
         number >>= 7;
@@ -191,7 +191,7 @@ pub fn push_number(mut number: usize, out: &mut Vec<u8>) {
 }
 
 fn push_run(count: usize, value: u32, width: u32, out: &mut Vec<u8>) {
-    push_number(count << 1, out);
+    push_varint(count << 1, out);
     out.extend_from_slice(&value.to_le_bytes()[..width.div_ceil(8) as usize]);
 }
 
@@ -215,7 +215,7 @@ fn push_indices(indices: &[u32], entries: u32, out: &mut Vec<u8>) {
             let groups = (1..most).find(|group| is_run(&rest[8 * group..])).unwrap_or(most);
             let count = rest.len().min(8 * groups);
             let end = out.len() + 1 + groups * width as usize;
-            push_number(groups << 1 | 1, out);
+            push_varint(groups << 1 | 1, out);
             let mut bits = 0_u64;
             let mut filled = 0;
             for &index in &rest[..count] {

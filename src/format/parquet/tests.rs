@@ -7,18 +7,18 @@ use proptest::prelude::*;
 
 use super::*;
 
-fn batch(dice: &mut fastrand::Rng, count: usize, distinct: u64) -> RecordBatch {
-    let nulls = dice.choice([0, 0, 1, 50, 100]).unwrap();
-    let run = dice.choice([1, 1, 20]).unwrap();
+fn batch(rng: &mut fastrand::Rng, count: usize, distinct: u64) -> RecordBatch {
+    let nulls = rng.choice([0, 0, 1, 50, 100]).unwrap();
+    let run = rng.choice([1, 1, 20]).unwrap();
     let mut picks = Vec::new();
     while picks.len() < count {
-        picks.extend(vec![(dice.u8(..100) >= nulls).then(|| dice.u64(..distinct)); dice.usize(1..=run)]);
+        picks.extend(vec![(rng.u8(..100) >= nulls).then(|| rng.u64(..distinct)); rng.usize(1..=run)]);
     }
     let text = |pick: u64| {
-        let mut dice = fastrand::Rng::with_seed(pick);
-        let start = "same start".repeat(dice.usize(..8));
-        let end = dice.usize(..6);
-        start + &String::from_iter((0..end).map(|_| dice.choice(['\0', 'a', 'b', 'é', '\u{d7ff}', char::MAX]).unwrap()))
+        let mut rng = fastrand::Rng::with_seed(pick);
+        let start = "same start".repeat(rng.usize(..8));
+        let end = rng.usize(..6);
+        start + &String::from_iter((0..end).map(|_| rng.choice(['\0', 'a', 'b', 'é', '\u{d7ff}', char::MAX]).unwrap()))
     };
     let float =
         |pick: u64| [0.0, -0.0, f64::NAN, f64::INFINITY].get(pick as usize % 16).copied().unwrap_or(9.5 - pick as f64);
@@ -43,15 +43,15 @@ proptest! {
         sizes in prop::collection::vec(2..600_usize, 1..8),
         distinct in prop::sample::select(vec![1, 2, 3, 17, 300, 5000, u64::MAX]),
     ) {
-        let mut dice = fastrand::Rng::with_seed(seed);
-        let schema = batch(&mut dice, 1, 1).schema();
-        let codec = dice.choice([Codec::Snappy, Codec::Snappy, Codec::Zstd]).unwrap();
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let schema = batch(&mut rng, 1, 1).schema();
+        let codec = rng.choice([Codec::Snappy, Codec::Snappy, Codec::Zstd]).unwrap();
         let mut writers = [codec, Codec::None].map(|codec| ParquetWriter::new(schema.clone(), codec).unwrap());
         let mut written = Vec::new();
         for size in sizes {
-            let rows = batch(&mut dice, size + 1, distinct).slice(1, size);
-            let chosen: Vec<u32> = (0..size as u32).filter(|&row| row == 0 || dice.u8(..4) > 0).collect();
-            let ends_group = dice.u8(..4) == 0;
+            let rows = batch(&mut rng, size + 1, distinct).slice(1, size);
+            let chosen: Vec<u32> = (0..size as u32).filter(|&row| row == 0 || rng.u8(..4) > 0).collect();
+            let ends_group = rng.u8(..4) == 0;
             for writer in &mut writers {
                 writer.write(&rows, &chosen).unwrap();
                 if ends_group {

@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use bytes::Bytes;
 use parquet::basic::Compression;
 
-use super::pages::push_number;
+use super::pages::push_varint;
 use crate::error::{Error, Result};
 
 /// Snappy is slowest on values that it can hardly shorten. After a page of them, this many are only framed.
-const PAGES_NOT_TRIED: u8 = 15;
+const PAGES_TO_SKIP: u8 = 15;
 const LONGEST_LITERAL: usize = 1 << 16;
 
 thread_local! {
@@ -19,15 +19,15 @@ thread_local! {
 }
 
 #[derive(Clone, Copy)]
-pub enum Packer {
-    Snappy { pages_to_pass: u8 },
+pub enum PageCompressor {
+    Snappy { pages_to_skip: u8 },
     Zstd,
 }
 
-impl Packer {
+impl PageCompressor {
     pub fn of(compression: Compression) -> Option<Self> {
         match compression {
-            Compression::SNAPPY => Some(Self::Snappy { pages_to_pass: 0 }),
+            Compression::SNAPPY => Some(Self::Snappy { pages_to_skip: 0 }),
             Compression::ZSTD(_) => Some(Self::Zstd),
             _ => None,
         }
@@ -41,17 +41,17 @@ impl Packer {
     }
 
     /// A page is its `start`, and then any plain `values`.
-    pub fn pack(&mut self, start: &[u8], values: &[u8]) -> Result<Bytes> {
-        let Self::Snappy { pages_to_pass } = self else { return zstd(&[start, values].concat()) };
+    pub fn compress(&mut self, start: &[u8], values: &[u8]) -> Result<Bytes> {
+        let Self::Snappy { pages_to_skip } = self else { return zstd(&[start, values].concat()) };
         // After its length, a Snappy stream only refers backwards, so the parts are packed one by one.
         let mut packed = Vec::new();
-        push_number(start.len() + values.len(), &mut packed);
+        push_varint(start.len() + values.len(), &mut packed);
         push_snappy(start, &mut packed)?;
-        if *pages_to_pass > 0 && !values.is_empty() {
-            *pages_to_pass -= 1;
+        if *pages_to_skip > 0 && !values.is_empty() {
+            *pages_to_skip -= 1;
             push_literals(values, &mut packed);
         } else if push_snappy(values, &mut packed)? * 8 > values.len() * 7 {
-            *pages_to_pass = PAGES_NOT_TRIED;
+            *pages_to_skip = PAGES_TO_SKIP;
         }
         Ok(packed.into())
     }
