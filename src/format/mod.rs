@@ -6,6 +6,7 @@ mod csv;
 mod decoded;
 mod json;
 mod options;
+mod originals;
 mod packing;
 mod parquet;
 mod reader;
@@ -16,8 +17,9 @@ pub mod write;
 
 pub use self::columnar::{LegacyCalendar, parquet_metadata};
 pub use self::compression::compression_of;
-pub use self::decoded::{Decoded, Originals};
+pub use self::decoded::Decoded;
 pub use self::options::Options;
+pub use self::originals::Originals;
 pub use self::parquet::ParquetWriter;
 pub use self::reader::{Chunk, Reader, SchemaInference};
 pub use self::records::{Envelope, NOT_UTF8, Records, as_text};

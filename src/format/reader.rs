@@ -5,8 +5,9 @@ use std::io::Read;
 use arrow::datatypes::SchemaRef;
 
 use super::compression::{compression_of, unpack};
-use super::decoded::{Decoded, Originals};
+use super::decoded::Decoded;
 use super::options::{Kind, Options};
+use super::originals::Originals;
 use super::split::Splitter;
 use super::{Input, Outcome, ReadError, Records, columnar, csv, json, spelling};
 use crate::definition::FileCompression;

@@ -7,12 +7,10 @@ use super::fields::Fields;
 use super::header::Head;
 use super::options::Options;
 use super::separator;
-use super::tokenize::{Index, Record, tokenize};
+use super::tokenize::{Record, sample};
 use crate::error::excerpt;
 use crate::record::{InputSchema, Origin};
 use crate::schema::{DistinctNames, MAX_COLUMNS, loose_name, safe_name};
-
-pub const SAMPLE_RECORDS: usize = 200;
 
 #[derive(Debug)]
 pub struct Layout {
@@ -34,19 +32,6 @@ pub struct Layout {
     /// In a file of one column, a mark that every line holds equally often.
     pub missed_sep: Option<char>,
     pub data_start: usize,
-}
-
-/// The first records of a text.
-pub fn sample(text: &str, dialect: &Dialect, is_final: bool) -> Index {
-    let mut target = 32 << 10;
-    loop {
-        let mut index = tokenize(text.as_bytes(), dialect, target, is_final);
-        if index.records.len() >= SAMPLE_RECORDS / 4 || index.length < target || target >= text.len() {
-            index.records.truncate(SAMPLE_RECORDS);
-            return index;
-        }
-        target *= 4;
-    }
 }
 
 impl Layout {

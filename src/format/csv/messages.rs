@@ -7,8 +7,8 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 
 use super::binding::Binding;
-use super::layout::{Layout, SAMPLE_RECORDS};
-use super::tokenize::{Index, Record, tokenize};
+use super::layout::Layout;
+use super::tokenize::{Index, Record, SAMPLE_RECORDS, tokenize};
 use super::{Part, ReadError, Reader, SchemaInference, Text, inference};
 use crate::format::Records;
 use crate::format::decoded::{Decoded, Malformed};

@@ -33,7 +33,7 @@ use self::reading::Reading;
 
 pub use self::inference::SchemaInference;
 use self::split::{Piece, Splitter};
-use self::tokenize::{Index, QuoteFault, tokenize};
+use self::tokenize::{Index, QuoteFault, sample, tokenize};
 use super::compression::{compression_of, unpack};
 use super::{CHUNK_BYTES, FolderColumn, Input, MAX_RECORD_BYTES, Outcome, ReadError, spelling};
 use crate::definition::{FileCompression, OnNewColumns};
@@ -200,7 +200,7 @@ impl Reader<'_> {
         let mut findings = vec![Findings::default(); width];
         let questions = inference::questions(binding, self.schema, width);
         if questions.iter().any(Option::is_some) {
-            let mut index = layout::sample(text, &layout.dialect, is_final);
+            let mut index = sample(text, &layout.dialect, is_final);
             index.records.retain(|record| {
                 record.fault.is_none() && (width..=layout.max_fields).contains(&(record.fields as usize))
             });

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::dialect::Dialect;
 use super::fields::Fields;
-use super::layout::sample;
+use super::tokenize::sample;
 
 /// A comma comes last because it also turns up inside names and numbers.
 const CANDIDATES: [char; 4] = ['\t', ';', '|', ','];

@@ -8,6 +8,8 @@ use super::MAX_RECORD_BYTES;
 use super::dialect::Dialect;
 use crate::cpu::tuned;
 
+pub const SAMPLE_RECORDS: usize = 200;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record {
     pub start: u32,
@@ -44,6 +46,19 @@ pub fn tokenize(bytes: &[u8], dialect: &Dialect, target: usize, is_final: bool) 
         _ => None,
     };
     Tokenizer { bytes, dialect, is_final, index: Index::default() }.run(target.min(bytes.len()), vector_sep)
+}
+
+/// The first records of a text.
+pub fn sample(text: &str, dialect: &Dialect, is_final: bool) -> Index {
+    let mut target = 32 << 10;
+    loop {
+        let mut index = tokenize(text.as_bytes(), dialect, target, is_final);
+        if index.records.len() >= SAMPLE_RECORDS / 4 || index.length < target || target >= text.len() {
+            index.records.truncate(SAMPLE_RECORDS);
+            return index;
+        }
+        target *= 4;
+    }
 }
 
 struct Tokenizer<'a> {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use bytes::Bytes;
 use parquet::basic::Compression;
 
-use super::pages::push_varint;
+use super::varint::push_varint;
 use crate::error::{Error, Result};
 
 /// Snappy is slowest on values that it can hardly shorten. After a page of them, this many are only framed.

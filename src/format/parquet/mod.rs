@@ -5,6 +5,7 @@ mod compressor;
 mod number;
 mod pages;
 mod text;
+mod varint;
 
 use std::io;
 use std::sync::Arc;

@@ -12,6 +12,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::compressor::PageCompressor;
+use super::varint::push_varint;
 use crate::cpu::tuned;
 use crate::error::Result;
 use crate::safeguard::scaled;
@@ -180,14 +181,6 @@ impl Pages {
             },
         ))
     }
-}
-
-pub fn push_varint(mut number: usize, out: &mut Vec<u8>) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
 }
 
 fn push_run(count: usize, value: u32, width: u32, out: &mut Vec<u8>) {
