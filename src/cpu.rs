@@ -1,6 +1,7 @@
-//! Lets a portable binary use the instructions of the processor that it finds.
+//! Lets a portable binary use newer instructions, such as AVX2, when the processor that runs it has them.
 
-/// Runs `work` as compiled for this processor. Only what is inlined into it gains, so mark it `#[inline(always)]`.
+/// Runs `work` with AVX2 and related instructions enabled, if the processor has them. Only code that is inlined into
+/// this call is compiled that way, so mark `work` and its hot callees `#[inline(always)]`.
 #[inline(always)]
 pub fn tuned<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
@@ -13,7 +14,7 @@ pub fn tuned<T>(work: impl FnOnce() -> T) -> T {
         }
 
         if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt") {
-            // SAFETY: the processor has each feature.
+            // SAFETY: the condition above has checked every feature that `with_avx2` enables.
             return unsafe { with_avx2(work) };
         }
     }

@@ -1,4 +1,4 @@
-//! Unpacks a file into the texts that it holds, as streams.
+//! Decompresses a file into streams of text: one for each member of a zip, and otherwise just one.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 
@@ -6,7 +6,8 @@ use super::ReadError;
 use crate::definition::FileCompression;
 use crate::error::{Error, excerpt};
 
-/// A zip's directory is at its end, so it is set aside first: in memory up to here, then in a temporary file.
+/// A zip's directory is at its end, so the whole zip is copied first: to memory up to this size, and beyond that to a
+/// temporary file.
 const ZIP_IN_MEMORY: usize = 32 << 20;
 const MAX_HADOOP_BLOCK: usize = 64 << 20;
 
@@ -27,8 +28,8 @@ fn extension(path: &str) -> String {
     path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).unwrap_or_default()
 }
 
-/// Calls `read` with each text and, for a zip, its name. `extensions` are those of the format. Gives a warning if
-/// it passes over members of a zip.
+/// Calls `read` with each text and, for a member of a zip, its name. `extensions` are the file extensions of the format
+/// being read. Returns a warning if any member of a zip is skipped.
 pub fn unpack(
     raw: &mut dyn Read,
     compression: FileCompression,
@@ -59,7 +60,7 @@ pub fn unpack(
     read(&mut text, None).map(|()| None)
 }
 
-/// What archivers, desktops and Hadoop's writers leave beside the data.
+/// Whether a path component names something that archivers, desktops or Hadoop's writers leave beside the data.
 fn is_bookkeeping(part: &str) -> bool {
     (part != "." && part.starts_with('.'))
         || ["__MACOSX", "_temporary", "_SUCCESS", "_spark_metadata", "_delta_log"].contains(&part)
@@ -83,7 +84,7 @@ fn unzip(
             members.push((position, name));
         }
     }
-    // What lies beside files of the format is a read-me or a licence.
+    // If any member has one of the format's extensions, the others are taken for read-me or licence files.
     let is_data = |name: &str| extensions.contains(&extension(name).as_str());
     let has_data = members.iter().any(|(_, name)| is_data(name));
     let is_wanted = |(_, name): &&(usize, String)| {
@@ -102,7 +103,8 @@ fn unzip(
     }))
 }
 
-/// lz4_flex stops after one frame, and takes an end of input between two blocks for the end of the frame.
+/// Reads concatenated LZ4 frames. On its own, lz4_flex stops after one frame, and mistakes input that is cut off
+/// between two blocks for a complete frame.
 struct Lz4Frames<R: BufRead>(lz4_flex::frame::FrameDecoder<NoEnd<R>>);
 
 impl<R: BufRead> Lz4Frames<R> {
@@ -125,6 +127,7 @@ impl<R: BufRead> Read for Lz4Frames<R> {
     }
 }
 
+/// Turns the end of the input into an error, so that a truncated frame is noticed.
 struct NoEnd<R>(R);
 
 impl<R: Read> Read for NoEnd<R> {
@@ -138,7 +141,8 @@ impl<R: Read> Read for NoEnd<R> {
 
 type Inflate = fn(&[u8], &mut [u8]) -> io::Result<usize>;
 
-/// The framing that Hadoop and Spark put around snappy and lz4: a block's length, then its packed pieces.
+/// Reads the framing that Hadoop and Spark put around Snappy and LZ4: each block's uncompressed length, followed by its
+/// compressed pieces.
 struct HadoopBlocks<R> {
     raw: R,
     inflate: Inflate,

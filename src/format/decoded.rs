@@ -1,4 +1,4 @@
-//! A decoded chunk: its rows, what was wrong with its other records, and each record as it arrived.
+//! A decoded chunk: its rows, and what was wrong with the records that did not become rows.
 
 use std::collections::BTreeMap;
 
@@ -10,17 +10,17 @@ use crate::record::InputSchema;
 
 pub struct Decoded {
     pub batch: RecordBatch,
-    /// For each row, its record in the chunk. They ascend.
+    /// For each row, the index of its record in the chunk. The indices ascend.
     pub origins: Vec<u32>,
-    /// By record, with the first fault of each.
+    /// The first fault of each malformed record, by the record's index.
     pub malformed: BTreeMap<u32, Malformed>,
-    /// How many of those are lines without data, such as a repeated header or a note below the table.
+    /// How many of the `malformed` records are lines without data, such as a repeated header or a note below the table.
     pub asides: u64,
-    /// Messages that hold nothing.
+    /// How many messages held no record.
     pub empty: u64,
-    /// Some of the columns that were left out unasked.
+    /// The first few columns that were ignored without `on_new_columns` asking for it.
     pub ignored: Vec<String>,
-    /// The currency signs, in order, that were met in columns which had none so far.
+    /// The currency signs met in columns that had none so far, in order of appearance and each with its column's name.
     pub currencies: Vec<(String, char)>,
 }
 
@@ -49,7 +49,7 @@ impl Decoded {
         }
     }
 
-    /// Leaves out the rows that are malformed, among them those that lack a NOT NULL column.
+    /// Removes the malformed rows, which include those that have no value for a NOT NULL column.
     pub(super) fn drop_malformed(&mut self, schema: &InputSchema) -> Result<()> {
         for (input, values) in schema.columns.iter().zip(self.batch.columns()).filter(|(input, _)| input.required) {
             for row in (0..values.len()).filter(|&row| values.is_null(row)) {

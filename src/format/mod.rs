@@ -1,4 +1,5 @@
-//! Bytes to Arrow, and back. One thread cuts its input into chunks, and any thread decodes them.
+//! Decodes file formats into Arrow, and encodes Arrow for output. When reading, one thread cuts its input into chunks,
+//! and any thread decodes them.
 
 mod columnar;
 mod compression;
@@ -26,19 +27,19 @@ pub use self::records::{Envelope, NOT_UTF8, Records, as_text};
 use crate::error::Error;
 use crate::record::{FormatHints, Resume};
 
-/// A chunk, its index and its arrays fit a core's cache together.
+/// The chunk size is chosen so that a chunk, its index and its arrays fit in one core's cache together.
 pub const CHUNK_BYTES: usize = 512 << 10;
 const MAX_RECORD_BYTES: usize = 32 << 20;
 
 /// A file to read.
 pub struct Input<'a> {
-    /// Its place in the batch.
+    /// The file's position in the batch.
     pub file: usize,
     pub path: &'a str,
     pub size: u64,
     pub folders: Vec<FolderColumn>,
     pub resume: Option<Resume>,
-    /// The same bytes, if they can be read in any order.
+    /// A handle to the same bytes, if they are on disk and so can be read in any order.
     pub on_disk: Option<std::fs::File>,
 }
 
@@ -64,7 +65,8 @@ pub enum ReadError {
     Unreadable(String),
     /// The file changed or went away while it was read. The next listing will say what it is now.
     Changed,
-    /// The head of the file was not enough to tell its types or notation: survey the batch, then read again.
+    /// The start of the file was not enough to tell its types or notation. The caller must run schema inference on the
+    /// batch, and then read it again.
     NeedsInference,
     /// The batch cannot go on.
     Batch(Error),

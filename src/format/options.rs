@@ -12,14 +12,14 @@ use crate::schema::{parse_columns, type_name};
 pub struct Options {
     pub mode: Mode,
     pub new_columns: OnNewColumns,
-    /// The columns that are known without a look at the source.
+    /// The columns that are known without reading the source.
     pub declared: Vec<Field>,
     pub(super) kind: Kind,
     pub(super) compression: Option<FileCompression>,
     pub(super) encoding: Option<&'static Encoding>,
     pub(super) times: Times,
     pub(super) keeps_tombstones: bool,
-    /// Nobody has said that unknown columns may go.
+    /// Whether to warn of ignored columns. That is done unless the user has set `on_new_columns`.
     pub(super) warns_of_new_columns: bool,
 }
 

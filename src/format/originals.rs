@@ -2,7 +2,7 @@
 
 use super::{Envelope, Records, as_text, columnar, csv, write};
 
-/// What a chunk's origins point into.
+/// The records of a chunk. An origin, as in `Decoded::origins`, is an index into them.
 pub enum Originals {
     Csv(csv::Text),
     Records(Records),
@@ -18,7 +18,8 @@ impl Originals {
         }
     }
 
-    /// The first line, the row or the offset of each of these records, which must ascend.
+    /// Returns where each of these records is in its source: its first line, its row number or its Kafka offset.
+    /// `origins` must ascend.
     pub fn lines(&self, origins: impl IntoIterator<Item = u32>) -> Vec<u64> {
         match self {
             Self::Csv(text) => text.lines(origins),
@@ -27,12 +28,13 @@ impl Originals {
         }
     }
 
-    /// By origin. Empty unless the records are messages.
+    /// The envelope of each record, indexed by origin. It is empty unless the records are messages.
     pub fn envelopes(&self) -> &[Envelope] {
         if let Self::Records(records) = self { &records.envelopes } else { &[] }
     }
 
-    /// By origin. Empty unless the records come from the quarantine.
+    /// Each record's position in the batch that first read it, indexed by origin. It is empty unless the records come
+    /// from the quarantine.
     pub fn positions(&self) -> &[u64] {
         if let Self::Records(records) = self { &records.positions } else { &[] }
     }
@@ -49,7 +51,7 @@ impl Originals {
         if let Self::Csv(text) = self { Some(&text.part.layout.dialect.sep) } else { None }
     }
 
-    /// The name within a zip.
+    /// The name of the zip member that the records came from, if any.
     pub fn member(&self) -> Option<&str> {
         match self {
             Self::Csv(text) => text.part.member_name.as_deref(),

@@ -1,10 +1,11 @@
-//! Compresses a text as it is written, as Spark would.
+//! Compresses text output as it is written, in the formats that Spark writes.
 
 use std::io::{self, Write};
 
 use crate::definition::FileCompression;
 
-/// Hadoop's readers take blocks of up to 256 KiB, packed or not.
+/// Hadoop's readers accept blocks of up to 256 KiB, before or after compression. This size leaves room for a block that
+/// grows.
 const HADOOP_BLOCK: usize = 192 << 10;
 
 pub enum Packer {
@@ -17,7 +18,7 @@ pub enum Packer {
 }
 
 impl Packer {
-    /// Also gives the end of the file's name.
+    /// Returns the packer and the extension that its files take.
     pub fn new(compression: FileCompression) -> io::Result<(Self, &'static str)> {
         let out = Vec::new();
         Ok(match compression {
@@ -36,7 +37,7 @@ impl Packer {
         })
     }
 
-    /// Gives the bytes that are ready.
+    /// Compresses `text`, and returns whatever output is ready so far.
     pub fn pack(&mut self, text: &[u8]) -> io::Result<Vec<u8>> {
         let out = match self {
             Self::Plain(out) => out.write_all(text).map(|()| out)?,
@@ -58,7 +59,7 @@ impl Packer {
         Ok(std::mem::take(out))
     }
 
-    /// Gives the rest.
+    /// Ends the stream, and returns the remaining output.
     pub fn finish(self) -> io::Result<Vec<u8>> {
         match self {
             Self::Plain(out) | Self::Hadoop(out, _) => Ok(out),

@@ -1,4 +1,4 @@
-//! Reads any format, by handing the work to its own module.
+//! Reads any format, by handing the work to that format's module.
 
 use std::io::Read;
 
@@ -22,13 +22,13 @@ const MAX_CELLS: usize = 1 << 20;
 pub struct Reader<'a> {
     pub options: &'a Options,
     pub schema: &'a InputSchema,
-    /// What a pass over the whole batch found, if one was needed.
+    /// The result of schema inference over the whole batch, if that was needed.
     pub inference: Option<&'a SchemaInference>,
-    /// This is that pass.
+    /// Whether this reader is running the schema inference pass.
     pub is_inferring: bool,
 }
 
-/// Whole records of one file or partition.
+/// A run of whole records from one file or partition.
 pub enum Chunk {
     Csv(csv::Chunk),
     Records(Records),
@@ -36,7 +36,7 @@ pub enum Chunk {
 }
 
 impl Chunk {
-    /// The place of its file or partition in the batch.
+    /// The position of the chunk's file or partition in the batch.
     pub fn file(&self) -> usize {
         match self {
             Self::Csv(chunk) => chunk.part.file,
@@ -95,7 +95,7 @@ impl<'a> Reader<'a> {
         Ok(outcome)
     }
 
-    /// Cuts a chunk that would decode to too many cells. However short a record is, it takes a place in every column.
+    /// Splits a chunk that would decode to too many cells. However short a record is, it takes a cell in every column.
     pub fn in_parts(&self, chunk: Chunk) -> Vec<Chunk> {
         let width: usize = self.schema.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum();
         let most = (MAX_CELLS / width.max(1)).max(1);
@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// `schema` is that of the input's columns, and then `_rescued` if new columns are rescued.
+    /// Decodes a chunk. `schema` has the input's columns, followed by `_rescued` if new columns are rescued.
     pub fn decode(&self, chunk: Chunk, schema: &SchemaRef) -> Result<(Decoded, Originals), ReadError> {
         let (mut decoded, originals) = match (chunk, &self.options.kind) {
             (Chunk::Csv(chunk), Kind::Csv(options)) => {
@@ -156,7 +156,7 @@ impl Kind {
     }
 }
 
-/// A pass over a batch that only looks: for new columns and their types.
+/// A pass over a batch that loads nothing, but finds its new columns and their types.
 #[derive(Default)]
 pub struct SchemaInference {
     csv: csv::SchemaInference,
@@ -164,7 +164,7 @@ pub struct SchemaInference {
 }
 
 impl SchemaInference {
-    /// `place` counts chunks through the whole batch.
+    /// Examines one chunk. `place` is the chunk's position among all the chunks of the batch.
     pub fn observe(&mut self, reader: &Reader, place: u64, chunk: Chunk) -> Result<(), ReadError> {
         match (chunk, &reader.options.kind) {
             (Chunk::Csv(chunk), Kind::Csv(options)) => self.csv.observe(chunk, reader.schema, options)?,
@@ -183,12 +183,13 @@ impl SchemaInference {
         self.others.merge(other.others);
     }
 
-    /// Sound or not.
+    /// Whether any record was seen, even a malformed one.
     pub fn has_records(&self) -> bool {
         self.csv.has_records || self.others.has_records()
     }
 
-    /// The schema with the columns that the `wanted` files bring. A new column that `table` has takes its type.
+    /// Returns `known` extended with the new columns of the `wanted` files. A new column that `table` already has takes
+    /// its type from there.
     pub fn extend(
         &self,
         known: &InputSchema,

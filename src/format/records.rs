@@ -1,4 +1,4 @@
-//! A chunk of records that are already told apart: lines, JSON documents or Kafka messages.
+//! A chunk of records whose boundaries are already known: lines, JSON documents or Kafka messages.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -8,18 +8,19 @@ use encoding_rs::Encoding;
 use super::decoded::Malformed;
 use super::{CHUNK_BYTES, FolderColumn, ReadError, spelling};
 
-/// However short they are, since each takes a place in every column.
+/// A chunk holds at most this many records, however short they are, because each takes a cell in every column.
 const MAX_RECORDS: usize = 8192;
 pub const NOT_UTF8: &str = "it is not UTF-8 text; `record` spells such bytes \\xNN";
 
 #[derive(Default)]
 pub struct Records {
-    /// The place of their file or partition in the batch.
+    /// The position of the records' file or partition in the batch.
     pub(super) file: usize,
     pub(super) member: Option<String>,
     pub(super) folders: Vec<FolderColumn>,
     pub(super) envelopes: Vec<Envelope>,
-    /// They are CSV from a file, by way of the quarantine: the header that they had, if any.
+    /// This is `Some` for quarantined records that came from a file. The inner value is the file's CSV header, if it
+    /// had one.
     pub(super) header: Option<Option<Arc<str>>>,
     /// For records from the quarantine, the position of each in the batch that first read it.
     pub(super) positions: Vec<u64>,
@@ -42,7 +43,7 @@ impl Records {
         Self { file, ..Self::default() }
     }
 
-    /// For records from the quarantine. Those of a file have `folders`.
+    /// Starts a chunk of records from the quarantine. `folders` is `Some` if they came from a file.
     pub fn replayed(file: usize, header: Option<Arc<str>>, folders: Option<Vec<FolderColumn>>) -> Self {
         Self { header: folders.is_some().then_some(header), folders: folders.unwrap_or_default(), ..Self::new(file) }
     }
@@ -78,7 +79,7 @@ impl Records {
         self.bytes.len() >= CHUNK_BYTES || self.count() >= MAX_RECORDS
     }
 
-    /// Leaves an empty chunk of the same file.
+    /// Returns the records so far, and leaves an empty chunk of the same file in their place.
     pub(super) fn take(&mut self) -> Self {
         let bytes = Vec::with_capacity(if self.is_full() { CHUNK_BYTES + (16 << 10) } else { 0 });
         let next = Self { member: self.member.clone(), folders: self.folders.clone(), bytes, ..Self::new(self.file) };
@@ -120,7 +121,8 @@ impl Records {
         (0..).zip(&self.envelopes).filter(|(_, envelope)| envelope.is_tombstone).map(|(origin, _)| origin).collect()
     }
 
-    /// A file in another encoding fails as a whole, where a message fails alone.
+    /// Fails a whole file that is not in the expected encoding. Messages are not checked here, because each one fails
+    /// alone when it is decoded.
     pub(super) fn check_encoding(&self, encoding: Option<&'static Encoding>) -> Result<(), ReadError> {
         let line_at = |at: usize| self.ends[self.ends.partition_point(|(end, _)| *end <= at)].1;
         if self.envelopes.is_empty() { spelling::checked(&self.bytes, encoding, line_at).map(drop) } else { Ok(()) }
@@ -137,7 +139,7 @@ impl Records {
     }
 }
 
-/// Bytes that are not UTF-8 are spelled `\xNN`, so that none is lost.
+/// Returns bytes as text. Bytes that are not UTF-8 are written as `\xNN`, so that none is lost.
 pub fn as_text(bytes: &[u8]) -> Cow<'_, str> {
     let spelled = |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
     std::str::from_utf8(bytes).map_or_else(|_| bytes.utf8_chunks().map(spelled).collect(), Cow::Borrowed)

@@ -12,7 +12,7 @@ use crate::error::{Error, Result, excerpt};
 use crate::schema::loose_name;
 use crate::value::pattern::DatePatterns;
 
-/// `None` is UTF-8.
+/// Looks up an encoding by its label. Returns `None` for UTF-8, which needs no transcoding.
 pub fn encoding(label: Option<&str>) -> Result<Option<&'static Encoding>> {
     Ok(label.map(named).transpose()?.filter(|&found| found != encoding_rs::UTF_8))
 }
@@ -20,7 +20,7 @@ pub fn encoding(label: Option<&str>) -> Result<Option<&'static Encoding>> {
 fn named(label: &str) -> Result<&'static Encoding> {
     let lookup = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
     let lower = label.to_lowercase();
-    // Python spells them `latin-1` and `utf-8-sig`.
+    // The second lookup accepts Python's spellings, such as `latin-1` and `utf-8-sig`.
     lookup(&lower).or_else(|| lookup(&lower.trim_end_matches("-sig").replace(['-', '_'], ""))).ok_or_else(|| {
         let advice = "write it like utf-8, utf-16le, windows-1252 or shift_jis";
         Error::invalid(format!("unknown encoding `{}`; {advice}", excerpt(label))).at("encoding")
@@ -36,7 +36,8 @@ pub fn decoded(bytes: impl Read, encoding: Option<&'static Encoding>) -> impl Re
         .build(bytes)
 }
 
-/// What `decoded` gave, unless the file was not in its encoding. `line_at` gives the line of a byte.
+/// Returns the output of `decoded` as text, or an error if the file was not in the expected encoding. `line_at` gives
+/// the line number of a byte offset.
 pub fn checked<'a>(
     bytes: &'a [u8],
     encoding: Option<&'static Encoding>,
@@ -44,7 +45,7 @@ pub fn checked<'a>(
 ) -> Result<&'a str, ReadError> {
     let (at, encoding) = match (simdutf8::compat::from_utf8(bytes), encoding) {
         (Err(error), _) => (error.valid_up_to(), "UTF-8"),
-        // The decoder puts this character where it met bytes that its encoding does not have.
+        // The decoder writes U+FFFD in place of bytes that are invalid in its encoding.
         (Ok(text), Some(encoding)) if let Some(at) = text.find('\u{fffd}') => (at, encoding.name()),
         (Ok(text), _) => return Ok(text),
     };
@@ -75,7 +76,7 @@ impl Times {
         Ok(Self { zone: zone.transpose()?, epoch_unit: EpochUnit::default(), patterns: all })
     }
 
-    /// The patterns for a column's dates and timestamps. Either kind of column takes both.
+    /// Returns the patterns that apply to a column. Date and timestamp columns each accept both kinds of pattern.
     pub fn patterns_for(&self, column: &str) -> Vec<&DatePatterns> {
         let applies = |name: &Option<String>| name.as_ref().is_none_or(|name| *name == loose_name(column));
         self.patterns.iter().filter(|(name, _)| applies(name)).map(|(_, found)| found).collect()

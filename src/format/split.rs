@@ -54,7 +54,8 @@ impl Splitter<'_> {
         self.finish().map(|()| end)
     }
 
-    /// Only brackets and quotes are followed here. Whether a record is JSON shows when it is decoded.
+    /// Splits JSON that spans lines into records by following only brackets and quotes. Whether a record is valid JSON
+    /// is found out when it is decoded.
     fn documents(mut self, text: impl Read) -> Result<(), ReadError> {
         let mut record = Vec::new();
         let mut nesting = Nesting::default();
@@ -115,14 +116,14 @@ fn spans_lines(head: &[u8]) -> bool {
     });
     match (head.trim_ascii_start(), end) {
         ([b'[', rest @ ..], _) => matches!(rest.trim_ascii_start().first(), Some(b'{' | b']')),
-        // Firehose puts nothing between records.
+        // Amazon Data Firehose writes objects one after another, with nothing between them.
         ([b'{', ..], Some(end)) => first[end + 1..].trim_ascii().starts_with(b"{"),
         ([b'{', ..], None) => !nesting.is_quoted && (first.ends_with(b"[") || matches!(second, [b'"' | b',', ..])),
         _ => false,
     }
 }
 
-/// How deep in brackets a byte of JSON lies.
+/// Tracks how deeply nested the current byte of a JSON text is.
 #[derive(Default)]
 pub struct Nesting {
     pub depth: usize,

@@ -1,4 +1,4 @@
-//! Rows as JSON, CSV and lines of text.
+//! Writes rows as JSON, CSV and lines of text.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use base64::prelude::BASE64_STANDARD;
 pub use super::packing::Packer;
 use crate::error::{Error, Result};
 
-/// One line for each row.
+/// Returns the rows as JSON objects, one on each line.
 pub fn json_lines(rows: &RecordBatch) -> Result<String> {
     let mut lines = Vec::new();
     encode(&StructArray::from(rows.clone()), &mut lines, |lines| lines.push(b'\n'))?;
     String::from_utf8(lines).map_err(Error::fatal)
 }
 
-/// Its values stay as they are spelled, so that no decimal passes through a float.
+/// A row whose values stay as JSON text, so that no decimal loses digits by passing through a float.
 pub type JsonRow = indexmap::IndexMap<String, Box<serde_json::value::RawValue>>;
 
 pub fn json_rows(rows: &RecordBatch) -> Result<Vec<JsonRow>> {
@@ -32,7 +32,7 @@ pub fn json_of(rows: &RecordBatch, row: usize) -> String {
     json_lines(&rows.slice(row, 1)).map_or_else(|error| error.message, |line| line.trim_end().to_owned())
 }
 
-/// Each value as text: nested ones as JSON, and bytes in base 64.
+/// Returns each value as text. Nested values become JSON, and bytes become base 64.
 pub fn texts(values: &ArrayRef) -> Result<StringArray> {
     let spelled: Vec<String> = match values.data_type() {
         DataType::Utf8 => return Ok(values.as_string().clone()),
@@ -65,7 +65,8 @@ fn encode(values: &dyn Array, out: &mut Vec<u8>, mut after_each: impl FnMut(&mut
     Ok(())
 }
 
-/// Arrow alone writes NaN and the infinities as null and bytes in hex, and refuses a map whose keys are not text.
+/// Encodes JSON as Spark does. On its own, Arrow writes NaN and the infinities as null and bytes in hex, and refuses a
+/// map whose keys are not text.
 #[derive(Debug)]
 struct SparkEncoders;
 
@@ -121,7 +122,7 @@ fn floats<T: Copy + Into<f64> + lexical_core::ToLexical>(values: &[T]) -> Box<dy
     }))
 }
 
-/// With `for_spreadsheets`, text that one would run as a formula gets a `'` before it.
+/// Writes CSV. With `for_spreadsheets`, text that a spreadsheet would run as a formula gets a `'` before it.
 pub struct CsvWriter {
     pub for_spreadsheets: bool,
 }

@@ -1,4 +1,4 @@
-//! Spark's DDL for schemas: `id long, tags array<string>, fare decimal(8,2)`.
+//! Parses and prints schemas in Spark's DDL, such as `id long, tags array<string>, fare decimal(8,2)`.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 
@@ -9,7 +9,7 @@ const MAX_DEPTH: usize = 32;
 const TYPE_NAMES: &str =
     "string boolean byte short int long float double decimal date timestamp timestamp_ntz binary array map struct";
 
-/// A field is nullable unless it says `not null`.
+/// Parses a list of columns. A column is nullable unless it is declared `not null`.
 pub fn parse_columns(text: &str) -> Result<Vec<Field>> {
     let mut parser = Parser { rest: text };
     let fields = parser.fields(0)?;

@@ -112,12 +112,14 @@ pub fn loose_name(name: &str) -> String {
     loose.chars().flat_map(char::to_lowercase).collect()
 }
 
-/// `loose_name`, and then the name's symbols that carry meaning: `Margin $` is not `Margin %`.
+/// Returns `loose_name` followed by those symbols in the name that carry meaning, so that `Margin $` differs from
+/// `Margin %`.
 pub fn loose_name_with_symbols(name: &str) -> String {
     loose_name(name) + &name.replace(|character| !"$€£¥₹¢₩₽₺₪₫₴₦₱฿%‰#+<>≤≥±°".contains(character), "")
 }
 
-/// Whether a name that the user gave means a column. One without symbols means a column with any.
+/// Whether a name that the user gave refers to `column`. A name without symbols matches whatever symbols the column
+/// has.
 pub fn names_column(given: &str, column: &str) -> bool {
     [loose_name, loose_name_with_symbols].iter().any(|spell| spell(column) == loose_name_with_symbols(given))
 }
@@ -132,12 +134,12 @@ pub fn safe_name(name: &str) -> String {
 pub struct DistinctNames(HashSet<String>);
 
 impl DistinctNames {
-    /// Returns false if the name is taken.
+    /// Reserves a name. Returns false if it is already taken.
     pub fn claim(&mut self, name: &str) -> bool {
         self.0.insert(name.to_lowercase())
     }
 
-    /// The name itself or, if that is taken, the name with a number from `from` upwards.
+    /// Reserves and returns `name` or, if that is taken, the first free `name_N`, with N counting up from `from`.
     pub fn claim_like(&mut self, name: &str, from: usize) -> String {
         let mut candidates = std::iter::once(name.to_owned()).chain((from..).map(|number| format!("{name}_{number}")));
         candidates.find(|candidate| self.claim(candidate)).expect("the numbers do not end")
@@ -162,7 +164,8 @@ pub fn find_columns(fields: &Fields, names: &[String]) -> Result<Vec<usize>> {
     names.iter().map(find).collect()
 }
 
-/// The type with the fields of both, those of `stored` first. `None` if they differ in anything else.
+/// Returns a type that has the struct fields of both types, with those of `stored` first. Returns `None` if the types
+/// differ in any other way.
 pub fn merged(stored: &DataType, other: &DataType) -> Option<DataType> {
     use DataType::*;
     match (stored, other) {

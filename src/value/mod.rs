@@ -1,4 +1,4 @@
-//! Text to values, as people spell them. The reader and the rules share these, so they always agree.
+//! Parses values from text as people write them. The readers and the rules share these parsers, so they always agree.
 
 pub mod number;
 pub mod pattern;
@@ -23,7 +23,7 @@ pub fn is_null_marker(text: &str) -> bool {
     MARKERS.iter().any(|marker| marker.eq_ignore_ascii_case(text)) || b"-*.".iter().any(|&symbol| is_run_of(symbol))
 }
 
-/// `str::trim`, but quick for text that needs none.
+/// Does the same as `str::trim`, but is faster for text that needs no trimming.
 #[inline]
 pub fn trim(text: &str) -> &str {
     match text.as_bytes() {

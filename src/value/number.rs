@@ -1,15 +1,15 @@
-//! Numbers: grouped digits, decimal commas and accounting signs, and exact decimals.
+//! Parses numbers, including grouped digits, decimal commas, accounting signs and exact decimals.
 
 use std::borrow::Cow;
 
 const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
 const GROUP_MARKS: [char; 7] = [',', '.', ' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
-/// One way to read digits.
+/// The decimal mark and the digit-grouping mark that a number is written with.
 #[derive(Clone, Copy, Debug)]
 pub struct Notation {
     pub decimal: char,
-    /// `None` takes any usual mark.
+    /// With `None`, any of `GROUP_MARKS` may group the digits.
     pub group: Option<char>,
 }
 
@@ -44,7 +44,8 @@ impl Notation {
         is_plain(&plain).then_some(Cow::Owned(plain))
     }
 
-    /// Groups of three, or India's twos before a last three.
+    /// Whether `mark` splits `whole` into groups of three digits, or, in the Indian style, groups of two before a last
+    /// three.
     fn is_grouped(self, whole: &str, mark: char) -> bool {
         let is_mark = self.group.map_or(GROUP_MARKS.contains(&mark), |group| group == mark);
         if !is_mark || whole.starts_with('0') {
@@ -76,7 +77,7 @@ fn without_sign(text: &str) -> (bool, &str) {
     }
 }
 
-/// Digits with an optional sign, point and exponent.
+/// Whether text is a plain number: digits with an optional sign, point and exponent.
 pub fn is_plain(text: &str) -> bool {
     fn skip_sign(bytes: &[u8]) -> &[u8] {
         if let [b'-' | b'+', rest @ ..] = bytes { rest } else { bytes }
@@ -95,7 +96,8 @@ pub fn is_plain(text: &str) -> bool {
         }
 }
 
-/// Whether a number keeps all that its text says. Leading zeros, a currency and a phone's `+` would be lost.
+/// Whether text can be stored as a number without losing anything. Leading zeros, a currency sign and the `+` of a
+/// phone number would be lost.
 pub fn is_only_a_number(text: &str) -> bool {
     let (_, unsigned) = without_sign(text);
     // An accountant's `(3.00)` and `3.00-` are negative; `(3)` may be a footnote, and `3-` a grade.
@@ -109,7 +111,8 @@ pub fn is_only_a_number(text: &str) -> bool {
         && !(is_phone || is_doubtful || is_address)
 }
 
-/// Whether a double holds every digit of a plain number, as far as any program prints one.
+/// Whether a double keeps every digit of a plain number. Up to 15 significant digits always fit, and up to 17 are
+/// accepted if the number looks like a double that a program printed.
 pub fn fits_double(plain: &str) -> bool {
     if plain.len() <= 15 {
         return true;
@@ -117,13 +120,13 @@ pub fn fits_double(plain: &str) -> bool {
     let mantissa = plain.split(['e', 'E']).next().unwrap_or(plain);
     let digits = mantissa.trim_matches(['-', '+', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
     match mantissa.split_once('.') {
-        // So few decimals are an amount, not a double that was printed in full.
+        // A number with at most four decimals and no exponent is an amount, not a double that was printed in full.
         Some((_, fraction)) if fraction.len() > 4 || mantissa.len() < plain.len() => digits <= 17,
         _ => digits <= 15,
     }
 }
 
-/// A plain number that is whole, also when written `12.0` or `1e3`.
+/// Parses a plain number whose value is whole, even if it is written as `12.0` or `1e3`.
 pub fn integer(plain: &str) -> Option<i64> {
     lexical_core::parse(plain.as_bytes()).ok().or_else(|| match scaled(plain, 0)? {
         (value, true) => value.try_into().ok(),
@@ -131,12 +134,12 @@ pub fn integer(plain: &str) -> Option<i64> {
     })
 }
 
-/// A plain number in units of the last place, rounded half up.
+/// Parses a plain number as a decimal's unscaled value, rounded half up. Returns `None` if it exceeds `precision`.
 pub fn decimal(plain: &str, precision: u8, scale: i8) -> Option<i128> {
     scaled(plain, scale.into()).map(|(value, _)| value).filter(|value| value.abs() < 10_i128.pow(precision.into()))
 }
 
-/// The number times ten to the `scale`, and whether that took no rounding.
+/// Returns the number multiplied by ten to the power of `scale`, and whether that result is exact.
 fn scaled(plain: &str, scale: i64) -> Option<(i128, bool)> {
     let (mantissa, exponent) = match plain.split_once(['e', 'E']) {
         Some((mantissa, exponent)) => (mantissa, exponent.parse::<i32>().ok()?),

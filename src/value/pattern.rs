@@ -1,4 +1,4 @@
-//! Spark's date patterns, such as `dd/MM/yyyy HH:mm[:ss]`, run on chrono's parser.
+//! Parses and prints dates by Spark's patterns, such as `dd/MM/yyyy HH:mm[:ss]`, which are translated for chrono.
 
 use chrono::NaiveTime;
 use chrono::format::{Item, Parsed, StrftimeItems};
@@ -38,15 +38,15 @@ impl DatePatterns {
     }
 }
 
-/// A pattern to print by. Unlike parsing, printing tells `M` from `MM`, and needs no year.
+/// A pattern for printing dates. Unlike parsing, printing tells `M` from `MM`, and needs no year.
 pub struct DatePrinter(Vec<Part>);
 
 enum Part {
     Items(Vec<Item<'static>>),
-    /// Of a second, with this many digits.
+    /// The fraction of a second, with this many digits.
     Fraction(usize),
     Quarter,
-    /// `Z` for UTC, and otherwise this.
+    /// The zone offset, which is printed as `Z` for UTC and otherwise in this chrono format.
     Zone(&'static str),
 }
 
@@ -102,7 +102,7 @@ fn printed_field(letter: char, run: usize) -> Option<&'static str> {
 
 enum Token {
     Literal(char),
-    /// A letter, and how often it stands.
+    /// A pattern letter, and how many times it is repeated.
     Field(char, usize),
 }
 
@@ -129,7 +129,7 @@ fn unsupported(letter: char) -> String {
 fn parse(text: &str, items: &[Item]) -> Option<Moment> {
     let mut parsed = Parsed::new();
     chrono::format::parse(&mut parsed, text, items.iter()).ok()?;
-    // chrono takes `19` for the year 19, where `yyyy` wants four digits.
+    // chrono reads `19` as the year 19, whereas `yyyy` requires four digits.
     if parsed.year().is_some_and(|year| year > 9999 || (year < 1000 && !text.contains(&format!("{year:04}")))) {
         return None;
     }

@@ -1,4 +1,4 @@
-//! Dates and times in their usual spellings.
+//! Parses dates and times in their usual spellings, without a pattern.
 
 use arrow::array::timezone::Tz;
 use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone};
@@ -12,9 +12,9 @@ const WEEKDAYS: &str = "monday tuesday wednesday thursday friday saturday sunday
 pub struct Moment {
     pub local: NaiveDateTime,
     pub has_time: bool,
-    /// Seconds east of UTC.
+    /// The offset in seconds east of UTC, if the text has one.
     pub offset: Option<i32>,
-    /// False if the text could as well be something else, or says more than a timestamp holds.
+    /// This is false if the text could as well be something other than a date, or is more precise than a timestamp.
     pub is_certain: bool,
 }
 
@@ -23,12 +23,13 @@ impl Moment {
         self.local.num_days_from_ce() - 719_163
     }
 
-    /// The date, unless that would drop a time of day.
+    /// Returns the date in days since the epoch, or `None` if that would drop a time of day.
     pub fn date(&self) -> Option<i32> {
         (self.local.time() == NaiveTime::MIN).then(|| self.days())
     }
 
-    /// Microseconds since the epoch. Like Spark, it takes the first of a repeated hour, and moves a skipped one on.
+    /// Returns microseconds since the epoch. When the clocks change, this follows Spark: a repeated hour means its
+    /// first occurrence, and a time in a skipped hour is moved forward.
     #[inline]
     pub fn micros(&self, zone: Option<&Tz>) -> i64 {
         let in_zone = |zone: &Tz| {
@@ -40,12 +41,12 @@ impl Moment {
     }
 }
 
-/// A spelling that reads the same everywhere.
+/// Parses a date only if it means the same whether the day or the month comes first.
 pub fn unambiguous(text: &str) -> Option<Moment> {
     iso(text).or_else(|| spelled(text, true).filter(|&moment| spelled(text, false) == Some(moment)))
 }
 
-/// `2024-12-10`, alone or with a time: the quick way for the most common spelling.
+/// Parses a date like `2024-12-10`, alone or with a time. This is the fast path for the most common spelling.
 #[inline]
 pub fn iso(text: &str) -> Option<Moment> {
     let (date, rest) = text.as_bytes().split_first_chunk::<10>()?;
@@ -61,7 +62,7 @@ pub fn iso(text: &str) -> Option<Moment> {
     Cursor(rest).time_of(date, true)
 }
 
-/// Any usual spelling. `day_first` matters only for a date of three numbers that ends in its year.
+/// Parses any usual spelling. `day_first` matters only for a date of three numbers that ends in its year.
 pub fn spelled(text: &str, day_first: bool) -> Option<Moment> {
     let mut cursor = Cursor(text.as_bytes());
     if cursor.name_in(WEEKDAYS).is_some() {
@@ -70,7 +71,7 @@ pub fn spelled(text: &str, day_first: bool) -> Option<Moment> {
     cursor.date(day_first).and_then(|(date, is_certain)| cursor.time_of(date, is_certain)).or_else(|| respelled(text))
 }
 
-/// `20241210103000`, and C's `Tue Dec 10 10:30:00 2024`.
+/// Parses the compact `20241210103000`, and C's `Tue Dec 10 10:30:00 2024`.
 fn respelled(text: &str) -> Option<Moment> {
     let formats = ["%Y%m%d%H%M%S", "%a %b %e %H:%M:%S %Y", "%a %b %e %H:%M:%S UTC %Y"];
     let is_digits = text.len() == 14 && text.bytes().all(|byte| byte.is_ascii_digit());
@@ -108,7 +109,7 @@ impl<'a> Cursor<'a> {
             (Number { value: a, digits: wide @ ..=2 }, Number { value: b, digits: also @ ..=2 }, year)
                 if is_numeric =>
             {
-                // 1.2.10 is likelier a version, and 12-10-20 a sort code.
+                // Some short forms are uncertain: 1.2.10 is more likely a version, and 12-10-20 a bank's sort code.
                 let is_date =
                     matches!(year, Number { digits: 4, .. }) || gap == b"/" || (gap == b"." && wide + also == 4);
                 if day_first { (year, b, first, is_date) } else { (year, a, second, is_date) }
@@ -133,7 +134,7 @@ impl<'a> Cursor<'a> {
             return None;
         }
         let Part::Number { value, digits } = self.part()? else { return None };
-        // Oracle parts a time with dots.
+        // Oracle separates hours, minutes and seconds with dots.
         let mark = [":", "."].into_iter().find(|mark| digits <= 2 && self.take(mark));
         let (mut hour, minute, second) = match mark {
             Some(mark) => (value, self.number(2..=2)?, if self.take(mark) { self.number(2..=2)? } else { 0 }),
@@ -193,7 +194,8 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// Takes a word that starts one of `names` with three letters or more, and gives its place from 1.
+    /// Consumes a word of three or more letters that is a prefix of one of `names`, and returns that name's position,
+    /// counted from 1.
     fn name_in(&mut self, names: &str) -> Option<u32> {
         let (word, rest) = self.0.split_at(self.0.iter().take_while(|byte| byte.is_ascii_alphabetic()).count());
         if word.len() < 3 {

@@ -1,5 +1,5 @@
-//! Spark 2, and later Sparks in their legacy mode, count the days before 1582 by the Julian calendar. This gives each
-//! such date and time the value that Spark reads back.
+//! Spark 2, and later versions in their legacy mode, count the days before 1582 by the Julian calendar. This module
+//! converts the dates and times in such Parquet files to the values that Spark reads back.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,20 +16,21 @@ use crate::value::time::{MICROS_PER_DAY, Moment};
 
 /// 1582-10-15, in days since the epoch.
 const FIRST_GREGORIAN_DAY: i32 = -141_427;
-/// 1900-01-01. Before it, Java's old classes also ignore a zone's local mean time.
+/// 1900-01-01. Earlier timestamps need converting, because Java's old date classes also ignore a zone's local mean
+/// time.
 const FIRST_UNSHIFTED_MICROS: i64 = -2_208_988_800_000_000;
 
 pub struct LegacyCalendar {
-    /// By column, whether each of its leaves is INT96.
+    /// For each top-level column, whether each of its leaves is stored as INT96.
     int96: HashMap<String, Vec<bool>>,
     covers_int96: bool,
     covers_others: bool,
-    /// The writer's, which Spark notes since 3.2.
+    /// The writer's time zone, which Spark records in the file since version 3.2.
     zone: Option<Tz>,
 }
 
 impl LegacyCalendar {
-    /// Gives `None` for a file that does not use it.
+    /// Returns `None` if the file was not written in the legacy calendar.
     pub fn of(file: &FileMetaData) -> Option<Self> {
         let note = |key: &str| {
             let found = file
@@ -96,7 +97,7 @@ impl LegacyCalendar {
         })
     }
 
-    /// Gives `None` for a time that stays as it is.
+    /// Converts a timestamp in microseconds. Returns `None` if the timestamp stays as it is.
     fn micros(&self, time: i64) -> Option<i64> {
         if time >= FIRST_UNSHIFTED_MICROS {
             return None;
@@ -110,14 +111,15 @@ impl LegacyCalendar {
     }
 }
 
-/// In seconds, as the zone has it in our time. Java's old classes apply that to all years before 1900.
+/// The zone's present-day standard offset, in seconds. Java's old date classes apply it to all years before 1900.
 fn standard_offset(zone: &Tz) -> Option<i64> {
     let in_month =
         |month| Some(zone.offset_from_utc_date(&NaiveDate::from_ymd_opt(2025, month, 1)?).fix().local_minus_utc());
     in_month(1).min(in_month(7)).map(i64::from)
 }
 
-/// The day that has the year, month and day which the Julian calendar gives to `days`. `None` if that is the same day.
+/// Returns the Gregorian day with the same year, month and day as `days` has in the Julian calendar, or `None` if
+/// `days` needs no conversion.
 fn gregorian_day(days: i32) -> Option<i32> {
     if days >= FIRST_GREGORIAN_DAY {
         return None;

@@ -1,4 +1,5 @@
-//! Parquet and ORC. A column of the right type is taken as it is; any other is held to the rules of JSON.
+//! Reads Parquet and ORC. A column whose type matches the schema is used directly. Any other column is written as JSON
+//! and decoded again, so that the conversion rules of JSON apply to it.
 
 mod calendar;
 mod open;
@@ -31,12 +32,12 @@ pub struct Chunk {
     pub file: usize,
     pub folders: Vec<FolderColumn>,
     pub rows: RecordBatch,
-    /// From 1.
+    /// The number of the chunk's first row within its file, counted from 1.
     pub first_row: u64,
 }
 
 impl Kind {
-    /// With `columns_only`, it gives one chunk with no rows.
+    /// Emits the file's rows in chunks. With `columns_only`, emits a single chunk that has the columns but no rows.
     pub fn read(
         self,
         raw: &mut dyn Read,
@@ -44,7 +45,7 @@ impl Kind {
         columns_only: bool,
         emit: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
-        // Both formats are read from their end.
+        // Both formats keep their metadata at the end, so a stream must first be copied to a seekable file.
         let file = match &input.on_disk {
             Some(file) => file.try_clone(),
             None => tempfile::tempfile().and_then(|mut spool| io::copy(raw, &mut spool).map(|_| spool)),
@@ -65,7 +66,8 @@ impl Kind {
         if first_row == 1 { emit(chunk(RecordBatch::new_empty(batches.schema()), 1)) } else { Ok(()) }
     }
 
-    /// Both libraries panic on some damaged files.
+    /// Runs `read`, and reports a panic as an unreadable file. The Parquet and ORC libraries both panic on some damaged
+    /// files.
     fn catching_panics<T>(self, read: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>) -> Result<T, ReadError> {
         let outcome = catch_unwind(AssertUnwindSafe(read))
             .unwrap_or_else(|_| Err("it is damaged, or holds a value that the reader cannot".into()));
@@ -142,6 +144,7 @@ impl Chunk {
     }
 }
 
+/// Returns `None` if the values cannot simply be cast to the type `to`.
 fn cast_directly(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     let from = storable(values.data_type())?;
     let is_exact = from == *to
@@ -154,7 +157,7 @@ fn cast_directly(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() }).ok()
 }
 
-/// As Hive and Impala once wrote it.
+/// Whether a string column is stored as plain bytes, as old versions of Hive and Impala wrote it.
 fn is_text_as_bytes(values: &ArrayRef, to: &DataType) -> bool {
     (values.data_type(), to) == (&DataType::Binary, &DataType::Utf8)
 }

@@ -1,4 +1,5 @@
-//! Opens Parquet and ORC so that every timestamp survives. In nanoseconds, their default, 9999-12-31 overflows.
+//! Opens Parquet and ORC files so that no timestamp overflows. Both libraries default to nanoseconds, which cannot hold
+//! a date such as 9999-12-31.
 
 use std::error::Error;
 use std::fs::File;
@@ -17,13 +18,13 @@ use super::LegacyCalendar;
 use crate::format::CHUNK_BYTES;
 
 const MAX_ROWS_PER_CHUNK: usize = 8192;
-/// Seconds, to the nanosecond.
+/// A timestamp as a decimal number of seconds, exact to the nanosecond.
 const EXACT_TIME: DataType = DataType::Decimal128(38, 9);
 const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 type Opened = Result<Box<dyn RecordBatchReader>, Box<dyn Error>>;
 
-/// Has INT96 read in microseconds.
+/// Returns metadata that makes the Parquet reader decode INT96 timestamps as microseconds.
 pub fn parquet_metadata(footer: Arc<ParquetMetaData>) -> parquet::errors::Result<ArrowReaderMetadata> {
     let plain =
         ArrowReaderMetadata::try_new(Arc::clone(&footer), ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
@@ -45,7 +46,8 @@ pub fn parquet(file: File) -> Opened {
     Ok(Box::new(RecordBatchIterator::new(batches.map(move |rows| calendar.rebase(&rows?)), schema)))
 }
 
-/// Asked for microseconds, orc-rust refuses a timestamp that has more digits.
+/// Reads timestamps as `EXACT_TIME` and truncates them afterwards, because orc-rust, if asked for microseconds, refuses
+/// a timestamp that has more digits.
 pub fn orc(file: File) -> Opened {
     let builder = orc_rust::ArrowReaderBuilder::try_new(file)?.with_batch_size(MAX_ROWS_PER_CHUNK / 2);
     let with_times = |time: DataType| {
@@ -66,7 +68,7 @@ pub fn orc(file: File) -> Opened {
     )))
 }
 
-/// Visits the leaves in order.
+/// Returns `fields` with each leaf type replaced by the result of `leaf`, which is called in schema order.
 fn retyped(fields: &Fields, leaf: &mut dyn FnMut(&DataType) -> DataType) -> Fields {
     fields.iter().map(|field| retyped_field(field, leaf)).collect()
 }
@@ -105,7 +107,8 @@ fn cut_times(values: ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     Ok(make_array(data.into_builder().data_type(to.clone()).child_data(children).build()?))
 }
 
-/// The Parquet reader drops the months of an interval.
+/// Whether a field holds an interval at any depth. Such a field is refused, because the Parquet reader drops an
+/// interval's months.
 pub fn holds_interval(field: &FieldRef) -> bool {
     let mut found = false;
     retyped_field(field, &mut |leaf| {

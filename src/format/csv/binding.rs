@@ -1,4 +1,4 @@
-//! Matches a file's columns to the stream's.
+//! Matches the fields of a CSV file, and the `key=value` folders on its path, to the columns of the stream's schema.
 
 use std::collections::HashMap;
 
@@ -22,7 +22,7 @@ pub enum ColumnSource {
 pub struct Binding {
     /// Where each of the schema's columns comes from.
     pub sources: Vec<ColumnSource>,
-    /// Fields that no column takes.
+    /// The file's fields that match no column of the schema.
     pub new_fields: Vec<usize>,
     pub new_folders: Vec<usize>,
     pub warnings: Vec<String>,
@@ -79,7 +79,7 @@ impl Binding {
         Ok(())
     }
 
-    /// Exact names first, then ever looser ones.
+    /// Matches fields to columns in several passes: by exact name first, and then by ever looser spellings.
     fn match_names(&mut self, layout: &Layout, schema: &InputSchema, options: &Options) -> Result<(), String> {
         type Spelling = fn(&str) -> String;
         if layout.spelled.iter().eq(schema.columns.iter().map(|input| &input.column.name))
@@ -107,7 +107,8 @@ impl Binding {
                 self.sources.iter_mut().zip(&schema.columns).filter(|(s, _)| **s == ColumnSource::Missing)
             {
                 let name = &input.column.name;
-                // In the last pass, a name without symbols that the user gave takes a header with any.
+                // The last pass ignores symbols such as `%`. It is open only to names that the user gave (declared
+                // columns and aliases) and that have no symbols themselves.
                 let own = if !ignores_symbols || input.origin == Origin::Declared { Some(name) } else { None };
                 let may_match =
                     |wanted: &&String| !ignores_symbols || loose_name(wanted) == loose_name_with_symbols(wanted);
@@ -130,9 +131,10 @@ impl Binding {
         Ok(())
     }
 
+    /// Fails if the header is too unlike the schema, and adds warnings for smaller differences.
     fn validate(&mut self, layout: &Layout, schema: &InputSchema, options: &Options) -> Result<(), String> {
         let columns = || schema.columns.iter().zip(&self.sources);
-        // Columns that later files brought are not expected of every file.
+        // A column that was added by a later file is not expected in every file.
         let expected = || columns().filter(|(input, _)| matches!(input.origin, Origin::Declared | Origin::Inferred));
         let quoted = |name: &str| format!("`{}`", excerpt(name));
         let lacking = expected().filter(|(_, source)| **source == ColumnSource::Missing);

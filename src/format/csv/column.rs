@@ -17,17 +17,17 @@ use crate::value::number::{self, Notation};
 use crate::value::time::{self, Moment};
 use crate::value::{self, pattern::DatePatterns};
 
-/// Reads text as one column's type.
+/// Parses text as the type of one column.
 pub struct Parser<'a> {
     data_type: &'a DataType,
     options: &'a Options,
     reading: Reading,
-    /// An inferred column takes only values that inference would have taken.
+    /// Set for an inferred column, which accepts only values that schema inference would have given its type.
     is_strict: bool,
     patterns: Vec<&'a DatePatterns>,
-    /// The sign that the column's amounts have had so far.
+    /// The currency sign that the column's amounts have had so far.
     pub currency: Option<char>,
-    /// While there is none, the signs that it has met, in order.
+    /// The currency signs met while `currency` is `None`, in order of appearance.
     pub new_currencies: RefCell<Vec<char>>,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Values that do not fit are null in the array, and listed in `misfits` by row.
+    /// Builds the column's array. A value that does not fit becomes null, and is listed with its row in `value_errors`.
     pub fn typed<'t>(
         &self,
         values: impl ExactSizeIterator<Item = Cow<'t, str>>,

@@ -22,7 +22,7 @@ use crate::record::{InputColumn, Origin};
 use crate::schema::type_name;
 
 impl Reader<'_> {
-    /// `schema` is that of the input's columns, and then `_rescued` if new columns are rescued.
+    /// Decodes a chunk. `schema` has the input's columns, followed by `_rescued` if new columns are rescued.
     pub fn decode(&self, text: &Text, schema: &SchemaRef) -> Result<Decoded, ReadError> {
         let is_permissive = self.options.given.mode == Some(Mode::Permissive);
         let mut rows = Vec::new();

@@ -8,10 +8,10 @@ use memchr::{memchr, memchr_iter, memchr2, memmem, memrchr};
 pub struct Dialect {
     pub sep: String,
     pub quote: Option<u8>,
-    /// Never the quote itself: doubled quotes are always understood.
+    /// The escape character is never the quote itself, because doubled quotes are always understood.
     pub escape: Option<u8>,
     pub comment: Option<String>,
-    /// `None` takes LF, CRLF and CR.
+    /// With `None`, any of LF, CRLF and CR ends a line.
     pub line_sep: Option<String>,
     pub multi_line: bool,
 }
@@ -57,7 +57,8 @@ impl Dialect {
         breaks as u64
     }
 
-    /// Where the last whole record ends, if that shows without tokenising.
+    /// Where the last whole record ends, if that can be told without tokenising. That is so when the text has no quotes
+    /// and uses ordinary line breaks.
     pub fn evident_end(&self, bytes: &[u8]) -> Option<usize> {
         if self.line_sep.is_some() || self.has_quotes(bytes) {
             return None;

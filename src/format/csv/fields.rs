@@ -1,4 +1,4 @@
-//! Tokenised text, seen as records and values.
+//! Gives access to the records and field values of tokenised text.
 
 use std::borrow::Cow;
 
@@ -15,7 +15,7 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// A field as it stands, quotes and all. `None` if the record is too short.
+    /// Returns a field as it is written, with its quotes and padding, or `None` if the record is too short.
     #[inline(always)]
     pub fn raw(&self, record: &Record, field: usize) -> Option<&'a str> {
         self.span(record, field).map(|span| &self.text[span])
@@ -30,7 +30,7 @@ impl<'a> Fields<'a> {
         })
     }
 
-    /// A field without its quotes and padding. Empty if the record is too short.
+    /// Returns a field without its quotes and padding, or an empty string if the record is too short.
     #[inline(always)]
     pub fn bare(&self, record: &Record, field: usize) -> Cow<'a, str> {
         let raw = self.raw(record, field).unwrap_or("");
@@ -56,14 +56,14 @@ impl<'a> Fields<'a> {
         (0..record.fields as usize).rfind(|&field| !self.bare(record, field).is_empty()).map_or(0, |last| last + 1)
     }
 
-    /// Of its first field, if that is an ASCII letter or digit.
+    /// The first character of the record's first field, if it is an ASCII letter or digit.
     #[inline]
     pub fn first_character(&self, record: &Record) -> Option<u8> {
         let first = self.text.as_bytes().get(record.start as usize).copied();
         first.filter(|first| first.is_ascii_alphanumeric() && self.index.ends[record.first as usize] > record.start)
     }
 
-    /// An empty line, or one of separators alone. It is no record.
+    /// Whether a line is empty or holds only separators. Such a line does not count as a record.
     #[inline]
     pub fn is_blank(&self, record: &Record) -> bool {
         // DOS ends a file with Ctrl-Z.
@@ -83,7 +83,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// A first look at a value, to tell names and notes from data.
+/// A rough classification of a value, used to tell column names and notes from data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Missing,

@@ -1,4 +1,4 @@
-//! Finds the header among titles, and tells a header from a record.
+//! Finds the header line, which may have titles above it, and tells a header from a record.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use super::fields::{Fields, Kind};
 use super::tokenize::Record;
 use crate::schema::loose_name;
 
-/// A header is looked for among this many lines that hold anything.
+/// The header is looked for among this many non-blank lines.
 const MAX_TITLES: usize = 50;
 /// This many records below a line show what kind of values its columns hold.
 const RECORDS_COMPARED: usize = 20;
@@ -18,7 +18,7 @@ pub struct Head<'a> {
 }
 
 impl Head<'_> {
-    /// The first line that holds at least half of the names that the stream knows.
+    /// The first line that holds more than half of the `wanted` columns, judged by the `known` loose names.
     pub fn line_with_names(&self, known: &HashSet<String>, wanted: usize) -> Option<usize> {
         let matches = |record: &Record| {
             let names = (0..record.fields as usize).map(|field| loose_name(&self.fields.bare(record, field)));
@@ -39,7 +39,8 @@ impl Head<'_> {
         }
         let proved = lines().skip(1).find(|&line| self.heads_typed_table(line));
         let likely = || lines().skip(1).find(|&line| self.heads_text_table(line));
-        // Under a plain title, even a line that looks like a record is the best guess: its message names the options.
+        // Below a plain title, even a line that looks like a record is the best guess, because the error that it causes
+        // names the options to set.
         let after_sparse = || lines().find(|&line| !self.is_sparse(line, self.width_below(line)));
         proved.or_else(likely).or_else(after_sparse).unwrap_or(0)
     }
@@ -49,7 +50,7 @@ impl Head<'_> {
         let name = self.fields.bare(self.records[0], 0);
         let below = &self.records[1..];
         let split: Vec<usize> = (1..self.records.len()).filter(|&line| self.records[line].fields > 1).collect();
-        // A few lines with the separator are likelier malformed, unless they read like `Acme, Inc.`.
+        // If only a few lines hold the separator, they are more likely malformed, unless they read like `Acme, Inc.`.
         let is_prose = !split.is_empty() && split.iter().all(|&line| self.is_prose(line));
         if self.records[0].fields > 1 || !(is_prose || split.len() * 2 > below.len().max(2)) || self.has_gap_after(0) {
             return false;
@@ -62,7 +63,7 @@ impl Head<'_> {
         (is_identifier || is_prose) && !(1..self.records.len().min(MAX_TITLES)).any(|line| self.heads_typed_table(line))
     }
 
-    /// Names above numbers or dates.
+    /// Whether a line holds names above numbers or dates, with only titles above it.
     fn heads_typed_table(&self, line: usize) -> bool {
         let record = self.records[line];
         let width = self.width_below(line);
@@ -77,7 +78,8 @@ impl Head<'_> {
             && !self.is_remark(line, line + 1)
     }
 
-    /// Names above text look like any record, so the lines above must be plainly narrower than the table.
+    /// Whether a line is the header of a table of text. Such a header looks like any record, so the lines above it must
+    /// be clearly narrower than the table.
     fn heads_text_table(&self, line: usize) -> bool {
         let record = self.records[line];
         let width = self.width_below(line);
@@ -125,7 +127,7 @@ impl Head<'_> {
         self.stands_out_of(line, self.records.len())
     }
 
-    /// The same, among the lines before `end`.
+    /// Like `stands_out`, but compares the line only with those before `end`.
     fn stands_out_of(&self, line: usize, end: usize) -> bool {
         let record = self.records[line];
         let mut names = 0;
@@ -165,7 +167,7 @@ impl Head<'_> {
             || self.records[line].fault.is_some()
     }
 
-    /// A comment, a label, or a sentence that was cut at its commas, unlike `other`.
+    /// Whether a line is a comment, a label, or a sentence that was split at its commas while the line `other` was not.
     fn is_remark(&self, line: usize, other: usize) -> bool {
         let first = self.fields.bare(self.records[line], 0);
         let is_cut = self.is_prose(line)
@@ -179,7 +181,7 @@ impl Head<'_> {
         self.fields.is_prose(self.records[line])
     }
 
-    /// The line after the next gap.
+    /// The first line after the next run of blank lines, or the number of lines if there is no such gap.
     fn block_end(&self, line: usize) -> usize {
         (line..self.records.len()).find(|&at| self.has_gap_after(at)).map_or(self.records.len(), |at| at + 1)
     }
@@ -187,7 +189,7 @@ impl Head<'_> {
     fn has_gap_after(&self, line: usize) -> bool {
         let gap = |pair: &[&Record]| pair[1].first > pair[0].first + pair[0].fields;
         let mut pairs = self.records[line..].windows(2);
-        // In a double-spaced file, a gap says nothing.
+        // In a double-spaced file every line is followed by a gap, so two gaps in a row do not count.
         pairs.next().is_some_and(gap) && !pairs.next().is_some_and(gap)
     }
 }

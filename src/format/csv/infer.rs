@@ -1,4 +1,5 @@
-//! The types that a column's values leave possible. A type is possible only if it loses nothing.
+//! Infers the type of one CSV column by ruling types out. A type stays possible only if it holds every value without
+//! loss.
 
 use arrow::datatypes::DataType;
 
@@ -14,25 +15,27 @@ pub type Types = u8;
 
 const LONG: Types = 1;
 const DOUBLE: Types = 2;
-/// The same two with a decimal comma.
+/// `LONG` and `DOUBLE`, shifted left by this much, stand for the same types written with a decimal comma.
 const COMMA_SHIFT: u8 = 2;
 const NUMBERS: Types = 0b1111;
 const BOOLEAN: Types = 16;
 const DATE: Types = 32;
 const TIMESTAMP: Types = 64;
-/// Every value fits a pattern that the user gave, which outranks a number: `20240425`.
+/// Every value fits a date pattern that the user gave. This outranks a number, so `20240425` can be a date.
 const PATTERN: Types = 128;
 
+/// What the values of one field have shown so far.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Findings {
     excluded: Types,
-    /// Some value speaks for its type. `NO` alone may be Norway, `Inf` a name and `12E3` a code.
+    /// Whether any value is clear evidence of its type. Some are not: `NO` may be Norway, `Inf` a name and `12E3` a
+    /// code.
     has_clear_value: bool,
     pub numbers: Evidence,
     pub dates: Evidence,
 }
 
-/// What a field is observed for.
+/// What a field's values are examined for: the type of a new column, or how a known column writes numbers or dates.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Question {
     Type,
@@ -115,7 +118,8 @@ impl Findings {
         self.dates += other.dates;
     }
 
-    /// Keeps what one file's readings allow, so that files in different notations can be merged.
+    /// Keeps only the types that one file's notation allows, so that findings from files in different notations can be
+    /// merged. `point` says whether the file's decimal mark is a point, if that is known.
     pub fn settled(&self, point: Option<bool>) -> Self {
         let with_point = self.excluded & 0b11;
         let with_comma = self.excluded >> COMMA_SHIFT & 0b11;

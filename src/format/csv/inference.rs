@@ -1,4 +1,5 @@
-//! A pass over a batch's files that only looks: for the types of new columns, and for how numbers and dates are written.
+//! Schema inference for CSV: a pass over a batch's files that loads nothing, but finds the types of new columns and how
+//! numbers and dates are written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
@@ -17,13 +18,13 @@ use crate::definition::OnNewColumns;
 use crate::record::{FormatHints, HintCounts, InputColumn, InputSchema, Origin};
 use crate::schema::{Column, DistinctNames, MAX_COLUMNS, safe_name, same_name};
 
-/// Findings per field, by file and by text within the file.
+/// The findings for each field of each text. A text is identified by its file and its member number within that file.
 #[derive(Default)]
 pub struct SchemaInference {
     parts: BTreeMap<(usize, usize), (Arc<Part>, Vec<Findings>)>,
     /// The texts that have rows.
     filled: BTreeSet<(usize, usize)>,
-    /// Sound or not.
+    /// Whether any record was seen, even a malformed one.
     pub has_records: bool,
     hints: OnceLock<FormatHints>,
 }
@@ -73,8 +74,8 @@ impl SchemaInference {
         self.parts.get(&(file, member)).map(|(_, findings)| findings.as_slice())
     }
 
-    /// The schema with the columns that the files bring, in file order. A new column that `table` has takes
-    /// its type. Files that are not `wanted`, or that will fail on their header, bring nothing.
+    /// Returns `known` extended with the files' new columns, in file order. A new column that `table` already has takes
+    /// its type from there. Files that are not `wanted`, or that will fail on their header, add nothing.
     pub fn extend(
         &self,
         known: &InputSchema,
@@ -90,7 +91,8 @@ impl SchemaInference {
         let mut types: Vec<Findings> = Vec::new();
         let mut parts = Vec::from_iter(self.parts.iter().filter(|((file, _), _)| wanted(*file)));
         let mut hints = known.hints.clone();
-        // A note such as "No records found", or a README, must not set the columns that other files are held to.
+        // Texts without rows or with a single column come last, because a note such as "No records found", or a README,
+        // must not set the columns that other files are checked against.
         parts.sort_by_key(|(text, (part, _))| (!self.filled.contains(text), part.layout.names.len() == 1));
         hints += self.hints();
         for (_, (part, findings)) in parts {
@@ -130,7 +132,7 @@ impl SchemaInference {
         schema
     }
 
-    /// What all the files prove.
+    /// The format hints gathered from all the files.
     pub fn hints(&self) -> &FormatHints {
         self.hints.get_or_init(|| {
             let mut hints = FormatHints::default();
@@ -156,7 +158,7 @@ fn folder_findings(value: Option<&str>, options: &Options) -> Findings {
 
 type Questions<'a> = Vec<Option<(Question, &'a String)>>;
 
-/// Per field, what its column's type leaves open, and that column's name.
+/// Returns, for each field, the question that its column's type leaves open, and that column's name.
 pub fn questions<'a>(binding: &Binding, schema: &'a InputSchema, width: usize) -> Questions<'a> {
     let mut questions = vec![None; width];
     for (source, input) in binding.sources.iter().zip(&schema.columns) {
@@ -182,7 +184,7 @@ pub fn observe(fields: Fields, rows: &[Record], questions: &Questions, options: 
     }
 }
 
-/// The reading of each of the schema's columns in one file, and what the file proves.
+/// Chooses a reading for each of the schema's columns in one file. Also returns the format hints that the file gives.
 pub fn readings(
     binding: &Binding,
     schema: &InputSchema,
@@ -217,7 +219,7 @@ fn or_hint(in_file: HintCounts, hints: &FormatHints, sep: &str) -> HintCounts {
     if in_file == HintCounts::default() { hints.decimal_mark.get(sep).copied().unwrap_or_default() } else { in_file }
 }
 
-/// Where commas part the fields, the decimal mark is a point.
+/// In a file that is separated by commas, or has only one column, the decimal mark is assumed to be a point.
 fn customary_point(sep: &str) -> Option<bool> {
     (sep.contains(',') || sep == super::separator::NONE).then_some(true)
 }

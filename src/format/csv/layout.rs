@@ -1,4 +1,5 @@
-//! What the top of a file says about all of it. Decided once, so that the records can be read at full speed.
+//! Works out a file's separator, header and width from its first lines. This is decided once, so that the records can
+//! then be read at full speed.
 
 use std::collections::HashSet;
 
@@ -15,27 +16,28 @@ use crate::schema::{DistinctNames, MAX_COLUMNS, loose_name, safe_name};
 #[derive(Debug)]
 pub struct Layout {
     pub dialect: Dialect,
-    /// The header line as it stands.
+    /// The header line as it is written.
     pub header: Option<String>,
     /// The header's names, one per field that is read.
     pub spelled: Vec<String>,
-    /// The same, made distinct and safe for Delta.
+    /// The names in `spelled`, made distinct and safe for Delta.
     pub names: Vec<String>,
-    /// A record may go on to this many fields, if the surplus is empty.
+    /// A record may have up to this many fields, provided that the extra ones are empty.
     pub max_fields: usize,
-    /// Per field: its text is padded with spaces throughout.
+    /// For each field, whether its values are padded with spaces throughout the file.
     pub padded: Vec<bool>,
-    /// The "header" holds values like those below it.
+    /// Whether the supposed header holds values like those below it, and so may be a record.
     pub header_is_data: bool,
-    /// Lines above the header that were passed over unasked.
+    /// How many lines above the header were skipped without `skip_rows` asking for it.
     pub titles: usize,
-    /// In a file of one column, a mark that every line holds equally often.
+    /// In a file that is read as one column, a character that splits every line equally and so may be the real
+    /// separator.
     pub missed_sep: Option<char>,
     pub data_start: usize,
 }
 
 impl Layout {
-    /// Gives `None` if the text holds no whole record.
+    /// Returns `None` if the text holds no whole record.
     pub fn find(text: &str, is_final: bool, options: &Options, schema: &InputSchema) -> Result<Option<Self>, String> {
         let mut dialect = options.dialect.clone();
         let announced = separator::announced(text, &dialect);
@@ -81,7 +83,7 @@ impl Layout {
         }
     }
 
-    /// `named` is the line that holds the names that the stream knows.
+    /// `named` is the line that holds the schema's column names, if one was found.
     fn with_header(head: &Head, options: &Options, named: Option<usize>) -> Result<Self, String> {
         let line =
             if options.given.skip_rows.is_some() { 0 } else { named.unwrap_or_else(|| head.line_after_titles()) };
@@ -122,6 +124,7 @@ impl Layout {
         Ok(layout)
     }
 
+    /// The layout of a file that has no header.
     fn bare(head: &Head, schema: &InputSchema) -> Result<Self, String> {
         let declared = schema.columns.iter().filter(|input| input.origin == Origin::Declared).count();
         Self::new(head, 0, vec![String::new(); if declared > 0 { declared } else { head.usual_width(0) }])

@@ -1,5 +1,5 @@
-//! CSV records that stand alone: messages, whose fields are the schema's columns in order, and records from the
-//! quarantine, which keep their file's header.
+//! Decodes CSV records that arrive without a file: Kafka messages, whose fields are the schema's columns in order, and
+//! records from the quarantine, which keep their file's header.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -48,14 +48,15 @@ impl Reader<'_> {
         }
         let has_quotes = dialect.has_quotes(text.as_bytes());
         let text = Text { part, bytes: text.into(), index, first_line: 0, is_last: false, has_quotes };
-        // There is nothing that a survey could add.
+        // Schema inference could add nothing here, so an empty result stops `decode` from asking for it.
         let decoded = Reader { inference: Some(&SchemaInference::default()), ..*self }.decode(&text, schema)?;
         malformed.extend(decoded.malformed.iter().map(|(&record, fault)| (origins[record as usize], fault.clone())));
         let origins = decoded.origins.iter().map(|&record| origins[record as usize]).collect();
         Ok(Decoded { malformed, origins, ..decoded })
     }
 
-    /// The header and the first records say how a file was laid out, as they did when it was read.
+    /// Recovers the layout of the file that quarantined records came from. It uses the header and the first records, as
+    /// the first read of that file did.
     fn layout_of_file(&self, records: &Records) -> Result<Option<Layout>, String> {
         let Some(header) = records.header.as_ref().filter(|header| header.is_some() == self.options.has_header())
         else {
@@ -89,7 +90,7 @@ impl Reader<'_> {
         });
         let binding =
             Binding::new(&layout, &records.folders, self.schema, self.options).map_err(ReadError::Unreadable)?;
-        // Records that were turned away are no evidence of how dates and numbers are written.
+        // Rejected records are not evidence of how dates and numbers are written, so the findings stay empty.
         let findings = vec![Default::default(); layout.names.len()];
         let (readings, _) =
             inference::readings(&binding, self.schema, &findings, &layout.dialect.sep, &self.schema.hints);

@@ -1,4 +1,4 @@
-//! CSV. One thread opens a file, decides how it is laid out and cuts it into chunks; any thread decodes them.
+//! Reads CSV. One thread opens a file, decides how it is laid out and cuts it into chunks; any thread decodes them.
 
 mod binding;
 mod column;
@@ -44,13 +44,13 @@ use crate::record::{InputSchema, Resume};
 pub struct Reader<'a> {
     pub options: &'a Options,
     pub schema: &'a InputSchema,
-    /// What a pass over the whole batch found, if one was needed.
+    /// The result of schema inference over the whole batch, if that was needed.
     pub inference: Option<&'a SchemaInference>,
-    /// This is that pass.
+    /// Whether this reader is running the schema inference pass.
     pub is_inferring: bool,
 }
 
-/// One text, which is a file or a member of a zip, and all that was decided about it.
+/// One text (a file, or a member of a zip) and the decisions about how to read it.
 pub struct Part {
     pub file: usize,
     member: usize,
@@ -59,7 +59,7 @@ pub struct Part {
     folders: Vec<FolderColumn>,
     binding: Binding,
     readings: Vec<Reading>,
-    /// Its records stand alone: none can fail the others.
+    /// Whether the records are independent messages, so that a fault in one must not fail the others.
     is_messages: bool,
 }
 
@@ -129,7 +129,7 @@ impl Reader<'_> {
             number += 1;
         }
         if number == 0 {
-            // A header alone still brings its columns.
+            // A file that has only a header still adds its columns, so it emits an empty chunk.
             let piece = Piece { bytes: Bytes::new(), index: None, first_line: splitter.line, lines: 0, is_last: true };
             emit(Chunk { part: Arc::clone(&part), piece, number })?;
         }
@@ -137,7 +137,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Gives `None` for a text with nothing in it.
+    /// Decides how to read a text from its first lines. Returns `None` if the text is empty.
     fn open(
         &self,
         splitter: &mut Splitter,
@@ -233,7 +233,7 @@ fn checked<'a>(bytes: &'a [u8], first_line: u64, options: &Options) -> Result<&'
     spelling::checked(bytes, options.encoding, |at| first_line + options.dialect.count_lines(&bytes[..at]))
 }
 
-/// Whole records of one text.
+/// A run of whole records from one text.
 pub struct Chunk {
     pub part: Arc<Part>,
     piece: Piece,
@@ -245,7 +245,8 @@ impl Chunk {
         self.piece.bytes.len()
     }
 
-    /// The last part is the longest, so that a file's footer is seen as a whole.
+    /// Splits the chunk into parts of `most` records. The last part also takes the remainder, so that a file's footer
+    /// is not split.
     pub fn in_parts(self, most: usize) -> Vec<Self> {
         let Self { part, piece, number } = &self;
         if piece.lines < 2 * most as u64 {
@@ -278,7 +279,7 @@ impl Chunk {
         Ok(Text { has_quotes: dialect.has_quotes(&bytes), part: self.part, bytes, index, first_line, is_last })
     }
 
-    /// Spreads the sampled chunks evenly, starting with the first.
+    /// Whether schema inference examines this chunk. The sampled chunks are spread evenly, starting with the first.
     fn is_sampled(&self, ratio: f64) -> bool {
         (self.number as f64 * ratio).fract() < ratio
     }
@@ -301,12 +302,12 @@ impl Text {
         Fields { text, index: &self.index, dialect: &self.part.layout.dialect }
     }
 
-    /// A record as it arrived.
+    /// Returns a record's text as it arrived.
     pub fn record(&self, origin: u32) -> &str {
         self.fields().whole(&self.index.records[origin as usize])
     }
 
-    /// The first line of each of these records, which must ascend.
+    /// Returns the number of the line on which each of these records starts. `origins` must ascend.
     pub fn lines(&self, origins: impl IntoIterator<Item = u32>) -> Vec<u64> {
         let mut at = 0;
         let mut line = self.first_line;

@@ -13,7 +13,7 @@ const MAX_SKIP_FOOTER: usize = 1000;
 
 pub struct Options {
     pub given: CsvOptions,
-    /// With a comma where no separator is given.
+    /// If no separator is given, this dialect has a comma until a file's own separator is detected.
     pub dialect: Dialect,
     pub encoding: Option<&'static Encoding>,
     pub compression: Option<FileCompression>,
@@ -78,7 +78,7 @@ impl Options {
         self.given.aliases.iter().flatten().find(|(_, names)| names.iter().any(is_it)).map(|(column, _)| column)
     }
 
-    /// NaN or an infinity, by its usual name or the one given.
+    /// Parses NaN or an infinity, by its usual name or by the name that the options give it.
     pub fn special_float(&self, text: &str) -> Option<f64> {
         let given = [
             (&self.given.nan_value, f64::NAN),
@@ -104,7 +104,7 @@ impl Options {
 }
 
 fn dialect(given: &CsvOptions) -> Result<Dialect> {
-    // Shells and single-quoted YAML hand these over as two characters.
+    // Shells and single-quoted YAML pass `\t`, `\n` and `\r` on as two characters each.
     let unescaped = |text: &String| text.replace("\\t", "\t").replace("\\n", "\n").replace("\\r", "\r");
     let byte = |option: &str, text: Option<&str>| match text.map(str::as_bytes) {
         None | Some([] | [0]) => Ok(None),

@@ -1,4 +1,5 @@
-//! Chooses between the two readings of `1,234` and of `03/04/2024`, from evidence alone.
+//! Chooses how to read ambiguous values, from evidence alone: `1,234` may have a decimal comma or a thousands
+//! separator, and `03/04/2024` may start with the day or the month.
 
 use std::ops::AddAssign;
 
@@ -6,32 +7,33 @@ use crate::record::HintCounts;
 use crate::value::number::Notation;
 use crate::value::time;
 
-/// `true` is the first reading: a decimal point, or the day first.
+/// Which of two readings a column uses. `true` is the first reading: a decimal point, or the day before the month.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
-    /// By the column's own values.
+    /// The column's own values show the reading.
     Proved(bool),
-    /// By custom or by other columns, until a value says otherwise.
+    /// The reading comes from convention or from other columns, and holds until a value contradicts it.
     Assumed(bool),
+    /// Nothing decides the reading, so a value is accepted only if it has a single meaning.
     Open,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ValueError {
     Invalid,
-    /// It has two readings, and nothing says which.
+    /// The value has two readings, and nothing says which is meant.
     Ambiguous,
-    /// It fits only the reading that was not assumed.
+    /// The value fits only the reading that was not assumed.
     ContradictsAssumption,
-    /// It has another currency sign than this one, which is its column's.
+    /// The value's currency sign differs from its column's, which is the one given here.
     Currency(char),
 }
 
 impl Reading {
-    /// The column decides, then the rest of the file, then custom, then `fallback`.
+    /// Chooses by the first of these that has evidence: the column, the rest of the file, convention, and `fallback`.
     pub fn choose(column: Evidence, file: HintCounts, fallback: Option<bool>) -> Self {
         match (majority(column.counts), majority(file)) {
-            // One typo among many values of two readings must not make thousands into decimals.
+            // One typo among many ambiguous values must not turn thousands separators into decimal marks.
             (Some(false), _) if column.customary > column.counts.1 => Self::Open,
             (Some(first), _) => Self::Proved(first),
             (None, _) if column.counts != HintCounts::default() => Self::Open,
@@ -62,7 +64,8 @@ impl Reading {
     }
 }
 
-/// One typo in ten does not overturn a column; more than that is a mix, which decides nothing.
+/// Returns the reading that leads by at least ten to one, so that a rare typo does not overturn a column. A closer
+/// result is a mix of both readings, and decides nothing.
 pub fn majority(HintCounts(first, second): HintCounts) -> Option<bool> {
     (first.max(second) > 0 && first.max(second) / 10 >= first.min(second)).then_some(first > second)
 }
@@ -70,8 +73,8 @@ pub fn majority(HintCounts(first, second): HintCounts) -> Option<bool> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Evidence {
     pub counts: HintCounts,
-    /// Values of two readings that by custom have the first. Dates with dots start with the day; a point is a
-    /// decimal point unless semicolons part the fields; and where commas do, a comma groups digits.
+    /// How many ambiguous values have the first reading by convention. Dates with dots start with the day. A point is a
+    /// decimal point unless the separator is a semicolon. A comma groups digits if the separator is a comma too.
     customary: u64,
 }
 

@@ -1,4 +1,4 @@
-//! Sorts a chunk's lines into rows, faults and things that are no records at all, before any value is read.
+//! Classifies a chunk's lines as rows, malformed records or lines without data, before any value is parsed.
 
 use super::Text;
 use super::fields::{Fields, Kind};
@@ -14,7 +14,7 @@ pub enum Class {
     Nothing,
     WrongWidth,
     Quote(QuoteFault),
-    /// Two stray quotes, with what look like whole records between them.
+    /// Two stray quotes enclose what look like several whole records.
     MergedRecords,
     RepeatedHeader,
     /// Dashes under the header, as database consoles print them.
@@ -79,10 +79,10 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
             && (line.contains("---") || line.contains("==="))
     };
     let doubts_line_breaks = options.given.multi_line.is_none() && width > 1 && text.has_quotes;
-    // `""` is how a null is written in a file of one column, so that it is no blank line.
+    // A file of one column writes a null as `""` to tell it from a blank line, so such a line is kept as a row.
     let keeps_empty = options.given.keep_empty_strings == Some(true) || width == 1;
     let first_of_header = layout.spelled.first().and_then(|name| name.bytes().next()).unwrap_or(0);
-    // Such a line is neither blank, nor the header, nor a ruling.
+    // This quick test rules out a blank line, a repeated header and an underline from the first character alone.
     let starts_like_a_row = |record: &Record| {
         fields.first_character(record).is_some_and(|first| !first.eq_ignore_ascii_case(&first_of_header))
     };
@@ -154,7 +154,8 @@ fn is_end_mark(text: &str) -> bool {
     ["trailer", "eof", "end"].iter().any(|mark| text.eq_ignore_ascii_case(mark))
 }
 
-/// A spreadsheet pads its notes with separators, so their width does not give them away.
+/// Marks notes and a row of totals at the end of a file. They are recognised by their content, because a spreadsheet
+/// pads them with separators to the width of the table.
 fn mark_footer(fields: Fields, classes: &mut [Class]) {
     const TOTALS: [&str; 9] =
         ["total", "totals", "grand total", "sum", "summe", "gesamt", "gesamtsumme", "totaal", "totale"];

@@ -9,7 +9,7 @@ use super::tokenize::sample;
 /// A comma comes last because it also turns up inside names and numbers.
 const CANDIDATES: [char; 4] = ['\t', ';', '|', ','];
 
-/// For a file of one column: the ASCII unit separator, which no text holds.
+/// The separator for a file of one column. It is the ASCII unit separator, which ordinary text does not hold.
 pub const NONE: &str = "\x1f";
 
 /// The separator that Excel's `sep=;` line names, and that line's length.
@@ -25,8 +25,8 @@ pub fn announced(text: &str, dialect: &Dialect) -> Option<(String, usize)> {
     Some((sep.to_string(), text.len() - after.len() + line_break))
 }
 
-/// The separator that starts a run of split lines soonest. A title may be split by a stray comma, but then
-/// the header below it is not; a column of `a|b` tags splits every record, but not the header above them.
+/// Returns the separator whose run of consecutive split lines starts earliest. A stray comma may split a title, but
+/// then it does not split the header below. A column of `a|b` tags splits every record, but not the header above.
 pub fn find(text: &str, dialect: &Dialect, is_final: bool) -> String {
     let head = &text.as_bytes()[..text.len().min(64 << 10)];
     let present: Vec<char> = CANDIDATES.into_iter().filter(|&sep| memchr::memchr(sep as u8, head).is_some()).collect();
@@ -46,8 +46,9 @@ pub fn find(text: &str, dialect: &Dialect, is_final: bool) -> String {
 struct Trial {
     sep: char,
     records: usize,
-    /// Records with several fields.
+    /// How many of the records have several fields.
     split: usize,
+    /// The byte offset of the first run of split records, or `usize::MAX` if there is none.
     first_run: usize,
 }
 
@@ -60,7 +61,7 @@ impl Trial {
         let is_filler = |line: &str| line.chars().all(|character| character == ' ' || CANDIDATES.contains(&character));
         let records = index.records.iter().filter(|record| !is_filler(fields.whole(record)));
         let records: Vec<_> = records.collect();
-        // A mark that only ends each line parts nothing.
+        // A character that appears only at the end of each line is not a separator.
         let parts_values = records.iter().any(|record| fields.used(record) > 1);
         let split: Vec<bool> =
             records.iter().map(|record| record.fields > 1 && record.fault.is_none() && parts_values).collect();

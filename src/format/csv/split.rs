@@ -11,20 +11,20 @@ use super::{CHUNK_BYTES, MAX_RECORD_BYTES, ReadError};
 pub struct Splitter<'a> {
     text: &'a mut dyn Read,
     buffer: BytesMut,
-    /// How much to ask for at once. It starts small, for small files.
+    /// How many bytes to read at once. It starts near the file's size, so that a small file gets a small buffer.
     step: usize,
     pub is_drained: bool,
-    /// Where the buffer starts.
+    /// The byte offset in the text at which the buffer starts.
     pub offset: u64,
     pub line: u64,
 }
 
 pub struct Piece {
     pub bytes: Bytes,
-    /// Present if finding the end took tokenising.
+    /// The piece's index, if it had to be tokenised to find its end.
     pub index: Option<Index>,
     pub first_line: u64,
-    /// How many line breaks it holds.
+    /// How many line breaks the piece holds.
     pub lines: u64,
     pub is_last: bool,
 }
@@ -56,7 +56,8 @@ impl<'a> Splitter<'a> {
 
     /// Doubles the buffer, for a record that does not end within it.
     pub fn grow(&mut self, reserve: usize) -> Result<(), ReadError> {
-        // Just past the limit, so that the tokenizer can give up on a quote that opens early in the record.
+        // The buffer may grow a little past the record limit, so that the tokenizer can give up on a quote that opens
+        // early in the record.
         let most = MAX_RECORD_BYTES + CHUNK_BYTES + reserve;
         if self.buffer.len() >= most {
             return Err(ReadError::too_long(self.line, "if lines end in something unusual, set `line_sep`"));
@@ -80,12 +81,13 @@ impl<'a> Splitter<'a> {
         self.fill(CHUNK_BYTES)
     }
 
-    /// The last piece is at least `reserve` bytes, so that a file's footer is seen as a whole.
+    /// Returns the next piece. The last one is at least `reserve` bytes long, so that a file's footer is not split.
     pub fn next(&mut self, dialect: &Dialect, reserve: usize) -> Result<Option<Piece>, ReadError> {
         self.fill(CHUNK_BYTES + 2 * reserve)?;
         let (length, index) = loop {
             if self.is_drained && self.buffer.len() <= CHUNK_BYTES + 2 * reserve {
-                // Whether the text ends inside quotes matters if it grows.
+                // The last piece is tokenised here to learn whether it ends inside quotes, which matters if the file
+                // grows later.
                 break (
                     self.buffer.len(),
                     dialect.has_quotes(&self.buffer).then(|| tokenize(&self.buffer, dialect, usize::MAX, true)),

@@ -11,7 +11,8 @@ use super::tokenize::Record;
 use crate::cpu::tuned;
 use crate::definition::CsvOptions;
 
-/// A copy of this fixed size is an instruction or two, where one of any size is a call.
+/// Short values are copied in blocks of this size. A fixed-size copy takes an instruction or two, whereas a
+/// variable-size copy is a function call.
 const STRIDE: usize = 32;
 
 pub struct TextColumn<'a> {
@@ -47,7 +48,8 @@ impl TextColumn<'_> {
         if *data_type == DataType::Binary { Arc::new(BinaryArray::from(strings)) } else { Arc::new(strings) }
     }
 
-    /// `None` if a field needs more than to lose the quotes around it.
+    /// The fast path, which copies the values unchanged. Returns `None` if any field needs more than the removal of its
+    /// enclosing quotes.
     #[inline(always)]
     fn copied(&self) -> Option<(Vec<i32>, Vec<u8>, Option<NullBuffer>)> {
         let bytes = self.fields.text.as_bytes();
@@ -98,6 +100,7 @@ impl TextColumn<'_> {
         Some((offsets, values, nulls))
     }
 
+    /// The general path, which unescapes and trims each value and recognises null markers.
     fn edited(&self, trims_left: Option<bool>, trims_right: Option<bool>) -> (Vec<i32>, Vec<u8>, Option<NullBuffer>) {
         let given = self.given;
         let raws = || self.rows.iter().map(|record| self.fields.raw(record, self.field));
@@ -107,7 +110,7 @@ impl TextColumn<'_> {
         offsets.push(0);
         for raw in raws() {
             let quoted = raw.and_then(|raw| self.fields.dialect.unquote(raw));
-            // Spaces inside quotes are meant, unless the user says otherwise.
+            // Spaces inside quotes are kept, unless the options ask for trimming.
             let by_default = self.is_padded && quoted.is_none();
             let text = quoted.as_deref().or(raw);
             let text = text.map(|text| if trims_left.unwrap_or(by_default) { text.trim_start() } else { text });

@@ -1,5 +1,5 @@
-//! Finds records and fields. Regular text goes 64 bytes at a time; a record with anything else in it,
-//! and any record of an unusual dialect, goes byte by byte.
+//! Finds the boundaries of records and fields. Regular text is scanned 64 bytes at a time. A record with irregular
+//! quotes, and any record of an unusual dialect, is scanned byte by byte.
 
 use memchr::memchr2;
 use wide::u8x16;
@@ -13,15 +13,15 @@ pub const SAMPLE_RECORDS: usize = 200;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record {
     pub start: u32,
-    /// Before its line break.
+    /// Where the record ends, not counting its line break.
     pub end: u32,
-    /// Its first entry in `Index::ends`.
+    /// The position of the record's first field in `Index::ends`.
     pub first: u32,
     pub fields: u32,
     pub fault: Option<QuoteFault>,
 }
 
-/// A record with one of these ends with the line of its faulty quote, so that the lines after it are not lost.
+/// A misuse of quotes. The faulty record ends with the line that holds the quote, so that later lines are not lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QuoteFault {
     Unclosed,
@@ -34,7 +34,7 @@ pub struct Index {
     pub records: Vec<Record>,
     /// Where each field ends, quotes included.
     pub ends: Vec<u32>,
-    /// The bytes that these records take.
+    /// How many bytes of the text these records take.
     pub length: usize,
 }
 
@@ -48,7 +48,7 @@ pub fn tokenize(bytes: &[u8], dialect: &Dialect, target: usize, is_final: bool) 
     Tokenizer { bytes, dialect, is_final, index: Index::default() }.run(target.min(bytes.len()), vector_sep)
 }
 
-/// The first records of a text.
+/// Indexes the first records of a text, up to `SAMPLE_RECORDS`.
 pub fn sample(text: &str, dialect: &Dialect, is_final: bool) -> Index {
     let mut target = 32 << 10;
     loop {
@@ -94,7 +94,7 @@ impl Tokenizer<'_> {
         self.index
     }
 
-    /// Stops at `target`, near the end of the text, or before a record whose quotes are not by the book.
+    /// The vectorised path. It stops at `target`, near the end of the text, or before a record with irregular quotes.
     #[inline(always)]
     fn regular_records(&mut self, sep: u8, target: usize) {
         let quote = self.dialect.quote;
@@ -147,7 +147,7 @@ impl Tokenizer<'_> {
         self.drop_unfinished();
     }
 
-    /// Gives `None` if the record does not end within the text.
+    /// Scans one record byte by byte. Returns `None` if the record does not end within the text.
     fn any_record(&mut self) -> Option<()> {
         let mut at = self.index.length;
         if self.dialect.comment.as_ref().is_some_and(|comment| self.bytes[at..].starts_with(comment.as_bytes())) {
@@ -269,7 +269,7 @@ impl Block {
         Self(std::array::from_fn(|lane| u8x16::from_array(lanes[lane])))
     }
 
-    /// A bit for each place that holds `byte`.
+    /// Returns a mask with a bit set for each position that holds `byte`.
     #[inline]
     fn find(&self, byte: u8) -> u64 {
         let lane = |lane: usize| u64::from(self.0[lane].simd_eq(u8x16::splat(byte)).to_bitmask()) << (16 * lane);
@@ -283,7 +283,8 @@ fn prefix_xor(quotes: u64) -> u64 {
     [1, 2, 4, 8, 16, 32].iter().fold(quotes, |bits, shift| bits ^ (bits << shift))
 }
 
-/// Writes eight positions at a time and cuts the surplus off, which spares a hard-to-predict branch per field.
+/// Appends the position of each set bit. It writes eight at a time and truncates the surplus, which avoids a
+/// hard-to-predict branch for each field.
 #[inline(always)]
 fn push_positions(positions: &mut Vec<u32>, base: u32, mut bits: u64) {
     let length = positions.len() + bits.count_ones() as usize;

@@ -1,4 +1,4 @@
-//! One column as it is built from JSON values. A record that turns out malformed is taken back.
+//! Builds one column from JSON values. If a record turns out to be malformed, its values are removed again.
 
 use std::fmt;
 use std::sync::Arc;
@@ -74,7 +74,7 @@ impl<'a> Column<'a> {
         }
     }
 
-    /// Gives `None` if it does not fit.
+    /// Returns `None` if the value does not fit the column's type.
     #[inline(always)]
     fn push(&mut self, value: Scalar) -> Option<()> {
         let pushed = self.scalars().and_then(|scalars| match value {
@@ -91,13 +91,13 @@ impl<'a> Column<'a> {
         Some(())
     }
 
-    /// A value that came as a string.
+    /// Appends a value that was written as a string.
     #[inline]
     pub fn push_text(&mut self, text: &str) -> Result<(), Malformed> {
         self.push(Scalar::Text(text)).ok_or_else(|| self.type_mismatch(text))
     }
 
-    /// Gives `None` if it does not fit, or the column is nested.
+    /// Returns `None` if the value does not fit the column's type, or if the column is nested.
     #[inline(always)]
     pub fn push_flat(&mut self, value: Scalar) -> Option<()> {
         self.scalars()?;
@@ -206,7 +206,7 @@ impl<'de> DeserializeSeed<'de> for Seed<'_, '_> {
         if !is_scalar && !is_permissive {
             return json.deserialize_any(self);
         }
-        // As text, a number keeps all its digits.
+        // The value is taken as raw text, so that a number keeps all its digits.
         let Self { column, state } = self;
         let raw = <&RawValue>::deserialize(json)?;
         let row = column.len();

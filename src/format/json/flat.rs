@@ -1,5 +1,5 @@
-//! The quick way through the most common record: one object of scalars, with no escapes.
-//! It judges nothing: what it does not take goes to serde_json.
+//! The fast path for the most common kind of record: one object of scalars, with no escapes. It never rejects a record;
+//! whatever it cannot read is left to serde_json.
 
 use wide::u8x16;
 
@@ -8,13 +8,14 @@ const BLOCK: usize = 16;
 #[derive(Clone, Copy)]
 pub enum Scalar<'a> {
     Null,
-    /// The inside of a string.
+    /// The contents of a string, without its quotes.
     Text(&'a str),
     /// A number or a boolean, as it is written.
     Literal(&'a str),
 }
 
-/// Hands over each member. Gives `None`, perhaps midway, for any other record or if `take` does.
+/// Calls `take` with each member. Returns `None`, perhaps after some calls, if the record is not flat or if `take`
+/// returns `None`.
 #[inline]
 pub fn members<'a>(json: &'a str, mut take: impl FnMut(&'a str, Scalar<'a>) -> Option<()>) -> Option<()> {
     let mut cursor = Cursor { json, at: 0 };
@@ -104,7 +105,8 @@ impl<'a> Cursor<'a> {
         (self.at > start).then_some(())
     }
 
-    /// `stops` gives a bit for each byte to stop at. It must stop at zeros, which stand for what is past the end.
+    /// Advances to the first byte whose bit `stops` sets. `stops` must set the bit of a zero byte, because the last
+    /// block is padded with zeros.
     #[inline(always)]
     fn advance_to(&mut self, stops: impl Fn(u8x16) -> u32) {
         loop {

@@ -1,4 +1,4 @@
-//! The columns that a batch of JSON, text, Parquet or ORC brings.
+//! Schema inference for JSON, text, Parquet and ORC: finds the columns that a batch adds, and their types.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ use crate::format::{FolderColumn, ReadError, Reader, Records, columnar};
 use crate::record::{InputColumn, InputSchema, Origin};
 use crate::schema::{Column, MAX_COLUMNS};
 
-/// By the chunk's place in the batch, so that columns come in the same order whichever thread saw them.
+/// The findings are keyed by each chunk's position in the batch, so that the order of the columns does not depend on
+/// which thread saw them first.
 #[derive(Default)]
 pub struct SchemaInference(BTreeMap<u64, Found>);
 

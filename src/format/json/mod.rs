@@ -1,4 +1,4 @@
-//! JSON. Each record is parsed straight into the columns, with no tree in between.
+//! Decodes JSON. Each record is parsed straight into the columns, with no document tree in between.
 
 mod column;
 mod flat;
@@ -31,12 +31,13 @@ use crate::schema::{MAX_COLUMNS, leaf_count};
 
 const MAX_DEPTH: usize = 100;
 const MAX_NEW_COLUMNS_PER_RECORD: usize = 200;
-/// Each element of an array of objects takes a cell for every field, however few it has. This bounds those cells.
+/// Each element of an array of objects takes a cell for every field of the column, however few fields the element has.
+/// This constant and the next limit how many such cells a record may take.
 const MAX_CELLS_PER_BYTE: usize = 32;
 const MAX_EMPTY_CELLS: usize = 4 << 20;
 const IGNORED_NAMES_KEPT: usize = 6;
 
-/// Text goes the same way, as a record with one member.
+/// Decodes JSON records, and also lines of text, each of which is treated as a record with one member.
 pub fn decode(reader: &Reader, records: &Records, schema: &SchemaRef) -> Result<Decoded, ReadError> {
     let mut builder = Builder::new(reader, &records.folders)?;
     for (origin, text) in records.texts() {
@@ -51,7 +52,8 @@ pub fn decode(reader: &Reader, records: &Records, schema: &SchemaRef) -> Result<
     builder.finish(schema)
 }
 
-/// The records that may bring columns. One that is going to the quarantine must not decide their types.
+/// Returns the records that schema inference may use. A record that is going to the quarantine must not decide the
+/// types of new columns.
 fn valid_records<'r>(reader: &Reader, records: &'r Records) -> Result<Vec<&'r str>, ReadError> {
     let mut builder = Builder::new(reader, &[])?;
     builder.is_partial = true;
@@ -68,14 +70,14 @@ fn valid_records<'r>(reader: &Reader, records: &'r Records) -> Result<Vec<&'r st
     Ok(valid)
 }
 
-/// The columns of one chunk.
+/// Builds the columns of one chunk.
 pub struct Builder<'a> {
     root: Object<'a>,
     state: ParseState<'a>,
     is_inferred_already: bool,
-    /// The records are only some columns of each row.
+    /// Whether the records hold only some of each row's columns, so that one with no known column is not an error.
     pub is_partial: bool,
-    /// How many records the quick way has given up on.
+    /// How many records the fast path has given up on.
     not_flat: usize,
     /// How many cells a row takes.
     width: usize,
@@ -84,13 +86,13 @@ pub struct Builder<'a> {
     malformed: BTreeMap<u32, Malformed>,
 }
 
-/// What reading a record finds beside its values.
+/// What parsing a record needs and finds, apart from its values.
 struct ParseState<'a> {
     options: &'a Options,
     new_columns: OnNewColumns,
-    /// What made serde stop, if it was not the syntax.
+    /// Why serde was stopped, if the cause was not a syntax error.
     stop: Option<Stop>,
-    /// As JSON, by path. Within an array, a path may have several.
+    /// The JSON text of the rescued values, by path. A path inside an array may have several values.
     rescued: IndexMap<String, Vec<String>>,
     ignored: Vec<String>,
     /// How many of the last object's members have a column, and how many have none.
@@ -101,7 +103,7 @@ struct ParseState<'a> {
 
 enum Stop {
     Invalid(Malformed),
-    /// Unlike a misfit, it cannot be read as null.
+    /// The record takes too many cells. Unlike an invalid value, this is not read as null in permissive mode.
     Oversized(Malformed),
     NewColumn(String),
 }
@@ -183,7 +185,8 @@ impl<'a> Builder<'a> {
 
     fn read_flat(&mut self, json: &str) -> bool {
         let row = self.origins.len();
-        // A failed try is wasted work, so few are allowed.
+        // A failed attempt is wasted work, so the fast path is skipped while it has failed on over an eighth of the
+        // rows.
         if self.not_flat > row / 8 || json.len() > MAX_RECORD_BYTES {
             return false;
         }
@@ -202,7 +205,7 @@ impl<'a> Builder<'a> {
         let parsed =
             self.root.seed(self.origins.len(), &mut self.state).deserialize(&mut parser).and_then(|()| parser.end());
         if let Err(error) = parsed {
-            // A broken record is that, whatever came before the break.
+            // A syntax error anywhere in the record takes precedence over any fault that was found before it.
             let broken = serde_json::from_str::<IgnoredAny>(json).err();
             return Err(match (broken, self.state.stop.take()) {
                 (Some(syntax_error), _) => Stop::Invalid(not_json(&syntax_error)),
@@ -268,7 +271,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// Why a record is not worth parsing.
+/// Returns the cause if a record is too long or too deeply nested to be parsed.
 fn exceeded_limit(json: &str) -> Option<String> {
     if json.len() > MAX_RECORD_BYTES {
         return Some(format!("it is over {} MiB, the limit", MAX_RECORD_BYTES >> 20));

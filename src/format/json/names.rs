@@ -20,7 +20,7 @@ pub struct Names {
 #[derive(Clone, Copy)]
 pub enum Match {
     Exact(usize),
-    /// It yields to a key that matches exactly.
+    /// A loose match is used only if no other key of the object matches the column exactly.
     Loose(usize),
 }
 
@@ -56,7 +56,7 @@ pub fn column_name(key: &str) -> String {
     if key.is_empty() { "_".to_owned() } else { safe_name(key) }
 }
 
-/// For the second of two keys of one object that differ only in case, which Delta cannot tell apart.
+/// The column name for the second of two keys in one object that differ only in case, which Delta cannot tell apart.
 pub fn collision_name(key: &str) -> String {
     format!("{}_2", column_name(key))
 }

@@ -1,4 +1,4 @@
-//! The columns that the members of a JSON object go to.
+//! Routes the members of a JSON object to their columns.
 
 use std::fmt;
 
@@ -17,18 +17,18 @@ use crate::format::decoded::Malformed;
 use crate::format::{FolderColumn, Options};
 
 pub struct Object<'a> {
-    /// Such as `data.address.`, and empty at the top.
+    /// The path to this object, such as `data.address.`. It is empty at the top level.
     prefix: String,
     keys: Vec<&'a str>,
     columns: Vec<Column<'a>>,
     names: Names,
     seen: HashMap<String, Option<Match>>,
-    /// By column: what stands for a missing member.
+    /// For each column, the folder value that is used when a record lacks the member.
     defaults: Vec<Option<&'a str>>,
 }
 
 impl<'a> Object<'a> {
-    /// Each member has its name, its type, and whether that was inferred.
+    /// Each of `members` is a name, a type, and whether that type was inferred.
     pub fn new(prefix: &str, members: Vec<(&'a str, &'a DataType, bool)>, options: &'a Options) -> Self {
         Self {
             prefix: prefix.to_owned(),
@@ -45,7 +45,7 @@ impl<'a> Object<'a> {
         }
     }
 
-    /// Returns false if a folder has no column.
+    /// Makes each folder's value the default of its column. Returns false if a folder has no column.
     pub fn default_to(&mut self, folders: &'a [FolderColumn]) -> bool {
         let mut has_all = true;
         for folder in folders {
@@ -104,7 +104,8 @@ impl<'a> Object<'a> {
         self.fill(row).map_err(|fault| state.stop(Stop::Invalid(fault)))
     }
 
-    /// Reads a flat record whose members all fit a column, and counts them. After `None`, part of the row may be there.
+    /// Reads a flat record whose members all fit a column, and returns how many there are. After `None`, part of the
+    /// row may have been appended, and the caller must truncate it.
     pub fn read_flat(&mut self, json: &str, row: usize) -> Option<usize> {
         let mut next = 0;
         let mut known = 0;
@@ -119,13 +120,13 @@ impl<'a> Object<'a> {
         Some(known)
     }
 
-    /// A row whose only member is the first.
+    /// Appends a row that has `text` in its first column, and defaults in the others.
     pub fn push_only(&mut self, text: &str, row: usize) -> Result<(), Malformed> {
         self.columns[0].push_text(text)?;
         self.fill(row)
     }
 
-    /// Gives every column that lacks the row a value for it.
+    /// Appends a default or a null to every column that has no value for `row` yet.
     pub fn fill(&mut self, row: usize) -> Result<(), Malformed> {
         for (column, default) in self.columns.iter_mut().zip(&self.defaults).filter(|(column, _)| column.len() == row) {
             match default {

@@ -1,4 +1,4 @@
-//! The values of a column that is not nested. A value fits if nothing of it is lost.
+//! Collects the values of a column that is not nested. A value fits the column if it can be stored without loss.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::format::spelling::Times;
 use crate::value::pattern::DatePatterns;
 use crate::value::{self, number, time};
 
-/// The years 1 to 9999, in microseconds. Milliseconds that are taken for seconds fall outside.
+/// The years 1 to 9999, in microseconds. A count of milliseconds that is mistaken for seconds falls outside this range.
 const TIMESTAMPS: RangeInclusive<i128> = -62_135_596_800_000_000..=253_402_300_799_999_999;
 
 /// Below this, a double holds every whole number.
@@ -28,7 +28,7 @@ pub struct Scalars<'a> {
     patterns: Vec<&'a DatePatterns>,
     zone: Option<&'a Tz>,
     epoch_unit: EpochUnit,
-    /// An inferred number takes only a string that says no more than a number does: `"02134"` says more.
+    /// An inferred numeric column accepts a string only if nothing is lost. For example, `"02134"` would lose its zero.
     is_inferred: bool,
     store: Store,
 }
@@ -38,7 +38,7 @@ enum Store {
         offsets: Vec<i32>,
         bytes: Vec<u8>,
     },
-    /// Also booleans, dates and timestamps.
+    /// Booleans, dates and timestamps are also stored as integers.
     Integers(Vec<i64>),
     Floats(Vec<f64>),
     Decimals(Vec<i128>),
@@ -65,7 +65,7 @@ impl<'a> Scalars<'a> {
         }
     }
 
-    /// The inside of a string. Gives `None` if it does not fit.
+    /// Appends the contents of a string. Returns `None` if the value does not fit.
     #[inline(always)]
     pub fn push_text(&mut self, text: &str) -> Option<()> {
         if matches!(self.data_type, DataType::Utf8) { self.push_bytes(text.as_bytes()) } else { self.push_parsed(text) }
@@ -88,13 +88,13 @@ impl<'a> Scalars<'a> {
             }
             _ if number::is_plain(text) && self.is_inferred && !number::is_only_a_number(text) => None,
             _ if number::is_plain(text) => self.push_literal(text),
-            // NaN and the infinities.
+            // A float column also accepts NaN and the infinities, which JSON can only write as strings.
             _ if let Store::Floats(values) = &mut self.store => text.parse().ok().map(|value| values.push(value)),
             _ => None,
         }
     }
 
-    /// A number, a boolean, an object or an array, as it is written.
+    /// Appends a number, a boolean, an object or an array from its JSON text. Returns `None` if the value does not fit.
     #[inline]
     pub fn push_literal(&mut self, json: &str) -> Option<()> {
         let is_number = matches!(json.as_bytes(), [b'0'..=b'9' | b'+' | b'-' | b'.', ..]);

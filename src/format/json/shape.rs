@@ -1,4 +1,5 @@
-//! What the values at one place have in common, and the type that holds them all without loss.
+//! Infers types from JSON. A shape is what the values at one path have in common, and it gives the type that holds them
+//! all without loss.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,7 +13,7 @@ use super::names::{Match, Names, Text, collision_name, column_name};
 use crate::schema::{Column, MAX_COLUMNS, list_of, storable};
 use crate::value::number;
 
-/// What lies deeper stays JSON text.
+/// Values that are nested deeper than this are kept as JSON text.
 const MAX_DEPTH: usize = 16;
 /// A nested object with more keys is a map rather than a struct, and stays JSON text.
 const MAX_FIELDS: usize = 1000;
@@ -34,7 +35,7 @@ const TEXT: Shape = Shape::Typed(DataType::Utf8);
 #[derive(Clone, Default)]
 pub struct Members {
     all: IndexMap<String, Member>,
-    /// By lower-case name: the first key that has it.
+    /// For each lower-cased name, the position of the first key that has it.
     cases: HashMap<String, usize>,
     objects: u64,
 }
@@ -42,11 +43,13 @@ pub struct Members {
 #[derive(Clone, Default)]
 struct Member {
     shape: Shape,
-    /// The first member whose key differs only in case; often itself.
+    /// The position of the first member whose key equals this one when case is ignored. Often that is this member
+    /// itself.
     first_variant: usize,
-    /// For an eldest: the last object that had one of its kind, and which.
+    /// The number of the last object that had any variant of this key, and that variant's position. Only the first
+    /// variant keeps this up to date.
     last_seen: (u64, usize),
-    /// It has shared an object with such a key.
+    /// Whether this key has appeared in the same object as a key that differs from it only in case.
     has_case_collision: bool,
 }
 
@@ -60,7 +63,7 @@ impl Shape {
         }
     }
 
-    /// `json` is valid.
+    /// Widens the shape to cover one more value. `json` must be valid JSON.
     pub fn observe(&mut self, json: &str, depth: usize) {
         let first = json.as_bytes()[0];
         match (&mut *self, first) {
@@ -117,7 +120,7 @@ impl Shape {
         }
     }
 
-    /// `known` with the fields that these values add to it; without it, their own type.
+    /// Returns `known` extended with the fields that these values add, or the values' own type if `known` is `None`.
     pub fn data_type(&self, known: Option<&DataType>) -> DataType {
         let as_struct = |members: &Members, mut columns: Vec<Column>| {
             members.grow(&mut columns, &[], MAX_FIELDS);
@@ -143,7 +146,7 @@ impl Shape {
     }
 }
 
-/// Of an exact number, before and after the point.
+/// How many digits an integer or decimal type has before and after the point.
 fn digits(data_type: &DataType) -> Option<(i8, i8)> {
     match *data_type {
         DataType::Decimal128(precision, scale) => Some((precision as i8 - scale, scale)),
@@ -162,14 +165,15 @@ impl Members {
         members
     }
 
-    /// `json` is a valid object.
+    /// Adds the members of one object. `json` must be a valid JSON object.
     pub fn observe(&mut self, json: &str, depth: usize) {
         self.objects += 1;
         // Only a key with half of a surrogate pair fails, and its record is quarantined when it is decoded.
         let _ = serde_json::Deserializer::from_str(json).deserialize_map(Observer { members: self, depth });
     }
 
-    /// A record whose keys do not all have room is going to the quarantine, so it adds none.
+    /// Adds the members of a top-level record. A record whose keys would exceed the column limit is going to the
+    /// quarantine, so it adds none.
     pub fn observe_record(&mut self, json: &str) {
         // A member takes at least five bytes, so most records need no counting.
         if self.all.len() + json.len() / 5 > MAX_COLUMNS {
@@ -181,7 +185,8 @@ impl Members {
         self.observe(json, 0);
     }
 
-    /// The shape of a key of the object at hand, if there is room for it.
+    /// Notes that the current object has `key`, and returns the key's shape. Returns `None` if there is no room for
+    /// another key.
     fn observe_key(&mut self, key: &str) -> Option<&mut Shape> {
         let at = self.position(key)?;
         let first_variant = self.all[at].first_variant;
@@ -213,7 +218,8 @@ impl Members {
         }
     }
 
-    /// Adds a column for each key that has none, up to `limit`. One that `table` has takes its type.
+    /// Adds a column for each key that has none, up to `limit` columns. A new column that `table` already has takes its
+    /// type from there.
     pub fn grow(&self, columns: &mut Vec<Column>, table: &[Column], limit: usize) {
         let mut names = Names::new(columns.iter().map(|column| column.name.as_str()));
         let known = columns.len();
@@ -242,7 +248,7 @@ impl Members {
         }
     }
 
-    /// Adds a value that a folder's name gives.
+    /// Adds the value of a `key=value` folder.
     pub fn observe_folder(&mut self, key: &str, value: Option<&str>) {
         let shape = value.map_or(Shape::Null, |text| match crate::value::time::iso(text) {
             Some(moment) if !moment.has_time => Shape::Typed(DataType::Date32),

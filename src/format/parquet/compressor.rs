@@ -8,7 +8,8 @@ use parquet::basic::Compression;
 use super::varint::push_varint;
 use crate::error::{Error, Result};
 
-/// Snappy is slowest on values that it can hardly shorten. After a page of them, this many are only framed.
+/// Snappy is slowest on values that it can hardly compress. After a page of such values, this many pages store theirs
+/// as uncompressed literals.
 const PAGES_TO_SKIP: u8 = 15;
 const LONGEST_LITERAL: usize = 1 << 16;
 
@@ -40,10 +41,11 @@ impl PageCompressor {
         }
     }
 
-    /// A page is its `start`, and then any plain `values`.
+    /// Compresses a page, which consists of `start` followed by any plain-encoded `values`.
     pub fn compress(&mut self, start: &[u8], values: &[u8]) -> Result<Bytes> {
         let Self::Snappy { pages_to_skip } = self else { return zstd(&[start, values].concat()) };
-        // After its length, a Snappy stream only refers backwards, so the parts are packed one by one.
+        // After its length prefix, a Snappy stream only refers backwards, so the two parts can be compressed separately
+        // and joined.
         let mut packed = Vec::new();
         push_varint(start.len() + values.len(), &mut packed);
         push_snappy(start, &mut packed)?;
@@ -57,7 +59,7 @@ impl PageCompressor {
     }
 }
 
-/// Gives the bytes that it took.
+/// Appends `bytes` compressed, without Snappy's length prefix, and returns how many bytes were appended.
 fn push_snappy(bytes: &[u8], packed: &mut Vec<u8>) -> Result<usize> {
     SCRATCH.with_borrow_mut(|scratch| {
         scratch.resize(scratch.len().max(snap::raw::max_compress_len(bytes.len())), 0);

@@ -1,5 +1,5 @@
-//! Writes a Parquet file. The parquet crate frames it, and encodes whatever is nested or rare. Flat text
-//! and numbers are encoded here, straight from the chosen rows of a batch, since that is most of a load's time.
+//! Writes a Parquet file. The parquet crate writes the file's structure, and encodes nested and rare types. Flat text
+//! and numbers are encoded here, straight from the chosen rows of a batch, because they take most of a load's time.
 
 mod compressor;
 mod number;
@@ -30,7 +30,7 @@ use crate::definition::Codec;
 use crate::error::Result;
 
 const ROWS_PER_GROUP: usize = 1 << 20;
-/// Limits on pages and dictionaries are checked this often.
+/// The limits on pages and dictionaries are checked after every this many rows.
 const ROWS_PER_STEP: usize = 2048;
 const BLOCK_BYTES: usize = 256 << 10;
 
@@ -42,7 +42,8 @@ pub struct ParquetWriter {
     rows: usize,
 }
 
-/// In blocks, so that what has been uploaded is freed, though the end of its row group waits for the next part.
+/// The output is kept in blocks, so that uploaded bytes are freed even while the end of their row group waits for the
+/// next part of the upload.
 struct Output(PutPayloadMut);
 
 impl Default for Output {
@@ -63,21 +64,22 @@ impl io::Write for Output {
 }
 
 enum Column {
+    /// A column that this module encodes.
     Own(Box<dyn Values>, Box<Pages>, PageCompressor),
-    /// One for each leaf, from the first rows of a group to its end.
+    /// A column that the parquet crate encodes. It has one writer for each leaf while a row group is open.
     Library(Vec<ArrowColumnWriter>),
 }
 
-/// What depends on a column's type.
+/// The part of encoding a column that depends on its type.
 trait Values: Send {
-    /// None of these rows is null.
+    /// Encodes the given rows of `array`, none of which may be null.
     fn push(&mut self, array: &ArrayRef, rows: &[u32], pages: &mut Pages);
 
     fn forget_dictionary(&mut self);
 
     fn held(&self) -> usize;
 
-    /// Of the values since the last call.
+    /// Returns the statistics of the values that were pushed since the last call.
     fn take_statistics(&mut self, nulls: u64) -> Statistics;
 }
 
@@ -117,7 +119,7 @@ impl ParquetWriter {
         Ok(Self { columns: schema.fields().iter().map(column).collect(), file, factory, schema, rows: 0 })
     }
 
-    /// `rows` ascend.
+    /// Writes the given rows of `batch`. `rows` must ascend.
     pub fn write(&mut self, batch: &RecordBatch, rows: &[u32]) -> Result<()> {
         if self.rows == 0 {
             self.start_row_group()?;
@@ -200,7 +202,7 @@ impl ParquetWriter {
         Ok(group.close().map(drop)?)
     }
 
-    /// The file's next bytes.
+    /// Returns the bytes of the file that were written since the last call.
     pub fn take_output(&mut self) -> PutPayload {
         std::mem::take(self.file.inner_mut()).0.freeze()
     }

@@ -1,4 +1,4 @@
-//! The values of a column of integers, floats, dates or timestamps.
+//! Encodes the values of a column of integers, floats, dates or timestamps.
 
 use arrow::array::ArrayRef;
 use arrow::buffer::ScalarBuffer;
@@ -27,7 +27,8 @@ macro_rules! number {
             }
 
             fn statistics(bounds: Option<(Self, Self)>, nulls: u64) -> Statistics {
-                // The format wants a bound of zero to cover both of a float's.
+                // Parquet requires a bound of zero to cover both of a float's zeros: -0.0 as a minimum, and +0.0 as a
+                // maximum.
                 let zero = Self::default();
                 let widened =
                     |(min, max)| (if min == zero { -zero } else { min }, if max == zero { zero } else { max });
@@ -45,7 +46,7 @@ number!(f64, NEG_INFINITY, INFINITY, f64::to_bits, double);
 
 pub struct Numbers<T> {
     dictionary: HashMap<u64, u32, foldhash::fast::RandomState>,
-    /// The wrong way round while there is no value. NaN is never one of them.
+    /// The minimum and the maximum. Until there is a value, the first is greater than the second. NaN is never a bound.
     bounds: (T, T),
 }
 

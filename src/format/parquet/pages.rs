@@ -1,4 +1,5 @@
-//! The pages of one flat, optional column in one row group: a dictionary's indices while it pays, and then plain values.
+//! Builds the pages of one flat, optional column in one row group. Pages hold dictionary indices for as long as the
+//! dictionary saves space, and plain values after that.
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::NullBuffer;
@@ -20,19 +21,19 @@ use crate::safeguard::scaled;
 const PAGE_ROWS: usize = scaled(16_384, 100) as usize;
 const PAGE_BYTES: usize = 256 << 10;
 const DICTIONARY_BYTES: usize = scaled(1 << 20, 4000) as usize;
-/// A dictionary is dropped if, after this many values, hardly any has come twice.
+/// A dictionary is abandoned if, after this many values, hardly any value has been repeated.
 const TRIAL_VALUES: u64 = scaled(2048, 200);
-/// One that overflowed is tried again in the next row group if its values came this often.
+/// A dictionary that overflowed is tried again in the next row group if its entries were used this often on average.
 const MIN_USES_PER_ENTRY: u64 = 4;
 
 #[derive(Default)]
 pub struct Pages {
-    /// Its values, plain.
+    /// The dictionary's values, in plain encoding.
     pub dictionary: Vec<u8>,
     pub entries: u32,
     pub is_plain: bool,
     stays_plain: bool,
-    /// Of the page at hand, which has one or the other.
+    /// The values of the current page, which are either all in `indices` or all in `plain`.
     pub indices: Vec<u32>,
     pub plain: Vec<u8>,
     page_rows: usize,
@@ -45,7 +46,7 @@ pub struct Pages {
 }
 
 impl Pages {
-    /// Gives the rows that have a value.
+    /// Records which of `rows` are null, and returns the others.
     pub fn note_nulls<'a>(
         &mut self,
         nulls: Option<&NullBuffer>,
@@ -72,7 +73,8 @@ impl Pages {
         present
     }
 
-    /// Returns true if it has just given up its dictionary.
+    /// Ends the page or abandons the dictionary if either has reached its limit. Returns true if the dictionary was
+    /// abandoned by this call.
     pub fn keep_within_limits(&mut self, compressor: &mut PageCompressor) -> Result<bool> {
         let values = self.rows - self.nulls;
         let entries = u64::from(self.entries);
@@ -101,7 +103,7 @@ impl Pages {
         let mut page = vec![0; 4];
         match self.validity.take() {
             None => push_run(rows, 1, 1, &mut page),
-            // Arrow's bitmap is Parquet's packing at a width of one bit.
+            // Arrow's validity bitmap has the same layout as Parquet's bit packing at a width of one bit.
             Some(validity) => {
                 push_varint(rows.div_ceil(8) << 1 | 1, &mut page);
                 page.extend_from_slice(validity.as_slice());
@@ -130,7 +132,7 @@ impl Pages {
         Ok(())
     }
 
-    /// Leaves it ready for the next row group.
+    /// Returns the finished column chunk, and resets the pages for the next row group.
     pub fn take_chunk(
         &mut self,
         column: ColumnDescPtr,
@@ -188,7 +190,8 @@ fn push_run(count: usize, value: u32, width: u32, out: &mut Vec<u8>) {
     out.extend_from_slice(&value.to_le_bytes()[..width.div_ceil(8) as usize]);
 }
 
-/// In Parquet's hybrid of runs and bit packing, found by groups of eight.
+/// Appends dictionary indices in Parquet's hybrid of run-length encoding and bit packing. Runs are looked for at every
+/// eighth index.
 #[inline(always)]
 fn push_indices(indices: &[u32], entries: u32, out: &mut Vec<u8>) {
     /// Some readers unpack a whole run into a buffer of this many groups.

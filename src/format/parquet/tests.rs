@@ -1,4 +1,5 @@
-//! Against the parquet crate. tests/service has two readers that share no code with it.
+//! Checks the writer against the parquet crate. tests/service also checks it with two readers that share no code with
+//! that crate.
 
 use arrow::array::{Array, AsArray, BooleanArray, Float32Array, Float64Array, Int32Array, Int64Array, StringArray};
 use arrow::compute::{concat_batches, max_string, min_string, take_record_batch};

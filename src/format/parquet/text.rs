@@ -1,5 +1,5 @@
-//! The values of a column of strings. One of up to 32 bytes is hashed, compared and copied as four words, with no
-//! branch on its length.
+//! Encodes the values of a column of strings. A string of up to 32 bytes is hashed, compared and copied as four words,
+//! with no branch on its length.
 
 use std::hash::BuildHasher;
 
@@ -13,9 +13,9 @@ use super::{Pages, Values};
 use crate::cpu::tuned;
 
 const SHORT: usize = 32;
-/// Longer bounds are cut, and rounded outwards.
+/// A minimum or maximum that is longer than this is truncated, and rounded outwards so that it is still a bound.
 const BOUND_BYTES: usize = 64;
-/// From its place `SHORT - n`, the mask for `n` bytes.
+/// When flattened, the `SHORT` bytes from offset `SHORT - n` are a mask that keeps the first `n` bytes.
 const MASKS: [[u8; SHORT]; 2] = [[0xff; SHORT], [0; SHORT]];
 
 pub struct Texts {
@@ -26,7 +26,8 @@ pub struct Texts {
 }
 
 struct Entry {
-    /// A short value, padded with zeroes. Of a long one, its hash and its place in the dictionary's page.
+    /// For a short value, its bytes padded with zeroes. For a long value, its hash and its offset in the dictionary
+    /// page.
     words: [u64; 4],
     length: u32,
     index: u32,
@@ -50,7 +51,7 @@ fn head(rest: &[u8], length: usize) -> [u8; SHORT] {
     }
 }
 
-/// Values whose ranks differ are in the order of their ranks.
+/// Returns a value's first 16 bytes as a number. If two values have different ranks, they sort as their ranks do.
 #[inline(always)]
 fn rank(head: &[u8; SHORT]) -> u128 {
     u128::from_be_bytes(head.as_chunks().0[0])
@@ -71,7 +72,7 @@ fn hash(words: &[u64; 4], length: usize, seeds: &[u64; 4]) -> u64 {
     }
 }
 
-/// The least and the greatest of the values that it has seen, each with its rank.
+/// The least and the greatest value seen so far, each with its rank.
 struct Extremes<'a>([(u128, &'a [u8]); 2]);
 
 impl<'a> Extremes<'a> {
@@ -133,7 +134,8 @@ impl Texts {
                     _ => [hasher.hash_one(value), pages.dictionary.len() as u64 + 4, 0, 0],
                 };
                 let hashed = hash(&words, length, seeds);
-                // Two searches, so that the common one is small enough to be inlined.
+                // Short and long values have separate searches, so that the common, short one is small enough to be
+                // inlined.
                 let found = match length {
                     ..=SHORT => dictionary.find(hashed, |entry| {
                         let lengths = u64::from(entry.length) ^ length as u64;
