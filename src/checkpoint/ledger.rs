@@ -157,7 +157,9 @@ impl Ledger {
 impl Index {
     fn enter(&mut self, entry: &FileEntry) {
         if self.pages.last().is_none_or(|page| page.len() >= PAGE_BYTES) {
-            self.pages.last_mut().and_then(Arc::get_mut).into_iter().for_each(Vec::shrink_to_fit);
+            if let Some(full) = self.pages.last_mut().and_then(Arc::get_mut) {
+                full.shrink_to_fit();
+            }
             self.pages.push(Page::default());
         }
         let page = self.pages.len() - 1;
@@ -194,13 +196,17 @@ impl Index {
         }
         self.by_content.insert_unique(content.hash[0], (content.hash[0], place), |(hash, _)| *hash);
         self.sizes.insert(content.bytes);
+        if !has_records {
+            return;
+        }
         match head {
-            _ if !has_records => {}
             Some(head) => {
                 let item = (head, content.bytes);
                 self.heads.entry(head, |other| *other == item, |(head, _)| *head).or_insert(item);
             }
-            None => drop(self.headless.insert(content.bytes)),
+            None => {
+                self.headless.insert(content.bytes);
+            }
         }
     }
 

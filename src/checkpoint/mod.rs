@@ -50,9 +50,11 @@ impl Checkpoint {
                 continue;
             }
             if !is_whole {
-                let part = match covered.filter(|_| checkpoint.last.is_none()) {
-                    Some(batch) => format!("a page in ledger/ that the snapshot of batch {batch} names"),
-                    None => format!("batch {}", checkpoint.next_batch()),
+                let part = match covered {
+                    Some(batch) if checkpoint.last.is_none() => {
+                        format!("a page in ledger/ that the snapshot of batch {batch} names")
+                    }
+                    _ => format!("batch {}", checkpoint.next_batch()),
                 };
                 return Err(Error::fatal(format!(
                     "the checkpoint {} lacks {part}; restore it from a backup, or load into a new table and checkpoint",
@@ -177,7 +179,10 @@ impl Checkpoint {
     /// Returns a snapshot for the caller to store, if enough has been committed since the last one.
     pub fn snapshot_if_due(&mut self) -> Option<Snapshot> {
         let (batches, files) = self.uncovered;
-        let last = self.last.clone().filter(|_| batches >= BATCHES_PER_SNAPSHOT || files >= FILES_PER_SNAPSHOT)?;
+        if batches < BATCHES_PER_SNAPSHOT && files < FILES_PER_SNAPSHOT {
+            return None;
+        }
+        let last = self.last.clone()?;
         self.uncovered = (0, 0);
         Some(Snapshot { last, history: self.history.clone(), pages: self.ledger.pages(), files: self.ledger.count() })
     }

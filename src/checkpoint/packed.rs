@@ -42,7 +42,9 @@ impl Packer<'_> {
             self.number(resume.unterminated.into());
             self.optional(resume.open_quote, Self::number);
         }
-        head.iter().for_each(|&head| self.word(head));
+        if let Some(head) = head {
+            self.word(*head);
+        }
     }
 
     fn sample(&mut self, sample: &RecordSample) {
@@ -54,6 +56,7 @@ impl Packer<'_> {
             self.word(record.hash);
         }
     }
+
     fn number(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.0.push(number as u8 | 0x80);
@@ -73,7 +76,9 @@ impl Packer<'_> {
 
     fn optional<T>(&mut self, value: Option<T>, pack: impl FnOnce(&mut Self, T)) {
         self.0.push(value.is_some().into());
-        value.into_iter().zip([pack]).for_each(|(value, pack)| pack(self, value));
+        if let Some(value) = value {
+            pack(self, value);
+        }
     }
 }
 

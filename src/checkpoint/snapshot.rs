@@ -79,7 +79,6 @@ impl Snapshot {
             history: self.history.clone(),
             files: self.files,
             last_page: BASE64_STANDARD.encode(last_page),
-
             pages,
         };
         folder.write(&name_of(self.last.summary.batch), compress(&seal(&stored)?)?).await

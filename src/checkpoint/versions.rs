@@ -21,7 +21,7 @@ impl FileEntry {
     pub fn retire_version(&mut self) {
         let consumed = self.consumed.take();
         let sample = self.sample.take();
-        let consumed = consumed.filter(|_| self.departure.is_none());
+        let consumed = if self.departure.is_none() { consumed } else { None };
         // A file that is emptied before each delivery must not push out the versions that had records.
         if sample.as_ref().map_or(consumed.is_some(), |sample| sample.count > 0) {
             self.earlier.push(EarlierVersion { consumed, sample });

@@ -55,7 +55,10 @@ impl Expiries {
             .iter()
             .take_while(|(expires, _)| *expires <= watermark)
             .try_for_each(|&(expires, key)| visit(expires, key))?;
-        let Some(disk) = self.disk.as_ref().filter(|_| self.earliest_on_disk <= watermark) else { return Ok(()) };
+        let Some(disk) = &self.disk else { return Ok(()) };
+        if self.earliest_on_disk > watermark {
+            return Ok(());
+        }
         for stored in
             disk.keyspace.range(encode(self.earliest_on_disk, Key(0, 0))..=encode(watermark, Key(u64::MAX, u64::MAX)))
         {
@@ -80,9 +83,10 @@ impl Expiries {
 
     pub fn keep_within_budget(&mut self) -> Result<()> {
         self.reservation.set(self.bytes());
-        let Some(&(earliest, _)) = self.memory.first().filter(|_| self.reservation.must_spill(0)) else {
+        let Some(&(earliest, _)) = self.memory.first() else { return Ok(()) };
+        if !self.reservation.must_spill(0) {
             return Ok(());
-        };
+        }
         let disk = match &self.disk {
             Some(disk) => disk,
             None => self.disk.insert(Disk::new(&self.reservation.resources)?),

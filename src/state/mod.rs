@@ -157,8 +157,10 @@ impl State {
     pub fn end_trial(&mut self, has_passed: bool) -> Result<()> {
         let changes = self.changes.take();
         self.new_expiries.take();
+        if !has_passed {
+            return Ok(());
+        }
         match &mut self.passed {
-            _ if !has_passed => {}
             Some(passed) => changes.for_each(|key, value| passed.put_within_budget(key, value.clone()))?,
             None => self.passed = Some(changes),
         }

@@ -77,7 +77,9 @@ pub struct KeepFirst {
 
 impl Stage for KeepFirst {
     fn apply(&self, mut rows: Rows, pass: &mut Pass) -> Result<Rows> {
-        if let Some(event_time) = self.event_time.as_ref().filter(|_| self.rejects_late) {
+        if self.rejects_late
+            && let Some(event_time) = &self.event_time
+        {
             rows = event_time.reject_late(rows, pass, |time| time)?;
         }
         let (rows, keyless) = self.keys.screen(rows, pass)?;

@@ -77,8 +77,10 @@ fn precheck_fold(window: Option<Span>, definition: &Definition) -> Result<()> {
 }
 
 fn needs_watermark(definition: &Definition, what: &str) -> Result<()> {
-    let missing = || Error::invalid(format!("{what} a `watermark`, such as {{column: event_time, delay: 10m}}"));
-    definition.watermark.as_ref().map(drop).ok_or_else(missing)
+    if definition.watermark.is_none() {
+        return Err(Error::invalid(format!("{what} a `watermark`, such as {{column: event_time, delay: 10m}}")));
+    }
+    Ok(())
 }
 
 fn place(position: usize, step: &Step) -> String {
@@ -192,10 +194,14 @@ impl Planner<'_> {
         let delete_when = delete_when.transpose().map_err(|error| error.at("delete_when"))?;
         self.note(&delete_when);
         let mut key_columns = keys.columns.clone();
+        let mut window = None;
         // If the event time is itself a key, it already tells the windows apart, and is not added again.
-        let by_window = windows.as_ref().filter(|(time, _)| !keys.columns.contains(&time.column));
-        key_columns.extend(by_window.map(|(time, _)| time.column));
-        let window = by_window.map(|(_, windows)| KeyWindow { column: String::new(), micros: windows.length });
+        if let Some((time, windows)) = &windows
+            && !keys.columns.contains(&time.column)
+        {
+            key_columns.push(time.column);
+            window = Some(KeyWindow { column: String::new(), micros: windows.length });
+        }
         let appends = self.definition.output_mode == OutputMode::Append;
         let latest = KeepLatest {
             keys,
@@ -302,9 +308,10 @@ impl Planner<'_> {
     /// `link`, so that earlier steps can deal with such rows first. `Watch` goes as early as the column has the same
     /// values, so that a record moves the watermark even if a step drops it.
     fn watch(&mut self, mut time: EventTime, mut link: usize) {
-        if std::mem::replace(&mut self.has_event_time, true) {
+        if self.has_event_time {
             return;
         }
+        self.has_event_time = true;
         self.insert(link, time.clone());
         while let Some(source) = link.checked_sub(1).and_then(|earlier| self.links[earlier].sources[time.column]) {
             (time.column, link) = (source, link - 1);
@@ -320,9 +327,10 @@ impl Planner<'_> {
 
     /// A watermark that no step uses must still advance, so it is watched at the last stage that has its column.
     fn watch_unused_watermark(&mut self) -> Result<()> {
-        let Some(watermark) = self.definition.watermark.as_ref().filter(|_| !self.has_event_time) else {
+        if self.has_event_time {
             return Ok(());
-        };
+        }
+        let Some(watermark) = self.definition.watermark.as_ref() else { return Ok(()) };
         let schemas: Vec<SchemaRef> =
             self.links.iter().map(|link| Arc::clone(&link.input)).chain([self.schema()]).collect();
         let link =

@@ -58,15 +58,23 @@ impl Table {
         let mut ahead = Vec::new();
         for &(stream, batch) in streams {
             let app_id = super::app_id("", stream);
-            ahead.extend((self.transaction_of(&app_id).await? > batch).then_some((app_id, batch)));
+            if self.transaction_of(&app_id).await? > batch {
+                ahead.push((app_id, batch));
+            }
         }
         let mut version = self.version;
         let mut target = self.version;
-        while let Some(commit) = read_commit(&self.folder, version).await?.filter(|_| !ahead.is_empty() && version > 0)
+        while let Some(commit) = read_commit(&self.folder, version).await?
+            && !ahead.is_empty()
+            && version > 0
         {
             for txn in commit.iter().filter_map(|action| if let Action::Txn(txn) = action { Some(txn) } else { None }) {
                 let Some(at) = ahead.iter().position(|(app_id, _)| *app_id == txn.app_id) else { continue };
-                if Some(txn.version as u64) > ahead[at].1 { target = version - 1 } else { drop(ahead.swap_remove(at)) }
+                if Some(txn.version as u64) > ahead[at].1 {
+                    target = version - 1;
+                } else {
+                    ahead.swap_remove(at);
+                }
             }
             version -= 1;
         }
@@ -110,7 +118,10 @@ impl Table {
             }
         }
         self.require_still_live(&audit.unreadable).await?;
-        for (file, sign) in touched.iter().filter(|_| !balance.is_empty()).collect::<Vec<_>>() {
+        if balance.is_empty() {
+            return Ok(audit);
+        }
+        for (file, sign) in &touched {
             let rows = if *sign < 0 { &mut audit.missing } else { &mut audit.unknown };
             self.scan(file, &schema, |batch| rows.claim(&batch, file, source, &mut balance, *sign).map(|()| true))
                 .await?;
@@ -162,7 +173,9 @@ impl Table {
                     _ => {}
                 }
             }
-            audit.changes.extend((touched.len() > known).then_some((version, operation)));
+            if touched.len() > known {
+                audit.changes.push((version, operation));
+            }
         }
         Ok(touched)
     }

@@ -36,8 +36,11 @@ impl Table {
             let mut actions = Vec::new();
             let mut joined = HashSet::new();
             let mut bytes = 0;
-            let mut groups = groups(&files).into_iter().peekable();
-            while let Some(group) = groups.next_if(|_| joined.len() < FILES_PER_COMMIT && bytes < TARGET_BYTES) {
+            let mut groups = groups(&files).into_iter();
+            while joined.len() < FILES_PER_COMMIT
+                && bytes < TARGET_BYTES
+                && let Some(group) = groups.next()
+            {
                 let started = Instant::now();
                 actions.extend(self.join(&group, codec, cancel).await?);
                 *joining += started.elapsed();
@@ -56,7 +59,9 @@ impl Table {
                 return Ok(false);
             }
             if is_done {
-                *remembered = Some(files).filter(SmallFiles::is_worth_remembering);
+                if files.is_worth_remembering() {
+                    *remembered = Some(files);
+                }
                 return Ok(true);
             }
             earlier = Some(files);
@@ -108,7 +113,9 @@ fn worth_joining(sizes: &[i64]) -> Option<usize> {
         if sum + size > TARGET_BYTES {
             break;
         }
-        count = if size <= sum { at + 1 } else { count };
+        if size <= sum {
+            count = at + 1;
+        }
         sum += size;
     }
     (count >= FILES_WORTH_JOINING).then_some(count)

@@ -130,7 +130,9 @@ impl Table {
         let mut transactions = HashMap::new();
         for app_id in ["", "-checkpoint", "-removed"].map(|kind| app_id(kind, stream)) {
             let version = snapshot.transaction_version(&*log, &app_id).await.map_err(explain)?;
-            transactions.extend(version.map(|version| (app_id, version)));
+            if let Some(version) = version {
+                transactions.insert(app_id, version);
+            }
         }
         let features = snapshot.protocol().writer_features().unwrap_or_default();
         let mut compaction = CompactionStats::default();
@@ -254,7 +256,9 @@ impl Table {
         let tag = self.tag();
         for action in actions {
             match action {
-                Action::Txn(txn) => drop(self.transactions.insert(txn.app_id.clone(), txn.version)),
+                Action::Txn(txn) => {
+                    self.transactions.insert(txn.app_id.clone(), txn.version);
+                }
                 Action::Add(add) if add.data_change && is_joinable(&add.path, add.size, tag) => {
                     self.compaction.small_files += 1;
                 }

@@ -32,7 +32,10 @@ impl KeyFile {
         if self.0.is_none() && keys.num_rows() > 0 {
             self.0 = Some(ArrowWriter::try_new(Vec::new(), keys.schema(), None)?);
         }
-        Ok(self.0.as_mut().map_or(Ok(()), |writer| writer.write(keys))?)
+        if let Some(writer) = &mut self.0 {
+            writer.write(keys)?;
+        }
+        Ok(())
     }
 
     /// Stores the file. If there are no keys, this stores nothing and returns false.
@@ -102,7 +105,9 @@ impl Table {
             actions.push(Action::Remove(file.remove_action(true)));
         }
         actions.extend(block_in_place(|| survivors.finish())?.keep().iter().map(add).map(Action::Add));
-        if let Some(feed) = feed.filter(|_| deleted > 0) {
+        if deleted > 0
+            && let Some(feed) = feed
+        {
             actions.extend(feed.finish(self, publication.write).await?);
         }
         Ok(deleted)
@@ -138,9 +143,9 @@ impl<'a> KeySet<'a> {
         }
         for (position, field) in set.schema.fields().iter().enumerate() {
             let arrays: Vec<ArrayRef> = batches.iter().map(|batch| Arc::clone(batch.column(position))).collect();
-            set.bounds.extend(
-                bounds(field, &arrays, window).map(|(least, greatest)| (field.name().clone(), least, greatest)),
-            );
+            if let Some((least, greatest)) = bounds(field, &arrays, window) {
+                set.bounds.push((field.name().clone(), least, greatest));
+            }
         }
         Ok(set)
     }
@@ -149,7 +154,9 @@ impl<'a> KeySet<'a> {
         let mut columns = conform(batch, &self.schema)?.columns().to_vec();
         for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
             // The table reads an empty partition value back as null.
-            if let Some(text) = column.as_string_opt::<i32>().filter(|_| self.partition_by.contains(field.name())) {
+            if self.partition_by.contains(field.name())
+                && let Some(text) = column.as_string_opt::<i32>()
+            {
                 *column =
                     Arc::new(text.iter().map(|value| value.filter(|value| !value.is_empty())).collect::<StringArray>());
             }

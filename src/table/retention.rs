@@ -28,7 +28,7 @@ impl Retention {
         Self {
             files: files.unwrap_or(7 * DAY),
             is_understood: files.is_some(),
-            log: given(LOG, 30 * DAY).filter(|_| cleans_log),
+            log: if cleans_log { given(LOG, 30 * DAY) } else { None },
         }
     }
 }
@@ -37,6 +37,9 @@ impl Retention {
 fn interval(text: &str) -> Option<Duration> {
     let text = text.to_lowercase();
     let words: Vec<&str> = text.split_whitespace().skip_while(|word| *word == "interval").collect();
+    if words.is_empty() {
+        return None;
+    }
     let part = |pair: &[&str]| {
         let unit = match pair.get(1)?.trim_end_matches('s') {
             "microsecond" => Duration::from_micros(1),
@@ -51,7 +54,7 @@ fn interval(text: &str) -> Option<Duration> {
         let count = if unit.as_secs() == 1 { pair[0].parse().ok()? } else { f64::from(pair[0].parse::<i32>().ok()?) };
         Some(unit.as_secs_f64() * count)
     };
-    let seconds = words.chunks(2).map(part).sum::<Option<f64>>().filter(|_| !words.is_empty())?;
+    let seconds = words.chunks(2).map(part).sum::<Option<f64>>()?;
     Duration::try_from_secs_f64(seconds).ok()
 }
 

@@ -53,7 +53,9 @@ impl PathSpellings {
         for version in known + 1..=table.version {
             let Some(commit) = table.folder.read(&commit_name(version)).await? else { return Ok(false) };
             for action in serde_json::Deserializer::from_slice(&commit).into_iter::<Value>() {
-                self.by_path.extend(action?["add"]["path"].as_str().and_then(foreign));
+                if let Some((path, spelled)) = action?["add"]["path"].as_str().and_then(foreign) {
+                    self.by_path.insert(path, spelled);
+                }
             }
         }
         self.version = Some(table.version);

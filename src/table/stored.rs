@@ -47,7 +47,10 @@ impl Table {
         let mut files = Vec::new();
         for file in self.files().await? {
             self.refuse_deletion_vector(&file)?;
-            files.extend(Some(StoredFile::from(&file)).filter(is_own));
+            let stored = StoredFile::from(&file);
+            if is_own(&stored) {
+                files.push(stored);
+            }
         }
         for file in &files {
             self.scan(file, schema, |rows| visit(rows).map(|()| true)).await?;
@@ -98,10 +101,11 @@ impl Table {
     }
 
     pub(super) fn refuse_deletion_vector(&self, file: &LogicalFileView) -> Result<()> {
+        if file.deletion_vector_descriptor().is_none() {
+            return Ok(());
+        }
         let location = &self.folder.location;
-        let refusal =
-            |_| Err(Error::conflict(format!("{location} has deletion vectors; purge them (REORG TABLE) to go on")));
-        file.deletion_vector_descriptor().map_or(Ok(()), refusal)
+        Err(Error::conflict(format!("{location} has deletion vectors; purge them (REORG TABLE) to go on")))
     }
 
     /// Reads the columns of `schema` from a file, and calls `visit` with each batch of rows until it returns false.

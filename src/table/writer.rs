@@ -247,7 +247,9 @@ impl Written {
     }
 
     fn wait_for_all_but(&mut self, count: usize) -> Result<()> {
-        while let Some(closing) = (self.closing.len() > count).then(|| self.closing.pop_front()).flatten() {
+        while self.closing.len() > count
+            && let Some(closing) = self.closing.pop_front()
+        {
             Handle::current().block_on(closing)??;
         }
         Ok(())

@@ -81,7 +81,9 @@ impl Aggregation {
 
 impl Fold for Aggregation {
     fn absorb(&self, mut rows: Rows, pass: &mut Pass) -> Result<()> {
-        if let Some((event_time, windows)) = self.windows.as_ref().filter(|_| self.closes) {
+        if self.closes
+            && let Some((event_time, windows)) = &self.windows
+        {
             rows = event_time.reject_late(rows, pass, |time| windows.last_start(time) + windows.length)?;
         }
         let (rows, values) = pass.evaluate(rows, self.functions.iter().flat_map(|function| &function.arguments))?;
@@ -91,7 +93,7 @@ impl Fold for Aggregation {
         let by: Vec<ArrayRef> = self.by.iter().map(|&at| Arc::clone(rows.batch.column(at))).collect();
         let keys = Key::of_rows(&by, rows.count(), pass.moment.seed);
         let windows = self.windows.as_ref().map(|(event_time, windows)| (event_time.of(&rows.batch), *windows));
-        let watermark = pass.moment.watermark.filter(|_| self.closes);
+        let watermark = if self.closes { pass.moment.watermark } else { None };
         let can_overflow = self.functions.iter().any(Function::can_overflow);
         let ordered = self.functions.iter().filter(|function| function.is_ordered()).count();
         let arrivals: Vec<_> = rows.origins.iter().map(|&origin| pass.arrival(origin)).collect();

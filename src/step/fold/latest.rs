@@ -128,7 +128,9 @@ impl KeepLatest {
 
 impl Fold for KeepLatest {
     fn absorb(&self, mut rows: Rows, pass: &mut Pass) -> Result<()> {
-        if let Some((event_time, windows)) = self.windows.as_ref().filter(|_| self.closes) {
+        if self.closes
+            && let Some((event_time, windows)) = &self.windows
+        {
             rows = event_time.reject_late(rows, pass, |time| windows.last_start(time) + windows.length)?;
         }
         let (rows, _) = self.keys.screen(rows, pass)?;
