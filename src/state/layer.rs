@@ -52,8 +52,8 @@ impl Layer {
         self.memory.allocation_size() + self.heap + self.bare.bytes()
     }
 
-    pub fn warm(&self, keys: &[Key]) {
-        self.bare.warm(keys);
+    pub fn prefetch(&self, keys: &[Key]) {
+        self.bare.prefetch(keys);
     }
 
     #[inline]
@@ -70,7 +70,7 @@ impl Layer {
     }
 
     /// Takes a key's value out of memory, or copies it from disk, so that the caller can change it and `put` it back.
-    pub fn lift(&mut self, key: Key) -> Result<Option<Value>> {
+    pub fn take_value(&mut self, key: Key) -> Result<Option<Value>> {
         match self.memory.remove(&key) {
             Some(value) => {
                 self.heap -= heap_size(&value);

@@ -82,8 +82,8 @@ impl State {
     pub fn look_ahead(&self, keys: &[Key], next: usize) {
         if next.is_multiple_of(KEYS_AHEAD) {
             let coming = &keys[next..keys.len().min(next + KEYS_AHEAD)];
-            self.changes.warm(coming);
-            self.committed.warm(coming);
+            self.changes.prefetch(coming);
+            self.committed.prefetch(coming);
         }
     }
 
@@ -100,7 +100,7 @@ impl State {
 
     /// Applies `change` to the key's cells. A new key starts with no cells, and closes at `expires`.
     pub fn update(&mut self, key: Key, expires: i64, change: impl FnOnce(&mut Vec<Cell>)) -> Result<()> {
-        let known = match self.changes.lift(key)? {
+        let known = match self.changes.take_value(key)? {
             None => self.committed.get(key)?.map(Cow::into_owned),
             changed => changed,
         };

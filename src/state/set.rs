@@ -58,7 +58,7 @@ impl KeySet {
     }
 
     /// Brings the keys' slots into the CPU cache. The loads do not depend on each other, so their misses overlap.
-    pub fn warm(&self, keys: &[Key]) {
+    pub fn prefetch(&self, keys: &[Key]) {
         if self.len == 0 {
             return;
         }
@@ -130,7 +130,7 @@ mod tests {
             let mut ours = KeySet::new();
             let mut plain = BTreeSet::new();
             for key in numbers.into_iter().map(|number| VACANT.in_window(number)) {
-                ours.warm(&[key]);
+                ours.prefetch(&[key]);
                 prop_assert_eq!(ours.contains(key), !plain.insert(key));
                 ours.insert(key);
             }

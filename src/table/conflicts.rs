@@ -8,7 +8,7 @@ use deltalake::kernel::transaction::CommitData;
 use deltalake::kernel::{Action, Add, CommitInfo, Remove};
 
 use super::Table;
-use super::log::{changes_the_rules, read_commit};
+use super::log::{changes_metadata_or_protocol, read_commit};
 use crate::error::Result;
 use crate::record::WriteMode;
 use crate::safeguard::Safeguard;
@@ -23,8 +23,8 @@ pub(super) struct ConflictedCommit {
 
 impl Table {
     /// Adapts the commit to follow the table's current version. Returns `None` if it has to be built again instead.
-    pub(super) async fn refit(&self, loser: ConflictedCommit, mode: &WriteMode) -> Result<Option<CommitData>> {
-        let ConflictedCommit { mut commit, version, seen } = loser;
+    pub(super) async fn rebase(&self, conflicted: ConflictedCommit, mode: &WriteMode) -> Result<Option<CommitData>> {
+        let ConflictedCommit { mut commit, version, seen } = conflicted;
         if !Safeguard::RemovesFromCommittedVersion.holds() {
             return Ok(Some(commit));
         }
@@ -36,14 +36,14 @@ impl Table {
         // does not count there.
         let is_own = |action: &Action| matches!(action, Action::Txn(txn) if txn.app_id == self.app_id(""));
         for version in version + 1..=self.version {
-            let Some(rival) = read_commit(&self.folder, version).await? else { return Ok(None) };
-            if rival.iter().any(|action| changes_the_rules(action) || is_own(action)) {
+            let Some(other) = read_commit(&self.folder, version).await? else { return Ok(None) };
+            if other.iter().any(|action| changes_metadata_or_protocol(action) || is_own(action)) {
                 return Ok(None);
             }
             match mode {
-                WriteMode::Replace { .. } if is_harmless(&rival, &commit.actions) => {}
+                WriteMode::Replace { .. } if is_harmless(&other, &commit.actions) => {}
                 WriteMode::Replace { .. } => return Ok(None),
-                _ => overwrite_too(&rival, &mut commit.actions),
+                _ => overwrite_too(&other, &mut commit.actions),
             }
         }
         Ok(self.keeps_commits_since(seen).then_some(commit))
@@ -56,10 +56,10 @@ fn removed_path(action: &Action) -> Option<&str> {
 
 /// Whether our replacement of rows is still valid after the other commit. As in Delta's default isolation level, rows
 /// that were appended blindly count as having come after ours.
-fn is_harmless(rival: &[Action], ours: &[Action]) -> bool {
-    let appends = rival.iter().any(|action| matches!(action, Action::CommitInfo(info) if is_blind_append(info)));
-    let adds_rows = rival.iter().any(|action| matches!(action, Action::Add(add) if add.data_change));
-    let removed: HashSet<&str> = rival.iter().filter_map(removed_path).collect();
+fn is_harmless(other: &[Action], ours: &[Action]) -> bool {
+    let appends = other.iter().any(|action| matches!(action, Action::CommitInfo(info) if is_blind_append(info)));
+    let adds_rows = other.iter().any(|action| matches!(action, Action::Add(add) if add.data_change));
+    let removed: HashSet<&str> = other.iter().filter_map(removed_path).collect();
     (appends || !adds_rows) && !ours.iter().filter_map(removed_path).any(|path| removed.contains(path))
 }
 
@@ -71,12 +71,12 @@ fn is_blind_append(info: &CommitInfo) -> bool {
 }
 
 /// Updates our overwrite so that it removes exactly the files that are live after the other commit.
-fn overwrite_too(rival: &[Action], ours: &mut Vec<Action>) {
+fn overwrite_too(other: &[Action], ours: &mut Vec<Action>) {
     let added: Vec<&Add> =
-        rival.iter().filter_map(|action| if let Action::Add(add) = action { Some(add) } else { None }).collect();
+        other.iter().filter_map(|action| if let Action::Add(add) = action { Some(add) } else { None }).collect();
     // A file is added again when its statistics or its deletion vector change.
     let outdated: HashSet<&str> =
-        rival.iter().filter_map(removed_path).chain(added.iter().map(|add| &*add.path)).collect();
+        other.iter().filter_map(removed_path).chain(added.iter().map(|add| &*add.path)).collect();
     ours.retain(|action| removed_path(action).is_none_or(|path| !outdated.contains(path)));
     ours.extend(added.into_iter().map(removal).map(Action::Remove));
 }

@@ -50,7 +50,7 @@ pub fn is_by_alluvium(commit: &[Action]) -> bool {
     commit.iter().any(|action| matches!(action, Action::Txn(txn) if txn.app_id.starts_with("alluvium")))
 }
 
-pub(super) fn changes_the_rules(action: &Action) -> bool {
+pub(super) fn changes_metadata_or_protocol(action: &Action) -> bool {
     matches!(action, Action::Metadata(_) | Action::Protocol(_))
 }
 
@@ -80,19 +80,19 @@ impl Table {
     ) -> Result<bool> {
         let mark = Transaction::new(self.app_id("-upkeep"), self.version as i64);
         let commit = CommitData::new(actions, operation, super::nonce(), vec![mark]);
-        let gate = Arc::clone(&self.gate);
-        let mut turn = None;
+        let commit_lock = Arc::clone(&self.commit_lock);
+        let mut guard = None;
         loop {
             while let Some(actions) = read_commit(&self.folder, self.version + 1).await? {
-                if actions.iter().any(|action| changes_the_rules(action) || conflicts(action)) {
+                if actions.iter().any(|action| changes_metadata_or_protocol(action) || conflicts(action)) {
                     return Ok(false);
                 }
                 self.advance(&actions);
             }
             // The lock is taken only after catching up once, so that batches wait for just the last few
             // commits to be read.
-            if turn.is_none() {
-                turn = Some(gate.lock().await);
+            if guard.is_none() {
+                guard = Some(commit_lock.lock().await);
                 continue;
             }
             let version = self.version;
@@ -117,13 +117,13 @@ impl Table {
     }
 
     /// Returns the newest version that is a multiple of the checkpoint interval.
-    pub fn milestone(&self) -> u64 {
+    pub fn checkpoint_version(&self) -> u64 {
         self.version - self.version % self.given_interval().unwrap_or(DEFAULT_CHECKPOINT_INTERVAL)
     }
 
     pub async fn checkpoint_log(&self) -> Result<()> {
         let last = last_checkpoint(&self.folder).await?;
-        let version = self.milestone();
+        let version = self.checkpoint_version();
         let spacing = if self.given_interval().is_some() { 0 } else { last.size / ACTIONS_PER_COMMIT };
         if version <= last.version + spacing {
             return Ok(());

@@ -78,7 +78,7 @@ pub struct Table {
     /// The number of rows that other programs' files held when the table was opened.
     pub rows_of_others: u64,
     /// All clones of a table share this lock, so that upkeep never takes a batch's version and makes it redo its work.
-    gate: Arc<tokio::sync::Mutex<()>>,
+    commit_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -149,7 +149,7 @@ impl Table {
         let cleans_log = snapshot.table_properties().enable_expired_log_cleanup();
         Ok(Some(Self {
             retention: Retention::new(snapshot.metadata().configuration(), cleans_log),
-            gate: Arc::default(),
+            commit_lock: Arc::default(),
             compaction,
             rows_of_others,
             folder: folder.clone(),
@@ -237,7 +237,7 @@ impl Table {
     /// Catches up with the commits that other writers have made.
     pub async fn refresh(&mut self) -> Result<()> {
         while let Some(actions) = read_commit(&self.folder, self.version + 1).await? {
-            if actions.iter().any(log::changes_the_rules) {
+            if actions.iter().any(log::changes_metadata_or_protocol) {
                 return self.reopen().await;
             }
             self.advance(&actions);
@@ -276,7 +276,7 @@ impl Table {
                 self.folder.location
             ))
         })?;
-        *self = Self { gate: Arc::clone(&self.gate), compaction: self.compaction, ..reopened };
+        *self = Self { commit_lock: Arc::clone(&self.commit_lock), compaction: self.compaction, ..reopened };
         Ok(())
     }
 }

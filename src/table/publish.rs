@@ -28,8 +28,8 @@ pub struct Publication<'a> {
 impl Table {
     /// Commits the batch to the table, unless the table already has it.
     pub async fn publish(&mut self, publication: &Publication<'_>) -> Result<()> {
-        let gate = Arc::clone(&self.gate);
-        let _turn = gate.lock().await;
+        let commit_lock = Arc::clone(&self.commit_lock);
+        let _guard = commit_lock.lock().await;
         let mut earlier = None;
         let mut spellings = PathSpellings::default();
         loop {
@@ -48,13 +48,13 @@ impl Table {
             }
             let version = self.version;
             let commit = match earlier.take() {
-                Some(loser) => self.refit(loser, &publication.write.mode).await?,
+                Some(conflicted) => self.rebase(conflicted, &publication.write.mode).await?,
                 None => None,
             };
             let commit = if let Some(commit) = commit { Ok(commit) } else { self.commit_for(publication).await };
             match commit {
                 Ok(commit) if self.append(&commit, &mut spellings).await? => {
-                    let changes_metadata = commit.actions.iter().any(super::log::changes_the_rules);
+                    let changes_metadata = commit.actions.iter().any(super::log::changes_metadata_or_protocol);
                     return if changes_metadata { self.reopen().await } else { Ok(()) };
                 }
                 Ok(commit) => earlier = Some(ConflictedCommit { commit, version, seen }),

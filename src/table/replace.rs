@@ -78,14 +78,14 @@ impl Table {
         let keys = block_in_place(|| KeySet::read(stored, &layout, window))?;
         let schema = layout.schema();
         let author = self.tag().at(Some(publication.batch));
-        let mut survivors =
+        let mut rewritten =
             TableWriter::new(&self.folder, &layout, super::Encoding::Delta(publication.write.compression), author)?;
         let mut deleted = 0;
         let mut feed = self.change_feed(publication.write, author)?;
         for file in files.into_iter().filter(|file| keys.may_be_in(file)).collect::<Vec<_>>() {
             let mut is_touched = false;
             self.scan(&(&file).into(), &keys.schema, |rows| {
-                is_touched |= keys.spared(&rows)?.false_count() > 0;
+                is_touched |= keys.rows_to_keep(&rows)?.false_count() > 0;
                 Ok(!is_touched)
             })
             .await?;
@@ -94,17 +94,17 @@ impl Table {
             }
             self.refuse_deletion_vector(&file)?;
             self.scan(&(&file).into(), &schema, |rows| {
-                let spared = keys.spared(&rows)?;
-                deleted += spared.false_count() as u64;
+                let rows_to_keep = keys.rows_to_keep(&rows)?;
+                deleted += rows_to_keep.false_count() as u64;
                 if let Some(feed) = &mut feed {
-                    feed.add(&filter_record_batch(&rows, &not(&spared)?)?, "delete")?;
+                    feed.add(&filter_record_batch(&rows, &not(&rows_to_keep)?)?, "delete")?;
                 }
-                survivors.write(&filter_record_batch(&rows, &spared)?).map(|()| true)
+                rewritten.write(&filter_record_batch(&rows, &rows_to_keep)?).map(|()| true)
             })
             .await?;
             actions.push(Action::Remove(file.remove_action(true)));
         }
-        actions.extend(block_in_place(|| survivors.finish())?.keep().iter().map(add).map(Action::Add));
+        actions.extend(block_in_place(|| rewritten.finish())?.keep().iter().map(add).map(Action::Add));
         if deleted > 0
             && let Some(feed) = feed
         {
@@ -169,7 +169,7 @@ impl<'a> KeySet<'a> {
         Ok(self.converter.convert_columns(&columns)?)
     }
 
-    fn spared(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+    fn rows_to_keep(&self, batch: &RecordBatch) -> Result<BooleanArray> {
         Ok(self.encode(batch)?.iter().map(|row| Some(!self.keys.contains(row.as_ref()))).collect())
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use deltalake::kernel::{Action, Remove};
 use futures::{StreamExt, TryStreamExt};
 
-use super::log::{changes_the_rules, read_commit};
+use super::log::{changes_metadata_or_protocol, read_commit};
 use super::log_store::COMMITS_READ_AT_ONCE;
 use super::stored::StoredFile;
 use super::{Author, Table, Tag};
@@ -87,7 +87,7 @@ impl SmallFiles {
         let mut commits = reads.buffered(COMMITS_READ_AT_ONCE.get());
         while let Some(commit) = commits.try_next().await? {
             match commit {
-                Some(actions) if !actions.iter().any(changes_the_rules) => self.apply(actions, table.tag()),
+                Some(actions) if !actions.iter().any(changes_metadata_or_protocol) => self.apply(actions, table.tag()),
                 _ => return Ok(false),
             }
         }

@@ -12,10 +12,10 @@ use crate::safeguard::scaled;
 use crate::telemetry::best_effort;
 
 /// Compaction is due once batches have added this many small files.
-const FILES_PER_LOOK: u64 = scaled(32, 2);
+const FILES_PER_COMPACTION: u64 = scaled(32, 2);
 /// Compaction pauses for this long after another program removes a file, since it would make that
 /// program's next delete or merge fail.
-const COURTESY: Duration = Duration::from_secs(60);
+const COMPACTION_BACKOFF: Duration = Duration::from_secs(60);
 /// After a round, upkeep rests this many times as long as the round spent on the log. Time spent joining files is not
 /// counted, because compaction would then fall behind.
 const REST: u32 = scaled(3, 0) as u32;
@@ -29,9 +29,9 @@ const VERSIONS_PER_SWEEP_AT_END: u64 = 5000;
 pub struct TableUpkeep {
     options: DeltaSink,
     /// The table's count of small files when compaction last ran.
-    looked_at: u64,
+    files_at_last_compaction: u64,
     small_files: Option<SmallFiles>,
-    milestone: u64,
+    checkpoint_version: u64,
     /// The table's batch when upkeep began, until the first sweep after a later batch. An earlier process may have left
     /// files, and only a later batch proves that they are orphans.
     first_batch: Option<Option<u64>>,
@@ -53,9 +53,9 @@ impl TableUpkeep {
         let first_batch = (!ends).then(|| table.batch());
         Self {
             options,
-            looked_at: 0,
+            files_at_last_compaction: 0,
             small_files: None,
-            milestone: 0,
+            checkpoint_version: 0,
             rest: Default::default(),
             first_batch,
             next_sweep: Instant::now() + period(table),
@@ -63,12 +63,12 @@ impl TableUpkeep {
     }
 
     pub fn due(&self, table: &Table, is_last: bool) -> DueTasks {
-        let enough = if is_last { FILES_WORTH_JOINING as u64 } else { FILES_PER_LOOK };
-        let new_files = table.compaction.small_files.saturating_sub(self.looked_at);
-        let gives_way = table.compaction.removed_by_others.is_some_and(|when| when.elapsed() < COURTESY);
+        let enough = if is_last { FILES_WORTH_JOINING as u64 } else { FILES_PER_COMPACTION };
+        let new_files = table.compaction.small_files.saturating_sub(self.files_at_last_compaction);
+        let is_backing_off = table.compaction.removed_by_others.is_some_and(|when| when.elapsed() < COMPACTION_BACKOFF);
         DueTasks {
-            compacts: self.options.compact != Some(false) && new_files >= enough && (is_last || !gives_way),
-            checkpoints: table.milestone() > self.milestone,
+            compacts: self.options.compact != Some(false) && new_files >= enough && (is_last || !is_backing_off),
+            checkpoints: table.checkpoint_version() > self.checkpoint_version,
             sweeps: Instant::now() >= self.next_sweep
                 || self.first_batch.is_some_and(|first| first != table.batch())
                 || (is_last && fastrand::u64(..=table.version / VERSIONS_PER_SWEEP_AT_END) == 0),
@@ -77,36 +77,39 @@ impl TableUpkeep {
 
     /// Returns the time at which a task may become due even if no new batch arrives.
     pub fn next_look(&self, table: &Table) -> Instant {
-        let courtesy_ends =
-            table.compaction.removed_by_others.map(|when| when + COURTESY).filter(|end| *end > Instant::now());
-        courtesy_ends.map_or(self.next_sweep, |end| end.min(self.next_sweep))
+        let backoff_ends = table
+            .compaction
+            .removed_by_others
+            .map(|when| when + COMPACTION_BACKOFF)
+            .filter(|end| *end > Instant::now());
+        backoff_ends.map_or(self.next_sweep, |end| end.min(self.next_sweep))
     }
 
     /// Runs one round of upkeep. Returns false if a task failed, after logging the cause. This blocks the thread.
     pub async fn tend(&mut self, mut table: Table, mut tasks: DueTasks, cancel: &CancellationToken) -> bool {
         let location = table.folder.location.to_string();
-        let mut is_well = true;
+        let mut succeeded = true;
         let started = Instant::now();
         let mut joining = Duration::ZERO;
         if tasks.compacts {
-            self.looked_at = table.compaction.small_files;
+            self.files_at_last_compaction = table.compaction.small_files;
             let compacted = table.compact(self.options.compression, &mut self.small_files, &mut joining, cancel).await;
             tasks.sweeps |= matches!(compacted, Ok(false));
-            is_well &= best_effort(&format!("compact {location}"), compacted.map(drop));
+            succeeded &= best_effort(&format!("compact {location}"), compacted.map(drop));
         }
-        if table.milestone() > self.milestone && !cancel.is_cancelled() {
-            self.milestone = table.milestone();
-            is_well &= best_effort(&format!("checkpoint the log of {location}"), table.checkpoint_log().await);
+        if table.checkpoint_version() > self.checkpoint_version && !cancel.is_cancelled() {
+            self.checkpoint_version = table.checkpoint_version();
+            succeeded &= best_effort(&format!("checkpoint the log of {location}"), table.checkpoint_log().await);
         }
         if tasks.sweeps && !cancel.is_cancelled() {
             self.first_batch = self.first_batch.filter(|first| *first == table.batch());
             self.next_sweep = Instant::now() + period(&table);
             let swept = table.sweep(self.options.vacuum == Some(true)).await;
-            is_well &= best_effort(&format!("remove unneeded files from {location}"), swept);
-            is_well &= best_effort(&format!("clean the log of {location}"), table.clean_log().await);
+            succeeded &= best_effort(&format!("remove unneeded files from {location}"), swept);
+            succeeded &= best_effort(&format!("clean the log of {location}"), table.clean_log().await);
         }
         self.rest = (REST * started.elapsed().saturating_sub(joining), table.version + COMMITS_PER_REST);
-        is_well
+        succeeded
     }
 }
 

@@ -25,7 +25,7 @@ const ROWS_TO_OPEN_A_FILE: usize = 512;
 const MAX_OPEN_FILES: usize = 12;
 const MAX_CLOSING_FILES: usize = 16;
 const MAX_ENCODING_BYTES: usize = 24 << 20;
-const MAX_PARKED_BYTES: usize = 64 << 20;
+const MAX_BUFFERED_BYTES: usize = 64 << 20;
 const FILE_BYTES: u64 = 256 << 20;
 
 pub struct TableWriter {
@@ -42,8 +42,8 @@ pub struct TableWriter {
     by_key: hashbrown::HashMap<Box<[u8]>, usize>,
     partitions: Vec<Partition>,
     open: Vec<(usize, OpenFile)>,
-    parked: Vec<RecordBatch>,
-    parked_bytes: usize,
+    buffered: Vec<RecordBatch>,
+    buffered_bytes: usize,
     written: Written,
 }
 
@@ -53,7 +53,7 @@ struct Partition {
     /// The positions of the partition's rows in the batch that is being routed.
     rows: Vec<u32>,
     /// The partition's buffered rows, each as the position of a batch in the writer's buffer and a row in that batch.
-    parked: Vec<(usize, usize)>,
+    buffered: Vec<(usize, usize)>,
 }
 
 /// Files that were written, but that no commit names yet. Dropping this deletes them, unless `keep` was called.
@@ -81,8 +81,8 @@ impl TableWriter {
             by_key: hashbrown::HashMap::new(),
             partitions: Vec::new(),
             open: Vec::new(),
-            parked: Vec::new(),
-            parked_bytes: 0,
+            buffered: Vec::new(),
+            buffered_bytes: 0,
             written: Written { folder: folder.clone(), files: Vec::new(), closing: VecDeque::new() },
         })
     }
@@ -97,13 +97,13 @@ impl TableWriter {
     }
 
     pub fn held(&self) -> usize {
-        self.parked_bytes + self.open.iter().map(|(_, file)| file.held()).sum::<usize>()
+        self.buffered_bytes + self.open.iter().map(|(_, file)| file.held()).sum::<usize>()
     }
 
     /// Writes all remaining rows, and returns once every file is durable.
     pub fn finish(mut self) -> Result<Written> {
         self.route()?;
-        self.write_parked()?;
+        self.write_buffered()?;
         while let Some((_, file)) = self.open.pop() {
             self.written.close(file)?;
         }
@@ -119,10 +119,10 @@ impl TableWriter {
             several => concat_batches(&self.schema, several)?,
         };
         let data = rows.project(&self.data_columns)?;
-        let mut to_park = Vec::new();
+        let mut to_buffer = Vec::new();
         for partition in self.sort_into_partitions(&rows)? {
             let own = std::mem::take(&mut self.partitions[partition].rows);
-            let is_busy = own.len() + self.partitions[partition].parked.len() >= ROWS_TO_OPEN_A_FILE;
+            let is_busy = own.len() + self.partitions[partition].buffered.len() >= ROWS_TO_OPEN_A_FILE;
             let mut slot = self.open.iter().position(|(owner, _)| *owner == partition);
             if slot.is_none() && is_busy && self.open.len() < MAX_OPEN_FILES {
                 let file = self.start_file(partition, data.schema())?;
@@ -132,16 +132,16 @@ impl TableWriter {
             match slot {
                 Some(slot) => self.open[slot].1.write(&data, &own)?,
                 None => {
-                    let places = (to_park.len()..to_park.len() + own.len()).map(|row| (self.parked.len(), row));
-                    self.partitions[partition].parked.extend(places);
-                    to_park.extend(own);
+                    let places = (to_buffer.len()..to_buffer.len() + own.len()).map(|row| (self.buffered.len(), row));
+                    self.partitions[partition].buffered.extend(places);
+                    to_buffer.extend(own);
                 }
             }
         }
-        if !to_park.is_empty() {
-            let parked = take_record_batch(&data, &UInt32Array::from(to_park))?;
-            self.parked_bytes += parked.get_array_memory_size() + parked.num_rows() * size_of::<(usize, usize)>();
-            self.parked.push(parked);
+        if !to_buffer.is_empty() {
+            let buffered = take_record_batch(&data, &UInt32Array::from(to_buffer))?;
+            self.buffered_bytes += buffered.get_array_memory_size() + buffered.num_rows() * size_of::<(usize, usize)>();
+            self.buffered.push(buffered);
         }
         self.keep_within_limits()
     }
@@ -188,20 +188,20 @@ impl TableWriter {
 
     /// Opens a file for the partition, and moves its buffered rows into that file.
     fn start_file(&mut self, partition: usize, schema: SchemaRef) -> Result<OpenFile> {
-        let Partition { values, parked, .. } = &mut self.partitions[partition];
+        let Partition { values, buffered, .. } = &mut self.partitions[partition];
         let folder = if let Encoding::Delta(_) = self.encoding { partition::folder } else { partition::whole_folder };
         let path = values.iter().map(|(name, value)| folder(name, value.as_deref()) + "/").collect();
         let entry =
             DataFile { path, size: 0, rows: 0, partition: values.iter().cloned().collect(), stats: String::new() };
         let mut file = OpenFile::new(&self.written.folder, entry, self.author, schema, self.encoding)?;
-        for places in std::mem::take(parked).chunks(8192) {
+        for places in std::mem::take(buffered).chunks(8192) {
             // Interleaving takes time in proportion to the number of batches given, so only those with
             // rows here are passed.
             let mut batches = Vec::new();
             let mut last = usize::MAX;
             let renumber = |&(batch, row): &(usize, usize)| {
                 if std::mem::replace(&mut last, batch) != batch {
-                    batches.push(&self.parked[batch]);
+                    batches.push(&self.buffered[batch]);
                 }
                 (batches.len() - 1, row)
             };
@@ -211,22 +211,22 @@ impl TableWriter {
         Ok(file)
     }
 
-    fn write_parked(&mut self) -> Result<()> {
+    fn write_buffered(&mut self) -> Result<()> {
         for partition in 0..self.partitions.len() {
-            if !self.partitions[partition].parked.is_empty() {
-                let file = self.start_file(partition, self.parked[0].schema())?;
+            if !self.partitions[partition].buffered.is_empty() {
+                let file = self.start_file(partition, self.buffered[0].schema())?;
                 self.written.close(file)?;
             }
         }
-        (self.parked, self.parked_bytes) = (Vec::new(), 0);
+        (self.buffered, self.buffered_bytes) = (Vec::new(), 0);
         Ok(())
     }
 
     fn keep_within_limits(&mut self) -> Result<()> {
-        if self.parked_bytes > MAX_PARKED_BYTES {
-            self.write_parked()?;
+        if self.buffered_bytes > MAX_BUFFERED_BYTES {
+            self.write_buffered()?;
         }
-        if self.held() - self.parked_bytes > MAX_ENCODING_BYTES
+        if self.held() - self.buffered_bytes > MAX_ENCODING_BYTES
             && let Some((_, largest)) = self.open.iter_mut().max_by_key(|(_, file)| file.held())
         {
             largest.end_row_group()?;

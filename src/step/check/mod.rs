@@ -41,7 +41,7 @@ struct DuplicatesRule<'a> {
     keys: Vec<Key>,
     keyless: BooleanBuffer,
     is_claimed: bool,
-    turns_away: bool,
+    rejects_repeats: bool,
     repeats: BooleanBufferBuilder,
     failing: &'a mut BooleanBuffer,
 }
@@ -109,9 +109,9 @@ impl Check {
             });
         }
         // A rejected row does not claim its key, so that a corrected copy of the row is not taken for a duplicate.
-        let turned_away =
+        let rejected =
             if self.on_error == OnError::Keep { none } else { self.any(&failing, Level::Error, batch.num_rows()) };
-        self.find_duplicates(batch, &turned_away, &mut failing, pass)?;
+        self.find_duplicates(batch, &rejected, &mut failing, pass)?;
         Ok(failing)
     }
 
@@ -120,7 +120,7 @@ impl Check {
     fn find_duplicates(
         &self,
         batch: &RecordBatch,
-        turned_away: &BooleanBuffer,
+        rejected: &BooleanBuffer,
         failing: &mut [BooleanBuffer],
         pass: &mut Pass,
     ) -> Result<()> {
@@ -133,7 +133,7 @@ impl Check {
                 keys: keys.of(batch, pass.moment.seed),
                 keyless: keys.all_null(batch),
                 is_claimed: pass.claims.has(*slot),
-                turns_away: probe.level == Level::Error && self.on_error != OnError::Keep,
+                rejects_repeats: probe.level == Level::Error && self.on_error != OnError::Keep,
                 repeats: BooleanBufferBuilder::new(batch.num_rows()),
                 failing,
             });
@@ -143,15 +143,15 @@ impl Check {
         }
         pass.with_states(&slots, |states| {
             for row in 0..batch.num_rows() {
-                let mut is_turned_away = turned_away.value(row);
+                let mut is_rejected = rejected.value(row);
                 for (rule, state) in rules.iter_mut().zip(&*states) {
                     state.look_ahead(&rule.keys, row);
                     let repeats = !rule.keyless.value(row) && !rule.is_claimed && state.get(rule.keys[row])?.is_some();
                     rule.repeats.append(repeats);
-                    is_turned_away |= repeats && rule.turns_away;
+                    is_rejected |= repeats && rule.rejects_repeats;
                 }
                 for (rule, state) in rules.iter().zip(&mut *states) {
-                    if !is_turned_away && !rule.keyless.value(row) {
+                    if !is_rejected && !rule.keyless.value(row) {
                         state.claim(rule.keys[row], NEVER)?;
                     }
                 }
