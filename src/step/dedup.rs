@@ -9,15 +9,13 @@ use super::{Pass, Reject, Rows, Stage};
 use crate::definition::NullKeys;
 use crate::error::{Error, Result};
 use crate::record::Reason;
-use crate::schema::{find_columns, type_name};
+use crate::schema::find_columns;
 use crate::state::{Key, NEVER};
 
 #[derive(Clone)]
 pub struct Keys {
     pub columns: Vec<usize>,
     pub null_keys: NullKeys,
-    /// The columns' names and types, as they appear in the state's signature.
-    pub described: String,
 }
 
 impl Keys {
@@ -26,7 +24,7 @@ impl Keys {
             return Err(Error::invalid("name at least one column"));
         }
         let columns = find_columns(schema.fields(), names)?;
-        Ok(Self { described: describe(&columns, schema), columns, null_keys })
+        Ok(Self { columns, null_keys })
     }
 
     pub fn of(&self, batch: &RecordBatch, seed: u64) -> Vec<Key> {
@@ -56,14 +54,6 @@ impl Keys {
         let none = BooleanBuffer::new_unset(rows.count());
         Ok((rows, none))
     }
-}
-
-pub fn describe(columns: &[usize], schema: &SchemaRef) -> String {
-    let described = columns
-        .iter()
-        .map(|&at| schema.field(at))
-        .map(|field| format!("{} {}", field.name().to_lowercase(), type_name(field.data_type())));
-    described.collect::<Vec<_>>().join(", ")
 }
 
 pub struct KeepFirst {

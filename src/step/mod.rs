@@ -9,6 +9,7 @@ mod fold;
 mod pass;
 mod planner;
 mod seed;
+mod signature;
 mod size_limit;
 mod spark_dates;
 mod transform;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 
 use super::check::{self, Check};
-use super::dedup::{KeepFirst, Keys, describe};
+use super::dedup::{KeepFirst, Keys};
 use super::event_time::{EventTime, Watch, Windows};
 use super::expression::parse;
 use super::fold::{Aggregation, Fold, KeepLatest};
 use super::seed::{Kind, Seed};
 use super::transform::{Filter, Projection};
-use super::{Expression, Folding, Stage, Steps};
+use super::{Expression, Folding, Stage, Steps, signature};
 use crate::definition::NullKeys;
 use crate::definition::{Aggregate, Dedup, Definition, Keep, OutputMode, Span, Step};
 use crate::error::{Error, Result};
@@ -153,7 +153,7 @@ impl Planner<'_> {
                         "the `duplicates` rule",
                         Kind::Keys(Keys { null_keys: NullKeys::Keep, ..keys.clone() }, None),
                     );
-                    self.slot(format!("duplicates ({})", keys.described), true)
+                    self.slot(signature::duplicates(keys, &schema), true)
                 };
                 let check = Check::new(rules, position, &schema, &mut new_slot)?;
                 self.note(check.expressions());
@@ -173,8 +173,7 @@ impl Planner<'_> {
 
     fn keep_first(&mut self, dedup: &Dedup, keys: Keys) -> Result<()> {
         let event_time = dedup.within_watermark.then(|| self.event_time()).transpose()?;
-        let forgets = event_time.as_ref().map(|time| format!(" within the watermark of {}", time.name.to_lowercase()));
-        let slot = self.slot(format!("first per ({}){}", keys.described, forgets.unwrap_or_default()), false)?;
+        let slot = self.slot(signature::keep_first(&keys, event_time.as_ref(), &self.schema()), false)?;
         self.add_seed("`dedup`", Kind::Keys(keys.clone(), event_time.clone()));
         self.push(KeepFirst { keys, event_time, rejects_late: self.closes(), slot }, self.schema(), Some);
         Ok(())
@@ -187,8 +186,7 @@ impl Planner<'_> {
             None => vec![self.event_time()?.column],
         };
         let (windows, in_windows) = self.windows(dedup.window, None)?;
-        let slot =
-            self.slot(format!("latest by ({}) per ({}){in_windows}", describe(&by, &schema), keys.described), false)?;
+        let slot = self.slot(signature::keep_latest(&keys, &by, &in_windows, &schema), false)?;
         let cells = KeepLatest::place_columns(&schema, &mut self.steps.states[slot].columns)?;
         let delete_when = dedup.delete_when.as_ref().map(|text| Expression::condition(text, &schema));
         let delete_when = delete_when.transpose().map_err(|error| error.at("delete_when"))?;
@@ -224,7 +222,7 @@ impl Planner<'_> {
         let mut aggregation = Aggregation::new(aggregate, windows, self.closes(), &self.schema(), self.steps.literals)?;
         self.add_seed("`aggregate`", Kind::Aggregate);
         self.steps.seeds.iter_mut().for_each(|seed| seed.outputs.fill(None));
-        aggregation.slot = self.slot(format!("{}{in_windows}", aggregation.described), false)?;
+        aggregation.slot = self.slot(signature::aggregate(&aggregation, &in_windows, &self.schema()), false)?;
         self.note(aggregation.functions.iter().flat_map(|function| &function.arguments));
         // `window_end`, the second column, is left out of the keys because it follows from `window_start`.
         let keys = (0..aggregation.key_count()).filter(|&column| !(has_windows && column == 1)).collect();
@@ -276,11 +274,7 @@ impl Planner<'_> {
                 "nothing that keeps state can follow `aggregate` or `keep: latest`; put it before",
             ));
         }
-        let mut signatures =
-            std::iter::once(described.clone()).chain((2..).map(|number| format!("{described} #{number}")));
-        let signature = signatures
-            .find(|signature| self.steps.states.iter().all(|state| state.signature != *signature))
-            .unwrap_or_default();
+        let signature = signature::unique(&described, &self.steps.states);
         let stored = self.stored.iter().find(|state| state.signature == signature);
         let columns: Vec<Column> = stored.map(|state| state.columns.clone()).unwrap_or_default();
         self.steps.states.push(StoredState { signature, optional, columns });
@@ -291,8 +285,7 @@ impl Planner<'_> {
     fn windows(&mut self, length: Option<Span>, slide: Option<Span>) -> Result<(Option<(EventTime, Windows)>, String)> {
         let Some(length) = length else { return Ok((None, String::new())) };
         let time = self.event_time()?;
-        let [long, apart] = [length, slide.unwrap_or(length)].map(String::from);
-        let described = format!(" in windows of {long} every {apart} on {}", time.name.to_lowercase());
+        let described = signature::windows(length, slide, &time);
         Ok((Some((time, Windows::new(length, slide)?)), described))
     }
 

@@ -16,19 +16,17 @@ use crate::record::LiteralTypes;
 use crate::record::Reason;
 use crate::schema::{Column, DistinctNames, arrow_schema, find_columns, safe_name};
 use crate::state::{Cell, Entry, Key, NEVER, State};
-use crate::step::dedup::describe;
 use crate::step::event_time::{EventTime, Windows};
 use crate::step::{Pass, Reject, Rows};
 
 const UPDATES_PER_BUDGET_CHECK: usize = 8192;
 
 pub struct Aggregation {
-    by: Vec<usize>,
+    pub by: Vec<usize>,
     windows: Option<(EventTime, Windows)>,
     closes: bool,
     pub functions: Vec<Function>,
     pub schema: SchemaRef,
-    pub described: String,
     pub slot: usize,
 }
 
@@ -61,9 +59,7 @@ impl Aggregation {
         if functions.is_empty() {
             return Err(Error::invalid("name at least one, such as `n: count(*)`").at("columns"));
         }
-        let results: Vec<&str> = functions.iter().map(|function| function.described.as_str()).collect();
-        let described = format!("{} by ({})", results.join(", "), describe(&by, input));
-        Ok(Self { by, windows, closes, functions, schema: arrow_schema(&columns), described, slot: 0 })
+        Ok(Self { by, windows, closes, functions, schema: arrow_schema(&columns), slot: 0 })
     }
 
     /// Returns how many leading columns of a result, and cells of an entry, identify the group.

@@ -41,11 +41,11 @@ const KINDS: [(&str, Kind); 9] = [
 ];
 
 pub struct Function {
+    /// The name by which the function was called, in lowercase.
+    pub name: String,
     kind: Kind,
     pub arguments: Vec<Expression>,
     pub data_type: DataType,
-    /// The call as it appears in the state's signature, which is the same however the definition spells it.
-    pub described: String,
 }
 
 impl Function {
@@ -82,19 +82,10 @@ impl Function {
             (Kind::Sum | Kind::Avg, _) => DataType::Float64,
             _ => given.clone(),
         };
-        // Splitting at quotes puts string literals at the odd positions, and those keep their letter case.
-        let folded = |text: &str| {
-            text.split('\'')
-                .enumerate()
-                .map(|(at, part)| if at % 2 == 0 { part.to_lowercase() } else { format!("'{part}'") })
-                .collect()
-        };
-        let texts: Vec<String> = arguments.iter().map(|argument| folded(&argument.text)).collect();
-        let described = format!("{name}({}) {}", texts.join(", "), type_name(&data_type));
         if kind == Kind::Avg {
             arguments[0].data_type = DataType::Float64;
         }
-        Ok(Self { kind, arguments, data_type, described })
+        Ok(Self { name, kind, arguments, data_type })
     }
 
     pub fn can_overflow(&self) -> bool {

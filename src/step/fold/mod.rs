@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 
 pub use self::aggregate::Aggregation;
+pub use self::function::Function;
 pub use self::latest::KeepLatest;
 use super::{Pass, Rows};
 use crate::error::Result;
