@@ -1,4 +1,4 @@
-//! `serve`: the daemon.
+//! The `serve` command, which runs the daemon, and `probe`, which asks whether it is alive.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub async fn serve(flags: Serve, mut settings: Settings, settings_file: Option<&
     let listener = listen(&settings).await?;
     let mut signals = Signals::new()?;
     let supervisor = Supervisor::boot(&settings, settings_file).await?;
-    super::memory::stay_small(Arc::clone(&supervisor.context.resources));
+    super::memory::trim_when_idle(Arc::clone(&supervisor.context.resources));
     let [budget, for_queries] = [settings.memory_budget, settings.query_memory].map(|size| size.0 >> 20);
     tracing::info!("threads: {}, memory_budget: {budget} MiB, query_memory: {for_queries} MiB", settings.threads);
     tracing::info!("listening on http://{}", listener.local_addr().map_err(Error::fatal)?);
@@ -47,6 +47,7 @@ pub async fn serve(flags: Serve, mut settings: Settings, settings_file: Option<&
     Ok(())
 }
 
+/// Binds the API's address. It refuses token settings that would leave the daemon open to others.
 async fn listen(settings: &Settings) -> Result<TcpListener> {
     if [&settings.token, &settings.read_token].into_iter().flatten().any(|token| token.reveal().trim().is_empty()) {
         return Err(Error::invalid("a token cannot be empty"));

@@ -1,27 +1,26 @@
-//! A decoded chunk: its rows, what was wrong with its other records, and each record as it arrived.
+//! A decoded chunk: its rows, and what was wrong with the records that did not become rows.
 
 use std::collections::BTreeMap;
 
 use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 
-use super::{Envelope, Records, as_text, columnar, csv, write};
 use crate::error::Result;
 use crate::record::InputSchema;
 
 pub struct Decoded {
     pub batch: RecordBatch,
-    /// For each row, its record in the chunk. They ascend.
+    /// For each row, the index of its record in the chunk. The indices ascend.
     pub origins: Vec<u32>,
-    /// By record, with the first fault of each.
+    /// The first fault of each malformed record, by the record's index.
     pub malformed: BTreeMap<u32, Malformed>,
-    /// How many of those are lines without data, such as a repeated header or a note below the table.
+    /// How many of the `malformed` records are lines without data, such as a repeated header or a note below the table.
     pub asides: u64,
-    /// Messages that hold nothing.
+    /// How many messages held no record.
     pub empty: u64,
-    /// Some of the columns that were left out unasked.
+    /// The first few columns that were ignored without `on_new_columns` asking for it.
     pub ignored: Vec<String>,
-    /// The currency signs, in order, that were met in columns which had none so far.
+    /// The currency signs met in columns that had none so far, in order of appearance and each with its column's name.
     pub currencies: Vec<(String, char)>,
 }
 
@@ -50,8 +49,8 @@ impl Decoded {
         }
     }
 
-    /// Leaves out the rows that are malformed, among them those that lack a NOT NULL column.
-    pub(super) fn keep_sound(&mut self, schema: &InputSchema) -> Result<()> {
+    /// Removes the malformed rows, which include those that have no value for a NOT NULL column.
+    pub(super) fn drop_malformed(&mut self, schema: &InputSchema) -> Result<()> {
         for (input, values) in schema.columns.iter().zip(self.batch.columns()).filter(|(input, _)| input.required) {
             for row in (0..values.len()).filter(|&row| values.is_null(row)) {
                 let cause = format!("column `{}` is declared NOT NULL, and has no value", input.column.name);
@@ -83,62 +82,5 @@ impl Decoded {
         }
         self.origins = rows.into_iter().map(|(origin, _)| origin).collect();
         Ok(())
-    }
-}
-
-/// What a chunk's origins point into.
-pub enum Originals {
-    Csv(csv::Text),
-    Records(Records),
-    Columnar(columnar::Chunk),
-}
-
-impl Originals {
-    pub fn record(&self, origin: u32) -> String {
-        match self {
-            Self::Csv(text) => text.record(origin).to_owned(),
-            Self::Records(records) => as_text(records.bytes_of(origin)).into_owned(),
-            Self::Columnar(chunk) => write::json_of(&chunk.rows, origin as usize),
-        }
-    }
-
-    /// The first line, the row or the offset of each of these records, which must ascend.
-    pub fn lines(&self, origins: impl IntoIterator<Item = u32>) -> Vec<u64> {
-        match self {
-            Self::Csv(text) => text.lines(origins),
-            Self::Records(records) => origins.into_iter().map(|origin| records.line_of(origin)).collect(),
-            Self::Columnar(chunk) => origins.into_iter().map(|origin| chunk.first_row + u64::from(origin)).collect(),
-        }
-    }
-
-    /// By origin. Empty unless the records are messages.
-    pub fn envelopes(&self) -> &[Envelope] {
-        if let Self::Records(records) = self { &records.envelopes } else { &[] }
-    }
-
-    /// By origin. Empty unless the records come from the quarantine.
-    pub fn positions(&self) -> &[u64] {
-        if let Self::Records(records) = self { &records.positions } else { &[] }
-    }
-
-    pub fn header(&self) -> Option<&str> {
-        match self {
-            Self::Csv(text) => text.part.layout.header.as_deref(),
-            Self::Records(records) => records.header.as_ref()?.as_deref(),
-            Self::Columnar(_) => None,
-        }
-    }
-
-    pub fn separator(&self) -> Option<&str> {
-        if let Self::Csv(text) = self { Some(&text.part.layout.dialect.sep) } else { None }
-    }
-
-    /// The name within a zip.
-    pub fn member(&self) -> Option<&str> {
-        match self {
-            Self::Csv(text) => text.part.member_name.as_deref(),
-            Self::Records(records) => records.member.as_deref(),
-            Self::Columnar(_) => None,
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! The keys of `dedup`, and its form that keeps the first row.
+//! The key columns by which rows are deduplicated, and the `dedup` step that keeps the first row of each key.
 
 use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
@@ -9,15 +9,13 @@ use super::{Pass, Reject, Rows, Stage};
 use crate::definition::NullKeys;
 use crate::error::{Error, Result};
 use crate::record::Reason;
-use crate::schema::{find_columns, type_name};
+use crate::schema::find_columns;
 use crate::state::{Key, NEVER};
 
 #[derive(Clone)]
 pub struct Keys {
     pub columns: Vec<usize>,
     pub null_keys: NullKeys,
-    /// Names and types, for the state's signature.
-    pub described: String,
 }
 
 impl Keys {
@@ -26,7 +24,7 @@ impl Keys {
             return Err(Error::invalid("name at least one column"));
         }
         let columns = find_columns(schema.fields(), names)?;
-        Ok(Self { described: describe(&columns, schema), columns, null_keys })
+        Ok(Self { columns, null_keys })
     }
 
     pub fn of(&self, batch: &RecordBatch, seed: u64) -> Vec<Key> {
@@ -42,7 +40,8 @@ impl Keys {
         })
     }
 
-    /// Applies `null_keys`. Returns the rows that go on, and which of them match no other.
+    /// Applies `null_keys` to the rows whose keys are all null. Returns the remaining rows, and a mask of those that
+    /// count as distinct from every other row.
     pub fn screen(&self, rows: Rows, pass: &mut Pass) -> Result<(Rows, BooleanBuffer)> {
         let keyless = self.all_null(&rows.batch);
         let rows = match self.null_keys {
@@ -57,26 +56,20 @@ impl Keys {
     }
 }
 
-pub fn describe(columns: &[usize], schema: &SchemaRef) -> String {
-    let described = columns
-        .iter()
-        .map(|&at| schema.field(at))
-        .map(|field| format!("{} {}", field.name().to_lowercase(), type_name(field.data_type())));
-    described.collect::<Vec<_>>().join(", ")
-}
-
 pub struct KeepFirst {
     pub keys: Keys,
-    /// Set for `within_watermark`.
+    /// The event time by which keys are forgotten. It is set only for `within_watermark`.
     pub event_time: Option<EventTime>,
-    /// In `complete` mode nothing is late.
+    /// This is false where nothing is late, as in `complete` mode.
     pub rejects_late: bool,
     pub slot: usize,
 }
 
 impl Stage for KeepFirst {
     fn apply(&self, mut rows: Rows, pass: &mut Pass) -> Result<Rows> {
-        if let Some(event_time) = self.event_time.as_ref().filter(|_| self.rejects_late) {
+        if self.rejects_late
+            && let Some(event_time) = &self.event_time
+        {
             rows = event_time.reject_late(rows, pass, |time| time)?;
         }
         let (rows, keyless) = self.keys.screen(rows, pass)?;

@@ -1,4 +1,5 @@
-//! The daemon's streams and their lifecycle. Changes to one stream take turns; those to different streams do not.
+//! Creates, starts, stops and deletes the daemon's streams. Changes to one stream run one at a time, while changes to
+//! different streams may run at once.
 
 mod boot;
 mod confine;
@@ -27,27 +28,27 @@ use crate::pipeline::{Context, Observer, Places, Sample, Stream};
 use crate::storage::{Allowlist, Location};
 use crate::telemetry::{Metrics, best_effort};
 
-/// Enough to find the columns of a schema that is inferred.
+/// The sample that validates a definition. It is just large enough to find the columns of an inferred schema.
 const GLANCE: Sample = Sample { files: 20, chunks_per_file: 1, inferred_chunks_per_file: 1, rows_kept: 0 };
-/// Storage that takes longer than this is left for the stream to report.
+/// How long validation waits for storage. After that the definition is accepted, and the stream reports any fault.
 const VALIDATION_TIME: Duration = Duration::from_secs(10);
 
-/// How long an answer waits for another replica to start a stream.
+/// How long a request waits for another replica to start a stream.
 const START_TIME: Duration = Duration::from_secs(3);
 
 pub struct Supervisor {
     catalog: Catalog,
-    /// Set if the catalog is shared.
+    /// This daemon's identity among the replicas, or `None` if the catalog is not shared.
     replica: Option<Replica>,
     pub context: Context,
     allowlist: Arc<Allowlist>,
     streams_folder: Option<Location>,
     pub metrics: Arc<Metrics>,
-    /// How long a batch in flight gets when its stream is stopped.
-    patience: Duration,
+    /// How long a batch in flight may take to finish when its stream is stopped.
+    grace_period: Duration,
     pub shutdown: CancellationToken,
     slots: Mutex<BTreeMap<String, Arc<Slot>>>,
-    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    stream_locks: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Supervisor {
@@ -68,21 +69,24 @@ impl Supervisor {
         )
     }
 
-    async fn turn(&self, name: &str) -> OwnedMutexGuard<()> {
-        let turn = {
-            let mut turns = self.turns.lock();
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(name.to_owned(), Arc::downgrade(&turn));
-            turn
+    /// Waits for the lock that every change to this stream holds. The stream need not exist yet, and its lock is
+    /// dropped from the map once nobody holds or awaits it.
+    async fn lock_stream(&self, name: &str) -> OwnedMutexGuard<()> {
+        let mutex = {
+            let mut stream_locks = self.stream_locks.lock();
+            stream_locks.retain(|_, mutex| mutex.strong_count() > 0);
+            let mutex = stream_locks.get(name).and_then(Weak::upgrade).unwrap_or_default();
+            stream_locks.insert(name.to_owned(), Arc::downgrade(&mutex));
+            mutex
         };
-        turn.lock_owned().await
+        mutex.lock_owned().await
     }
 
-    /// Creates or updates a stream, and says whether it is new. A refusal changes nothing.
+    /// Creates or updates a stream. Returns whether the stream is new, and its status. A definition that is refused
+    /// changes nothing.
     pub async fn apply(&self, definition: Definition, start: bool) -> Result<(bool, Status)> {
         let context = self.confine(&definition)?;
-        let _turn = self.turn(&definition.name).await;
+        let _guard = self.lock_stream(&definition.name).await;
         let known = self.slot(&definition.name);
         let earlier = known.as_ref().and_then(|slot| slot.stored());
         let stored = Stored {
@@ -91,22 +95,26 @@ impl Supervisor {
             pending: None,
             definition,
         };
-        if let Some(slot) = known.as_ref().filter(|slot| earlier.as_ref() == Some(&stored) && slot.state().is_active())
+        if let Some(slot) = &known
+            && earlier.as_ref() == Some(&stored)
+            && slot.state().is_active()
         {
             return Ok((false, slot.status()));
         }
-        let effective = known
-            .as_ref()
-            .map_or_else(|| Ok(stored.definition.clone()), |slot| slot.effective(stored.definition.clone()))?;
+        let effective = match &known {
+            Some(slot) => slot.effective(stored.definition.clone())?,
+            None => stored.definition.clone(),
+        };
         validate(&effective, &context).await?;
         let revision = self.catalog.save(&stored).await?;
         let slot = self.slot_or_new(&stored.definition.name);
-        let was_at_work = slot.is_at_work();
+        let was_running_or_due = slot.is_running_or_due();
         self.act_on(&slot, stored, revision).await?;
-        if let Some(earlier) = earlier.filter(|_| was_at_work) {
-            // The batch that was in flight may have stored columns that the edit does not fit.
+        if was_running_or_due && let Some(earlier) = earlier {
+            // The batch that was in flight may have stored columns that the new definition does not fit. So the
+            // definition is validated again, and the earlier one is restored if that fails.
             if self.replica.is_some() {
-                self.await_holder(&slot, revision, self.patience).await?;
+                self.await_holder(&slot, revision, self.grace_period).await?;
             }
             if let Err(refusal) = validate(&effective, &context).await {
                 return self.change(&slot, earlier).await.and(Err(refusal));
@@ -115,38 +123,39 @@ impl Supervisor {
         Ok((known.is_none(), slot.status()))
     }
 
-    /// Stores it, and has the stream start over from its checkpoint, or stop.
+    /// Saves a change in the catalog, and then restarts the stream from its checkpoint, or stops it.
     async fn change(&self, slot: &Arc<Slot>, stored: Stored) -> Result<()> {
         let revision = self.catalog.save(&stored).await?;
         self.act_on(slot, stored, revision).await
     }
 
-    /// Stores a change that a running stream need not act on.
+    /// Saves a change in the catalog that a running stream need not act on.
     async fn save(&self, slot: &Slot, stored: Stored) -> Result<()> {
         let revision = self.catalog.save(&stored).await?;
-        // A replica's slots follow the catalog by themselves.
+        // With a shared catalog, `mirror` updates the slot instead.
         if self.replica.is_none() {
             slot.store(Row { name: slot.name.clone(), revision, stored: Ok(stored) });
         }
         Ok(())
     }
 
+    /// Puts a saved change into effect. With a shared catalog the lease holder does that, and this only waits for it.
     async fn act_on(&self, slot: &Arc<Slot>, stored: Stored, revision: i64) -> Result<()> {
         if self.replica.is_none() {
             slot.store(Row { name: slot.name.clone(), revision, stored: Ok(stored) });
             self.restart(slot).await;
         } else if stored.is_wanted {
             self.await_holder(slot, revision, START_TIME).await?;
-        } else if !self.await_holder(slot, revision, self.patience + LEASE + VALIDATION_TIME).await? {
+        } else if !self.await_holder(slot, revision, self.grace_period + LEASE + VALIDATION_TIME).await? {
             return Err(Error::transient("the stream is to stop, and the replica that runs it has not yet said so"));
         }
         Ok(())
     }
 
     async fn restart(&self, slot: &Arc<Slot>) {
-        // One whose definition cannot be read stays failed.
+        // A stream whose definition cannot be read is not stopped, so that it keeps its failed state.
         if slot.stored().is_some() {
-            slot.stop(self.patience).await;
+            slot.stop(self.grace_period).await;
         }
         let revision = slot.revision();
         slot.hold();
@@ -154,9 +163,9 @@ impl Supervisor {
         slot.mark_applied(revision);
     }
 
-    /// Starts or stops a stream. Gives `None` if there is none of that name.
-    pub async fn want(&self, name: &str, is_wanted: bool) -> Result<Option<Status>> {
-        let _turn = self.turn(name).await;
+    /// Starts or stops a stream. Returns `None` if no stream has that name.
+    pub async fn set_wanted(&self, name: &str, is_wanted: bool) -> Result<Option<Status>> {
+        let _guard = self.lock_stream(name).await;
         let Some(slot) = self.slot(name) else { return Ok(None) };
         let is_running = |stored: &Stored| stored.is_wanted && slot.state().is_active();
         if let Some(stored) = slot.stored().filter(|stored| !(is_wanted && is_running(stored))) {
@@ -165,20 +174,23 @@ impl Supervisor {
         Ok(Some(slot.status()))
     }
 
-    /// Forgets the definition and keeps the data. Returns false if there is no such stream.
+    /// Stops a stream and deletes its definition, but keeps its data. Returns false if there is no such stream.
     pub async fn delete(&self, name: &str) -> Result<bool> {
-        let _turn = self.turn(name).await;
+        let _guard = self.lock_stream(name).await;
         let Some(slot) = self.slot(name) else { return Ok(false) };
-        if let Some(stored) = slot.stored().filter(|_| self.replica.is_some()) {
+        if self.replica.is_some()
+            && let Some(stored) = slot.stored()
+        {
             self.change(&slot, Stored { is_wanted: false, ..stored }).await?;
         }
         self.catalog.delete(name).await?;
-        slot.let_go(self.patience).await;
+        slot.release(self.grace_period).await;
         self.slots.lock().remove(name);
         Ok(true)
     }
 
-    /// A stream's definition and context. The settings may have changed since it was accepted.
+    /// Returns the definition and context to run a stream with. An untrusted definition is checked against
+    /// `allowed_locations` again, because the settings may have changed since it was accepted.
     pub fn permitted(&self, slot: &Slot) -> Result<(Definition, Context)> {
         let stored = slot.stored().ok_or_else(|| Error::conflict("the stream has no valid definition; apply one"))?;
         let context = if stored.is_trusted { self.context.clone() } else { self.confine(&stored.definition)? };
@@ -201,15 +213,20 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Fills in the slot's totals and progress from the checkpoint, if the checkpoint can be read in time.
     async fn show_progress(&self, slot: &Slot) {
         if let Ok(Ok(checkpoint)) = tokio::time::timeout(VALIDATION_TIME, self.checkpoint(slot)).await {
             slot.published(&checkpoint, 0);
         }
     }
 
-    /// Runs a stream that is wanted; of one that is not, it reads how far it got.
+    /// Starts the stream if it is wanted, and otherwise only loads its progress for the status. Either way, a pending
+    /// definition whose rebuild was committed takes effect first.
     async fn launch(&self, slot: &Arc<Slot>) {
-        let Some(stored) = slot.stored().filter(|_| !self.shutdown.is_cancelled()) else { return };
+        if self.shutdown.is_cancelled() {
+            return;
+        }
+        let Some(stored) = slot.stored() else { return };
         match self.as_rebuilt(slot, &stored).await {
             Ok(None) => {}
             Ok(Some(rebuilt)) => match self.save(slot, rebuilt).await {
@@ -232,18 +249,19 @@ impl Supervisor {
         }
     }
 
-    /// Stops every stream, and leaves each one wanted as it was.
+    /// Stops every stream for a shutdown. The catalog still says which ones are wanted, so those run again later.
     pub async fn drain(&self) {
         self.shutdown.cancel();
         let slots = self.slots();
-        futures::future::join_all(slots.iter().map(|slot| slot.stop(self.patience))).await;
+        futures::future::join_all(slots.iter().map(|slot| slot.stop(self.grace_period))).await;
         if let Some(replica) = &self.replica {
             best_effort("hand the streams over", self.catalog.leave(&replica.id).await);
         }
     }
 }
 
-/// Refuses what is wrong in itself or with what is stored. Trouble with storage shows in the stream's status.
+/// Refuses a definition that is invalid, or that conflicts with what the stream has stored. A fault of the storage is
+/// no reason to refuse it: that shows later, in the stream's status.
 async fn validate(definition: &Definition, context: &Context) -> Result<()> {
     let look = async {
         let stream = Stream::open(definition, context).await?;

@@ -1,4 +1,5 @@
-//! One of several daemons on a shared catalog. Each mirrors every stream, and runs those whose lease it holds.
+//! Lets several daemons share a catalog. Each replica mirrors the definition and status of every stream, and runs the
+//! streams whose lease it holds.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -16,122 +17,148 @@ const POLL: Duration = Duration::from_millis(50);
 
 pub struct Replica {
     pub id: String,
-    /// Mirrors take turns, so that an older reading never lands on a newer one.
+    /// This lock lets one `mirror` call run at a time, so that an older reading never overwrites a newer one.
     mirroring: tokio::sync::Mutex<()>,
-    /// Starts the next round now.
-    pub(super) poke: Notify,
+    /// Notifying this starts the next round of lease work at once.
+    pub(super) wake: Notify,
 }
 
 impl Default for Replica {
     fn default() -> Self {
         let host = sysinfo::System::host_name().unwrap_or_default();
-        Self { id: format!("{host}-{:08x}", fastrand::u32(..)), mirroring: Default::default(), poke: Notify::new() }
+        Self { id: format!("{host}-{:08x}", fastrand::u32(..)), mirroring: Default::default(), wake: Notify::new() }
     }
 }
 
 impl Supervisor {
-    /// Brings the slots up to the shared catalog, if there is one.
+    /// Updates the slots from the shared catalog, and returns each with its lease. Without a shared catalog it does
+    /// nothing.
     pub async fn mirror(&self) -> Result<Vec<(Arc<Slot>, Lease)>> {
         let Some(replica) = &self.replica else { return Ok(Vec::new()) };
-        let _turn = replica.mirroring.lock().await;
+        let _guard = replica.mirroring.lock().await;
         let mut mirrored = Vec::new();
         for lease in self.catalog.leases().await? {
             let slot = self.slot_or_new(&lease.stream);
             if slot.revision() != Some(lease.revision) {
-                self.catalog.streams(Some(&lease.stream)).await?.into_iter().for_each(|row| slot.store(row));
+                for row in self.catalog.streams(Some(&lease.stream)).await? {
+                    slot.store(row);
+                }
             }
-            slot.hear(lease.holder.clone(), serde_json::from_str(&lease.report).ok());
+            slot.set_remote(lease.holder.clone(), serde_json::from_str(&lease.report).ok());
             mirrored.push((slot, lease));
         }
         let names: HashSet<&str> = mirrored.iter().map(|(_, lease)| lease.stream.as_str()).collect();
-        // One with no revision is a file of `--streams` that is not in the catalog.
+        // A slot with no revision was not deleted: it comes from a `--streams` file that was never saved in the
+        // catalog.
         let is_deleted =
             |name: &String, slot: &mut Arc<Slot>| !names.contains(name.as_str()) && slot.revision().is_some();
         for (_, slot) in self.slots.lock().extract_if(.., is_deleted) {
-            tokio::spawn(async move { slot.let_go(Duration::ZERO).await });
+            tokio::spawn(async move { slot.release(Duration::ZERO).await });
         }
         Ok(mirrored)
     }
 
-    /// Runs until the daemon ends.
-    pub(super) async fn keep_leases(self: Arc<Self>) {
+    /// Repeats `round` until the daemon shuts down. If the catalog is unreachable for longer than a lease lasts, this
+    /// replica releases its streams.
+    pub(super) async fn maintain_leases(self: Arc<Self>) {
         let Some(replica) = &self.replica else { return };
         let mut renewed_at = Instant::now();
         let mut reported = HashMap::new();
         let mut is_up = true;
-        // The leases that are left outlast a batch in flight or not: either is safe.
+        // Leases are not renewed during a shutdown. One may expire before the batch in flight ends, which is safe.
         while !self.shutdown.is_cancelled() {
             let started = Instant::now();
             match self.round(replica, &mut reported).await {
-                Ok(()) => (renewed_at, is_up) = (started, true),
-                Err(error) if std::mem::take(&mut is_up) => {
-                    tracing::warn!("{error}; streams stop when their leases end")
+                Ok(()) => {
+                    renewed_at = started;
+                    is_up = true;
                 }
-                Err(_) => {}
+                Err(error) => {
+                    if is_up {
+                        tracing::warn!("{error}; streams stop when their leases end");
+                    }
+                    is_up = false;
+                }
             }
             self.metrics.catalog_up.set(is_up.into());
             if !is_up && renewed_at.elapsed() > LEASE {
-                self.slots()
-                    .into_iter()
-                    .filter(|slot| slot.is_held())
-                    .for_each(|slot| self.give_up(slot, Duration::ZERO));
+                for slot in self.slots() {
+                    if slot.is_held() {
+                        self.spawn_release(slot, Duration::ZERO);
+                    }
+                }
             }
-            let _ = tokio::time::timeout(ROUND, replica.poke.notified()).await;
+            let _ = tokio::time::timeout(ROUND, replica.wake.notified()).await;
         }
     }
 
+    /// Renews this replica's leases, claims or releases streams until it has its fair share, reports their status, and
+    /// passes on retry requests. `reported` holds the last report of each stream, so that only changes are written.
     async fn round(self: &Arc<Self>, replica: &Replica, reported: &mut HashMap<String, String>) -> Result<()> {
         let replicas = self.catalog.renew(&replica.id).await?;
         let streams = self.mirror().await?;
         let is_own = |lease: &Lease| lease.holder.as_ref() == Some(&replica.id);
         // A stream that is stopped or has ended costs nothing, so any replica may hold it.
-        let share = streams.iter().filter(|(slot, _)| slot.is_at_work()).count().div_ceil(replicas);
-        let mut load =
-            streams.iter().filter(|(slot, lease)| is_own(lease) && slot.is_at_work() && !slot.is_leaving()).count();
+        let share = streams.iter().filter(|(slot, _)| slot.is_running_or_due()).count().div_ceil(replicas);
+        let mut load = streams
+            .iter()
+            .filter(|(slot, lease)| is_own(lease) && slot.is_running_or_due() && !slot.is_leaving())
+            .count();
         reported.retain(|name, _| streams.iter().any(|(_, lease)| lease.stream == *name && is_own(lease)));
-        for (slot, lease) in streams.into_iter().filter(|_| !self.shutdown.is_cancelled()) {
-            let has_room = load < share || !slot.is_at_work();
+        for (slot, lease) in streams {
+            if self.shutdown.is_cancelled() {
+                break;
+            }
+            let has_room = load < share || !slot.is_running_or_due();
             if lease.holder.is_none() && has_room && self.catalog.claim(&lease.stream, &replica.id).await? {
-                load += usize::from(slot.is_at_work());
-                slot.hear(Some(replica.id.clone()), None);
-                self.take_up(Arc::clone(&slot));
+                load += usize::from(slot.is_running_or_due());
+                slot.set_remote(Some(replica.id.clone()), None);
+                self.spawn_restart(Arc::clone(&slot));
             } else if !is_own(&lease) && slot.is_held() {
-                self.give_up(slot, Duration::ZERO);
-            } else if is_own(&lease) && load > share && slot.is_at_work() && !slot.is_leaving() {
+                self.spawn_release(slot, Duration::ZERO);
+            } else if is_own(&lease) && load > share && slot.is_running_or_due() && !slot.is_leaving() {
                 load -= 1;
-                self.give_up(slot, self.patience);
+                self.spawn_release(slot, self.grace_period);
             } else if is_own(&lease) {
                 let report = slot.report().map(|report| serde_json::to_string(&report)).transpose()?;
                 if let Some(report) = report.filter(|report| reported.get(&lease.stream) != Some(report)) {
                     self.catalog.report(&lease.stream, &replica.id, &report).await?;
                     reported.insert(lease.stream, report);
                 }
-                self.take_up(slot);
+                self.spawn_restart(slot);
             }
         }
         for (stream, paths) in self.catalog.take_retries(&replica.id).await? {
-            self.slot(&stream).into_iter().for_each(|slot| slot.retry(paths.clone()));
+            if let Some(slot) = self.slot(&stream) {
+                slot.retry(paths);
+            }
         }
         Ok(())
     }
 
-    /// Restarts it in the background, unless it runs its newest revision.
-    fn take_up(self: &Arc<Self>, slot: Arc<Slot>) {
-        let Some(change) = slot.begin_change().filter(|_| !slot.is_current()) else { return };
+    /// Restarts the stream in the background, unless this replica has already acted on its newest revision.
+    fn spawn_restart(self: &Arc<Self>, slot: Arc<Slot>) {
+        let Some(change) = slot.begin_change() else { return };
+        if slot.is_current() {
+            return;
+        }
         let supervisor = Arc::clone(self);
         tokio::spawn(async move {
             supervisor.restart(&slot).await;
             drop(change);
-            supervisor.replica.iter().for_each(|replica| replica.poke.notify_one());
+            if let Some(replica) = &supervisor.replica {
+                replica.wake.notify_one();
+            }
         });
     }
 
-    fn give_up(self: &Arc<Self>, slot: Arc<Slot>, patience: Duration) {
+    /// Stops the stream in the background, and then releases its lease.
+    fn spawn_release(self: &Arc<Self>, slot: Arc<Slot>, grace_period: Duration) {
         let Some(change) = slot.begin_change() else { return };
         slot.mark_leaving(true);
         let supervisor = Arc::clone(self);
         tokio::spawn(async move {
-            slot.let_go(patience).await;
+            slot.release(grace_period).await;
             if let Some(replica) = &supervisor.replica {
                 best_effort("hand a stream over", supervisor.catalog.release(&slot.name, &replica.id).await);
             }
@@ -140,10 +167,13 @@ impl Supervisor {
         });
     }
 
-    /// Until the stream's holder has acted on `revision`, or on a later one. Returns false if time runs out.
-    pub(super) async fn await_holder(&self, slot: &Slot, revision: i64, patience: Duration) -> Result<bool> {
-        let deadline = Instant::now() + patience;
-        self.replica.iter().for_each(|replica| replica.poke.notify_one());
+    /// Waits until the stream's holder has acted on `revision`, or a later revision has replaced it. Returns false if
+    /// time runs out or the daemon shuts down.
+    pub(super) async fn await_holder(&self, slot: &Slot, revision: i64, timeout: Duration) -> Result<bool> {
+        let deadline = Instant::now() + timeout;
+        if let Some(replica) = &self.replica {
+            replica.wake.notify_one();
+        }
         loop {
             self.mirror().await?;
             if slot.revision() != Some(revision) || slot.is_current() || slot.is_current_elsewhere() {

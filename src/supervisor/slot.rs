@@ -1,4 +1,4 @@
-//! One stream of the daemon: its task, and what it has told us.
+//! A `Slot` is the daemon's handle on one stream. It owns the task that runs the stream, and keeps the latest status.
 
 use std::collections::HashSet;
 use std::panic::AssertUnwindSafe;
@@ -24,14 +24,17 @@ pub struct Slot {
     pub name: String,
     pub metrics: StreamMetrics,
     view: Mutex<View>,
-    /// Those of the latest run.
+    /// The stop signals and the task of the latest run.
     run: Mutex<(Control, TaskTracker)>,
+    /// The failed files to try again. The set is shared with every run, so a request outlives a restart.
     retries: Arc<Mutex<HashSet<String>>>,
-    throwaway: OnceLock<std::io::Result<tempfile::TempDir>>,
-    /// Held while a replica takes the stream up or gives it up.
+    /// The checkpoint folder of a stream whose definition has no place for one.
+    temporary_checkpoint: OnceLock<std::io::Result<tempfile::TempDir>>,
+    /// This lock is held while a replica restarts or releases the stream, so that only one of those runs at a time.
     changing: Arc<tokio::sync::Mutex<()>>,
 }
 
+/// What this daemon currently knows about the stream.
 #[derive(Default)]
 struct View {
     stored: Option<Stored>,
@@ -39,24 +42,29 @@ struct View {
     error: Option<String>,
     totals: Totals,
     progress: Vec<Progress>,
+    /// The ratio in the latest batch that read any bytes, from which the number of waiting records is estimated.
     rows_per_byte: f64,
-    /// The catalog's, and the one that this daemon has acted on.
+    /// The stream's revision in the catalog, or `None` if the stream has not been saved there.
     revision: Option<i64>,
+    /// The revision that this daemon last acted on, by starting or stopping the stream.
     applied: Option<i64>,
-    /// Another replica runs it, or none does. Then the report stands for the view.
+    /// Whether the stream is held by another replica, or by none. If so, its status comes from `remote_report`.
     is_elsewhere: bool,
+    /// Whether this replica is in the middle of releasing the stream.
     is_leaving: bool,
     has_run: bool,
+    /// The replica that holds the stream's lease.
     holder: Option<String>,
-    heard: Report,
+    /// The status that the stream's holder last reported.
+    remote_report: Report,
 }
 
 impl Slot {
     pub fn new(name: &str, metrics: &Arc<Metrics>, is_shared: bool) -> Arc<Self> {
         let metrics = StreamMetrics::new(metrics, name, &StreamState::LABELS);
         let view = Mutex::default();
-        let (run, retries, throwaway, changing) = Default::default();
-        let slot = Self { name: name.to_owned(), metrics, view, run, retries, throwaway, changing };
+        let (run, retries, temporary_checkpoint, changing) = Default::default();
+        let slot = Self { name: name.to_owned(), metrics, view, run, retries, temporary_checkpoint, changing };
         slot.view.lock().is_elsewhere = true;
         if !is_shared {
             slot.hold();
@@ -64,27 +72,32 @@ impl Slot {
         Arc::new(slot)
     }
 
-    /// From now on this daemon speaks for the stream.
+    /// Makes this daemon responsible for the stream: from now on the status and the metrics come from here.
     pub fn hold(&self) {
         let mut view = self.view.lock();
         if std::mem::take(&mut view.is_elsewhere) {
-            (view.totals, view.progress) =
-                (view.heard.totals.clone(), Vec::from_iter(view.heard.last_progress.clone()));
+            view.totals = view.remote_report.totals.clone();
+            view.progress = Vec::from_iter(view.remote_report.last_progress.clone());
             self.metrics.export();
             self.metrics.set_state(view.state.label());
         }
     }
 
-    pub async fn let_go(&self, patience: Duration) {
-        let last_word = self.report();
-        self.stop(patience).await;
+    /// Undoes `hold`: stops the stream and removes its metrics. The last status is kept until a new holder reports.
+    pub async fn release(&self, grace_period: Duration) {
+        let last_report = self.report();
+        self.stop(grace_period).await;
         let mut view = self.view.lock();
-        (view.is_elsewhere, view.applied, view.has_run) = (true, None, false);
-        last_word.into_iter().for_each(|report| view.heard = report);
+        view.is_elsewhere = true;
+        view.applied = None;
+        view.has_run = false;
+        if let Some(report) = last_report {
+            view.remote_report = report;
+        }
         self.metrics.remove();
     }
 
-    /// Whether its view is kept up by a run of this daemon.
+    /// Whether the stream has run here since this daemon took it over, so that the totals and progress are filled in.
     pub fn has_run(&self) -> bool {
         self.view.lock().has_run
     }
@@ -93,6 +106,7 @@ impl Slot {
         !self.view.lock().is_elsewhere
     }
 
+    /// Takes the lock for a restart or a release. Returns `None` if one of those is already under way.
     pub fn begin_change(&self) -> Option<OwnedMutexGuard<()>> {
         Arc::clone(&self.changing).try_lock_owned().ok()
     }
@@ -119,21 +133,25 @@ impl Slot {
         !view.is_elsewhere && view.applied == view.revision
     }
 
+    /// Whether another replica has reported that it acted on the catalog's revision.
     pub fn is_current_elsewhere(&self) -> bool {
         let view = self.view.lock();
-        view.is_elsewhere && view.heard.revision == view.revision
+        view.is_elsewhere && view.remote_report.revision == view.revision
     }
 
-    /// Whether it is running, or is about to.
-    pub fn is_at_work(&self) -> bool {
+    /// Whether the stream is running, or is about to be started.
+    pub fn is_running_or_due(&self) -> bool {
         self.stored().is_some_and(|stored| stored.is_wanted)
             && (self.state().is_active() || self.is_held() && !self.is_current())
     }
 
-    pub fn hear(&self, holder: Option<String>, report: Option<Report>) {
+    /// Records the lease holder and its report, as read from the shared catalog.
+    pub fn set_remote(&self, holder: Option<String>, report: Option<Report>) {
         let mut view = self.view.lock();
         view.holder = holder;
-        report.into_iter().for_each(|report| view.heard = report);
+        if let Some(report) = report {
+            view.remote_report = report;
+        }
     }
 
     pub fn stored(&self) -> Option<Stored> {
@@ -148,10 +166,12 @@ impl Slot {
         }
     }
 
-    /// As it runs. A stream with nowhere to keep a checkpoint gets one that lasts as long as the daemon.
+    /// Returns the definition as it is run. A stream with nowhere to keep a checkpoint is given a temporary folder,
+    /// which lasts as long as the daemon.
     pub fn effective(&self, mut definition: Definition) -> Result<Definition> {
         if definition.checkpoint.is_none() && definition.delta_sinks().next().is_none() {
-            let folder = self.throwaway.get_or_init(|| tempfile::Builder::new().prefix("alluvium-").tempdir());
+            let folder =
+                self.temporary_checkpoint.get_or_init(|| tempfile::Builder::new().prefix("alluvium-").tempdir());
             definition.checkpoint = Some(folder.as_ref().map_err(Error::fatal)?.path().to_string_lossy().into_owned());
         }
         Ok(definition)
@@ -164,10 +184,10 @@ impl Slot {
     pub fn status(&self) -> Status {
         let view = self.view.lock();
         let Report { error, totals, last_progress, .. } =
-            if view.is_elsewhere { view.heard.clone() } else { view.report() };
+            if view.is_elsewhere { view.remote_report.clone() } else { view.report() };
         let state = view.state();
         let definition = view.stored.as_ref().map(|stored| stored.definition.redacted().to_json());
-        let error = error.filter(|_| matches!(state, StreamState::Failed | StreamState::Retrying));
+        let error = if matches!(state, StreamState::Failed | StreamState::Retrying) { error } else { None };
         Status {
             name: self.name.clone(),
             state,
@@ -179,7 +199,8 @@ impl Slot {
         }
     }
 
-    /// `None` unless this daemon speaks for the stream.
+    /// Returns the status to share with the other replicas. It is `None` unless this daemon holds the stream, has acted
+    /// on a revision of it, and is not releasing it.
     pub fn report(&self) -> Option<Report> {
         let view = self.view.lock();
         (!view.is_elsewhere && !view.is_leaving && view.applied.is_some()).then(|| view.report())
@@ -189,11 +210,12 @@ impl Slot {
         self.view.lock().progress.clone()
     }
 
-    /// Only if `applies` to the state that it is in.
+    /// Sets the state and the error, but only if `applies` is true of the current state.
     fn change(&self, applies: impl Fn(StreamState) -> bool, state: StreamState, error: Option<&Error>) {
         let mut view = self.view.lock();
         if applies(view.state) {
-            (view.state, view.error) = (state, error.map(Error::to_string));
+            view.state = state;
+            view.error = error.map(Error::to_string);
             self.metrics.set_state(state.label());
         }
     }
@@ -204,13 +226,13 @@ impl Slot {
         self.change(|_| true, StreamState::Failed, Some(error));
     }
 
-    /// Shows a stream as starting while the daemon still looks at its definition.
+    /// Shows a wanted stream as starting while the daemon is still validating its definition.
     pub fn await_start(&self) {
         let is_wanted = self.stored().is_none_or(|stored| stored.is_wanted);
         self.change(|state| is_wanted && state == StreamState::Stopped, StreamState::Starting, None);
     }
 
-    /// No earlier run may still be going.
+    /// Runs the stream in a new task. The caller must have stopped any earlier run.
     pub fn start(self: &Arc<Self>, definition: Definition, context: Context) {
         let control = Control { retries: Arc::clone(&self.retries), is_patient: true, ..Control::default() };
         let tracker = TaskTracker::new();
@@ -228,13 +250,13 @@ impl Slot {
         });
     }
 
-    /// Returns once the batch in flight has ended. After `patience` it is abandoned.
-    pub async fn stop(&self, patience: Duration) {
+    /// Stops the stream, and returns once the batch in flight has ended. That batch is abandoned after `grace_period`.
+    pub async fn stop(&self, grace_period: Duration) {
         let (control, tracker) = self.run.lock().clone();
         self.change(StreamState::is_active, StreamState::Stopping, None);
         control.stop.cancel();
         tracker.close();
-        if tokio::time::timeout(patience, tracker.wait()).await.is_err() {
+        if tokio::time::timeout(grace_period, tracker.wait()).await.is_err() {
             control.abandon.cancel();
             tracker.wait().await;
         }
@@ -255,13 +277,15 @@ impl View {
         Report { revision: self.applied, state: self.state, error, totals, last_progress }
     }
 
+    /// Returns the state to show. For a stream that is held elsewhere, the holder's report counts only if it is about
+    /// the current revision. Until then, the state is derived from whether the stream is wanted.
     fn state(&self) -> StreamState {
         let is_wanted = self.stored.as_ref().is_some_and(|stored| stored.is_wanted);
         match self.holder {
             _ if !self.is_elsewhere => self.state,
-            Some(_) if self.heard.revision == self.revision => self.heard.state,
+            Some(_) if self.remote_report.revision == self.revision => self.remote_report.state,
             _ if is_wanted => StreamState::Starting,
-            Some(_) if self.heard.state.is_active() => StreamState::Stopping,
+            Some(_) if self.remote_report.state.is_active() => StreamState::Stopping,
             _ => StreamState::Stopped,
         }
     }
@@ -311,7 +335,8 @@ impl Observer for Slot {
         let totals = checkpoint.progress().map(|position| position.totals.clone()).unwrap_or_default();
         let progress = Progress::recent(checkpoint);
         let mut view = self.view.lock();
-        (view.totals, view.progress) = (totals, progress);
+        view.totals = totals;
+        view.progress = progress;
         if let Some(last) = last.filter(|last| last.bytes > 0) {
             view.rows_per_byte = last.totals.counts.rows_read as f64 / last.bytes as f64;
         }

@@ -1,4 +1,4 @@
-//! What the daemon says of a stream.
+//! The status and progress of a stream, as the API returns them.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -55,7 +55,7 @@ pub struct Status {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
-    /// The one that it has acted on.
+    /// The revision that the holder has acted on.
     pub revision: Option<i64>,
     pub state: StreamState,
     pub error: Option<String>,
@@ -117,7 +117,7 @@ struct SinkProgress {
 }
 
 impl Progress {
-    /// Of the last batches, oldest first.
+    /// Returns the progress of the most recent batches, oldest first.
     pub fn recent(checkpoint: &Checkpoint) -> Vec<Self> {
         let (history, Some(position)) = (checkpoint.history(), checkpoint.progress()) else { return Vec::new() };
         let shown = history.len().saturating_sub(BATCHES_SHOWN)..history.len();
@@ -141,9 +141,11 @@ impl Progress {
             processed_rows_per_second: rate(summary.duration_ms as i64),
             duration_ms: Durations { trigger_execution: summary.duration_ms },
             event_time: EventTime { watermark: summary.watermark.and_then(DateTime::from_timestamp_micros) },
-            state_operators: Vec::from_iter(
-                (!position.state.is_empty()).then_some(StateOperator { num_rows_total: summary.state_keys }),
-            ),
+            state_operators: if position.state.is_empty() {
+                Vec::new()
+            } else {
+                vec![StateOperator { num_rows_total: summary.state_keys }]
+            },
             sources: vec![SourceProgress { description: position.source.clone(), num_input_rows: rows }],
             sink: SinkProgress { description: sink, num_output_rows: totals.counts.rows_written + totals.rows_emitted },
             totals: totals.clone(),

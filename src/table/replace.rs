@@ -23,7 +23,7 @@ use crate::record::KeyWindow;
 use crate::schema::{arrow_schema, same_name};
 use crate::storage::{Folder, Upload};
 
-/// Collects the keys that a batch replaces, for the checkpoint.
+/// Collects the keys whose rows a batch replaces, in a Parquet file that is stored in the checkpoint.
 #[derive(Default)]
 pub struct KeyFile(Option<ArrowWriter<Vec<u8>>>);
 
@@ -32,10 +32,13 @@ impl KeyFile {
         if self.0.is_none() && keys.num_rows() > 0 {
             self.0 = Some(ArrowWriter::try_new(Vec::new(), keys.schema(), None)?);
         }
-        Ok(self.0.as_mut().map_or(Ok(()), |writer| writer.write(keys))?)
+        if let Some(writer) = &mut self.0 {
+            writer.write(keys)?;
+        }
+        Ok(())
     }
 
-    /// Returns false, and stores nothing, if there are no keys.
+    /// Stores the file. If there are no keys, this stores nothing and returns false.
     pub fn store(self, folder: &Folder, name: &str) -> Result<bool> {
         let Some(writer) = self.0 else { return Ok(false) };
         let mut upload = Upload::new(folder, name)?;
@@ -50,12 +53,13 @@ struct KeySet<'a> {
     partition_by: Vec<String>,
     converter: RowConverter,
     keys: HashSet<Box<[u8]>, foldhash::fast::RandomState>,
-    /// The least and greatest value of each column that has no null.
+    /// The name, least value and greatest value of each key column by which files can be skipped. A column with a null
+    /// among the keys has no bounds.
     bounds: Vec<(String, ScalarValue, ScalarValue)>,
 }
 
 impl Table {
-    /// Returns how many rows the actions that it adds delete.
+    /// Adds the actions that delete the rows whose keys are in the file `name`. Returns the number of rows deleted.
     pub(super) async fn delete_keys(
         &self,
         publication: &Publication<'_>,
@@ -74,14 +78,14 @@ impl Table {
         let keys = block_in_place(|| KeySet::read(stored, &layout, window))?;
         let schema = layout.schema();
         let author = self.tag().at(Some(publication.batch));
-        let mut survivors =
+        let mut rewritten =
             TableWriter::new(&self.folder, &layout, super::Encoding::Delta(publication.write.compression), author)?;
         let mut deleted = 0;
         let mut feed = self.change_feed(publication.write, author)?;
         for file in files.into_iter().filter(|file| keys.may_be_in(file)).collect::<Vec<_>>() {
             let mut is_touched = false;
             self.scan(&(&file).into(), &keys.schema, |rows| {
-                is_touched |= keys.spared(&rows)?.false_count() > 0;
+                is_touched |= keys.rows_to_keep(&rows)?.false_count() > 0;
                 Ok(!is_touched)
             })
             .await?;
@@ -90,18 +94,20 @@ impl Table {
             }
             self.refuse_deletion_vector(&file)?;
             self.scan(&(&file).into(), &schema, |rows| {
-                let spared = keys.spared(&rows)?;
-                deleted += spared.false_count() as u64;
+                let rows_to_keep = keys.rows_to_keep(&rows)?;
+                deleted += rows_to_keep.false_count() as u64;
                 if let Some(feed) = &mut feed {
-                    feed.add(&filter_record_batch(&rows, &not(&spared)?)?, "delete")?;
+                    feed.add(&filter_record_batch(&rows, &not(&rows_to_keep)?)?, "delete")?;
                 }
-                survivors.write(&filter_record_batch(&rows, &spared)?).map(|()| true)
+                rewritten.write(&filter_record_batch(&rows, &rows_to_keep)?).map(|()| true)
             })
             .await?;
             actions.push(Action::Remove(file.remove_action(true)));
         }
-        actions.extend(block_in_place(|| survivors.finish())?.keep().iter().map(add).map(Action::Add));
-        if let Some(feed) = feed.filter(|_| deleted > 0) {
+        actions.extend(block_in_place(|| rewritten.finish())?.keep().iter().map(add).map(Action::Add));
+        if deleted > 0
+            && let Some(feed) = feed
+        {
             actions.extend(feed.finish(self, publication.write).await?);
         }
         Ok(deleted)
@@ -115,7 +121,7 @@ impl<'a> KeySet<'a> {
         let column_like =
             |field: &Arc<Field>| table.columns.iter().find(|column| same_name(&column.name, field.name()));
         let known: Option<Vec<_>> = given.fields().iter().map(column_like).collect();
-        // No row has a key whose column is not in the table yet.
+        // If the table lacks a key column, none of its rows can match, so the set is left empty.
         let (schema, batches) = match known {
             Some(columns) => (arrow_schema(columns), reader.build()?.collect::<Result<Vec<_>, _>>()?),
             None => (given, Vec::new()),
@@ -137,9 +143,9 @@ impl<'a> KeySet<'a> {
         }
         for (position, field) in set.schema.fields().iter().enumerate() {
             let arrays: Vec<ArrayRef> = batches.iter().map(|batch| Arc::clone(batch.column(position))).collect();
-            set.bounds.extend(
-                bounds(field, &arrays, window).map(|(least, greatest)| (field.name().clone(), least, greatest)),
-            );
+            if let Some((least, greatest)) = bounds(field, &arrays, window) {
+                set.bounds.push((field.name().clone(), least, greatest));
+            }
         }
         Ok(set)
     }
@@ -148,7 +154,9 @@ impl<'a> KeySet<'a> {
         let mut columns = conform(batch, &self.schema)?.columns().to_vec();
         for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
             // The table reads an empty partition value back as null.
-            if let Some(text) = column.as_string_opt::<i32>().filter(|_| self.partition_by.contains(field.name())) {
+            if self.partition_by.contains(field.name())
+                && let Some(text) = column.as_string_opt::<i32>()
+            {
                 *column =
                     Arc::new(text.iter().map(|value| value.filter(|value| !value.is_empty())).collect::<StringArray>());
             }
@@ -161,11 +169,11 @@ impl<'a> KeySet<'a> {
         Ok(self.converter.convert_columns(&columns)?)
     }
 
-    fn spared(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+    fn rows_to_keep(&self, batch: &RecordBatch) -> Result<BooleanArray> {
         Ok(self.encode(batch)?.iter().map(|row| Some(!self.keys.contains(row.as_ref()))).collect())
     }
 
-    /// False only if the file's statistics or partition rule every key out.
+    /// Whether the file may hold one of the keys. This is false only if its statistics or partition rule them all out.
     fn may_be_in(&self, file: &LogicalFileView) -> bool {
         let stats: serde_json::Value =
             file.stats().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
@@ -197,7 +205,7 @@ fn bounds(field: &Field, arrays: &[ArrayRef], window: Option<&KeyWindow>) -> Opt
     for array in arrays.chunks(1) {
         min.update_batch(array).and(max.update_batch(array)).ok()?;
     }
-    // Other writers cut timestamps down to milliseconds.
+    // The bounds are widened by a millisecond, because other writers truncate timestamps in their statistics.
     let slack = 1000 + window.map_or(0, |window| window.micros);
     let widened = |value, by: i64| match value {
         ScalarValue::TimestampMicrosecond(time, zone) => {

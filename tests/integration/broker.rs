@@ -1,4 +1,5 @@
-//! librdkafka's mock cluster, which speaks the real protocol on loopback, and a client of it.
+//! A Kafka broker for tests, with helpers that produce and consume. It is librdkafka's mock cluster, which speaks the
+//! real protocol on loopback.
 
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Produc
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
-use crate::process::PATIENCE;
+use crate::process::TIMEOUT;
 use crate::sandbox::Sandbox;
 
 pub struct Broker {
@@ -26,7 +27,7 @@ pub struct Received {
 }
 
 impl Broker {
-    /// With the topics `in`, of that many partitions, and `out`, of one.
+    /// Starts a broker with two topics: `in`, which has this many partitions, and `out`, which has one.
     pub fn new(partitions: i32) -> Self {
         let cluster = MockCluster::new(1).unwrap();
         cluster.create_topic("in", partitions, 1).unwrap();
@@ -40,7 +41,7 @@ impl Broker {
         Self { producer: config.create().unwrap(), cluster, address }
     }
 
-    /// A stream of JSON from the earliest offsets of `in`.
+    /// Returns a sandbox whose stream reads JSON from the topic `in`, starting at the earliest offsets.
     pub fn stream(&self, options: &str) -> Sandbox {
         let stream = Sandbox::new();
         stream
@@ -67,21 +68,21 @@ impl Broker {
                 .send(BaseRecord::<[u8], [u8]>::to("in").partition(partition).payload(value.as_ref()))
                 .unwrap();
         }
-        self.producer.flush(PATIENCE).unwrap();
+        self.producer.flush(TIMEOUT).unwrap();
     }
 
     pub fn send_record(&self, record: BaseRecord<str, str>) {
         self.producer.send(record).unwrap();
-        self.producer.flush(PATIENCE).unwrap();
+        self.producer.flush(TIMEOUT).unwrap();
     }
 
-    /// All that `out` holds.
+    /// Returns every message in the topic `out`.
     pub fn received(&self) -> Vec<Received> {
         let mut config = ClientConfig::new();
         let consumer: BaseConsumer =
             config.set("bootstrap.servers", &self.address).set("group.id", "test").create().unwrap();
         let mut from = TopicPartitionList::new();
-        let (start, end) = consumer.fetch_watermarks("out", 0, PATIENCE).unwrap();
+        let (start, end) = consumer.fetch_watermarks("out", 0, TIMEOUT).unwrap();
         assert_eq!(start, 0, "the mock keeps only 5 MiB");
         from.add_partition_offset("out", 0, Offset::Beginning).unwrap();
         consumer.assign(&from).unwrap();

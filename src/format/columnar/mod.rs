@@ -1,4 +1,5 @@
-//! Parquet and ORC. A column of the right type is taken as it is; any other is held to the rules of JSON.
+//! Reads Parquet and ORC. A column whose type matches the schema is used directly. Any other column is written as JSON
+//! and decoded again, so that the conversion rules of JSON apply to it.
 
 mod calendar;
 mod open;
@@ -31,12 +32,12 @@ pub struct Chunk {
     pub file: usize,
     pub folders: Vec<FolderColumn>,
     pub rows: RecordBatch,
-    /// From 1.
+    /// The number of the chunk's first row within its file, counted from 1.
     pub first_row: u64,
 }
 
 impl Kind {
-    /// With `columns_only`, it gives one chunk with no rows.
+    /// Emits the file's rows in chunks. With `columns_only`, emits a single chunk that has the columns but no rows.
     pub fn read(
         self,
         raw: &mut dyn Read,
@@ -44,20 +45,20 @@ impl Kind {
         columns_only: bool,
         emit: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
-        // Both formats are read from their end.
+        // Both formats keep their metadata at the end, so a stream must first be copied to a seekable file.
         let file = match &input.on_disk {
             Some(file) => file.try_clone(),
             None => tempfile::tempfile().and_then(|mut spool| io::copy(raw, &mut spool).map(|_| spool)),
         };
         let file = file
             .map_err(|error| Error::transient(format!("cannot set a file aside in the temporary folder: {error}")))?;
-        let mut batches = self.guarded(|| match self {
+        let mut batches = self.catching_panics(|| match self {
             Self::Parquet => open::parquet(file),
             Self::Orc => open::orc(file),
         })?;
         let mut first_row = 1;
         let chunk = |rows, first_row| Chunk { file: input.file, folders: input.folders.clone(), rows, first_row };
-        while !columns_only && let Some(rows) = self.guarded(|| Ok(batches.next().transpose()?))? {
+        while !columns_only && let Some(rows) = self.catching_panics(|| Ok(batches.next().transpose()?))? {
             let count = rows.num_rows() as u64;
             emit(chunk(rows, first_row))?;
             first_row += count;
@@ -65,8 +66,9 @@ impl Kind {
         if first_row == 1 { emit(chunk(RecordBatch::new_empty(batches.schema()), 1)) } else { Ok(()) }
     }
 
-    /// Both libraries panic on some damaged files.
-    fn guarded<T>(self, read: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>) -> Result<T, ReadError> {
+    /// Runs `read`, and reports a panic as an unreadable file. The Parquet and ORC libraries both panic on some damaged
+    /// files.
+    fn catching_panics<T>(self, read: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>) -> Result<T, ReadError> {
         let outcome = catch_unwind(AssertUnwindSafe(read))
             .unwrap_or_else(|_| Err("it is damaged, or holds a value that the reader cannot".into()));
         outcome.map_err(|cause| {
@@ -97,7 +99,7 @@ impl Chunk {
             let found = names.find(field.name());
             is_related |= found.is_some();
             match found.map(|found| found.at()).filter(|at| ready.iter().all(|(taken, _)| taken != at)) {
-                Some(at) if let Some(values) = as_it_is(values, schema.field(at).data_type()) => {
+                Some(at) if let Some(values) = cast_directly(values, schema.field(at).data_type()) => {
                     ready.push((at, values))
                 }
                 Some(at) if is_text_as_bytes(values, schema.field(at).data_type()) => {
@@ -129,26 +131,33 @@ impl Chunk {
         }
         let mut decoded = builder.finish(schema)?;
         let mut columns = decoded.batch.columns().to_vec();
-        let sound = UInt32Array::from(decoded.origins.clone());
+        let valid_rows = UInt32Array::from(decoded.origins.clone());
         for (at, values) in ready {
-            columns[at] =
-                if sound.len() == values.len() { values } else { take(&values, &sound, None).map_err(Error::from)? };
+            columns[at] = if valid_rows.len() == values.len() {
+                values
+            } else {
+                take(&values, &valid_rows, None).map_err(Error::from)?
+            };
         }
         decoded.batch = RecordBatch::try_new(Arc::clone(schema), columns).map_err(Error::from)?;
         Ok(decoded)
     }
 }
 
-fn as_it_is(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+/// Returns `None` if the values cannot simply be cast to the type `to`.
+fn cast_directly(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     let from = storable(values.data_type())?;
     let is_exact = from == *to
         || is_text_as_bytes(values, to)
         || (from.is_integer() && to.is_integer())
         || (from.is_floating() && *to == DataType::Float64);
-    is_exact.then(|| cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() }).ok())?
+    if !is_exact {
+        return None;
+    }
+    cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() }).ok()
 }
 
-/// As Hive and Impala once wrote it.
+/// Whether a string column is stored as plain bytes, as old versions of Hive and Impala wrote it.
 fn is_text_as_bytes(values: &ArrayRef, to: &DataType) -> bool {
     (values.data_type(), to) == (&DataType::Binary, &DataType::Utf8)
 }

@@ -1,4 +1,4 @@
-//! CSV. One thread opens a file, decides how it is laid out and cuts it into chunks; any thread decodes them.
+//! Reads CSV. One thread opens a file, decides how it is laid out and cuts it into chunks; any thread decodes them.
 
 mod binding;
 mod column;
@@ -33,7 +33,7 @@ use self::reading::Reading;
 
 pub use self::inference::SchemaInference;
 use self::split::{Piece, Splitter};
-use self::tokenize::{Index, QuoteFault, tokenize};
+use self::tokenize::{Index, QuoteFault, sample, tokenize};
 use super::compression::{compression_of, unpack};
 use super::{CHUNK_BYTES, FolderColumn, Input, MAX_RECORD_BYTES, Outcome, ReadError, spelling};
 use crate::definition::{FileCompression, OnNewColumns};
@@ -44,13 +44,13 @@ use crate::record::{InputSchema, Resume};
 pub struct Reader<'a> {
     pub options: &'a Options,
     pub schema: &'a InputSchema,
-    /// What a pass over the whole batch found, if one was needed.
+    /// The result of schema inference over the whole batch, if that was needed.
     pub inference: Option<&'a SchemaInference>,
-    /// This is that pass.
+    /// Whether this reader is running the schema inference pass.
     pub is_inferring: bool,
 }
 
-/// One text, which is a file or a member of a zip, and all that was decided about it.
+/// One text (a file, or a member of a zip) and the decisions about how to read it.
 pub struct Part {
     pub file: usize,
     member: usize,
@@ -59,7 +59,7 @@ pub struct Part {
     folders: Vec<FolderColumn>,
     binding: Binding,
     readings: Vec<Reading>,
-    /// Its records stand alone: none can fail the others.
+    /// Whether the records are independent messages, so that a fault in one must not fail the others.
     is_messages: bool,
 }
 
@@ -105,8 +105,11 @@ impl Reader<'_> {
             let first_line = splitter.buffered().split(|&byte| byte == b'\n').next().unwrap_or_default();
             let closes_a_quote = first_line.iter().filter(|&&byte| Some(byte) == dialect.quote).count() % 2 == 1;
             let is_continued = unterminated && dialect.line_break(splitter.buffered()).is_none();
-            if let Some(line) = resume.open_quote.filter(|_| closes_a_quote).or(is_continued.then_some(splitter.line)) {
+            if closes_a_quote && let Some(line) = resume.open_quote {
                 return Err(ReadError::grown(line));
+            }
+            if is_continued {
+                return Err(ReadError::grown(splitter.line));
             }
         }
         let reserve = (16 + 4 * options.given.skip_footer.unwrap_or(0)) << 10;
@@ -114,16 +117,19 @@ impl Reader<'_> {
         let mut open_quote = None;
         while let Some(piece) = splitter.next(dialect, reserve)? {
             unterminated = !dialect.ends_line(&piece.bytes);
-            let mut records =
-                piece.index.iter().filter(|_| piece.is_last && dialect.multi_line).flat_map(|index| &index.records);
-            let unclosed = records.rfind(|record| record.fault == Some(QuoteFault::Unclosed));
+            let unclosed = match &piece.index {
+                Some(index) if piece.is_last && dialect.multi_line => {
+                    index.records.iter().rfind(|record| record.fault == Some(QuoteFault::Unclosed))
+                }
+                _ => None,
+            };
             open_quote =
                 unclosed.map(|record| piece.first_line + dialect.count_lines(&piece.bytes[..record.start as usize]));
             emit(Chunk { part: Arc::clone(&part), piece, number })?;
             number += 1;
         }
         if number == 0 {
-            // A header alone still brings its columns.
+            // A file that has only a header still adds its columns, so it emits an empty chunk.
             let piece = Piece { bytes: Bytes::new(), index: None, first_line: splitter.line, lines: 0, is_last: true };
             emit(Chunk { part: Arc::clone(&part), piece, number })?;
         }
@@ -131,7 +137,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Gives `None` for a text with nothing in it.
+    /// Decides how to read a text from its first lines. Returns `None` if the text is empty.
     fn open(
         &self,
         splitter: &mut Splitter,
@@ -157,8 +163,8 @@ impl Reader<'_> {
                 Some(_) => ReadError::Unreadable("brings more columns than the schema has room for".to_owned()),
             });
         }
-        let surveyed = self.inference.and_then(|inference| inference.findings(input.file, member));
-        let findings = match surveyed.filter(|findings| findings.len() == layout.names.len()) {
+        let inferred = self.inference.and_then(|inference| inference.findings(input.file, member));
+        let findings = match inferred.filter(|findings| findings.len() == layout.names.len()) {
             Some(findings) => findings.to_vec(),
             None => self.sample_findings(
                 &head(splitter, self.options)?[layout.data_start..],
@@ -168,7 +174,9 @@ impl Reader<'_> {
             ),
         };
         let mut earlier = self.schema.hints.clone();
-        self.inference.inspect(|inference| earlier += inference.hints());
+        if let Some(inference) = self.inference {
+            earlier += inference.hints();
+        }
         let (readings, hints) = inference::readings(&binding, self.schema, &findings, &layout.dialect.sep, &earlier);
         outcome.hints += &hints;
         outcome.warnings.extend_from_slice(&binding.warnings);
@@ -177,9 +185,11 @@ impl Reader<'_> {
                 .warnings
                 .push(format!("passed over {} line(s) above the header; `skip_rows` sets how many", layout.titles));
         }
-        outcome.warnings.extend(layout.missed_sep.map(|mark| {
-            format!("loads as one column, though {mark:?} parts every line alike; see `sep`, and `quote` if whole lines are quoted")
-        }));
+        if let Some(mark) = layout.missed_sep {
+            outcome.warnings.push(format!(
+                "loads as one column, though {mark:?} parts every line alike; see `sep`, and `quote` if whole lines are quoted"
+            ));
+        }
         let member_name = member_name.map(String::from);
         let folders = input.folders.clone();
         Ok(Some(Part { file: input.file, member, member_name, layout, folders, binding, readings, is_messages: false }))
@@ -190,7 +200,7 @@ impl Reader<'_> {
         let mut findings = vec![Findings::default(); width];
         let questions = inference::questions(binding, self.schema, width);
         if questions.iter().any(Option::is_some) {
-            let mut index = layout::sample(text, &layout.dialect, is_final);
+            let mut index = sample(text, &layout.dialect, is_final);
             index.records.retain(|record| {
                 record.fault.is_none() && (width..=layout.max_fields).contains(&(record.fields as usize))
             });
@@ -223,7 +233,7 @@ fn checked<'a>(bytes: &'a [u8], first_line: u64, options: &Options) -> Result<&'
     spelling::checked(bytes, options.encoding, |at| first_line + options.dialect.count_lines(&bytes[..at]))
 }
 
-/// Whole records of one text.
+/// A run of whole records from one text.
 pub struct Chunk {
     pub part: Arc<Part>,
     piece: Piece,
@@ -235,7 +245,8 @@ impl Chunk {
         self.piece.bytes.len()
     }
 
-    /// The last part is the longest, so that a file's footer is seen as a whole.
+    /// Splits the chunk into parts of `most` records. The last part also takes the remainder, so that a file's footer
+    /// is not split.
     pub fn in_parts(self, most: usize) -> Vec<Self> {
         let Self { part, piece, number } = &self;
         if piece.lines < 2 * most as u64 {
@@ -268,7 +279,7 @@ impl Chunk {
         Ok(Text { has_quotes: dialect.has_quotes(&bytes), part: self.part, bytes, index, first_line, is_last })
     }
 
-    /// Spreads the sampled chunks evenly, starting with the first.
+    /// Whether schema inference examines this chunk. The sampled chunks are spread evenly, starting with the first.
     fn is_sampled(&self, ratio: f64) -> bool {
         (self.number as f64 * ratio).fract() < ratio
     }
@@ -291,12 +302,12 @@ impl Text {
         Fields { text, index: &self.index, dialect: &self.part.layout.dialect }
     }
 
-    /// A record as it arrived.
+    /// Returns a record's text as it arrived.
     pub fn record(&self, origin: u32) -> &str {
         self.fields().whole(&self.index.records[origin as usize])
     }
 
-    /// The first line of each of these records, which must ascend.
+    /// Returns the number of the line on which each of these records starts. `origins` must ascend.
     pub fn lines(&self, origins: impl IntoIterator<Item = u32>) -> Vec<u64> {
         let mut at = 0;
         let mut line = self.first_line;

@@ -1,16 +1,17 @@
-//! The columns that a batch of JSON, text, Parquet or ORC brings.
+//! Schema inference for JSON, text, Parquet and ORC: finds the columns that a batch adds, and their types.
 
 use std::collections::BTreeMap;
 
 use super::shape::Members;
-use super::sound_records;
+use super::valid_records;
 use crate::definition::OnNewColumns;
 use crate::format::options::Kind;
 use crate::format::{FolderColumn, ReadError, Reader, Records, columnar};
 use crate::record::{InputColumn, InputSchema, Origin};
 use crate::schema::{Column, MAX_COLUMNS};
 
-/// By the chunk's place in the batch, so that columns come in the same order whichever thread saw them.
+/// The findings are keyed by each chunk's position in the batch, so that the order of the columns does not depend on
+/// which thread saw them first.
 #[derive(Default)]
 pub struct SchemaInference(BTreeMap<u64, Found>);
 
@@ -24,7 +25,9 @@ impl SchemaInference {
     pub fn observe(&mut self, reader: &Reader, place: u64, records: &Records) -> Result<(), ReadError> {
         let mut members = Members::default();
         if matches!(reader.options.kind, Kind::Json { .. }) {
-            sound_records(reader, records)?.into_iter().for_each(|json| members.observe_record(json));
+            for json in valid_records(reader, records)? {
+                members.observe_record(json);
+            }
         }
         self.0.insert(place, Found { file: records.file, members, folders: records.folders.clone() });
         Ok(())
@@ -54,7 +57,9 @@ impl SchemaInference {
         let mut folders = Members::default();
         for found in self.0.values().filter(|found| wanted(found.file)) {
             members.merge(&found.members);
-            found.folders.iter().for_each(|folder| folders.observe_folder(&folder.name, folder.value.as_deref()));
+            for folder in &found.folders {
+                folders.observe_folder(&folder.name, folder.value.as_deref());
+            }
         }
         let mut columns: Vec<Column> = known.columns.iter().map(|input| input.column.clone()).collect();
         if columns.is_empty() || policy == OnNewColumns::Add {

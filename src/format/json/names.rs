@@ -20,7 +20,7 @@ pub struct Names {
 #[derive(Clone, Copy)]
 pub enum Match {
     Exact(usize),
-    /// It yields to a key that matches exactly.
+    /// A loose match is used only if no other key of the object matches the column exactly.
     Loose(usize),
 }
 
@@ -48,7 +48,7 @@ impl Names {
             return Some(Match::Exact(at));
         }
         let alike = *self.lower.get(&column_name(key).to_lowercase())?;
-        Some(self.exact.get(&twin_name(key)).map_or(Match::Loose(alike), |&twin| Match::Exact(twin)))
+        Some(self.exact.get(&collision_name(key)).map_or(Match::Loose(alike), |&renamed| Match::Exact(renamed)))
     }
 }
 
@@ -56,7 +56,7 @@ pub fn column_name(key: &str) -> String {
     if key.is_empty() { "_".to_owned() } else { safe_name(key) }
 }
 
-/// For the second of two keys of one object that differ only in case, which Delta cannot tell apart.
-pub fn twin_name(key: &str) -> String {
+/// The column name for the second of two keys in one object that differ only in case, which Delta cannot tell apart.
+pub fn collision_name(key: &str) -> String {
     format!("{}_2", column_name(key))
 }

@@ -1,4 +1,5 @@
-//! What the values at one place have in common, and the type that holds them all without loss.
+//! Infers types from JSON. A shape is what the values at one path have in common, and it gives the type that holds them
+//! all without loss.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -8,11 +9,11 @@ use indexmap::IndexMap;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::names::{Match, Names, Text, column_name, twin_name};
+use super::names::{Match, Names, Text, collision_name, column_name};
 use crate::schema::{Column, MAX_COLUMNS, list_of, storable};
 use crate::value::number;
 
-/// What lies deeper stays JSON text.
+/// Values that are nested deeper than this are kept as JSON text.
 const MAX_DEPTH: usize = 16;
 /// A nested object with more keys is a map rather than a struct, and stays JSON text.
 const MAX_FIELDS: usize = 1000;
@@ -34,7 +35,7 @@ const TEXT: Shape = Shape::Typed(DataType::Utf8);
 #[derive(Clone, Default)]
 pub struct Members {
     all: IndexMap<String, Member>,
-    /// By lower-case name: the first key that has it.
+    /// For each lower-cased name, the position of the first key that has it.
     cases: HashMap<String, usize>,
     objects: u64,
 }
@@ -42,12 +43,14 @@ pub struct Members {
 #[derive(Clone, Default)]
 struct Member {
     shape: Shape,
-    /// The first member whose key differs only in case; often itself.
-    eldest: usize,
-    /// For an eldest: the last object that had one of its kind, and which.
+    /// The position of the first member whose key equals this one when case is ignored. Often that is this member
+    /// itself.
+    first_variant: usize,
+    /// The number of the last object that had any variant of this key, and that variant's position. Only the first
+    /// variant keeps this up to date.
     last_seen: (u64, usize),
-    /// It has shared an object with such a key.
-    is_twin: bool,
+    /// Whether this key has appeared in the same object as a key that differs from it only in case.
+    has_case_collision: bool,
 }
 
 impl Shape {
@@ -60,7 +63,7 @@ impl Shape {
         }
     }
 
-    /// `json` is valid.
+    /// Widens the shape to cover one more value. `json` must be valid JSON.
     pub fn observe(&mut self, json: &str, depth: usize) {
         let first = json.as_bytes()[0];
         match (&mut *self, first) {
@@ -117,7 +120,7 @@ impl Shape {
         }
     }
 
-    /// `known` with the fields that these values add to it; without it, their own type.
+    /// Returns `known` extended with the fields that these values add, or the values' own type if `known` is `None`.
     pub fn data_type(&self, known: Option<&DataType>) -> DataType {
         let as_struct = |members: &Members, mut columns: Vec<Column>| {
             members.grow(&mut columns, &[], MAX_FIELDS);
@@ -143,7 +146,7 @@ impl Shape {
     }
 }
 
-/// Of an exact number, before and after the point.
+/// How many digits an integer or decimal type has before and after the point.
 fn digits(data_type: &DataType) -> Option<(i8, i8)> {
     match *data_type {
         DataType::Decimal128(precision, scale) => Some((precision as i8 - scale, scale)),
@@ -155,19 +158,22 @@ impl Members {
     pub fn of_fields(fields: &arrow::datatypes::Fields) -> Self {
         let mut members = Self { objects: 1, ..Self::default() };
         for field in fields {
-            members.meet(field.name()).into_iter().for_each(|shape| *shape = Shape::of_type(field.data_type()));
+            if let Some(shape) = members.observe_key(field.name()) {
+                *shape = Shape::of_type(field.data_type());
+            }
         }
         members
     }
 
-    /// `json` is a valid object.
+    /// Adds the members of one object. `json` must be a valid JSON object.
     pub fn observe(&mut self, json: &str, depth: usize) {
         self.objects += 1;
         // Only a key with half of a surrogate pair fails, and its record is quarantined when it is decoded.
         let _ = serde_json::Deserializer::from_str(json).deserialize_map(Observer { members: self, depth });
     }
 
-    /// A record whose keys do not all have room is going to the quarantine, so it adds none.
+    /// Adds the members of a top-level record. A record whose keys would exceed the column limit is going to the
+    /// quarantine, so it adds none.
     pub fn observe_record(&mut self, json: &str) {
         // A member takes at least five bytes, so most records need no counting.
         if self.all.len() + json.len() / 5 > MAX_COLUMNS {
@@ -179,43 +185,50 @@ impl Members {
         self.observe(json, 0);
     }
 
-    /// The shape of a key of the object at hand, if there is room for it.
-    fn meet(&mut self, key: &str) -> Option<&mut Shape> {
+    /// Notes that the current object has `key`, and returns the key's shape. Returns `None` if there is no room for
+    /// another key.
+    fn observe_key(&mut self, key: &str) -> Option<&mut Shape> {
         let at = self.position(key)?;
-        let eldest = self.all[at].eldest;
-        let (object, sibling) = std::mem::replace(&mut self.all[eldest].last_seen, (self.objects, at));
+        let first_variant = self.all[at].first_variant;
+        let (object, sibling) = std::mem::replace(&mut self.all[first_variant].last_seen, (self.objects, at));
         if object == self.objects && sibling != at {
-            (self.all[at].is_twin, self.all[sibling].is_twin) = (true, true);
+            (self.all[at].has_case_collision, self.all[sibling].has_case_collision) = (true, true);
         }
         Some(&mut self.all[at].shape)
     }
 
     fn position(&mut self, key: &str) -> Option<usize> {
+        if let Some(at) = self.all.get_index_of(key) {
+            return Some(at);
+        }
         let next = self.all.len();
-        self.all.get_index_of(key).or_else(|| {
-            let eldest =
-                (next < MAX_COLUMNS).then(|| *self.cases.entry(column_name(key).to_lowercase()).or_insert(next))?;
-            Some(self.all.insert_full(key.to_owned(), Member { eldest, ..Member::default() }).0)
-        })
+        if next >= MAX_COLUMNS {
+            return None;
+        }
+        let first_variant = *self.cases.entry(column_name(key).to_lowercase()).or_insert(next);
+        Some(self.all.insert_full(key.to_owned(), Member { first_variant, ..Member::default() }).0)
     }
 
     pub fn merge(&mut self, other: &Self) {
         for (key, theirs) in &other.all {
             if let Some(at) = self.position(key) {
                 self.all[at].shape.merge(&theirs.shape);
-                self.all[at].is_twin |= theirs.is_twin;
+                self.all[at].has_case_collision |= theirs.has_case_collision;
             }
         }
     }
 
-    /// Adds a column for each key that has none, up to `limit`. One that `table` has takes its type.
+    /// Adds a column for each key that has none, up to `limit` columns. A new column that `table` already has takes its
+    /// type from there.
     pub fn grow(&self, columns: &mut Vec<Column>, table: &[Column], limit: usize) {
         let mut names = Names::new(columns.iter().map(|column| column.name.as_str()));
         let known = columns.len();
         let mut shapes = vec![Shape::Null; known];
         for (key, member) in &self.all {
             let name = match names.find(key) {
-                Some(Match::Loose(_)) if member.is_twin && names.find(&twin_name(key)).is_none() => twin_name(key),
+                Some(Match::Loose(_)) if member.has_case_collision && names.find(&collision_name(key)).is_none() => {
+                    collision_name(key)
+                }
                 Some(found) => {
                     shapes[found.at()].merge(&member.shape);
                     continue;
@@ -235,14 +248,16 @@ impl Members {
         }
     }
 
-    /// Adds a value that a folder's name gives.
+    /// Adds the value of a `key=value` folder.
     pub fn observe_folder(&mut self, key: &str, value: Option<&str>) {
         let shape = value.map_or(Shape::Null, |text| match crate::value::time::iso(text) {
             Some(moment) if !moment.has_time => Shape::Typed(DataType::Date32),
             _ if text.parse::<i64>().is_ok_and(|number| number.to_string() == text) => Shape::of_number(text),
             _ => TEXT,
         });
-        self.position(key).into_iter().for_each(|at| self.all[at].shape.merge(&shape));
+        if let Some(at) = self.position(key) {
+            self.all[at].shape.merge(&shape);
+        }
     }
 }
 
@@ -260,7 +275,9 @@ impl<'de> Visitor<'de> for Observer<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
         while let Some((Text(key), value)) = object.next_entry::<Text, &RawValue>()? {
-            self.members.meet(&key).into_iter().for_each(|shape| shape.observe(value.get(), self.depth + 1));
+            if let Some(shape) = self.members.observe_key(&key) {
+                shape.observe(value.get(), self.depth + 1);
+            }
         }
         Ok(())
     }

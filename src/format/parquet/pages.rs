@@ -1,4 +1,5 @@
-//! The pages of one flat, optional column in one row group: a dictionary's indices while it pays, and then plain values.
+//! Builds the pages of one flat, optional column in one row group. Pages hold dictionary indices for as long as the
+//! dictionary saves space, and plain values after that.
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::NullBuffer;
@@ -11,7 +12,8 @@ use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::packer::Packer;
+use super::compressor::PageCompressor;
+use super::varint::push_varint;
 use crate::cpu::tuned;
 use crate::error::Result;
 use crate::safeguard::scaled;
@@ -19,19 +21,19 @@ use crate::safeguard::scaled;
 const PAGE_ROWS: usize = scaled(16_384, 100) as usize;
 const PAGE_BYTES: usize = 256 << 10;
 const DICTIONARY_BYTES: usize = scaled(1 << 20, 4000) as usize;
-/// A dictionary is dropped if, after this many values, hardly any has come twice.
+/// A dictionary is abandoned if, after this many values, hardly any value has been repeated.
 const TRIAL_VALUES: u64 = scaled(2048, 200);
-/// One that overflowed is tried again in the next row group if its values came this often.
-const USES_THAT_PAY: u64 = 4;
+/// A dictionary that overflowed is tried again in the next row group if its entries were used this often on average.
+const MIN_USES_PER_ENTRY: u64 = 4;
 
 #[derive(Default)]
 pub struct Pages {
-    /// Its values, plain.
+    /// The dictionary's values, in plain encoding.
     pub dictionary: Vec<u8>,
     pub entries: u32,
     pub is_plain: bool,
     stays_plain: bool,
-    /// Of the page at hand, which has one or the other.
+    /// The values of the current page, which are either all in `indices` or all in `plain`.
     pub indices: Vec<u32>,
     pub plain: Vec<u8>,
     page_rows: usize,
@@ -44,7 +46,7 @@ pub struct Pages {
 }
 
 impl Pages {
-    /// Gives the rows that have a value.
+    /// Records which of `rows` are null, and returns the others.
     pub fn note_nulls<'a>(
         &mut self,
         nulls: Option<&NullBuffer>,
@@ -52,9 +54,12 @@ impl Pages {
         present: &'a mut Vec<u32>,
     ) -> &'a [u32] {
         let before = self.page_rows;
-        (self.page_rows, self.rows) = (before + rows.len(), self.rows + rows.len() as u64);
+        self.page_rows += rows.len();
+        self.rows += rows.len() as u64;
         let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) else {
-            self.validity.iter_mut().for_each(|validity| validity.append_n(rows.len(), true));
+            if let Some(validity) = &mut self.validity {
+                validity.append_n(rows.len(), true);
+            }
             return rows;
         };
         let validity = self.validity.get_or_insert_with(|| BooleanBufferBuilder::new(PAGE_ROWS));
@@ -68,17 +73,20 @@ impl Pages {
         present
     }
 
-    /// Returns true if it has just given up its dictionary.
-    pub fn keep_within_limits(&mut self, packer: &mut Packer) -> Result<bool> {
+    /// Ends the page or abandons the dictionary if either has reached its limit. Returns true if the dictionary was
+    /// abandoned by this call.
+    pub fn keep_within_limits(&mut self, compressor: &mut PageCompressor) -> Result<bool> {
         let values = self.rows - self.nulls;
         let entries = u64::from(self.entries);
-        let is_in_vain = values >= TRIAL_VALUES && entries * 100 > values * 98;
-        let gives_up = !self.is_plain && (is_in_vain || self.dictionary.len() > DICTIONARY_BYTES);
+        let is_mostly_distinct = values >= TRIAL_VALUES && entries * 100 > values * 98;
+        let gives_up = !self.is_plain && (is_mostly_distinct || self.dictionary.len() > DICTIONARY_BYTES);
         if gives_up || self.page_rows >= PAGE_ROWS || self.plain.len() >= PAGE_BYTES {
-            self.end_page(packer)?;
+            self.end_page(compressor)?;
         }
         if gives_up {
-            (self.is_plain, self.stays_plain, self.indices) = (true, values < USES_THAT_PAY * entries, Vec::new());
+            self.is_plain = true;
+            self.stays_plain = values < MIN_USES_PER_ENTRY * entries;
+            self.indices = Vec::new();
         }
         Ok(gives_up)
     }
@@ -87,7 +95,7 @@ impl Pages {
         self.done_bytes + self.dictionary.capacity() + self.plain.capacity() + 4 * self.indices.capacity()
     }
 
-    fn end_page(&mut self, packer: &mut Packer) -> Result<()> {
+    fn end_page(&mut self, compressor: &mut PageCompressor) -> Result<()> {
         let rows = std::mem::take(&mut self.page_rows);
         if rows == 0 {
             return Ok(());
@@ -95,9 +103,9 @@ impl Pages {
         let mut page = vec![0; 4];
         match self.validity.take() {
             None => push_run(rows, 1, 1, &mut page),
-            // Arrow's bitmap is Parquet's packing at a width of one bit.
+            // Arrow's validity bitmap has the same layout as Parquet's bit packing at a width of one bit.
             Some(validity) => {
-                push_number(rows.div_ceil(8) << 1 | 1, &mut page);
+                push_varint(rows.div_ceil(8) << 1 | 1, &mut page);
                 page.extend_from_slice(validity.as_slice());
             }
         }
@@ -111,7 +119,7 @@ impl Pages {
             );
         }
         let size = page.len() + self.plain.len();
-        let buf = packer.pack(&page, &self.plain)?;
+        let buf = compressor.compress(&page, &self.plain)?;
         self.indices.clear();
         self.plain.clear();
         self.done_bytes += buf.len();
@@ -124,14 +132,14 @@ impl Pages {
         Ok(())
     }
 
-    /// Leaves it ready for the next row group.
+    /// Returns the finished column chunk, and resets the pages for the next row group.
     pub fn take_chunk(
         &mut self,
         column: ColumnDescPtr,
         statistics: Statistics,
-        packer: &mut Packer,
+        compressor: &mut PageCompressor,
     ) -> Result<(Bytes, ColumnCloseResult)> {
-        self.end_page(packer)?;
+        self.end_page(compressor)?;
         let next = Self { is_plain: self.stays_plain, stays_plain: self.stays_plain, ..Self::default() };
         let Self { dictionary, entries, done, done_bytes, rows, .. } = std::mem::replace(self, next);
         let mut sink = TrackedWrite::new(Vec::with_capacity(done_bytes + dictionary.len() + 64 * (done.len() + 1)));
@@ -141,7 +149,7 @@ impl Pages {
         let mut uncompressed = 0;
         if entries > 0 {
             let size = dictionary.len();
-            let buf = packer.pack(&dictionary, &[])?;
+            let buf = compressor.compress(&dictionary, &[])?;
             let page = Page::DictionaryPage { buf, num_values: entries, encoding: Encoding::PLAIN, is_sorted: false };
             let written = writer.write_page(CompressedPage::new(page, size))?;
             (first_data_page, uncompressed) = (written.bytes_written as i64, written.uncompressed_size);
@@ -152,7 +160,7 @@ impl Pages {
         }
         let bytes = Bytes::from(sink.into_inner()?);
         let metadata = ColumnChunkMetaData::builder(column)
-            .set_compression(packer.compression())
+            .set_compression(compressor.compression())
             .set_encodings(encodings)
             .set_num_values(rows as i64)
             .set_total_compressed_size(bytes.len() as i64)
@@ -177,20 +185,13 @@ impl Pages {
     }
 }
 
-pub fn push_number(mut number: usize, out: &mut Vec<u8>) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
-}
-
 fn push_run(count: usize, value: u32, width: u32, out: &mut Vec<u8>) {
-    push_number(count << 1, out);
+    push_varint(count << 1, out);
     out.extend_from_slice(&value.to_le_bytes()[..width.div_ceil(8) as usize]);
 }
 
-/// In Parquet's hybrid of runs and bit packing, found by groups of eight.
+/// Appends dictionary indices in Parquet's hybrid of run-length encoding and bit packing. Runs are looked for at every
+/// eighth index.
 #[inline(always)]
 fn push_indices(indices: &[u32], entries: u32, out: &mut Vec<u8>) {
     /// Some readers unpack a whole run into a buffer of this many groups.
@@ -210,7 +211,7 @@ fn push_indices(indices: &[u32], entries: u32, out: &mut Vec<u8>) {
             let groups = (1..most).find(|group| is_run(&rest[8 * group..])).unwrap_or(most);
             let count = rest.len().min(8 * groups);
             let end = out.len() + 1 + groups * width as usize;
-            push_number(groups << 1 | 1, out);
+            push_varint(groups << 1 | 1, out);
             let mut bits = 0_u64;
             let mut filled = 0;
             for &index in &rest[..count] {

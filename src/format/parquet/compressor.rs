@@ -5,11 +5,12 @@ use std::cell::RefCell;
 use bytes::Bytes;
 use parquet::basic::Compression;
 
-use super::pages::push_number;
+use super::varint::push_varint;
 use crate::error::{Error, Result};
 
-/// Snappy is slowest on values that it can hardly shorten. After a page of them, this many are only framed.
-const PAGES_NOT_TRIED: u8 = 15;
+/// Snappy is slowest on values that it can hardly compress. After a page of such values, this many pages store theirs
+/// as uncompressed literals.
+const PAGES_TO_SKIP: u8 = 15;
 const LONGEST_LITERAL: usize = 1 << 16;
 
 thread_local! {
@@ -19,15 +20,15 @@ thread_local! {
 }
 
 #[derive(Clone, Copy)]
-pub enum Packer {
-    Snappy { pages_to_pass: u8 },
+pub enum PageCompressor {
+    Snappy { pages_to_skip: u8 },
     Zstd,
 }
 
-impl Packer {
+impl PageCompressor {
     pub fn of(compression: Compression) -> Option<Self> {
         match compression {
-            Compression::SNAPPY => Some(Self::Snappy { pages_to_pass: 0 }),
+            Compression::SNAPPY => Some(Self::Snappy { pages_to_skip: 0 }),
             Compression::ZSTD(_) => Some(Self::Zstd),
             _ => None,
         }
@@ -40,24 +41,25 @@ impl Packer {
         }
     }
 
-    /// A page is its `start`, and then any plain `values`.
-    pub fn pack(&mut self, start: &[u8], values: &[u8]) -> Result<Bytes> {
-        let Self::Snappy { pages_to_pass } = self else { return zstd(&[start, values].concat()) };
-        // After its length, a Snappy stream only refers backwards, so the parts are packed one by one.
+    /// Compresses a page, which consists of `start` followed by any plain-encoded `values`.
+    pub fn compress(&mut self, start: &[u8], values: &[u8]) -> Result<Bytes> {
+        let Self::Snappy { pages_to_skip } = self else { return zstd(&[start, values].concat()) };
+        // After its length prefix, a Snappy stream only refers backwards, so the two parts can be compressed separately
+        // and joined.
         let mut packed = Vec::new();
-        push_number(start.len() + values.len(), &mut packed);
+        push_varint(start.len() + values.len(), &mut packed);
         push_snappy(start, &mut packed)?;
-        if *pages_to_pass > 0 && !values.is_empty() {
-            *pages_to_pass -= 1;
+        if *pages_to_skip > 0 && !values.is_empty() {
+            *pages_to_skip -= 1;
             push_literals(values, &mut packed);
         } else if push_snappy(values, &mut packed)? * 8 > values.len() * 7 {
-            *pages_to_pass = PAGES_NOT_TRIED;
+            *pages_to_skip = PAGES_TO_SKIP;
         }
         Ok(packed.into())
     }
 }
 
-/// Gives the bytes that it took.
+/// Appends `bytes` compressed, without Snappy's length prefix, and returns how many bytes were appended.
 fn push_snappy(bytes: &[u8], packed: &mut Vec<u8>) -> Result<usize> {
     SCRATCH.with_borrow_mut(|scratch| {
         scratch.resize(scratch.len().max(snap::raw::max_compress_len(bytes.len())), 0);
