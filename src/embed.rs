@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::definition::{Definition, Level, from_yaml};
-use crate::pipeline::{self, Context, Control, Observer};
+use crate::pipeline::{self, Context};
 use crate::record::{self, CommitRecord};
+use crate::run::{Control, Observer};
 use crate::settings::Settings;
 use crate::sink::{Answer, Message, MessageClient};
 

@@ -8,8 +8,6 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-
-use crate::definition::{Codec, OutputMode, Shard};
 use crate::schema::Column;
 
 /// Raise this with any change that an older release would misread.
@@ -51,11 +49,11 @@ impl Counts {
 }
 
 impl std::iter::Sum for Counts {
-fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-let mut sum = Self::default();
-parts.for_each(|part| sum += part);
-sum
-}
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        let mut sum = Self::default();
+        parts.for_each(|part| sum += part);
+        sum
+    }
 }
 
 impl AddAssign for Counts {
@@ -168,8 +166,6 @@ pub struct CommitRecord {
     pub starts_over: bool,
 }
 
-
-
 /// What each batch hands on to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StreamProgress {
@@ -185,7 +181,7 @@ pub struct StreamProgress {
     /// By topic, what the offsets belong to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub topics: BTreeMap<String, TopicIdentity>,
-    pub shard: Option<Shard>,
+    pub shard: Option<StoredShard>,
     /// Each in a few words.
     pub sinks: Vec<String>,
     /// `None` until a record has loaded. Until then, every edit is free.
@@ -202,18 +198,18 @@ pub struct StreamProgress {
 
 impl StreamProgress {
     /// Adds a batch to the totals. The records of a replay were already counted as read when they were quarantined.
-pub fn add_totals(&mut self, totals: &Totals, is_replay: bool) {
+    pub fn add_totals(&mut self, totals: &Totals, is_replay: bool) {
         if is_replay {
             self.totals.counts.add_replayed(totals.counts);
             self.totals += &Totals { counts: Counts::default(), checks: BTreeMap::new(), ..*totals };
         } else {
             self.totals += totals;
         }
-        }
+    }
 
-/// Notes that Kafka was read from `starts` up to `ends`.
-pub fn advance_offsets(&mut self, starts: Offsets, ends: Offsets) {
-for (topic, mut starts) in starts {
+    /// Notes that Kafka was read from `starts` up to `ends`.
+    pub fn advance_offsets(&mut self, starts: Offsets, ends: Offsets) {
+        for (topic, mut starts) in starts {
             starts.retain(|id, _| self.offsets.get(&topic).is_none_or(|known| !known.contains_key(id)));
             self.first_offsets.entry(topic).or_default().extend(starts);
         }
@@ -231,6 +227,31 @@ for (topic, mut starts) in starts {
 pub struct TopicIdentity {
     pub cluster_id: Option<String>,
     pub topic_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredShard {
+    pub index: u32,
+    pub count: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StoredOutputMode {
+    #[default]
+    Append,
+    Update,
+    Complete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StoredCodec {
+    Snappy,
+    Zstd,
+    Gzip,
+    Lz4,
+    None,
 }
 
 /// By topic and partition.
@@ -260,7 +281,7 @@ pub struct StagedMessages {
 pub struct StoredPlan {
     pub input: InputSchema,
     pub output: Vec<Column>,
-    pub output_mode: OutputMode,
+    pub output_mode: StoredOutputMode,
     /// The columns by which a table's rows are found.
     pub upsert_keys: Option<Vec<String>>,
     pub is_snapshot: bool,
@@ -394,7 +415,7 @@ pub struct TableWrite {
     pub previous: Option<u64>,
     pub columns: Vec<Column>,
     pub properties: BTreeMap<String, String>,
-    pub compression: Codec,
+    pub compression: StoredCodec,
     #[serde(rename = "intent")]
     pub mode: WriteMode,
     pub files: Vec<DataFile>,

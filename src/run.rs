@@ -16,34 +16,34 @@ use crate::record::CommitRecord;
 /// The signals that the owner of a stream can send to it. Clones share them.
 #[derive(Clone, Default)]
 pub struct Control {
-/// This ends the stream after the batch in flight.
-pub stop: CancellationToken,
-/// This gives up the batch in flight, unless it is already being committed.
-pub abandon: CancellationToken,
-/// This makes a waiting stream look at its source at once.
-pub wake: Arc<Notify>,
-/// The paths of failed files that the stream is to try again.
-pub retries: Arc<Mutex<HashSet<String>>>,
-/// A patient stream never gives up on a transient error, even one at its start.
-pub is_patient: bool,
+    /// This ends the stream after the batch in flight.
+    pub stop: CancellationToken,
+    /// This gives up the batch in flight, unless it is already being committed.
+    pub abandon: CancellationToken,
+    /// This makes a waiting stream look at its source at once.
+    pub wake: Arc<Notify>,
+    /// The paths of failed files that the stream is to try again.
+    pub retries: Arc<Mutex<HashSet<String>>>,
+    /// A patient stream never gives up on a transient error, even one at its start.
+    pub is_patient: bool,
 }
 
 /// The callbacks by which a stream reports its state and its progress.
 pub trait Observer: Send + Sync {
-/// The source has answered for the first time, or for the first time since an error.
-fn running(&self) {}
-fn retrying(&self, _error: &Error) {}
-/// The stream has been planned, and its rules can give these codes.
-fn planned(&self, _codes: &[(Arc<str>, Level)]) {}
-fn backlog(&self, _files: usize, _bytes: u64) {}
-/// This many Kafka offsets are still to be read.
-fn lag(&self, _messages: u64) {}
-/// Reading has got this far into the batch's bytes. The count starts over when a batch is read again.
-fn reading(&self, _bytes: u64) {}
-/// This process has committed a batch.
-fn committed(&self, _record: &CommitRecord, _checks: &[(Arc<str>, Level, u64)]) {}
-/// Every sink now has all that the checkpoint has.
-fn published(&self, _checkpoint: &Checkpoint, _state_bytes: usize) {}
+    /// The source has answered for the first time, or for the first time since an error.
+    fn running(&self) {}
+    fn retrying(&self, _error: &Error) {}
+    /// The stream has been planned, and its rules can give these codes.
+    fn planned(&self, _codes: &[(Arc<str>, Level)]) {}
+    fn backlog(&self, _files: usize, _bytes: u64) {}
+    /// This many Kafka offsets are still to be read.
+    fn lag(&self, _messages: u64) {}
+    /// Reading has got this far into the batch's bytes. The count starts over when a batch is read again.
+    fn reading(&self, _bytes: u64) {}
+    /// This process has committed a batch.
+    fn committed(&self, _record: &CommitRecord, _checks: &[(Arc<str>, Level, u64)]) {}
+    /// Every sink now has all that the checkpoint has.
+    fn published(&self, _checkpoint: &Checkpoint, _state_bytes: usize) {}
 }
 
 pub struct Unobserved;
@@ -53,28 +53,30 @@ impl Observer for Unobserved {}
 /// A run's stop signals and callbacks.
 #[derive(Clone, Copy)]
 pub struct RunContext<'a> {
-pub control: &'a Control,
-pub observer: &'a dyn Observer,
-/// The run ends by itself once it has loaded what is there.
-pub ends: bool,
+    pub control: &'a Control,
+    pub observer: &'a dyn Observer,
+    /// The run ends by itself once it has loaded what is there.
+    pub ends: bool,
 }
 
 impl RunContext<'_> {
-pub fn is_stopped(self) -> bool { self.control.stop.is_cancelled() }
+    pub fn is_stopped(self) -> bool {
+        self.control.stop.is_cancelled()
+    }
 
-/// Sleeps, and returns false if the stream was stopped meanwhile.
-pub async fn pause(self, duration: Duration) -> bool {
-self.control.stop.run_until_cancelled(tokio::time::sleep(duration)).await.is_some()
-}
+    /// Sleeps, and returns false if the stream was stopped meanwhile.
+    pub async fn pause(self, duration: Duration) -> bool {
+        self.control.stop.run_until_cancelled(tokio::time::sleep(duration)).await.is_some()
+    }
 
-pub fn retrying(self, error: &Error) {
-tracing::warn!("{error}; trying again");
-self.observer.retrying(error);
-}
+    pub fn retrying(self, error: &Error) {
+        tracing::warn!("{error}; trying again");
+        self.observer.retrying(error);
+    }
 }
 
 /// The ticks of an interval trigger are aligned to the epoch, as Spark's are.
 pub fn until_next_tick(interval: Duration) -> Duration {
-let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-interval - Duration::from_nanos_u128(now.as_nanos() % interval.as_nanos())
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    interval - Duration::from_nanos_u128(now.as_nanos() % interval.as_nanos())
 }

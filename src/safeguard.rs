@@ -14,12 +14,12 @@ macro_rules! safeguards {
 safeguards! {
     /// No two attempts write a file of the same name.
     NewNames,
-    
+
     /// A write with no clear answer is read back.
     ReadBack,
     /// What is read back is ours only if it has our nonce.
     Nonce,
-    
+
     /// After a commit the snapshots are listed, since a deleted record's name is free again.
     ListAfterCommit,
     /// Recovery lists the snapshots again after its last read.
@@ -56,7 +56,7 @@ safeguards! {
     CompactionYields,
     /// `clean_source` removes only the version that was read.
     CleanVersionRead,
-    
+
 }
 
 impl Safeguard {

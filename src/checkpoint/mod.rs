@@ -144,10 +144,7 @@ impl Checkpoint {
         }
         let name = record_name(batch);
         let json = seal(&record)?.into();
-        let created = match Safeguard::PutIfAbsent.holds() {
-            true => self.folder.create(&name, json).await?,
-            false => self.folder.write(&name, json).await.map(|()| Created::Ours)?,
-        };
+        let created = self.folder.create(&name, json).await?;
         // The record's name may have been free only because a snapshot covers this batch and the real
         // record was deleted.
         if created == Created::Taken

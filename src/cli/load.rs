@@ -11,8 +11,9 @@ use super::terminal::{BAR, print};
 use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, Level, Sink};
 use crate::error::{Error, Result};
-use crate::pipeline::{self, Context, Control, Observer};
+use crate::pipeline::{self, Context};
 use crate::record::{CommitRecord, Totals};
+use crate::run::{Control, Observer};
 use crate::settings::Settings;
 
 /// The exit status of a command that finished, but could not read some file.

@@ -72,11 +72,11 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Sql { target, query, format } => sql::sql(&target, &query, format, &settings).await?,
         Command::Verify { target, json } => return repair::verify(&target, json, &settings).await,
         Command::Replay { stream, condition } => {
-            return repair::errand(RepairJob::Replay(condition.as_deref()), &stream, &settings).await;
+            return repair::job(RepairJob::Replay(condition.as_deref()), &stream, &settings).await;
         }
-        Command::Rebuild(stream) => return repair::errand(RepairJob::Rebuild, &stream, &settings).await,
+        Command::Rebuild(stream) => return repair::job(RepairJob::Rebuild, &stream, &settings).await,
         Command::Adopt { stream, spark_checkpoint } => {
-            return repair::errand(RepairJob::Adopt(&spark_checkpoint), &stream, &settings).await;
+            return repair::job(RepairJob::Adopt(&spark_checkpoint), &stream, &settings).await;
         }
         Command::Probe => serve::probe(&settings).await?,
         Command::Serve(flags) => serve::serve(flags, settings, cli.config.as_deref()).await?,

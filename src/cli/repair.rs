@@ -7,8 +7,9 @@ use super::{args, load, sql};
 use crate::definition::Definition;
 use crate::error::Result;
 use crate::operation::verify;
-use crate::pipeline::{Context, Control, RepairJob};
+use crate::pipeline::{Context, RepairJob};
 use crate::record::Totals;
+use crate::run::Control;
 use crate::settings::Settings;
 use crate::storage::Storage;
 
@@ -20,11 +21,10 @@ pub async fn verify(target: &str, as_json: bool, settings: &Settings) -> Result<
 
 /// Runs a replay, a rebuild or an adoption, and prints its totals. Signals need no handler here, because the job is a
 /// single batch, which is either committed or not.
-pub async fn errand(errand: RepairJob<'_>, given: &args::RepairJob, settings: &Settings) -> Result<ExitCode> {
-    let totals =
-        errand.run(&Definition::load(&given.definition)?, &Context::new(settings), &Control::default()).await?;
+pub async fn job(job: RepairJob<'_>, given: &args::RepairJob, settings: &Settings) -> Result<ExitCode> {
+    let totals = job.run(&Definition::load(&given.definition)?, &Context::new(settings), &Control::default()).await?;
     let Totals { files, counts, .. } = totals;
-    print(match errand {
+    print(match job {
         _ if given.json => serde_json::to_string(&totals)? + "\n",
         RepairJob::Replay(_) if counts.rows_read == 0 => "Nothing to replay.\n".to_owned(),
         RepairJob::Replay(_) => format!("Replayed: {totals}.\n"),

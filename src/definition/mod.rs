@@ -9,6 +9,7 @@ mod secrets;
 mod sink;
 mod source;
 mod step;
+mod stored;
 mod units;
 
 use schemars::JsonSchema;
@@ -156,27 +157,27 @@ impl Definition {
     }
 
     /// Whether a step remembers anything from one batch to the next.
-pub fn keeps_state(&self) -> bool {
-self.steps.iter().any(|step| match step {
-Step::Check(check) => check.rules.iter().any(|rule| rule.rule.ends_with("duplicates")),
-step => matches!(step, Step::Dedup(_) | Step::Aggregate(_)),
-})
-}
+    pub fn keeps_state(&self) -> bool {
+        self.steps.iter().any(|step| match step {
+            Step::Check(check) => check.rules.iter().any(|rule| rule.rule.ends_with("duplicates")),
+            step => matches!(step, Step::Dedup(_) | Step::Aggregate(_)),
+        })
+    }
 
-/// Whether Kafka and console sinks get their rows at once, ahead of the commit.
-pub fn is_live(&self) -> bool {
-let has_live_sink = self.sinks.iter().any(|sink| matches!(sink, Sink::Kafka(_) | Sink::Console(_)));
-matches!(self.trigger, Trigger::Continuous(_)) && self.kafka().is_some() && !self.keeps_state() && has_live_sink
-}
+    /// Whether Kafka and console sinks get their rows at once, ahead of the commit.
+    pub fn is_live(&self) -> bool {
+        let has_live_sink = self.sinks.iter().any(|sink| matches!(sink, Sink::Kafka(_) | Sink::Console(_)));
+        matches!(self.trigger, Trigger::Continuous(_)) && self.kafka().is_some() && !self.keeps_state() && has_live_sink
+    }
 
-/// Whether `stored`, the definition in a commit record, is this one. The trigger makes no difference.
-pub fn is_stored_as(&self, stored: &Value) -> bool {
-let mut json = self.redacted().to_json();
-json["trigger"] = stored["trigger"].clone();
-json == *stored
-}
+    /// Whether `stored`, the definition in a commit record, is this one. The trigger makes no difference.
+    pub fn is_stored_as(&self, stored: &Value) -> bool {
+        let mut json = self.redacted().to_json();
+        json["trigger"] = stored["trigger"].clone();
+        json == *stored
+    }
 
-/// Whether a rewritten file fails if it shares a record with what was loaded.
+    /// Whether a rewritten file fails if it shares a record with what was loaded.
     pub fn refuses_overlap(&self) -> bool {
         self.files().is_some_and(|files| files.on_change.is_none() && !files.snapshot) && !self.drops_repeats()
     }

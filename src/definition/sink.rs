@@ -50,17 +50,21 @@ impl Sink {
     }
 
     /// The path and the storage profile of a sink that writes into a folder.
-pub fn folder(&self) -> Option<(&str, Option<&str>)> {
-match self {
-Self::Delta(DeltaSink { path, storage, .. }) | Self::Files(FilesSink { path, storage, .. }) => Some((path, storage.as_deref())),
-Self::Kafka(_) | Self::Http(_) | Self::Console(_) | Self::Custom(_) => None,
-}
-}
+    pub fn folder(&self) -> Option<(&str, Option<&str>)> {
+        match self {
+            Self::Delta(DeltaSink { path, storage, .. }) | Self::Files(FilesSink { path, storage, .. }) => {
+                Some((path, storage.as_deref()))
+            }
+            Self::Kafka(_) | Self::Http(_) | Self::Console(_) | Self::Custom(_) => None,
+        }
+    }
 
-/// Whether the sink would keep an earlier row beside the one that replaces it.
-pub fn only_appends(&self) -> bool { !matches!(self, Self::Delta(_) | Self::Console(_)) }
+    /// Whether the sink would keep an earlier row beside the one that replaces it.
+    pub fn only_appends(&self) -> bool {
+        !matches!(self, Self::Delta(_) | Self::Console(_))
+    }
 
-pub fn condition(&self) -> Option<&str> {
+    pub fn condition(&self) -> Option<&str> {
         match self {
             Self::Delta(DeltaSink { condition, .. })
             | Self::Files(FilesSink { condition, .. })

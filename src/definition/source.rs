@@ -15,14 +15,19 @@ pub enum Source {
 }
 
 impl Source {
-/// How an error names the source.
-pub fn field(&self) -> &'static str {
-match self { Self::Files(_) => "source.files", Self::Kafka(_) => "source.kafka" }
-}
+    /// How an error names the source.
+    pub fn field(&self) -> &'static str {
+        match self {
+            Self::Files(_) => "source.files",
+            Self::Kafka(_) => "source.kafka",
+        }
+    }
 
-/// Whether the source is worth waiting for if it is out of reach at the start. A broker often starts beside its
-/// clients, while a store that cannot be reached is more likely a typo.
-pub fn may_start_late(&self) -> bool { matches!(self, Self::Kafka(_)) }
+    /// Whether the source is worth waiting for if it is out of reach at the start. A broker often starts beside its
+    /// clients, while a store that cannot be reached is more likely a typo.
+    pub fn may_start_late(&self) -> bool {
+        matches!(self, Self::Kafka(_))
+    }
 }
 
 /// A local folder, or one in a bucket.

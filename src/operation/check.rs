@@ -9,12 +9,14 @@ use utoipa::ToSchema;
 use crate::definition::Definition;
 use crate::error::Result;
 use crate::format::write::{JsonRow, json_rows};
-use crate::pipeline::{Context, Sample, Stream};
+use crate::pipeline::{Context, Stream};
 use crate::record::Counts;
 use crate::schema::{Column, type_name};
 use crate::sink::render;
+use crate::source::SampleSize;
 
-const SAMPLE: Sample = Sample { files: 20, chunks_per_file: 8, inferred_chunks_per_file: u64::MAX, rows_kept: 10 };
+const SAMPLE: SampleSize =
+    SampleSize { files: 20, chunks_per_file: 8, inferred_chunks_per_file: u64::MAX, rows_kept: 10 };
 
 /// What a sample of the source would become.
 #[derive(Serialize, ToSchema)]
@@ -56,7 +58,7 @@ pub async fn check(definition: &Definition, context: &Context) -> Result<CheckRe
     let steps = run.plan.as_ref().map(|plan| &plan.steps);
     let columns = steps.map(|steps| Column::all_of(&steps.output)).unwrap_or_default();
     let rules = steps.iter().flat_map(|steps| &steps.codes).map(|rule| {
-        let failed = run.tally.checks.get(rule);
+        let failed = run.stats.checks.get(rule);
         RuleReport {
             code: rule.0.to_string(),
             level: rule.1.label().to_owned(),
@@ -76,7 +78,7 @@ pub async fn check(definition: &Definition, context: &Context) -> Result<CheckRe
             .collect(),
         files: run.files,
         files_failed: run.files_failed,
-        counts: run.tally.counts(),
+        counts: run.stats.counts(),
         rules: rules.collect(),
         warnings: run.warnings,
         rows: tables.as_ref().map_or(Ok(Vec::new()), |(rows, _)| json_rows(rows))?,

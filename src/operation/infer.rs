@@ -9,10 +9,12 @@ use serde_json::{Value, json};
 
 use crate::definition::Definition;
 use crate::error::{Error, Result};
-use crate::pipeline::{Context, Sample, Stream};
+use crate::pipeline::{Context, Stream};
 use crate::schema::{loose_name, quote_name, type_name};
+use crate::source::SampleSize;
 
-const SAMPLE: Sample = Sample { files: 100, chunks_per_file: 4, inferred_chunks_per_file: u64::MAX, rows_kept: 50_000 };
+const SAMPLE: SampleSize =
+    SampleSize { files: 100, chunks_per_file: 4, inferred_chunks_per_file: u64::MAX, rows_kept: 50_000 };
 /// A rule about a column's values is suggested only from this many of them, because fewer prove nothing.
 const ROWS_FOR_A_PATTERN: usize = 20;
 const MAX_LISTED_VALUES: usize = 8;
@@ -30,7 +32,7 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
     run.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let format = definition.format.label();
     let mut given = definition.to_json()["format"][format].take();
-    let found = if given["sep"].is_null() { run.tally.separator } else { None };
+    let found = if given["sep"].is_null() { run.stats.separator } else { None };
     let sep = found.map(|sep| format!("    sep: {}  # without it, each file's own is found\n", json!(sep)));
     let given = given.as_object_mut().into_iter().flatten().map(|(option, value)| format!("    {option}: {value}\n"));
     let options: String = sep.into_iter().chain(given).collect();

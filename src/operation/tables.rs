@@ -10,10 +10,10 @@ use datafusion::prelude::SessionContext;
 use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::{Error, Result, excerpt, suggest};
-use crate::pipeline::{CHECKPOINTS, Places};
 use crate::record::{Counts, FileEntry, Summary};
 use crate::schema;
 use crate::sink::quarantine;
+use crate::sink::{CHECKPOINTS, StreamPaths};
 use crate::storage::{Folder, Location, Storage};
 use crate::table;
 
@@ -32,11 +32,11 @@ pub struct Tables<'a> {
 
 impl<'a> Tables<'a> {
     pub async fn of_stream(definition: &Definition, storage: &'a Storage) -> Result<Self> {
-        let places = Places::new(definition, storage).await?;
+        let paths = StreamPaths::new(definition, storage).await?;
         Ok(Self {
-            output: places.sinks().next().map(|sink| sink.folder.clone()),
-            quarantine: places.tables().last().map(|quarantine| quarantine.folder.clone()),
-            checkpoints: vec![places.checkpoint.clone()],
+            output: paths.tables.first().cloned(),
+            quarantine: Some(paths.quarantine.clone()),
+            checkpoints: vec![paths.checkpoint.clone()],
             is_defined: true,
             storage,
         })

@@ -10,8 +10,8 @@ use super::tables::Tables;
 use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, OutputMode};
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::pipeline::CHECKPOINTS;
 use crate::record::{CommitRecord, Counts, TableProgress};
+use crate::sink::CHECKPOINTS;
 use crate::storage::{Location, Storage};
 use crate::table::{Audit, Origin, Rows, Table};
 

@@ -10,24 +10,24 @@ use crate::storage::{Allowlist, Storage};
 
 #[derive(Clone)]
 pub struct Context {
-pub storage: Arc<Storage>,
-pub resources: Arc<Resources>,
-/// A definition that came over HTTP may name only what this list permits.
-pub allowlist: Option<Arc<Allowlist>>,
-pub custom_sinks: CustomSinks,
-/// The fault simulation puts its own log in the place of a source's brokers.
-pub cluster: Option<Arc<dyn Cluster>>,
+    pub storage: Arc<Storage>,
+    pub resources: Arc<Resources>,
+    /// A definition that came over HTTP may name only what this list permits.
+    pub allowlist: Option<Arc<Allowlist>>,
+    pub custom_sinks: CustomSinks,
+    /// The fault simulation puts its own log in the place of a source's brokers.
+    pub cluster: Option<Arc<dyn Cluster>>,
 }
 
 impl Context {
-pub fn new(settings: &Settings) -> Self {
-crate::state::remove_abandoned_stores();
-Self {
-storage: Arc::new(Storage::new(settings.storage.clone())),
-resources: Resources::new(settings.threads.max(1), settings.memory_budget.0 as usize),
-allowlist: None,
-custom_sinks: CustomSinks::new(),
-cluster: None,
-}
-}
+    pub fn new(settings: &Settings) -> Self {
+        crate::state::remove_abandoned_stores();
+        Self {
+            storage: Arc::new(Storage::new(settings.storage.clone())),
+            resources: Resources::new(settings.threads.max(1), settings.memory_budget.0 as usize),
+            allowlist: None,
+            custom_sinks: CustomSinks::new(),
+            cluster: None,
+        }
+    }
 }

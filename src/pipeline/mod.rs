@@ -32,82 +32,94 @@ use crate::telemetry::Warnings;
 
 /// A stream that has been opened.
 pub struct Stream {
-source: Box<dyn Source>,
-loader: Loader,
+    source: Box<dyn Source>,
+    loader: Loader,
 }
 
 /// All of a stream but its source: it takes one input at a time to the sinks.
 struct Loader {
-definition: Arc<Definition>,
-processor: Processor,
-sinks: Sinks,
-checkpoint: Checkpoint,
-upkeep: Upkeep,
-paths: StreamPaths,
-warned: Warnings,
-/// The totals of the last batch that was committed since the stream was opened.
-own_totals: Option<Totals>,
+    definition: Arc<Definition>,
+    processor: Processor,
+    sinks: Sinks,
+    checkpoint: Checkpoint,
+    upkeep: Upkeep,
+    paths: StreamPaths,
+    warned: Warnings,
+    /// The totals of the last batch that was committed since the stream was opened.
+    own_totals: Option<Totals>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum BatchResult {
-Done,
-/// Another writer has committed first, or has asked to be next. All that this process holds is outdated.
-Reopen,
+    Done,
+    /// Another writer has committed first, or has asked to be next. All that this process holds is outdated.
+    Reopen,
 }
 
 impl Stream {
-/// Runs batches until the source has no more to give.
-async fn run(&mut self, run: RunContext<'_>, health: &Health) -> Result<BatchResult> {
-if self.loader.recover(run).await? == BatchResult::Reopen { return Ok(BatchResult::Reopen); }
-while let Some(mut input) = self.source.next(self.loader.source_context(run, health)).await? {
-if self.loader.load(&mut *input, run).await? == BatchResult::Reopen { return Ok(BatchResult::Reopen); }
-if self.loader.own_totals.is_some() { health.note_work(); }
-}
-Ok(BatchResult::Done)
-}
+    /// Runs batches until the source has no more to give.
+    async fn run(&mut self, run: RunContext<'_>, health: &Health) -> Result<BatchResult> {
+        if self.loader.recover(run).await? == BatchResult::Reopen {
+            return Ok(BatchResult::Reopen);
+        }
+        while let Some(mut input) = self.source.next(self.loader.source_context(run, health)).await? {
+            if self.loader.load(&mut *input, run).await? == BatchResult::Reopen {
+                return Ok(BatchResult::Reopen);
+            }
+            if self.loader.own_totals.is_some() {
+                health.note_work();
+            }
+        }
+        Ok(BatchResult::Done)
+    }
 }
 
 impl Loader {
-async fn load(&mut self, input: &mut dyn BatchInput, run: RunContext<'_>) -> Result<BatchResult> {
-// Process: data files are written under new names, so nothing is visible yet.
-let context = self.batch_context();
-let batch = Batch { input, sinks: &self.sinks, checkpoint: &self.checkpoint, context, sample: None, run };
-let mut processed = block_in_place(|| self.processor.run(batch))?;
-let mut progress = self.checkpoint.progress().cloned().unwrap_or_default();
-let Some(source) = input.finish(processed.splits(), &mut progress)? else {
-input.acknowledge(false, run);
-return Ok(BatchResult::Done);
-};
-let is_last = source.is_last;
+    async fn load(&mut self, input: &mut dyn BatchInput, run: RunContext<'_>) -> Result<BatchResult> {
+        // Process: data files are written under new names, so nothing is visible yet.
+        let context = self.batch_context();
+        let batch = Batch { input, sinks: &self.sinks, checkpoint: &self.checkpoint, context, sample: None, run };
+        let mut processed = block_in_place(|| self.processor.run(batch))?;
+        let mut progress = self.checkpoint.progress().cloned().unwrap_or_default();
+        let Some(source) = input.finish(processed.splits(), &mut progress)? else {
+            input.acknowledge(false, run);
+            return Ok(BatchResult::Done);
+        };
+        let is_last = source.is_last;
 
-// Commit: the record is created only if no other process has made one for this batch.
-let record = self.prepare(source, progress, &mut processed, context).await?;
-let summary = record.summary.clone();
-if self.commit(record, &processed.stats, run).await? == BatchResult::Reopen { return Ok(BatchResult::Reopen); }
-self.own_totals = Some(summary.totals.clone());
+        // Commit: the record is created only if no other process has made one for this batch.
+        let record = self.prepare(source, progress, &mut processed, context).await?;
+        let summary = record.summary.clone();
+        if self.commit(record, &processed.stats, run).await? == BatchResult::Reopen {
+            return Ok(BatchResult::Reopen);
+        }
+        self.own_totals = Some(summary.totals.clone());
 
-// Publish: every sink gets what the record says, before the next batch begins.
-if self.publish(false, run).await? == BatchResult::Reopen { return Ok(BatchResult::Reopen); }
-self.report(input, &processed, &summary);
-block_in_place(|| self.processor.end_batch(&processed, summary.watermark, is_last))?;
-self.notify_published(run);
-if self.checkpoint.is_held { return Ok(BatchResult::Reopen); }
-input.acknowledge(true, run);
-Ok(BatchResult::Done)
-}
+        // Publish: every sink gets what the record says, before the next batch begins.
+        if self.publish(false, run).await? == BatchResult::Reopen {
+            return Ok(BatchResult::Reopen);
+        }
+        self.report(input, &processed, &summary);
+        block_in_place(|| self.processor.end_batch(&processed, summary.watermark, is_last))?;
+        self.notify_published(run);
+        if self.checkpoint.is_held {
+            return Ok(BatchResult::Reopen);
+        }
+        input.acknowledge(true, run);
+        Ok(BatchResult::Done)
+    }
 
-fn source_context<'a>(&'a self, run: RunContext<'a>, health: &'a Health) -> SourceContext<'a> {
-SourceContext { checkpoint: &self.checkpoint, run, health, has_columns: self.processor.has_columns() }
-}
+    fn source_context<'a>(&'a self, run: RunContext<'a>, health: &'a Health) -> SourceContext<'a> {
+        SourceContext { checkpoint: &self.checkpoint, run, health, has_columns: self.processor.has_columns() }
+    }
 
-/// The context of a batch that starts now.
-fn batch_context(&self) -> BatchContext {
-let progress = self.checkpoint.progress();
-BatchContext {
-watermark: progress.and_then(|progress| progress.watermark),
-now: chrono::Utc::now().timestamp_micros(),
-seed: progress.map_or_else(|| fastrand::i64(1..), |progress| progress.checkpoint_id) as u64,
-}
-}
+    /// The context of a batch that starts now.
+    fn batch_context(&self) -> BatchContext {
+        let progress = self.checkpoint.progress();
+        BatchContext {
+            watermark: progress.and_then(|progress| progress.watermark),
+            now: chrono::Utc::now().timestamp_micros(),
+            seed: progress.map_or_else(|| fastrand::i64(1..), |progress| progress.checkpoint_id) as u64,
+        }
+    }
 }

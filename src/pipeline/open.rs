@@ -9,6 +9,7 @@ use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Options;
+use crate::record::StoredShard;
 use crate::record::{CommitRecord, StreamProgress, WriteMode};
 use crate::safeguard::Safeguard;
 use crate::sink::{CHECKPOINTS, Sinks, StreamPaths, TableSink};
@@ -17,135 +18,171 @@ use crate::storage::Location;
 use crate::table::{RESTORE_ALL, RESTORE_TABLE, Table};
 
 impl Stream {
-/// Opens the stream, and plans it if its columns are known.
-pub async fn open(definition: &Definition, context: &Context) -> Result<Self> {
-let mut stream = Self::open_unplanned(definition, context).await?;
-stream.loader.plan_known_columns()?;
-Ok(stream)
-}
+    /// Opens the stream, and plans it if its columns are known.
+    pub async fn open(definition: &Definition, context: &Context) -> Result<Self> {
+        let mut stream = Self::open_unplanned(definition, context).await?;
+        stream.loader.plan_known_columns()?;
+        Ok(stream)
+    }
 
-pub(super) async fn open_unplanned(definition: &Definition, context: &Context) -> Result<Self> {
-plan::precheck(definition)?;
-let options = Options::new(definition)?;
-let paths = StreamPaths::new(definition, &context.storage).await?;
-let sinks = Sinks::new(definition, &context.storage, &paths, &context.custom_sinks)?;
-let checkpoint = Checkpoint::open(paths.checkpoint.clone()).await?;
-let source = source::open(SourceSetup {
-definition, storage: &context.storage, allowlist: context.allowlist.clone(), own_folders: &paths.locations,
-stored: checkpoint.progress(), cluster: context.cluster.clone(),
-}).await?;
-let definition = Arc::new(definition.clone());
-let mut loader = Loader {
-processor: Processor::new(&definition, options, source.metadata(), &context.resources),
-upkeep: Upkeep::new(&context.resources),
-warned: Default::default(), own_totals: None, definition, sinks, checkpoint, paths,
-};
-// Another process may commit and publish between our look at the checkpoint and our look at the tables.
-while let Err(error) = loader.open_tables().await {
-if error.kind != ErrorKind::Conflict || !loader.checkpoint.is_outdated().await? { return Err(error); }
-loader.checkpoint = Checkpoint::open(loader.paths.checkpoint.clone()).await?;
-}
-let stream = Self { source, loader };
-match stream.loader.checkpoint.progress() {
-Some(stored) if stored.has_begun() => stream.require_same_source(stored)?,
-_ => stream.refuse_second_load().await?,
-}
-stream.loader.require_own_tables_to_replace().await?;
-Ok(stream)
-}
+    pub(super) async fn open_unplanned(definition: &Definition, context: &Context) -> Result<Self> {
+        plan::precheck(definition)?;
+        let options = Options::new(definition)?;
+        let paths = StreamPaths::new(definition, &context.storage).await?;
+        let sinks = Sinks::new(definition, &context.storage, &paths, &context.custom_sinks)?;
+        let checkpoint = Checkpoint::open(paths.checkpoint.clone()).await?;
+        let source = source::open(SourceSetup {
+            definition,
+            storage: &context.storage,
+            allowlist: context.allowlist.clone(),
+            own_folders: &paths.locations,
+            stored: checkpoint.progress(),
+            cluster: context.cluster.clone(),
+        })
+        .await?;
+        let definition = Arc::new(definition.clone());
+        let mut loader = Loader {
+            processor: Processor::new(&definition, options, source.metadata(), &context.resources),
+            upkeep: Upkeep::new(&context.resources),
+            warned: Default::default(),
+            own_totals: None,
+            definition,
+            sinks,
+            checkpoint,
+            paths,
+        };
+        // Another process may commit and publish between our look at the checkpoint and our look at the tables.
+        while let Err(error) = loader.open_tables().await {
+            if error.kind != ErrorKind::Conflict || !loader.checkpoint.is_outdated().await? {
+                return Err(error);
+            }
+            loader.checkpoint = Checkpoint::open(loader.paths.checkpoint.clone()).await?;
+        }
+        let stream = Self { source, loader };
+        match stream.loader.checkpoint.progress() {
+            Some(stored) if stored.has_begun() => stream.require_same_source(stored)?,
+            _ => stream.refuse_second_load().await?,
+        }
+        stream.loader.require_own_tables_to_replace().await?;
+        Ok(stream)
+    }
 
-fn require_same_source(&self, stored: &StreamProgress) -> Result<()> {
-if self.source.continues(stored) { return Ok(()); }
-Err(Error::conflict(format!(
-"the stream {:?} reads {}, not {}. If its data has moved there, set `moved: true` in the source; \
+    fn require_same_source(&self, stored: &StreamProgress) -> Result<()> {
+        if self.source.continues(stored) {
+            return Ok(());
+        }
+        Err(Error::conflict(format!(
+            "the stream {:?} reads {}, not {}. If its data has moved there, set `moved: true` in the source; \
              to load another source too, give the stream another name (`--name`) and checkpoint",
-stored.name, stored.source, self.source.name()
-)))
-}
+            stored.name,
+            stored.source,
+            self.source.name()
+        )))
+    }
 
-/// A stream that is only another one under a new name would load everything again.
-async fn refuse_second_load(&self) -> Result<()> {
-for (table, other) in self.loader.neighbours().await? {
-let shards = self.loader.definition.shard().zip(other.shard);
-let is_another_shard = shards.is_some_and(|(ours, theirs)| ours.count == theirs.count && ours != theirs);
-if self.source.overlaps(&other) && !is_another_shard {
-return Err(Error::conflict(format!(
-"the stream {:?} already loads {} into {table}, and a new name would load it twice; \
+    /// A stream that is only another one under a new name would load everything again.
+    async fn refuse_second_load(&self) -> Result<()> {
+        for (table, other) in self.loader.neighbours().await? {
+            let shards = self.loader.definition.shard().map(StoredShard::from).zip(other.shard);
+            let is_another_shard = shards.is_some_and(|(ours, theirs)| ours.count == theirs.count && ours != theirs);
+            if self.source.overlaps(&other) && !is_another_shard {
+                return Err(Error::conflict(format!(
+                    "the stream {:?} already loads {} into {table}, and a new name would load it twice; \
                      keep that name (and `shard`), or use another table",
-other.name, other.source
-)));
-}
-}
-Ok(())
-}
+                    other.name, other.source
+                )));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Loader {
-pub(super) fn plan_known_columns(&mut self) -> Result<()> {
-if self.has_unpublished_rebuild() { return Ok(()); }
-self.processor.plan_known_columns(&self.sinks, &self.checkpoint)
-}
+    pub(super) fn plan_known_columns(&mut self) -> Result<()> {
+        if self.has_unpublished_rebuild() {
+            return Ok(());
+        }
+        self.processor.plan_known_columns(&self.sinks, &self.checkpoint)
+    }
 
-/// Until a rebuild is published, its tables have columns and partitions that no plan should be held to.
-pub(super) fn has_unpublished_rebuild(&self) -> bool {
-let Some(record) = self.checkpoint.last() else { return false };
-let mut rebuilds = record.writes.iter().filter(|write| matches!(write.mode, WriteMode::Rebuild { .. }));
-let tables = || self.sinks.tables_and_quarantine().filter_map(|sink| sink.table.as_ref());
-rebuilds.any(|write| tables().any(|table| table.id() == write.table_id && table.batch() == write.previous))
-}
+    /// Until a rebuild is published, its tables have columns and partitions that no plan should be held to.
+    pub(super) fn has_unpublished_rebuild(&self) -> bool {
+        let Some(record) = self.checkpoint.last() else { return false };
+        let mut rebuilds = record.writes.iter().filter(|write| matches!(write.mode, WriteMode::Rebuild { .. }));
+        let tables = || self.sinks.tables_and_quarantine().filter_map(|sink| sink.table.as_ref());
+        rebuilds.any(|write| tables().any(|table| table.id() == write.table_id && table.batch() == write.previous))
+    }
 
-/// Gives the other streams that have loaded into one of our tables, of those whose checkpoints are in its folder.
-pub(super) async fn neighbours(&self) -> Result<Vec<(&Location, StreamProgress)>> {
-let mut neighbours = Vec::new();
-for sink in self.sinks.tables().filter(|sink| sink.table.is_some()) {
-for name in sink.folder.subfolders(CHECKPOINTS).await? {
-let folder = sink.folder.child(&format!("{CHECKPOINTS}/{name}"))?;
-if folder.location != self.paths.checkpoint.location && let Some(progress) = Checkpoint::open(folder).await?.progress() && progress.has_begun() {
-neighbours.push((&sink.folder.location, progress.clone()));
-}
-}
-}
-Ok(neighbours)
-}
+    /// Gives the other streams that have loaded into one of our tables, of those whose checkpoints are in its folder.
+    pub(super) async fn neighbours(&self) -> Result<Vec<(&Location, StreamProgress)>> {
+        let mut neighbours = Vec::new();
+        for sink in self.sinks.tables().filter(|sink| sink.table.is_some()) {
+            for name in sink.folder.subfolders(CHECKPOINTS).await? {
+                let folder = sink.folder.child(&format!("{CHECKPOINTS}/{name}"))?;
+                if folder.location != self.paths.checkpoint.location
+                    && let Some(progress) = Checkpoint::open(folder).await?.progress()
+                    && progress.has_begun()
+                {
+                    neighbours.push((&sink.folder.location, progress.clone()));
+                }
+            }
+        }
+        Ok(neighbours)
+    }
 
-async fn require_own_tables_to_replace(&self) -> Result<()> {
-if self.definition.replaces_files() && let Some((table, other)) = self.neighbours().await?.first() {
-let message = format!(
-"`replace` finds rows by file name, and the stream {:?} loads files into {table} too; use another table",
-other.name
-);
-return Err(Error::conflict(message).at("source.files.on_change"));
-}
-Ok(())
-}
+    async fn require_own_tables_to_replace(&self) -> Result<()> {
+        if self.definition.replaces_files()
+            && let Some((table, other)) = self.neighbours().await?.first()
+        {
+            let message = format!(
+                "`replace` finds rows by file name, and the stream {:?} loads files into {table} too; use another table",
+                other.name
+            );
+            return Err(Error::conflict(message).at("source.files.on_change"));
+        }
+        Ok(())
+    }
 
-/// Opens each table, and makes sure that it belongs with the checkpoint.
-async fn open_tables(&mut self) -> Result<()> {
-let checkpoint = &self.paths.checkpoint;
-let last = self.checkpoint.last();
-if let Some(stored) = self.checkpoint.progress() && stored.name != self.definition.stream_id() {
-return Err(Error::conflict(format!(
-"the checkpoint {} belongs to the stream {:?}; keep that name, or use another checkpoint",
-checkpoint.location, stored.name
-)).at("name"));
-}
-for sink in self.sinks.tables_and_quarantine_mut() {
-sink.open().await?;
-if let Some(table) = &sink.table { table.require_fed_by(last.map(|record| record.progress.checkpoint_id), checkpoint)?; }
-if let Some(record) = last { match_table(sink, record, &self.checkpoint)?; }
-}
+    /// Opens each table, and makes sure that it belongs with the checkpoint.
+    async fn open_tables(&mut self) -> Result<()> {
+        let checkpoint = &self.paths.checkpoint;
+        let last = self.checkpoint.last();
+        if let Some(stored) = self.checkpoint.progress()
+            && stored.name != self.definition.stream_id()
+        {
+            return Err(Error::conflict(format!(
+                "the checkpoint {} belongs to the stream {:?}; keep that name, or use another checkpoint",
+                checkpoint.location, stored.name
+            ))
+            .at("name"));
+        }
+        for sink in self.sinks.tables_and_quarantine_mut() {
+            sink.open().await?;
+            if let Some(table) = &sink.table {
+                table.require_fed_by(last.map(|record| record.progress.checkpoint_id), checkpoint)?;
+            }
+            if let Some(record) = last {
+                match_table(sink, record, &self.checkpoint)?;
+            }
+        }
 
-let fed: Vec<_> = last.iter().flat_map(|record| &record.progress.tables).filter(|known| !known.is_quarantine).collect();
-let is_sink = |id: &str| self.sinks.tables().any(|sink| sink.table.as_ref().is_some_and(|table| table.id() == id));
-if let Some(first) = fed.first() && self.sinks.tables().next().is_some() && !fed.iter().any(|known| is_sink(&known.id)) && Safeguard::MatchIds.holds() {
-return Err(Error::conflict(format!(
-"the checkpoint {} has loaded files into {}, and another table would lack them; keep that sink, or \
+        let fed: Vec<_> =
+            last.iter().flat_map(|record| &record.progress.tables).filter(|known| !known.is_quarantine).collect();
+        let is_sink =
+            |id: &str| self.sinks.tables().any(|sink| sink.table.as_ref().is_some_and(|table| table.id() == id));
+        if let Some(first) = fed.first()
+            && self.sinks.tables().next().is_some()
+            && !fed.iter().any(|known| is_sink(&known.id))
+            && Safeguard::MatchIds.holds()
+        {
+            return Err(Error::conflict(format!(
+                "the checkpoint {} has loaded files into {}, and another table would lack them; keep that sink, or \
                  give the new table a new checkpoint",
-checkpoint.location, first.location
-)));
-}
-Ok(())
-}
+                checkpoint.location, first.location
+            )));
+        }
+        Ok(())
+    }
 }
 
 /// A table must hold the batch that the checkpoint says it has, or else the one before the last record's write.

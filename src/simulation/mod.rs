@@ -1,6 +1,7 @@
 //! The real pipeline over a faulty store, compared with a plain model. See docs/development.md.
 
 mod judge;
+mod log;
 mod model;
 mod others;
 mod store;

@@ -35,6 +35,8 @@ pub struct Scenario {
     pub has_other_sinks: bool,
     pub cleans_source: bool,
     pub replays: bool,
+    /// The rows come as Kafka messages, and not in files.
+    pub reads_kafka: bool,
     /// Files are renamed, rotated, and overwritten with new or overlapping rows.
     pub moves_files: bool,
     /// A row that another program put into the table before the stream began.
@@ -85,7 +87,8 @@ impl Scenario {
             .choice([Append, Append, Append, Dedup, DedupThenCheck, Latest, Sums, AllSums, Windows, Replace, Snapshot])
             .unwrap();
         let only_appends = matches!(kind, Append | Dedup | DedupThenCheck | Windows);
-        let cleans_source = kind == Append && dice.u8(..3) == 0;
+        let reads_kafka = !matches!(kind, Replace | Snapshot) && dice.u8(..3) == 0;
+        let cleans_source = kind == Append && !reads_kafka && dice.u8(..3) == 0;
         // Its key is odd, so the second table is not meant to have it. It is older or newer than all of the input.
         let first_row = Row { id: dice.choice([-1, 1_000_000]).unwrap(), k: 1, v: 5, is_malformed: false };
         let first_row = (matches!(kind, Dedup | Latest) && dice.bool()).then_some(first_row);
@@ -95,7 +98,11 @@ impl Scenario {
             compacts: dice.bool(),
             forgets_at_once: dice.u8(..3) == 0,
             has_other_sinks: only_appends && first_row.is_none() && dice.bool(),
-            moves_files: matches!(kind, Append | Sums | AllSums | Replace) && !cleans_source && dice.bool(),
+            moves_files: matches!(kind, Append | Sums | AllSums | Replace)
+                && !cleans_source
+                && !reads_kafka
+                && dice.bool(),
+            reads_kafka,
             cleans_source,
             first_row,
             replays: kind == DedupThenCheck || (kind == Append && dice.bool()),
@@ -150,16 +157,29 @@ impl Scenario {
         );
         let files_per_batch = self.files_per_batch;
         let sinks = sinks.join(", ");
+        let source = match self.reads_kafka {
+            true => format!(
+                "kafka: {{bootstrap_servers: sim, topics: {}, starting_offsets: earliest, max_offsets_per_trigger: {}}}",
+                super::log::TOPIC,
+                3 * files_per_batch
+            ),
+            false => format!("files: {{path: s3://sim/in, max_files_per_trigger: {files_per_batch}, {source}}}"),
+        };
         let yaml = format!(
-            "name: sim\nsource: {{files: {{path: s3://sim/in, max_files_per_trigger: {files_per_batch}, {source}}}}}\n\
+            "name: sim\nsource: {{{source}}}\n\
              schema: id long, k long, v long, at timestamp\nsteps: [{steps}]\nsinks: [{sinks}]\n\
              checkpoint: s3://sim/progress\nquarantine: s3://sim/bad\ntrigger: available_now\n{rest}"
         );
         from_yaml(&yaml).unwrap_or_else(|error| panic!("{error}\n{yaml}"))
     }
 
+    /// Order holds only within a partition, so a stream whose result depends on order gets one.
+    pub fn partitions(&self) -> usize {
+        if matches!(self.kind, Kind::Dedup | Kind::DedupThenCheck | Kind::Windows) { 1 } else { 2 }
+    }
+
     pub fn has_failing_files(&self) -> bool {
-        !matches!(self.kind, Kind::DedupThenCheck | Kind::Snapshot)
+        !self.reads_kafka && !matches!(self.kind, Kind::DedupThenCheck | Kind::Snapshot)
     }
 
     /// Each `[id, k, v]`, sorted; and the records of the quarantine. `files` are in the order of their delivery.

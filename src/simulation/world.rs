@@ -11,13 +11,15 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::log::MemoryLog;
 use super::model::{File, Kind, Row, Scenario};
 use super::store::{Access, Bucket, Faults, Life, Request, Trap, Verb::*};
 use crate::checkpoint::Checkpoint;
 use crate::definition::Codec;
 use crate::error::{Error, ErrorKind};
-use crate::pipeline::{self, Context, Control, RepairJob, Unobserved};
+use crate::pipeline::{self, Context, RepairJob};
 use crate::resources::Resources;
+use crate::run::{Control, Unobserved};
 use crate::sink::{Answer, Message, MessageClient};
 use crate::storage::{Folder, Location, Storage};
 use crate::table::Table;
@@ -66,6 +68,7 @@ pub struct World {
     pub dice: Rng,
     pub scenario: Scenario,
     pub bucket: Arc<Bucket>,
+    log: Arc<MemoryLog>,
     /// As they should load, which for one that is rewritten in `Replace` is its last version.
     pub files: Vec<File>,
     pub has_second_table: bool,
@@ -108,7 +111,9 @@ impl World {
         let (bucket, files, sent, story, paused) = Default::default();
         let scenario = Scenario::new(&mut dice);
         let has_second_table = dice.bool();
+        let log = Arc::new(MemoryLog::new(scenario.partitions()));
         Self {
+            log,
             dice,
             scenario,
             bucket,
@@ -243,6 +248,9 @@ impl World {
     pub async fn put(&mut self, file: usize) {
         let file = &self.files[file];
         self.story.push(format!("{} is {:?}", file.name, file.text()));
+        if self.scenario.reads_kafka {
+            return self.log.produce(&file.rows);
+        }
         self.bucket.objects.put(&format!("in/{}", file.name).into(), file.text().into()).await.unwrap();
     }
 
@@ -323,9 +331,7 @@ impl World {
         process.access.life.send_replace(Life::Dead);
         self.story.push(format!("it ends: {ended:?}"));
         match ended {
-            Err(error) if error.message.contains("is being written") || error.message.contains("has no records") => {
-                Ok(())
-            }
+            Err(error) if error.message.contains("is being written") || error.message.contains(" no records") => Ok(()),
             Err(error) if error.kind != ErrorKind::Transient => Err(format!("a process stopped for good: {error}")),
             _ => Ok(()),
         }
@@ -344,6 +350,7 @@ impl World {
             storage: Arc::new(Storage::with_bucket("sim", Arc::new(access.clone()))),
             resources: Resources::new(1, 64 << 20),
             allowlist: None,
+            cluster: Some(Arc::clone(&self.log) as _),
             custom_sinks: [("sent".to_owned(), Arc::clone(&self.sent) as Arc<dyn MessageClient>)].into(),
         };
         let vacuums = self.scenario.forgets_at_once;

@@ -1,6 +1,5 @@
 //! The `console` sink, which prints the first rows of each batch.
 
-
 use std::io::Write;
 use std::sync::Arc;
 
@@ -20,33 +19,48 @@ const SPELLING: FormatOptions =
     FormatOptions::new().with_null("NULL").with_timestamp_tz_format(TIME).with_timestamp_format(TIME);
 
 pub struct Console {
-pub options: ConsoleSink,
-/// Rows are printed as they come, ahead of their commit.
-pub is_live: bool,
+    pub options: ConsoleSink,
+    /// Rows are printed as they come, ahead of their commit.
+    pub is_live: bool,
 }
 
 impl Sink for Console {
-fn plan(&self, _: &SchemaRef, _: bool) -> Result<SinkPlan> { Ok(SinkPlan::default()) }
+    fn plan(&self, _: &SchemaRef, _: bool) -> Result<SinkPlan> {
+        Ok(SinkPlan::default())
+    }
 
-fn writer<'a>(&'a self, _: &'a SinkPlan, context: WriterContext<'a>) -> Result<Box<dyn SinkWriter + 'a>> {
-Ok(if self.is_live { Box::new(LiveWriter { options: &self.options, batch: context.batch }) } else { Box::new(Preview::new(self.options.row_limit())) })
+    fn writer<'a>(&'a self, _: &'a SinkPlan, context: WriterContext<'a>) -> Result<Box<dyn SinkWriter + 'a>> {
+        Ok(if self.is_live {
+            Box::new(LiveWriter { options: &self.options, batch: context.batch })
+        } else {
+            Box::new(Preview::new(self.options.row_limit()))
+        })
+    }
+
+    fn show(&self, output: &SinkOutput, rows: &SchemaRef, batch: u64) -> Result<()> {
+        if self.is_live {
+            return Ok(());
+        }
+        print(&self.options, batch, &output.preview.first_rows(rows)?, output.preview.rows)
+    }
 }
 
-fn show(&self, output: &SinkOutput, rows: &SchemaRef, batch: u64) -> Result<()> {
-if self.is_live { return Ok(()); }
-print(&self.options, batch, &output.preview.first_rows(rows)?, output.preview.rows)
+struct LiveWriter<'a> {
+    options: &'a ConsoleSink,
+    batch: u64,
 }
-}
-
-struct LiveWriter<'a> { options: &'a ConsoleSink, batch: u64 }
 
 impl SinkWriter for LiveWriter<'_> {
-fn write(&mut self, rows: &RecordBatch, _: u64) -> Result<Vec<Message>> {
-if rows.num_rows() > 0 { print(self.options, self.batch, rows, rows.num_rows())?; }
-Ok(Vec::new())
-}
+    fn write(&mut self, rows: &RecordBatch, _: u64) -> Result<Vec<Message>> {
+        if rows.num_rows() > 0 {
+            print(self.options, self.batch, rows, rows.num_rows())?;
+        }
+        Ok(Vec::new())
+    }
 
-fn finish(self: Box<Self>) -> Result<SinkOutput> { Ok(SinkOutput::default()) }
+    fn finish(self: Box<Self>) -> Result<SinkOutput> {
+        Ok(SinkOutput::default())
+    }
 }
 
 /// `rows` are the first of a batch that has `count`.

@@ -15,194 +15,254 @@ use crate::storage::{Folder, Location, Storage};
 use crate::table::{Encoding, Layout, Publication, Table, TableWriter, Tag, Written, check_properties};
 
 pub struct TableSink {
-pub folder: Folder,
-pub options: DeltaSink,
-pub is_quarantine: bool,
-/// The next batch replaces the table's rows, columns and partitioning.
-pub is_rebuilt: bool,
-/// This is `None` until the table has been opened, and as long as it does not exist.
-pub table: Option<Table>,
-/// Files that another program wrote into the folder, which the next batch adds to the table.
-pub adopted: Vec<DataFile>,
-/// The name by which the table knows the stream.
-stream: String,
+    pub folder: Folder,
+    pub options: DeltaSink,
+    pub is_quarantine: bool,
+    /// The next batch replaces the table's rows, columns and partitioning.
+    pub is_rebuilt: bool,
+    /// This is `None` until the table has been opened, and as long as it does not exist.
+    pub table: Option<Table>,
+    /// Files that another program wrote into the folder, which the next batch adds to the table.
+    pub adopted: Vec<DataFile>,
+    /// The name by which the table knows the stream.
+    stream: String,
 }
 
 impl TableSink {
-pub fn new(folder: Folder, options: &DeltaSink, definition: &Definition) -> Result<Self> {
-check_properties(&options.properties)?;
-Ok(Self { options: options.clone(), is_quarantine: false, ..Self::quarantine(folder, definition) })
+    pub fn new(folder: Folder, options: &DeltaSink, definition: &Definition) -> Result<Self> {
+        check_properties(&options.properties)?;
+        Ok(Self { options: options.clone(), is_quarantine: false, ..Self::quarantine(folder, definition) })
+    }
+
+    /// The quarantine is vacuumed if any sink is.
+    pub fn quarantine(folder: Folder, definition: &Definition) -> Self {
+        let vacuum = Some(definition.delta_sinks().any(|sink| sink.vacuum == Some(true)));
+        let options = DeltaSink { vacuum, ..DeltaSink::default() };
+        Self {
+            folder,
+            options,
+            is_quarantine: true,
+            is_rebuilt: false,
+            table: None,
+            adopted: Vec::new(),
+            stream: definition.stream_id(),
+        }
+    }
+
+    pub async fn open(&mut self) -> Result<()> {
+        self.table = Table::open(&self.folder, &self.stream).await?;
+        Ok(())
+    }
+
+    /// The table, unless the next batch is going to replace all that it holds.
+    pub fn lasting_table(&self) -> Option<&Table> {
+        if self.is_rebuilt { None } else { self.table.as_ref() }
+    }
+
+    fn is_append_only(&self) -> bool {
+        let given = self.options.properties.get("delta.appendOnly");
+        given.is_some_and(|value| value.eq_ignore_ascii_case("true"))
+            || self.table.as_ref().is_some_and(Table::is_append_only)
+    }
+
+    fn layout(&self, rows: &SchemaRef) -> Result<Layout> {
+        match &self.table {
+            Some(table) if self.is_rebuilt => Layout::replacing(rows, &self.options.partition_by, table),
+            table => Layout::new(rows, &self.options.partition_by, table.as_ref()),
+        }
+    }
+
+    /// Takes the table's entry out of the stream's progress, to be put back once it is up to date.
+    fn take_progress(&self, table: &Table, progress: &mut StreamProgress) -> Option<TableProgress> {
+        if let Some(at) = progress.tables.iter().position(|known| known.id == table.id()) {
+            return Some(progress.tables.remove(at));
+        }
+        let location = self.folder.location.to_string();
+        if progress.tables.iter().any(|known| known.is_quarantine && known.location == location) {
+            tracing::warn!("the quarantine {} was deleted, and starts again empty", crate::error::printable(&location));
+        }
+        None
+    }
 }
 
-/// The quarantine is vacuumed if any sink is.
-pub fn quarantine(folder: Folder, definition: &Definition) -> Self {
-let vacuum = Some(definition.delta_sinks().any(|sink| sink.vacuum == Some(true)));
-let options = DeltaSink { vacuum, ..DeltaSink::default() };
-Self { folder, options, is_quarantine: true, is_rebuilt: false, table: None, adopted: Vec::new(), stream: definition.stream_id() }
+fn layout_in(plan: &SinkPlan) -> &Layout {
+    plan.layout.as_ref().expect("a table's plan has a layout")
 }
-
-pub async fn open(&mut self) -> Result<()> {
-self.table = Table::open(&self.folder, &self.stream).await?;
-Ok(())
-}
-
-/// The table, unless the next batch is going to replace all that it holds.
-pub fn lasting_table(&self) -> Option<&Table> {
-if self.is_rebuilt { None } else { self.table.as_ref() }
-}
-
-fn is_append_only(&self) -> bool {
-let given = self.options.properties.get("delta.appendOnly").map(String::as_str);
-given == Some("true") || self.table.as_ref().is_some_and(Table::is_append_only)
-}
-
-fn layout(&self, rows: &SchemaRef) -> Result<Layout> {
-match &self.table {
-Some(table) if self.is_rebuilt => Layout::replacing(rows, &self.options.partition_by, table),
-table => Layout::new(rows, &self.options.partition_by, table.as_ref()),
-}
-}
-
-/// Takes the table's entry out of the stream's progress, to be put back once it is up to date.
-fn take_progress(&self, table: &Table, progress: &mut StreamProgress) -> Option<TableProgress> {
-if let Some(at) = progress.tables.iter().position(|known| known.id == table.id()) { return Some(progress.tables.remove(at)); }
-let location = self.folder.location.to_string();
-if progress.tables.iter().any(|known| known.is_quarantine && known.location == location) {
-tracing::warn!("the quarantine {} was deleted, and starts again empty", crate::error::printable(&location));
-}
-None
-}
-}
-
-fn layout_in(plan: &SinkPlan) -> &Layout { plan.layout.as_ref().expect("a table's plan has a layout") }
 
 #[async_trait]
 impl Sink for TableSink {
-fn plan(&self, rows: &SchemaRef, replaces_rows: bool) -> Result<SinkPlan> {
-if (replaces_rows || self.is_rebuilt) && !self.is_quarantine && self.is_append_only() {
-let table = &self.folder.location;
-return Err(Error::conflict(format!("this stream replaces rows, and {table} is append-only; unset `delta.appendOnly`")));
-}
-Ok(SinkPlan { layout: Some(self.layout(rows)?), key: None })
-}
+    fn plan(&self, rows: &SchemaRef, replaces_rows: bool) -> Result<SinkPlan> {
+        if (replaces_rows || self.is_rebuilt) && !self.is_quarantine && self.is_append_only() {
+            let table = &self.folder.location;
+            return Err(Error::conflict(format!(
+                "this stream replaces rows, and {table} is append-only; unset `delta.appendOnly`"
+            )));
+        }
+        Ok(SinkPlan { layout: Some(self.layout(rows)?), key: None })
+    }
 
-fn bad_rows(&self, plan: &SinkPlan, rows: &RecordBatch) -> Result<Vec<BadRow>> {
-let mut bad = Vec::new();
-for &column in &layout_in(plan).required {
-let name = rows.schema_ref().field(column).name();
-let missing = (0..rows.num_rows()).filter(|&row| rows.column(column).is_null(row));
-bad.extend(missing.map(|row| BadRow { row, column: Some(name.clone()), detail: format!("the table declares `{name}` NOT NULL") }));
-}
-Ok(bad)
-}
+    fn bad_rows(&self, plan: &SinkPlan, rows: &RecordBatch) -> Result<Vec<BadRow>> {
+        let mut bad = Vec::new();
+        for &column in &layout_in(plan).required {
+            let name = rows.schema_ref().field(column).name();
+            let missing = (0..rows.num_rows()).filter(|&row| rows.column(column).is_null(row));
+            bad.extend(missing.map(|row| BadRow {
+                row,
+                column: Some(name.clone()),
+                detail: format!("the table declares `{name}` NOT NULL"),
+            }));
+        }
+        Ok(bad)
+    }
 
-fn writer<'a>(&'a self, plan: &'a SinkPlan, context: WriterContext<'a>) -> Result<Box<dyn SinkWriter + 'a>> {
-let author = Tag::of(&self.stream).at(Some(context.batch));
-Ok(Box::new(TableWriter::new(&self.folder, layout_in(plan), Encoding::Delta(self.options.compression), author)?))
-}
+    fn writer<'a>(&'a self, plan: &'a SinkPlan, context: WriterContext<'a>) -> Result<Box<dyn SinkWriter + 'a>> {
+        let author = Tag::of(&self.stream).at(Some(context.batch));
+        Ok(Box::new(TableWriter::new(
+            &self.folder,
+            layout_in(plan),
+            Encoding::Delta(self.options.compression),
+            author,
+        )?))
+    }
 
-async fn check(&mut self, output: &SinkOutput) -> Result<()> {
-let Some(table) = &mut self.table else { return Ok(()) };
-if output.files.iter().all(Written::is_empty) { return Ok(()); }
-match table.refresh().await {
-// Deleting the quarantine is how people empty it, also while the stream runs.
-Err(_) if self.is_quarantine => self.open().await,
-refreshed => refreshed,
-}
-}
+    async fn check(&mut self, output: &SinkOutput) -> Result<()> {
+        let Some(table) = &mut self.table else { return Ok(()) };
+        if output.files.iter().all(Written::is_empty) {
+            return Ok(());
+        }
+        match table.refresh().await {
+            // Deleting the quarantine is how people empty it, also while the stream runs.
+            Err(_) if self.is_quarantine => self.open().await,
+            refreshed => refreshed,
+        }
+    }
 
-async fn create(&mut self, rows: &SchemaRef, plan: &SinkPlan) -> Result<()> {
-if self.table.is_some() { return Ok(()); }
-self.table = Some(Table::create(&self.folder, &self.stream, layout_in(plan), &self.options.properties).await?);
-self.folder.require_conditional_writes().await?;
-if self.layout(rows)? != *layout_in(plan) {
-return Err(Error::transient("another writer made the table first, with other columns"));
-}
-Ok(())
-}
+    async fn create(&mut self, rows: &SchemaRef, plan: &SinkPlan) -> Result<()> {
+        if self.table.is_some() {
+            return Ok(());
+        }
+        self.table = Some(Table::create(&self.folder, &self.stream, layout_in(plan), &self.options.properties).await?);
+        self.folder.require_conditional_writes().await?;
+        if self.layout(rows)? != *layout_in(plan) {
+            return Err(Error::transient("another writer made the table first, with other columns"));
+        }
+        Ok(())
+    }
 
-fn prepare(&mut self, plan: &SinkPlan, output: &mut SinkOutput, mode: &WriteMode, record: &mut CommitRecord) -> Result<()> {
-let files = output.files.drain(..).flat_map(Written::keep).chain(self.adopted.drain(..)).collect();
-let table = self.table.as_ref().expect("a table is created before it is prepared");
-let layout = layout_in(plan);
-let earlier = self.take_progress(table, &mut record.progress);
-let write = TableWrite {
-table_id: table.id().to_owned(),
-previous: earlier.as_ref().and_then(|earlier| earlier.batch),
-columns: layout.columns.clone(),
-properties: self.options.properties.clone(),
-compression: self.options.compression,
-mode: if self.is_rebuilt { WriteMode::Rebuild { partition_by: layout.partition_by.clone() } } else { mode.clone() },
-files,
-};
-let changes_table = !write.files.is_empty() || write.mode != WriteMode::Append || (!self.is_quarantine && table.lacks_any_of(&write)?);
-let (rows_added, rows_before) = match (&write.mode, earlier) {
-(WriteMode::Overwrite | WriteMode::Rebuild { .. }, _) => (0, 0),
-(_, Some(earlier)) => (earlier.rows_added, earlier.rows_before),
-(_, None) => (0, table.rows_of_others),
-};
-record.progress.tables.push(TableProgress {
-id: write.table_id.clone(),
-location: self.folder.location.to_string(),
-storage: self.folder.profile.clone(),
-is_quarantine: self.is_quarantine,
-batch: if changes_table { Some(record.summary.batch) } else { write.previous },
-rows_added: rows_added + write.files.iter().map(|file| file.rows).sum::<u64>(),
-rows_before,
-});
-if changes_table { record.writes.push(write); }
-Ok(())
-}
+    fn prepare(
+        &mut self,
+        plan: &SinkPlan,
+        output: &mut SinkOutput,
+        mode: &WriteMode,
+        record: &mut CommitRecord,
+    ) -> Result<()> {
+        let files = output.files.drain(..).flat_map(Written::keep).chain(self.adopted.drain(..)).collect();
+        let table = self.table.as_ref().expect("a table is created before it is prepared");
+        let layout = layout_in(plan);
+        let earlier = self.take_progress(table, &mut record.progress);
+        let write = TableWrite {
+            table_id: table.id().to_owned(),
+            previous: earlier.as_ref().and_then(|earlier| earlier.batch),
+            columns: layout.columns.clone(),
+            properties: self.options.properties.clone(),
+            compression: self.options.compression.into(),
+            mode: if self.is_rebuilt {
+                WriteMode::Rebuild { partition_by: layout.partition_by.clone() }
+            } else {
+                mode.clone()
+            },
+            files,
+        };
+        let changes_table = !write.files.is_empty()
+            || write.mode != WriteMode::Append
+            || (!self.is_quarantine && table.lacks_any_of(&write)?);
+        let (rows_added, rows_before) = match (&write.mode, earlier) {
+            (WriteMode::Overwrite | WriteMode::Rebuild { .. }, _) => (0, 0),
+            (_, Some(earlier)) => (earlier.rows_added, earlier.rows_before),
+            (_, None) => (0, table.rows_of_others),
+        };
+        record.progress.tables.push(TableProgress {
+            id: write.table_id.clone(),
+            location: self.folder.location.to_string(),
+            storage: self.folder.profile.clone(),
+            is_quarantine: self.is_quarantine,
+            batch: if changes_table { Some(record.summary.batch) } else { write.previous },
+            rows_added: rows_added + write.files.iter().map(|file| file.rows).sum::<u64>(),
+            rows_before,
+        });
+        if changes_table {
+            record.writes.push(write);
+        }
+        Ok(())
+    }
 
-fn as_table(&self) -> Option<&TableSink> { Some(self) }
+    fn as_table(&self) -> Option<&TableSink> {
+        Some(self)
+    }
 
-fn as_table_mut(&mut self) -> Option<&mut TableSink> { Some(self) }
+    fn as_table_mut(&mut self) -> Option<&mut TableSink> {
+        Some(self)
+    }
 }
 
 /// Lands each of a record's writes in its table. `open` are the tables of today's definition.
-pub async fn publish(record: &CommitRecord, mut open: Vec<&mut Table>, storage: &Storage, checkpoint: &Folder, is_recovering: bool) -> Result<()> {
-let batch = record.summary.batch;
-for write in &record.writes {
-let mut dropped;
-let table = match open.iter_mut().find(|table| table.id() == write.table_id) {
-Some(table) => &mut **table,
-None => {
-dropped = open_dropped_table(write, &record.progress, storage).await?;
-let Some(table) = &mut dropped else { continue };
-table
-}
-};
-if is_recovering && table.batch() >= Some(batch) { continue; }
-if is_recovering && Safeguard::RequireFiles.holds() && let Err(error) = require_files(&table.folder, write, batch).await {
-// Another process may have published the files, and compacted them away.
-table.refresh().await?;
-if table.batch() < Some(batch) { return Err(error); }
-}
-table.publish(&Publication { write, batch, checkpoint_id: record.progress.checkpoint_id, checkpoint }).await?;
-crash_if_asked(Step::PublishedFirst, batch);
-}
-Ok(())
+pub async fn publish(
+    record: &CommitRecord,
+    mut open: Vec<&mut Table>,
+    storage: &Storage,
+    checkpoint: &Folder,
+    is_recovering: bool,
+) -> Result<()> {
+    let batch = record.summary.batch;
+    for write in &record.writes {
+        let mut dropped;
+        let table = match open.iter_mut().find(|table| table.id() == write.table_id) {
+            Some(table) => &mut **table,
+            None => {
+                dropped = open_dropped_table(write, &record.progress, storage).await?;
+                let Some(table) = &mut dropped else { continue };
+                table
+            }
+        };
+        if is_recovering && table.batch() >= Some(batch) {
+            continue;
+        }
+        if is_recovering
+            && Safeguard::RequireFiles.holds()
+            && let Err(error) = require_files(&table.folder, write, batch).await
+        {
+            // Another process may have published the files, and compacted them away.
+            table.refresh().await?;
+            if table.batch() < Some(batch) {
+                return Err(error);
+            }
+        }
+        table.publish(&Publication { write, batch, checkpoint_id: record.progress.checkpoint_id, checkpoint }).await?;
+        crash_if_asked(Step::PublishedFirst, batch);
+    }
+    Ok(())
 }
 
 /// A sink that the definition has dropped since the commit is still owed its write, unless its table is gone too.
 async fn open_dropped_table(write: &TableWrite, progress: &StreamProgress, storage: &Storage) -> Result<Option<Table>> {
-match progress.tables.iter().find(|known| known.id == write.table_id) {
-Some(known) if Safeguard::PublishAsRecorded.holds() => {
-let folder = storage.folder(Location::parse(&known.location)?, known.storage.as_deref())?;
-Ok(Table::open(&folder, &progress.name).await?.filter(|table| table.id() == known.id))
-}
-_ => Ok(None),
-}
+    match progress.tables.iter().find(|known| known.id == write.table_id) {
+        Some(known) if Safeguard::PublishAsRecorded.holds() => {
+            let folder = storage.folder(Location::parse(&known.location)?, known.storage.as_deref())?;
+            Ok(Table::open(&folder, &progress.name).await?.filter(|table| table.id() == known.id))
+        }
+        _ => Ok(None),
+    }
 }
 
 async fn require_files(table: &Folder, write: &TableWrite, batch: u64) -> Result<()> {
-let require = |path: String| async move {
-table.head(&path).await?.map(drop).ok_or_else(|| Error::fatal(format!(
+    let require =
+        |path: String| async move {
+            table.head(&path).await?.map(drop).ok_or_else(|| Error::fatal(format!(
 "batch {batch} is committed, but its file {}/{path} is gone; restore it, or load into a new table and \
                  checkpoint",
 table.location
 )))
-};
-let paths: Vec<String> = write.files.iter().map(|file| file.path.clone()).collect();
-futures::stream::iter(paths).map(require).buffer_unordered(16).try_collect().await
+        };
+    let paths: Vec<String> = write.files.iter().map(|file| file.path.clone()).collect();
+    futures::stream::iter(paths).map(require).buffer_unordered(16).try_collect().await
 }

@@ -19,116 +19,150 @@ use async_trait::async_trait;
 
 pub use self::console::render;
 pub use self::delta::TableSink;
+use self::message::MessageSink;
 pub use self::message::{Answer, Message, MessageClient, Refusal, RetryPolicy, RowId, receipts};
 pub use self::paths::{CHECKPOINTS, StreamPaths, default_checkpoint};
 pub use self::preview::Preview;
 pub use self::set::{CustomSinks, Sinks};
-use self::message::MessageSink;
 use crate::error::Result;
 use crate::record::{CommitRecord, WriteMode};
 use crate::table::{Layout, TableWriter, Written};
 
 #[async_trait]
 pub trait Sink: Send + Sync {
-/// Checks that the sink can take rows of this schema. `replaces_rows` says that the stream upserts or overwrites.
-fn plan(&self, rows: &SchemaRef, replaces_rows: bool) -> Result<SinkPlan>;
+    /// Checks that the sink can take rows of this schema. `replaces_rows` says that the stream upserts or overwrites.
+    fn plan(&self, rows: &SchemaRef, replaces_rows: bool) -> Result<SinkPlan>;
 
-/// Finds the rows that the sink can never store. Such a row goes to the quarantine, and no sink gets it.
-fn bad_rows(&self, _plan: &SinkPlan, _rows: &RecordBatch) -> Result<Vec<BadRow>> { Ok(Vec::new()) }
+    /// Finds the rows that the sink can never store. Such a row goes to the quarantine, and no sink gets it.
+    fn bad_rows(&self, _plan: &SinkPlan, _rows: &RecordBatch) -> Result<Vec<BadRow>> {
+        Ok(Vec::new())
+    }
 
-fn writer<'a>(&'a self, plan: &'a SinkPlan, context: WriterContext<'a>) -> Result<Box<dyn SinkWriter + 'a>>;
+    fn writer<'a>(&'a self, plan: &'a SinkPlan, context: WriterContext<'a>) -> Result<Box<dyn SinkWriter + 'a>>;
 
-/// Makes sure that the sink can still take the output, since a batch that is committed is owed to it. Every sink is
-/// checked before any is created.
-async fn check(&mut self, _output: &SinkOutput) -> Result<()> { Ok(()) }
+    /// Makes sure that the sink can still take the output, since a batch that is committed is owed to it. Every sink is
+    /// checked before any is created.
+    async fn check(&mut self, _output: &SinkOutput) -> Result<()> {
+        Ok(())
+    }
 
-/// Makes whatever the sink writes into, if that does not exist yet. Every sink is created before any is prepared.
-async fn create(&mut self, _rows: &SchemaRef, _plan: &SinkPlan) -> Result<()> { Ok(()) }
+    /// Makes whatever the sink writes into, if that does not exist yet. Every sink is created before any is prepared.
+    async fn create(&mut self, _rows: &SchemaRef, _plan: &SinkPlan) -> Result<()> {
+        Ok(())
+    }
 
-/// Says in the record what the sink is to get. From here on, the output's files are kept whatever happens.
-fn prepare(&mut self, _plan: &SinkPlan, _output: &mut SinkOutput, _mode: &WriteMode, _record: &mut CommitRecord) -> Result<()> { Ok(()) }
+    /// Says in the record what the sink is to get. From here on, the output's files are kept whatever happens.
+    fn prepare(
+        &mut self,
+        _plan: &SinkPlan,
+        _output: &mut SinkOutput,
+        _mode: &WriteMode,
+        _record: &mut CommitRecord,
+    ) -> Result<()> {
+        Ok(())
+    }
 
-/// Shows people a batch that has been published.
-fn show(&self, _output: &SinkOutput, _rows: &SchemaRef, _batch: u64) -> Result<()> { Ok(()) }
+    /// Shows people a batch that has been published.
+    fn show(&self, _output: &SinkOutput, _rows: &SchemaRef, _batch: u64) -> Result<()> {
+        Ok(())
+    }
 
-/// Gives the task that removes what failed attempts have left in the sink, if the sink needs one.
-fn cleanup(&self) -> Option<Arc<dyn SinkCleanup>> { None }
+    /// Gives the task that removes what failed attempts have left in the sink, if the sink needs one.
+    fn cleanup(&self) -> Option<Arc<dyn SinkCleanup>> {
+        None
+    }
 
-fn as_table(&self) -> Option<&TableSink> { None }
+    fn as_table(&self) -> Option<&TableSink> {
+        None
+    }
 
-fn as_table_mut(&mut self) -> Option<&mut TableSink> { None }
+    fn as_table_mut(&mut self) -> Option<&mut TableSink> {
+        None
+    }
 
-fn as_messages(&self) -> Option<&MessageSink> { None }
+    fn as_messages(&self) -> Option<&MessageSink> {
+        None
+    }
 }
 
 /// One worker's way to one sink. Chunks come in the order of the input.
 pub trait SinkWriter {
-/// Shows the writer the rows that `write` will bring, unless some sink finds a bad one among them.
-fn stage(&mut self, _rows: &RecordBatch, _ids: &dyn Fn() -> Vec<RowId>) -> Result<Vec<BadRow>> { Ok(Vec::new()) }
+    /// Shows the writer the rows that `write` will bring, unless some sink finds a bad one among them.
+    fn stage(&mut self, _rows: &RecordBatch, _ids: &dyn Fn() -> Vec<RowId>) -> Result<Vec<BadRow>> {
+        Ok(Vec::new())
+    }
 
-/// Writes the rows that were staged last. A sink that gets its rows ahead of the commit may refuse some.
-fn write(&mut self, rows: &RecordBatch, chunk: u64) -> Result<Vec<Message>>;
+    /// Writes the rows that were staged last. A sink that gets its rows ahead of the commit may refuse some.
+    fn write(&mut self, rows: &RecordBatch, chunk: u64) -> Result<Vec<Message>>;
 
-/// Tells the sink of rows that are gone. A table has no need of this, since it replaces rows by their keys.
-fn delete(&mut self, _rows: &RecordBatch, _ids: Vec<RowId>, _chunk: u64) -> Result<()> { Ok(()) }
+    /// Tells the sink of rows that are gone. A table has no need of this, since it replaces rows by their keys.
+    fn delete(&mut self, _rows: &RecordBatch, _ids: Vec<RowId>, _chunk: u64) -> Result<()> {
+        Ok(())
+    }
 
-/// How many bytes the writer holds in memory.
-fn buffered(&self) -> usize { 0 }
+    /// How many bytes the writer holds in memory.
+    fn buffered(&self) -> usize {
+        0
+    }
 
-fn finish(self: Box<Self>) -> Result<SinkOutput>;
+    fn finish(self: Box<Self>) -> Result<SinkOutput>;
 }
 
 #[async_trait]
 pub trait SinkCleanup: Send + Sync {
-/// `published` is a batch that every sink has.
-async fn run(&self, published: u64) -> Result<()>;
+    /// `published` is a batch that every sink has.
+    async fn run(&self, published: u64) -> Result<()>;
 }
 
 /// How a sink takes the rows of one schema.
 #[derive(Default)]
 pub struct SinkPlan {
-/// This is set for a table or a folder of files.
-pub layout: Option<Layout>,
-/// The column that is the key of a message.
-pub key: Option<usize>,
+    /// This is set for a table or a folder of files.
+    pub layout: Option<Layout>,
+    /// The column that is the key of a message.
+    pub key: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
 pub struct WriterContext<'a> {
-pub batch: u64,
-pub retry: &'a RetryPolicy<'a>,
+    pub batch: u64,
+    pub retry: &'a RetryPolicy<'a>,
 }
 
 pub struct BadRow {
-pub row: usize,
-pub column: Option<String>,
-pub detail: String,
+    pub row: usize,
+    pub column: Option<String>,
+    pub detail: String,
 }
 
 /// What the writers of one sink have made of a batch.
 #[derive(Default)]
 pub struct SinkOutput {
-/// These data files are deleted when they are dropped, unless `Sink::prepare` has taken them.
-pub files: Vec<Written>,
-pub preview: Preview,
-/// The names of files of messages in the checkpoint.
-pub staged: Vec<String>,
+    /// These data files are deleted when they are dropped, unless `Sink::prepare` has taken them.
+    pub files: Vec<Written>,
+    pub preview: Preview,
+    /// The names of files of messages in the checkpoint.
+    pub staged: Vec<String>,
 }
 
 impl SinkOutput {
-pub fn merge(&mut self, other: Self) {
-self.files.extend(other.files);
-self.preview.merge(other.preview);
-self.staged.extend(other.staged);
-}
+    pub fn merge(&mut self, other: Self) {
+        self.files.extend(other.files);
+        self.preview.merge(other.preview);
+        self.staged.extend(other.staged);
+    }
 }
 
 impl SinkWriter for TableWriter {
-fn write(&mut self, rows: &RecordBatch, _: u64) -> Result<Vec<Message>> { TableWriter::write(self, rows).map(|()| Vec::new()) }
+    fn write(&mut self, rows: &RecordBatch, _: u64) -> Result<Vec<Message>> {
+        TableWriter::write(self, rows).map(|()| Vec::new())
+    }
 
-fn buffered(&self) -> usize { self.held() }
+    fn buffered(&self) -> usize {
+        self.held()
+    }
 
-fn finish(self: Box<Self>) -> Result<SinkOutput> {
-Ok(SinkOutput { files: vec![TableWriter::finish(*self)?], ..SinkOutput::default() })
-}
+    fn finish(self: Box<Self>) -> Result<SinkOutput> {
+        Ok(SinkOutput { files: vec![TableWriter::finish(*self)?], ..SinkOutput::default() })
+    }
 }

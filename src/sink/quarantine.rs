@@ -92,26 +92,26 @@ pub fn refused(message: &Message, sink: &str, batch: u64, now: i64) -> Result<Re
 /// What the `record` of a row in the quarantine is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowKind {
-/// A record as it arrived. Only such a row can be replayed.
-Record,
-/// A record whose bytes were not UTF-8, and had to be spelled out.
-Spelled,
-/// A row as it was sent to a sink that refused it.
-Refused,
-/// A result of a fold.
-Result,
+    /// A record as it arrived. Only such a row can be replayed.
+    Record,
+    /// A record whose bytes were not UTF-8, and had to be spelled out.
+    Spelled,
+    /// A row as it was sent to a sink that refused it.
+    Refused,
+    /// A result of a fold.
+    Result,
 }
 
 impl RowKind {
-/// The table has no column for the kind, so it is read from what `rows` and `refused` have written.
-fn of(line: Option<u64>, detail: &str) -> Self {
-match line {
-_ if detail.ends_with(AS_SENT) => Self::Refused,
-_ if detail.starts_with(NOT_UTF8) => Self::Spelled,
-None => Self::Result,
-Some(_) => Self::Record,
-}
-}
+    /// The table has no column for the kind, so it is read from what `rows` and `refused` have written.
+    fn of(line: Option<u64>, detail: &str) -> Self {
+        match line {
+            _ if detail.ends_with(AS_SENT) => Self::Refused,
+            _ if detail.starts_with(NOT_UTF8) => Self::Spelled,
+            None => Self::Result,
+            Some(_) => Self::Record,
+        }
+    }
 }
 
 /// A row that is read back, for a replay.
@@ -122,9 +122,9 @@ pub struct QuarantinedRow {
     /// Format 2 kept none, so its records count as the first of their batch.
     pub position: u64,
     detail: String,
-pub kind: RowKind,
-pub record: String,
-pub quarantined_at: i64,
+    pub kind: RowKind,
+    pub record: String,
+    pub quarantined_at: i64,
     pub header: Option<Arc<str>>,
     pub claimed: String,
 }
@@ -152,7 +152,8 @@ impl QuarantinedRow {
                 line: number("line", row),
                 position: number("position", row).unwrap_or(0),
 
-                detail: owned("detail"), kind: RowKind::of(number("line", row), text("detail", row).unwrap_or_default()),
+                detail: owned("detail"),
+                kind: RowKind::of(number("line", row), text("detail", row).unwrap_or_default()),
                 record: owned("record"),
                 quarantined_at: rows["quarantined_at"].as_primitive::<TimestampMicrosecondType>().value(row),
                 header: header.clone(),
@@ -164,8 +165,6 @@ impl QuarantinedRow {
     pub fn size(&self) -> usize {
         size_of::<Self>() + self.source.len() + self.detail.len() + self.record.len()
     }
-
-    
 
     /// Whether the two can be decoded as one chunk.
     pub fn is_followed_by(&self, next: &Self) -> bool {
@@ -191,14 +190,15 @@ pub fn keys(rows: &[QuarantinedRow]) -> Result<RecordBatch> {
 
 #[cfg(test)]
 mod tests {
-use super::*;
+    use super::*;
 
-#[test]
-fn the_kind_of_a_row_is_read_from_the_text_that_releases_have_stored() {
-let refused = "sinks[1].http refuses the row, as too large (9 bytes) or by `quarantine_on`; `record` is as it was sent";
-assert_eq!(RowKind::of(Some(2), refused), RowKind::Refused);
-assert_eq!(RowKind::of(Some(2), "it is not UTF-8 text; `record` spells such bytes \\xNN"), RowKind::Spelled);
-assert_eq!(RowKind::of(None, "check_range(n)"), RowKind::Result);
-assert_eq!(RowKind::of(Some(2), "check_range(n)"), RowKind::Record);
-}
+    #[test]
+    fn the_kind_of_a_row_is_read_from_the_text_that_releases_have_stored() {
+        let refused =
+            "sinks[1].http refuses the row, as too large (9 bytes) or by `quarantine_on`; `record` is as it was sent";
+        assert_eq!(RowKind::of(Some(2), refused), RowKind::Refused);
+        assert_eq!(RowKind::of(Some(2), "it is not UTF-8 text; `record` spells such bytes \\xNN"), RowKind::Spelled);
+        assert_eq!(RowKind::of(None, "check_range(n)"), RowKind::Result);
+        assert_eq!(RowKind::of(Some(2), "check_range(n)"), RowKind::Record);
+    }
 }

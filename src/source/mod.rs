@@ -14,7 +14,9 @@ use async_trait::async_trait;
 
 pub use self::chunks::{ChunkReceiver, ChunkSender, ReadErrors, ReadLimits};
 pub use self::files::{folder_columns, split_pattern};
-pub use self::input::{BatchInput, DecodedChunk, FirstArrival, Handling, ProcessedSplits, SourceProgress, Split, SplitResult, SplitResults};
+pub use self::input::{
+    BatchInput, DecodedChunk, FirstArrival, Handling, ProcessedSplits, SourceProgress, Split, SplitResult, SplitResults,
+};
 use crate::checkpoint::{Checkpoint, Ledger};
 use crate::definition::{self, Definition};
 use crate::error::{Error, Result};
@@ -30,124 +32,134 @@ pub type Input<'a> = Box<dyn BatchInput + 'a>;
 
 #[async_trait]
 pub trait Source: Send + Sync {
-/// The text by which a checkpoint knows this source.
-fn name(&self) -> String;
+    /// The text by which a checkpoint knows this source.
+    fn name(&self) -> String;
 
-/// Whether the stored progress holds for this source: it is the same one, or the definition says that it has moved.
-fn continues(&self, stored: &StreamProgress) -> bool;
+    /// Whether the stored progress holds for this source: it is the same one, or the definition says that it has moved.
+    fn continues(&self, stored: &StreamProgress) -> bool;
 
-/// Whether another stream reads some of the same records.
-fn overlaps(&self, other: &StreamProgress) -> bool;
+    /// Whether another stream reads some of the same records.
+    fn overlaps(&self, other: &StreamProgress) -> bool;
 
-fn metadata(&self) -> Arc<dyn RecordMetadata>;
+    fn metadata(&self) -> Arc<dyn RecordMetadata>;
 
-/// Waits until the trigger says that a batch is due. Gives `None` when the run is over or has been stopped.
-async fn next<'a>(&'a mut self, context: SourceContext<'_>) -> Result<Option<Input<'a>>>;
+    /// Waits until the trigger says that a batch is due. Gives `None` when the run is over or has been stopped.
+    async fn next<'a>(&'a mut self, context: SourceContext<'_>) -> Result<Option<Input<'a>>>;
 
-/// Gives everything that the source holds, for a rebuild. It fails if something that was loaded is gone.
-async fn all<'a>(&'a mut self, loaded: &Loaded, context: SourceContext<'_>) -> Result<Input<'a>>;
+    /// Gives everything that the source holds, for a rebuild. It fails if something that was loaded is gone.
+    async fn all<'a>(&'a mut self, loaded: &Loaded, context: SourceContext<'_>) -> Result<Input<'a>>;
 
-/// Gives a small part of the source for a dry run, whatever has been loaded.
-async fn sample<'a>(&'a mut self, size: SampleSize, context: SourceContext<'_>) -> Result<Input<'a>>;
+    /// Gives a small part of the source for a dry run, whatever has been loaded.
+    async fn sample<'a>(&'a mut self, size: SampleSize, context: SourceContext<'_>) -> Result<Input<'a>>;
 
-/// Gives an input without rows, whose progress is that of a Spark job.
-async fn adopt<'a>(&'a mut self, done: spark::Progress, context: SourceContext<'_>) -> Result<Input<'a>>;
+    /// Gives an input without rows, whose progress is that of a Spark job.
+    async fn adopt<'a>(&'a mut self, done: spark::Progress, context: SourceContext<'_>) -> Result<Input<'a>>;
 }
 
 /// What a source knows about a record beside its bytes. It also serves records that are replayed from the quarantine.
 pub trait RecordMetadata: Send + Sync {
-fn addressing(&self) -> Addressing;
+    fn addressing(&self) -> Addressing;
 
-/// The columns that `metadata: true` adds, or none.
-fn columns(&self) -> Vec<Column>;
+    /// The columns that `metadata: true` adds, or none.
+    fn columns(&self) -> Vec<Column>;
 
-/// The values of those columns for some records of a chunk. `now` is in microseconds since the epoch.
-fn values(&self, split: &str, originals: &Originals, origins: &[u32], now: i64) -> Vec<ArrayRef>;
+    /// The values of those columns for some records of a chunk. `now` is in microseconds since the epoch.
+    fn values(&self, split: &str, originals: &Originals, origins: &[u32], now: i64) -> Vec<ArrayRef>;
 
-/// The columns that a split's name gives to its records, or `None` if records stand alone, as messages do.
-fn folder_columns(&self, split: &str) -> Option<Vec<FolderColumn>>;
+    /// The columns that a split's name gives to its records, or `None` if records stand alone, as messages do.
+    fn folder_columns(&self, split: &str) -> Option<Vec<FolderColumn>>;
 
-/// Whether a record that was quarantined in `batch` still belongs to its split.
-fn is_current(&self, split: &str, batch: u64, ledger: &Ledger) -> bool;
+    /// Whether a record that was quarantined in `batch` still belongs to its split.
+    fn is_current(&self, split: &str, batch: u64, ledger: &Ledger) -> bool;
 }
 
 /// What the number of a record within its split means.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Addressing {
-Line,
-/// An offset names one record for ever, whichever batch reads it.
-Offset,
+    Line,
+    /// An offset names one record for ever, whichever batch reads it.
+    Offset,
 }
 
 /// What a source may consult as it prepares an input.
 #[derive(Clone, Copy)]
 pub struct SourceContext<'a> {
-pub checkpoint: &'a Checkpoint,
-pub run: RunContext<'a>,
-pub health: &'a Health,
-/// The stream's columns are known, so a batch need not infer them first.
-pub has_columns: bool,
+    pub checkpoint: &'a Checkpoint,
+    pub run: RunContext<'a>,
+    pub health: &'a Health,
+    /// The stream's columns are known, so a batch need not infer them first.
+    pub has_columns: bool,
 }
 
 /// How far a run has got since it last opened its stream, which decides whether an error is worth another try.
 #[derive(Default)]
 pub struct Health {
-has_source_answered: AtomicBool,
-has_worked: AtomicBool,
+    has_source_answered: AtomicBool,
+    has_worked: AtomicBool,
 }
 
 impl Health {
-pub fn has_source_answered(&self) -> bool { self.has_source_answered.load(Relaxed) }
+    pub fn has_source_answered(&self) -> bool {
+        self.has_source_answered.load(Relaxed)
+    }
 
-/// Whether the run has committed a batch or found nothing to do, so that any earlier trouble is over.
-pub fn has_worked(&self) -> bool { self.has_worked.load(Relaxed) }
+    /// Whether the run has committed a batch or found nothing to do, so that any earlier trouble is over.
+    pub fn has_worked(&self) -> bool {
+        self.has_worked.load(Relaxed)
+    }
 
-pub fn note_work(&self) { self.has_worked.store(true, Relaxed); }
+    pub fn note_work(&self) {
+        self.has_worked.store(true, Relaxed);
+    }
 }
 
 impl SourceContext<'_> {
-/// A source calls this whenever it has learned how much is waiting.
-fn note_answer(self, is_caught_up: bool) {
-if is_caught_up { self.health.note_work(); }
-if !self.health.has_source_answered.swap(true, Relaxed) { self.run.observer.running(); }
-}
+    /// A source calls this whenever it has learned how much is waiting.
+    fn note_answer(self, is_caught_up: bool) {
+        if is_caught_up {
+            self.health.note_work();
+        }
+        if !self.health.has_source_answered.swap(true, Relaxed) {
+            self.run.observer.running();
+        }
+    }
 }
 
 /// What a stream had loaded before a rebuild.
 pub struct Loaded {
-pub progress: StreamProgress,
-pub ledger: Ledger,
+    pub progress: StreamProgress,
+    pub ledger: Ledger,
 }
 
 /// How much a dry run reads.
 #[derive(Clone, Copy)]
 pub struct SampleSize {
-pub files: usize,
-pub chunks_per_file: u64,
-/// Inference may read more of each file than the run itself does.
-pub inferred_chunks_per_file: u64,
-/// How many rows of the result are kept to be shown.
-pub rows_kept: usize,
+    pub files: usize,
+    pub chunks_per_file: u64,
+    /// Inference may read more of each file than the run itself does.
+    pub inferred_chunks_per_file: u64,
+    /// How many rows of the result are kept to be shown.
+    pub rows_kept: usize,
 }
 
 pub struct SourceSetup<'a> {
-pub definition: &'a Definition,
-pub storage: &'a Storage,
-pub allowlist: Option<Arc<Allowlist>>,
-/// The folders that the stream writes, which are never its input.
-pub own_folders: &'a [Location],
-pub stored: Option<&'a StreamProgress>,
-/// If set, this stands in for the Kafka brokers that the definition names.
-pub cluster: Option<Arc<dyn kafka::Cluster>>,
+    pub definition: &'a Definition,
+    pub storage: &'a Storage,
+    pub allowlist: Option<Arc<Allowlist>>,
+    /// The folders that the stream writes, which are never its input.
+    pub own_folders: &'a [Location],
+    pub stored: Option<&'a StreamProgress>,
+    /// If set, this stands in for the Kafka brokers that the definition names.
+    pub cluster: Option<Arc<dyn kafka::Cluster>>,
 }
 
 pub async fn open(setup: SourceSetup<'_>) -> Result<Box<dyn Source>> {
-Ok(match &setup.definition.source {
-definition::Source::Files(options) => Box::new(files::FileSource::open(options, &setup).await?),
-definition::Source::Kafka(options) => Box::new(kafka::KafkaSource::open(options, &setup)?),
-})
+    Ok(match &setup.definition.source {
+        definition::Source::Files(options) => Box::new(files::FileSource::open(options, &setup).await?),
+        definition::Source::Kafka(options) => Box::new(kafka::KafkaSource::open(options, &setup)?),
+    })
 }
 
 pub fn cannot_rebuild(cause: impl std::fmt::Display) -> Error {
-Error::conflict(format!("cannot rebuild, and nothing was changed: {cause}"))
+    Error::conflict(format!("cannot rebuild, and nothing was changed: {cause}"))
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::Supervisor;
 use crate::definition::{Definition, Sink};
 use crate::error::{Error, ErrorKind, Result, excerpt};
-use crate::pipeline::{Context, default_checkpoint};
-use crate::source::files::split_pattern;
+use crate::pipeline::Context;
+use crate::sink::default_checkpoint;
+use crate::source::split_pattern;
 use crate::storage::Location;
 
 impl Supervisor {

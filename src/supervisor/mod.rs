@@ -23,13 +23,16 @@ use crate::catalog::{Catalog, LEASE, Row, Stored};
 use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pipeline::{Context, Observer, Places, Sample, Stream};
+use crate::pipeline::{Context, Stream};
+use crate::run::Observer;
+use crate::sink::StreamPaths;
+use crate::source::SampleSize;
 
 use crate::storage::{Allowlist, Location};
 use crate::telemetry::{Metrics, best_effort};
 
 /// The sample that validates a definition. It is just large enough to find the columns of an inferred schema.
-const GLANCE: Sample = Sample { files: 20, chunks_per_file: 1, inferred_chunks_per_file: 1, rows_kept: 0 };
+const FIRST_LOOK: SampleSize = SampleSize { files: 20, chunks_per_file: 1, inferred_chunks_per_file: 1, rows_kept: 0 };
 /// How long validation waits for storage. After that the definition is accepted, and the stream reports any fault.
 const VALIDATION_TIME: Duration = Duration::from_secs(10);
 
@@ -198,7 +201,7 @@ impl Supervisor {
     }
 
     pub async fn checkpoint(&self, slot: &Slot) -> Result<Checkpoint> {
-        Checkpoint::open(Places::new(&self.permitted(slot)?.0, &self.context.storage).await?.checkpoint).await
+        Checkpoint::open(StreamPaths::new(&self.permitted(slot)?.0, &self.context.storage).await?.checkpoint).await
     }
 
     pub async fn progress(&self, slot: &Slot) -> Result<Vec<Progress>> {
@@ -265,7 +268,7 @@ impl Supervisor {
 async fn validate(definition: &Definition, context: &Context) -> Result<()> {
     let look = async {
         let stream = Stream::open(definition, context).await?;
-        if stream.is_planned() { Ok(()) } else { stream.dry_run(GLANCE).await.map(drop) }
+        if stream.is_planned() { Ok(()) } else { stream.dry_run(FIRST_LOOK).await.map(drop) }
     };
     match tokio::time::timeout(VALIDATION_TIME, look).await {
         Ok(Err(error)) if matches!(error.kind, ErrorKind::Invalid | ErrorKind::Conflict) => Err(error),

@@ -8,8 +8,10 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::Hold;
 use crate::definition::Definition;
 use crate::error::Result;
-use crate::pipeline::{Control, Places, RepairJob};
+use crate::pipeline::RepairJob;
 use crate::record::Totals;
+use crate::run::Control;
+use crate::sink::StreamPaths;
 
 impl Supervisor {
     pub async fn replay(&self, slot: &Arc<Slot>, condition: Option<&str>) -> Result<Totals> {
@@ -38,7 +40,7 @@ impl Supervisor {
         };
         // The hold pauses the stream on whichever replica runs it, so that no batch runs under the old definition after
         // the rebuild.
-        let hold = Hold::place(&Places::new(&definition, &context.storage).await?.checkpoint).await?;
+        let hold = Hold::place(&StreamPaths::new(&definition, &context.storage).await?.checkpoint).await?;
         let rebuilt = async {
             if edited.is_some()
                 && let Some(stored) = slot.stored()
@@ -81,8 +83,10 @@ impl Supervisor {
     pub(super) async fn as_rebuilt(&self, slot: &Slot, stored: &Stored) -> Result<Option<Stored>> {
         let Some(pending) = &stored.pending else { return Ok(None) };
         let definition = slot.effective(pending.clone())?;
-        let checkpoint = Checkpoint::open(Places::new(&definition, &self.context.storage).await?.checkpoint).await?;
-        let is_committed = checkpoint.last().is_some_and(|last| last.starts_over && last.is_by(&definition));
+        let checkpoint =
+            Checkpoint::open(StreamPaths::new(&definition, &self.context.storage).await?.checkpoint).await?;
+        let is_committed =
+            checkpoint.last().is_some_and(|last| last.starts_over && definition.is_stored_as(&last.definition));
         Ok(is_committed.then(|| Stored { definition: pending.clone(), is_trusted: false, pending: None, ..*stored }))
     }
 

@@ -16,8 +16,9 @@ use crate::catalog::{Row, Stored};
 use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, Level};
 use crate::error::{Error, Result};
-use crate::pipeline::{self, Context, Control, Observer};
+use crate::pipeline::{self, Context};
 use crate::record::{CommitRecord, Totals};
+use crate::run::{Control, Observer};
 use crate::telemetry::{Metrics, StreamMetrics};
 
 pub struct Slot {

@@ -37,7 +37,7 @@ impl Table {
         let plain = layout.schema();
         layout.columns.push(Column::new(KIND, DataType::Utf8));
         let writer =
-            TableWriter::new(&self.folder.child(FOLDER)?, &layout, Encoding::Delta(write.compression), author)?;
+            TableWriter::new(&self.folder.child(FOLDER)?, &layout, Encoding::Delta(write.compression.into()), author)?;
         Ok(Some(ChangeFeed { writer, plain, marked: arrow_schema(&layout.columns) }))
     }
 }

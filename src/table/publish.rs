@@ -167,7 +167,7 @@ impl Table {
     }
 
     pub fn is_append_only(&self) -> bool {
-        self.property("delta.appendOnly") == Some("true")
+        self.property("delta.appendOnly").is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
     pub fn property(&self, key: &str) -> Option<&str> {

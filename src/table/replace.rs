@@ -78,8 +78,12 @@ impl Table {
         let keys = block_in_place(|| KeySet::read(stored, &layout, window))?;
         let schema = layout.schema();
         let author = self.tag().at(Some(publication.batch));
-        let mut rewritten =
-            TableWriter::new(&self.folder, &layout, super::Encoding::Delta(publication.write.compression), author)?;
+        let mut rewritten = TableWriter::new(
+            &self.folder,
+            &layout,
+            super::Encoding::Delta(publication.write.compression.into()),
+            author,
+        )?;
         let mut deleted = 0;
         let mut feed = self.change_feed(publication.write, author)?;
         for file in files.into_iter().filter(|file| keys.may_be_in(file)).collect::<Vec<_>>() {

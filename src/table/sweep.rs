@@ -70,8 +70,7 @@ impl Table {
         if !unfenced.is_empty() && self.fence(&unfenced).await? {
             self.folder.delete_all(unfenced).await?;
         }
-        let is_over = |author: Author| author.is_settled(stream, settled) || author == stream.at(None);
-        self.folder.end_abandoned_uploads(|name| Author::of(name).is_some_and(is_over)).await
+        self.folder.remove_abandoned_drafts().await
     }
 
     /// Makes an empty commit, after which no compaction in another process can commit these files. Returns true if the

@@ -85,31 +85,29 @@ impl TableUpkeep {
         backoff_ends.map_or(self.next_sweep, |end| end.min(self.next_sweep))
     }
 
-    /// Runs one round of upkeep. Returns false if a task failed, after logging the cause. This blocks the thread.
-    pub async fn tend(&mut self, mut table: Table, mut tasks: DueTasks, cancel: &CancellationToken) -> bool {
+    /// Runs one round of upkeep. A task that fails is logged. This blocks the thread.
+    pub async fn tend(&mut self, mut table: Table, mut tasks: DueTasks, cancel: &CancellationToken) {
         let location = table.folder.location.to_string();
-        let mut succeeded = true;
         let started = Instant::now();
         let mut joining = Duration::ZERO;
         if tasks.compacts {
             self.files_at_last_compaction = table.compaction.small_files;
             let compacted = table.compact(self.options.compression, &mut self.small_files, &mut joining, cancel).await;
             tasks.sweeps |= matches!(compacted, Ok(false));
-            succeeded &= best_effort(&format!("compact {location}"), compacted.map(drop));
+            best_effort(&format!("compact {location}"), compacted.map(drop));
         }
         if table.checkpoint_version() > self.checkpoint_version && !cancel.is_cancelled() {
             self.checkpoint_version = table.checkpoint_version();
-            succeeded &= best_effort(&format!("checkpoint the log of {location}"), table.checkpoint_log().await);
+            best_effort(&format!("checkpoint the log of {location}"), table.checkpoint_log().await);
         }
         if tasks.sweeps && !cancel.is_cancelled() {
             self.first_batch = self.first_batch.filter(|first| *first == table.batch());
             self.next_sweep = Instant::now() + period(&table);
             let swept = table.sweep(self.options.vacuum == Some(true)).await;
-            succeeded &= best_effort(&format!("remove unneeded files from {location}"), swept);
-            succeeded &= best_effort(&format!("clean the log of {location}"), table.clean_log().await);
+            best_effort(&format!("remove unneeded files from {location}"), swept);
+            best_effort(&format!("clean the log of {location}"), table.clean_log().await);
         }
         self.rest = (REST * started.elapsed().saturating_sub(joining), table.version + COMMITS_PER_REST);
-        succeeded
     }
 }
 

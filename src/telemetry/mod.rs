@@ -30,15 +30,13 @@ pub fn start_logging(format: LogFormat, has_times: bool, writer: impl for<'a> Ma
     }
 }
 
-/// Logs the failure of a housekeeping task as a warning, since such a failure must never fail a batch. Returns false if
-/// the task failed. A task that was abandoned does not count as failed.
-pub fn best_effort(task: &str, outcome: Result<()>) -> bool {
-    match outcome {
-        Err(error) if error.kind != ErrorKind::Abandoned => {
-            tracing::warn!("cannot {task}: {error}");
-            false
-        }
-        _ => true,
+/// Logs the failure of a housekeeping task as a warning, since such a failure must never fail a batch. A task that was
+/// abandoned has not failed.
+pub fn best_effort(task: &str, outcome: Result<()>) {
+    if let Err(error) = outcome
+        && error.kind != ErrorKind::Abandoned
+    {
+        tracing::warn!("cannot {task}: {error}");
     }
 }
 

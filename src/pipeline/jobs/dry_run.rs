@@ -15,41 +15,53 @@ use crate::source::{Health, SampleSize, SplitResult};
 use crate::step::BatchContext;
 
 pub struct DryRun {
-/// This is `None` if the schema is inferred and no record shows any columns.
-pub plan: Option<Arc<Plan>>,
-pub files: usize,
-pub files_failed: usize,
-pub warnings: Vec<String>,
-pub stats: BatchStats,
-/// The first rows of the first sink, and those of the quarantine.
-pub rows: Option<(RecordBatch, RecordBatch)>,
+    /// This is `None` if the schema is inferred and no record shows any columns.
+    pub plan: Option<Arc<Plan>>,
+    pub files: usize,
+    pub files_failed: usize,
+    pub warnings: Vec<String>,
+    pub stats: BatchStats,
+    /// The first rows of the first sink, and those of the quarantine.
+    pub rows: Option<(RecordBatch, RecordBatch)>,
 }
 
 impl Stream {
-/// Whether the stream's columns are known without a look at its input.
-pub fn is_planned(&self) -> bool { self.loader.processor.has_columns() }
+    /// Whether the stream's columns are known without a look at its input.
+    pub fn is_planned(&self) -> bool {
+        self.loader.processor.has_columns()
+    }
 
-pub async fn dry_run(self, size: SampleSize) -> Result<DryRun> {
-let Self { mut source, mut loader } = self;
-let control = Control::default();
-let run = RunContext { control: &control, observer: &Unobserved, ends: true };
-let input = source.sample(size, loader.source_context(run, &Health::default())).await?;
-let context = BatchContext { watermark: None, ..loader.batch_context() };
-let batch = Batch { input: &*input, sinks: &loader.sinks, checkpoint: &loader.checkpoint, context, sample: Some(size), run };
-let mut processed = block_in_place(|| loader.processor.run(batch))?;
+    pub async fn dry_run(self, size: SampleSize) -> Result<DryRun> {
+        let Self { mut source, mut loader } = self;
+        let control = Control::default();
+        let run = RunContext { control: &control, observer: &Unobserved, ends: true };
+        let input = source.sample(size, loader.source_context(run, &Health::default())).await?;
+        let context = BatchContext { watermark: None, ..loader.batch_context() };
+        let batch = Batch {
+            input: &*input,
+            sinks: &loader.sinks,
+            checkpoint: &loader.checkpoint,
+            context,
+            sample: Some(size),
+            run,
+        };
+        let mut processed = block_in_place(|| loader.processor.run(batch))?;
 
-let mut rows = None;
-if let Some(plan) = &processed.plan {
-let first = processed.outputs.drain(..).next().unwrap_or_default();
-rows = Some((first.preview.first_rows(&plan.steps.output)?, processed.quarantine.preview.first_rows(&quarantine::schema())?));
-}
-Ok(DryRun {
-files: if input.splits_fail_alone() { input.splits().len() } else { 0 },
-files_failed: processed.results.values().filter(|result| matches!(result, SplitResult::Failed(_))).count(),
-warnings: input.warnings(&processed.results).into_iter().chain(processed.stats.ignored_columns()).collect(),
-plan: processed.plan,
-stats: processed.stats,
-rows,
-})
-}
+        let mut rows = None;
+        if let Some(plan) = &processed.plan {
+            let first = processed.outputs.drain(..).next().unwrap_or_default();
+            rows = Some((
+                first.preview.first_rows(&plan.steps.output)?,
+                processed.quarantine.preview.first_rows(&quarantine::schema())?,
+            ));
+        }
+        Ok(DryRun {
+            files: if input.splits_fail_alone() { input.splits().len() } else { 0 },
+            files_failed: processed.results.values().filter(|result| matches!(result, SplitResult::Failed(_))).count(),
+            warnings: input.warnings(&processed.results).into_iter().chain(processed.stats.ignored_columns()).collect(),
+            plan: processed.plan,
+            stats: processed.stats,
+            rows,
+        })
+    }
 }

@@ -17,46 +17,62 @@ const TRIES: usize = 20;
 
 #[derive(Clone, Copy)]
 pub enum RepairJob<'a> {
-/// Runs the quarantined records that meet a condition, or else all of them, through today's definition.
-Replay(Option<&'a str>),
-Rebuild,
-/// Takes over from the Spark job whose checkpoint is at this path.
-Adopt(&'a str),
+    /// Runs the quarantined records that meet a condition, or else all of them, through today's definition.
+    Replay(Option<&'a str>),
+    Rebuild,
+    /// Takes over from the Spark job whose checkpoint is at this path.
+    Adopt(&'a str),
 }
 
 impl RepairJob<'_> {
-pub async fn run(self, definition: &Definition, context: &Context, control: &Control) -> Result<Totals> {
-let run = RunContext { control, observer: &Unobserved, ends: true };
-let mut hold = None;
-let totals = self.run_until_committed(definition, context, run, &mut hold).await;
-if let Some(hold) = hold { hold.lift().await; }
-totals
-}
+    pub async fn run(self, definition: &Definition, context: &Context, control: &Control) -> Result<Totals> {
+        let run = RunContext { control, observer: &Unobserved, ends: true };
+        let mut hold = None;
+        let totals = self.run_until_committed(definition, context, run, &mut hold).await;
+        if let Some(hold) = hold {
+            hold.lift().await;
+        }
+        totals
+    }
 
-/// Once the job has lost a race, it places a hold, which asks a running stream to wait for it.
-async fn run_until_committed(self, definition: &Definition, context: &Context, run: RunContext<'_>, hold: &mut Option<Hold>) -> Result<Totals> {
-for _ in 0..TRIES {
-let mut stream = Stream::open_unplanned(definition, context).await?;
-// A rebuild is not bound by the stored plan.
-if !matches!(self, Self::Rebuild) { stream.loader.plan_known_columns()?; }
-let result = self.attempt(&mut stream, context, run).await;
-let loader = &mut stream.loader;
-let result = loader.unless_overtaken(result).await;
-// Whoever overtakes a batch that is committed has published it, so the job is done then too.
-let has_committed = loader.own_totals.is_some();
-loader.upkeep.end(has_committed && result.is_ok(), &run.control.stop).await;
-if result? == BatchResult::Done || has_committed { return Ok(loader.own_totals.take().unwrap_or_default()); }
-if hold.is_none() { *hold = Some(Hold::place(&loader.paths.checkpoint).await?); }
-}
-Err(Error::transient("other processes keep committing first; stop the stream, and try again"))
-}
+    /// Once the job has lost a race, it places a hold, which asks a running stream to wait for it.
+    async fn run_until_committed(
+        self,
+        definition: &Definition,
+        context: &Context,
+        run: RunContext<'_>,
+        hold: &mut Option<Hold>,
+    ) -> Result<Totals> {
+        for _ in 0..TRIES {
+            let mut stream = Stream::open_unplanned(definition, context).await?;
+            // A rebuild is not bound by the stored plan.
+            if !matches!(self, Self::Rebuild) {
+                stream.loader.plan_known_columns()?;
+            }
+            let result = self.attempt(&mut stream, context, run).await;
+            let loader = &mut stream.loader;
+            let result = loader.unless_overtaken(result).await;
+            // Whoever overtakes a batch that is committed has published it, so the job is done then too.
+            let has_committed = loader.own_totals.is_some();
+            loader.upkeep.end(has_committed && result.is_ok(), &run.control.stop).await;
+            if result? == BatchResult::Done || has_committed {
+                return Ok(loader.own_totals.take().unwrap_or_default());
+            }
+            if hold.is_none() {
+                *hold = Some(Hold::place(&loader.paths.checkpoint).await?);
+            }
+        }
+        Err(Error::transient("other processes keep committing first; stop the stream, and try again"))
+    }
 
-async fn attempt(self, stream: &mut Stream, context: &Context, run: RunContext<'_>) -> Result<BatchResult> {
-if stream.loader.recover(run).await? == BatchResult::Reopen { return Ok(BatchResult::Reopen); }
-match self {
-Self::Replay(condition) => replay::run(&mut stream.loader, condition, run).await,
-Self::Rebuild => rebuild::run(stream, run).await,
-Self::Adopt(path) => adopt::run(stream, path, &context.storage, run).await,
-}
-}
+    async fn attempt(self, stream: &mut Stream, context: &Context, run: RunContext<'_>) -> Result<BatchResult> {
+        if stream.loader.recover(run).await? == BatchResult::Reopen {
+            return Ok(BatchResult::Reopen);
+        }
+        match self {
+            Self::Replay(condition) => replay::run(&mut stream.loader, condition, run).await,
+            Self::Rebuild => rebuild::run(stream, run).await,
+            Self::Adopt(path) => adopt::run(stream, path, &context.storage, run).await,
+        }
+    }
 }

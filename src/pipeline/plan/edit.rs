@@ -62,33 +62,43 @@ fn refusal(change: String) -> Error {
 
 #[cfg(test)]
 mod tests {
-use super::*;
+    use super::*;
 
-use arrow::datatypes::DataType;
+    use arrow::datatypes::DataType;
 
-use crate::record::InputSchema;
+    use crate::record::InputSchema;
 
-fn plan(output: &[(&str, DataType)], signatures: &[(&str, bool)]) -> StoredPlan {
-let state = |&(signature, optional): &(&str, bool)| StoredState { signature: signature.to_owned(), optional, columns: Vec::new() };
-StoredPlan {
-input: InputSchema::default(),
-output: output.iter().map(|(name, data_type)| Column::new(*name, data_type.clone())).collect(),
-output_mode: Default::default(), upsert_keys: None, is_snapshot: false, states: signatures.iter().map(state).collect(), literals: Default::default(),
-}
-}
+    fn plan(output: &[(&str, DataType)], signatures: &[(&str, bool)]) -> StoredPlan {
+        let state = |&(signature, optional): &(&str, bool)| StoredState {
+            signature: signature.to_owned(),
+            optional,
+            columns: Vec::new(),
+        };
+        StoredPlan {
+            input: InputSchema::default(),
+            output: output.iter().map(|(name, data_type)| Column::new(*name, data_type.clone())).collect(),
+            output_mode: Default::default(),
+            upsert_keys: None,
+            is_snapshot: false,
+            states: signatures.iter().map(state).collect(),
+            literals: Default::default(),
+        }
+    }
 
-#[test]
-fn columns_may_come_and_go_but_not_change_their_type() {
-let stored = plan(&[("id", DataType::Int32), ("old", DataType::Utf8)], &[]);
-assert!(allow(&stored, &plan(&[("ID", DataType::Int32), ("new", DataType::Utf8)], &[]), None).is_ok());
-let refusal = allow(&stored, &plan(&[("id", DataType::Int64)], &[]), None).unwrap_err();
-assert!(refusal.message.contains("from int to long"), "{refusal}");
-}
+    #[test]
+    fn columns_may_come_and_go_but_not_change_their_type() {
+        let stored = plan(&[("id", DataType::Int32), ("old", DataType::Utf8)], &[]);
+        assert!(allow(&stored, &plan(&[("ID", DataType::Int32), ("new", DataType::Utf8)], &[]), None).is_ok());
+        let refusal = allow(&stored, &plan(&[("id", DataType::Int64)], &[]), None).unwrap_err();
+        assert!(refusal.message.contains("from int to long"), "{refusal}");
+    }
 
-#[test]
-fn only_a_rules_state_may_come_and_go() {
-let stored = plan(&[], &[("first per (id long)", false)]);
-assert!(allow(&stored, &plan(&[], &[("duplicates (v long)", true), ("first per (id long)", false)]), None).is_ok());
-assert!(allow(&stored, &plan(&[], &[("first per (v long)", false)]), None).is_err());
-}
+    #[test]
+    fn only_a_rules_state_may_come_and_go() {
+        let stored = plan(&[], &[("first per (id long)", false)]);
+        assert!(
+            allow(&stored, &plan(&[], &[("duplicates (v long)", true), ("first per (id long)", false)]), None).is_ok()
+        );
+        assert!(allow(&stored, &plan(&[], &[("first per (v long)", false)]), None).is_err());
+    }
 }

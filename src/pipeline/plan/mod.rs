@@ -13,34 +13,34 @@ use crate::sink::{Sink, SinkPlan, Sinks, quarantine};
 use crate::step::{Expression, Steps};
 
 pub struct Plan {
-pub input: InputSchema,
-/// The schema of the rows that the reader gives.
-pub decoded: SchemaRef,
-/// The schema of the rows that the steps take, which adds the source's metadata columns.
-pub annotated: SchemaRef,
-pub steps: Steps,
-/// These are in the order of the definition. A plan without columns has none.
-pub sinks: Vec<PlannedSink>,
-pub quarantine: SinkPlan,
-/// With `on_change: replace`, this is the output's name for `_file`.
-pub file_column: Option<String>,
+    pub input: InputSchema,
+    /// The schema of the rows that the reader gives.
+    pub decoded: SchemaRef,
+    /// The schema of the rows that the steps take, which adds the source's metadata columns.
+    pub annotated: SchemaRef,
+    pub steps: Steps,
+    /// These are in the order of the definition. A plan without columns has none.
+    pub sinks: Vec<PlannedSink>,
+    pub quarantine: SinkPlan,
+    /// With `on_change: replace`, this is the output's name for `_file`.
+    pub file_column: Option<String>,
 }
 
 pub struct PlannedSink {
-/// The sink's `where`.
-pub condition: Option<Expression>,
-pub plan: SinkPlan,
+    /// The sink's `where`.
+    pub condition: Option<Expression>,
+    pub plan: SinkPlan,
 }
 
 /// What a plan is made from, beside the columns of its input.
 #[derive(Clone, Copy)]
 pub struct Planner<'a> {
-pub definition: &'a Definition,
-pub options: &'a Options,
-pub metadata_columns: &'a [Column],
-pub sinks: &'a Sinks,
-/// The plan of earlier batches, which a new one must not contradict.
-pub stored: Option<&'a StoredPlan>,
+    pub definition: &'a Definition,
+    pub options: &'a Options,
+    pub metadata_columns: &'a [Column],
+    pub sinks: &'a Sinks,
+    /// The plan of earlier batches, which a new one must not contradict.
+    pub stored: Option<&'a StoredPlan>,
 }
 
 /// The declared columns and those that earlier batches found. Empty if there are neither.
@@ -86,7 +86,7 @@ pub fn precheck(definition: &Definition) -> Result<()> {
             return Err(Error::invalid(message).at(field));
         }
     }
-    
+
     if definition.replaces_files()
         && (definition.keeps_state()
             || definition.delta_sinks().next().is_none()
@@ -100,75 +100,103 @@ pub fn precheck(definition: &Definition) -> Result<()> {
 }
 
 impl Planner<'_> {
-pub fn plan(self, input: InputSchema) -> Result<Plan> {
-let definition = self.definition;
-if input.columns.is_empty() { return Plan::without_columns(definition, self.sinks); }
-refuse_unknown_columns(self.options, &input)?;
-let (decoded, annotated) = self.schemas(&input)?;
-let steps = Steps::plan(definition, annotated.clone(), self.stored)?;
-let file_column = if definition.replaces_files() { Some(file_column(&steps, decoded.fields().len())?) } else { None };
-let mut plan = Plan { input, decoded, annotated, steps, sinks: Vec::new(), quarantine: plan_quarantine(self.sinks)?, file_column };
-if let Some(stored) = self.stored { edit::allow(stored, &plan.stored(definition), plan.file_column.as_deref())?; }
+    pub fn plan(self, input: InputSchema) -> Result<Plan> {
+        let definition = self.definition;
+        if input.columns.is_empty() {
+            return Plan::without_columns(definition, self.sinks);
+        }
+        refuse_unknown_columns(self.options, &input)?;
+        let (decoded, annotated) = self.schemas(&input)?;
+        let steps = Steps::plan(definition, annotated.clone(), self.stored)?;
+        let file_column =
+            if definition.replaces_files() { Some(file_column(&steps, decoded.fields().len())?) } else { None };
+        let mut plan = Plan {
+            input,
+            decoded,
+            annotated,
+            steps,
+            sinks: Vec::new(),
+            quarantine: plan_quarantine(self.sinks)?,
+            file_column,
+        };
+        if let Some(stored) = self.stored {
+            edit::allow(stored, &plan.stored(definition), plan.file_column.as_deref())?;
+        }
 
-let upserts = plan.steps.folding.is_some() && definition.output_mode != OutputMode::Append;
-let replaces_rows = upserts || definition.is_snapshot() || definition.replaces_files();
-for (position, (sink, given)) in self.sinks.defined.iter().zip(&definition.sinks).enumerate() {
-let planned = plan_sink(&**sink, given, &plan.steps.output, replaces_rows).map_err(|error| error.at(given.field(position)))?;
-plan.steps.reads_clock |= planned.condition.as_ref().is_some_and(|condition| condition.reads_clock);
-plan.sinks.push(planned);
-}
-Ok(plan)
-}
+        let upserts = plan.steps.folding.is_some() && definition.output_mode != OutputMode::Append;
+        let replaces_rows = upserts || definition.is_snapshot() || definition.replaces_files();
+        for (position, (sink, given)) in self.sinks.defined.iter().zip(&definition.sinks).enumerate() {
+            let planned = plan_sink(&**sink, given, &plan.steps.output, replaces_rows)
+                .map_err(|error| error.at(given.field(position)))?;
+            plan.steps.reads_clock |= planned.condition.as_ref().is_some_and(|condition| condition.reads_clock);
+            plan.sinks.push(planned);
+        }
+        Ok(plan)
+    }
 
-/// Gives the schemas without and with the metadata columns.
-fn schemas(self, input: &InputSchema) -> Result<(SchemaRef, SchemaRef)> {
-let mut columns: Vec<Column> = input.columns.iter().map(|input| input.column.clone()).collect();
-if self.options.new_columns == OnNewColumns::Rescue { columns.push(Column::new("_rescued", DataType::Utf8)); }
-let decoded = arrow_schema(&columns);
-columns.extend_from_slice(self.metadata_columns);
-let mut names = DistinctNames::default();
-if let Some(twice) = columns.iter().find(|column| !names.claim(&column.name)) {
-return Err(Error::invalid(format!(
-"the source has a column `{}`, which the stream adds too; leave it out of `schema`, or use `aliases`",
-twice.name
-)));
-}
-Ok((decoded, arrow_schema(&columns)))
-}
+    /// Gives the schemas without and with the metadata columns.
+    fn schemas(self, input: &InputSchema) -> Result<(SchemaRef, SchemaRef)> {
+        let mut columns: Vec<Column> = input.columns.iter().map(|input| input.column.clone()).collect();
+        if self.options.new_columns == OnNewColumns::Rescue {
+            columns.push(Column::new("_rescued", DataType::Utf8));
+        }
+        let decoded = arrow_schema(&columns);
+        columns.extend_from_slice(self.metadata_columns);
+        let mut names = DistinctNames::default();
+        if let Some(twice) = columns.iter().find(|column| !names.claim(&column.name)) {
+            return Err(Error::invalid(format!(
+                "the source has a column `{}`, which the stream adds too; leave it out of `schema`, or use `aliases`",
+                twice.name
+            )));
+        }
+        Ok((decoded, arrow_schema(&columns)))
+    }
 }
 
 /// Finds the output's name for `_file`, which is the steps' input column at `position`.
 fn file_column(steps: &Steps, position: usize) -> Result<String> {
-match steps.sources.iter().position(|source| *source == Some(position)) {
-Some(output) => Ok(steps.output.field(output).name().clone()),
-None => Err(Error::invalid("`replace` finds a file's rows by `_file`, which a step drops or changes").at("source.files.on_change")),
-}
+    match steps.sources.iter().position(|source| *source == Some(position)) {
+        Some(output) => Ok(steps.output.field(output).name().clone()),
+        None => Err(Error::invalid("`replace` finds a file's rows by `_file`, which a step drops or changes")
+            .at("source.files.on_change")),
+    }
 }
 
 fn plan_sink(sink: &dyn Sink, given: &definition::Sink, rows: &SchemaRef, replaces_rows: bool) -> Result<PlannedSink> {
-let condition = given.condition().map(|text| Expression::condition(text, rows));
-Ok(PlannedSink { condition: condition.transpose().map_err(|error| error.at("where"))?, plan: sink.plan(rows, replaces_rows)? })
+    let condition = given.condition().map(|text| Expression::condition(text, rows));
+    Ok(PlannedSink {
+        condition: condition.transpose().map_err(|error| error.at("where"))?,
+        plan: sink.plan(rows, replaces_rows)?,
+    })
 }
 
 fn plan_quarantine(sinks: &Sinks) -> Result<SinkPlan> {
-sinks.quarantine.plan(&quarantine::schema(), false).map_err(|error| error.at("quarantine"))
+    sinks.quarantine.plan(&quarantine::schema(), false).map_err(|error| error.at("quarantine"))
 }
 
 impl Plan {
-/// The plan of a batch that can only quarantine, because no record has shown a column yet or it has no records.
-pub fn without_columns(definition: &Definition, sinks: &Sinks) -> Result<Self> {
-let stepless = Definition { steps: Vec::new(), watermark: None, output_mode: OutputMode::Append, ..definition.clone() };
-let none = arrow_schema([]);
-Ok(Self {
-input: InputSchema::default(), steps: Steps::plan(&stepless, none.clone(), None)?, decoded: none.clone(), annotated: none,
-sinks: Vec::new(), quarantine: plan_quarantine(sinks)?, file_column: None,
-})
-}
+    /// The plan of a batch that can only quarantine, because no record has shown a column yet or it has no records.
+    pub fn without_columns(definition: &Definition, sinks: &Sinks) -> Result<Self> {
+        let stepless =
+            Definition { steps: Vec::new(), watermark: None, output_mode: OutputMode::Append, ..definition.clone() };
+        let none = arrow_schema([]);
+        Ok(Self {
+            input: InputSchema::default(),
+            steps: Steps::plan(&stepless, none.clone(), None)?,
+            decoded: none.clone(),
+            annotated: none,
+            sinks: Vec::new(),
+            quarantine: plan_quarantine(sinks)?,
+            file_column: None,
+        })
+    }
 
-pub fn has_columns(&self) -> bool { !self.input.columns.is_empty() }
+    pub fn has_columns(&self) -> bool {
+        !self.input.columns.is_empty()
+    }
 
-/// The parts of the plan that stored data depends on.
-pub fn stored(&self, definition: &Definition) -> StoredPlan {
+    /// The parts of the plan that stored data depends on.
+    pub fn stored(&self, definition: &Definition) -> StoredPlan {
         let upserts = self
             .steps
             .folding
@@ -177,7 +205,7 @@ pub fn stored(&self, definition: &Definition) -> StoredPlan {
         StoredPlan {
             input: self.input.clone(),
             output: Column::all_of(&self.steps.output),
-            output_mode: definition.output_mode,
+            output_mode: definition.output_mode.into(),
             upsert_keys: upserts.map(|folding| folding.key_names.iter().map(|name| name.to_lowercase()).collect()),
             is_snapshot: definition.is_snapshot(),
             states: self.steps.states.clone(),

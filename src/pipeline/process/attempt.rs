@@ -16,84 +16,123 @@ use crate::state::{Selection, State};
 use crate::step::{Folding, OrderedState};
 
 pub enum Attempt {
-Done(Box<Processed>),
-/// These splits failed after they had given rows, so all that the attempt wrote has to be written again.
-Spoiled(SplitResults),
-NeedsInference,
-/// A column has amounts in two currencies. The next attempt holds each column to the first sign that it had.
-MixedCurrencies(FormatHints),
+    Done(Box<Processed>),
+    /// These splits failed after they had given rows, so all that the attempt wrote has to be written again.
+    Spoiled(SplitResults),
+    NeedsInference,
+    /// A column has amounts in two currencies. The next attempt holds each column to the first sign that it had.
+    MixedCurrencies(FormatHints),
 }
 
 impl Processor {
-pub(super) fn attempt(&self, batch: Batch, plan: &Arc<Plan>, reader: Reader, skipped: &SplitResults, states: &mut [State]) -> Result<Attempt> {
-let retry = RetryPolicy::new(batch.run);
-let ordered: Vec<OrderedState> = states.iter_mut().map(OrderedState::new).collect();
-let scanned = self.scan(batch, reader, skipped).run(|| Worker::new(self, batch, plan, reader, &ordered, &retry))?;
-drop(ordered);
-if scanned.needs_inference { return Ok(Attempt::NeedsInference); }
-let mut processed = Processed { plan: Some(Arc::clone(plan)), ..Processed::of(scanned.results) };
-scanned.outputs.into_iter().for_each(|work| processed.add(work));
+    pub(super) fn attempt(
+        &self,
+        batch: Batch,
+        plan: &Arc<Plan>,
+        reader: Reader,
+        skipped: &SplitResults,
+        states: &mut [State],
+    ) -> Result<Attempt> {
+        let retry = RetryPolicy::new(batch.run);
+        let ordered: Vec<OrderedState> = states.iter_mut().map(OrderedState::new).collect();
+        let scanned =
+            self.scan(batch, reader, skipped).run(|| Worker::new(self, batch, plan, reader, &ordered, &retry))?;
+        drop(ordered);
+        if scanned.needs_inference {
+            return Ok(Attempt::NeedsInference);
+        }
+        let mut processed = Processed { plan: Some(Arc::clone(plan)), ..Processed::of(scanned.results) };
+        scanned.outputs.into_iter().for_each(|work| processed.add(work));
 
-let mut failed = scanned.failed;
-if failed.is_empty() {
-if let (first, true) = processed.stats.first_currencies() { return Ok(Attempt::MixedCurrencies(first)); }
-let rejected = self.mostly_rejected(batch, &processed.stats, plan, reader, skipped, states)?;
-failed.extend(rejected.into_iter().map(|(split, cause)| (split, SplitResult::Failed(cause))));
-}
-if !failed.is_empty() && Safeguard::DiscardFailedAttempt.holds() { return Ok(Attempt::Spoiled(failed)); }
-processed.results.extend(failed);
+        let mut failed = scanned.failed;
+        if failed.is_empty() {
+            if let (first, true) = processed.stats.first_currencies() {
+                return Ok(Attempt::MixedCurrencies(first));
+            }
+            let rejected = self.mostly_rejected(batch, &processed.stats, plan, reader, skipped, states)?;
+            failed.extend(rejected.into_iter().map(|(split, cause)| (split, SplitResult::Failed(cause))));
+        }
+        if !failed.is_empty() && Safeguard::DiscardFailedAttempt.holds() {
+            return Ok(Attempt::Spoiled(failed));
+        }
+        processed.results.extend(failed);
 
-processed.watermark = batch.context.watermark.max(self.watermark_after(&processed.stats));
-if let Some(folding) = &plan.steps.folding {
-let worker = Worker::new(self, batch, plan, reader, &[], &retry)?;
-self.emit(folding, &states[folding.slot], worker, batch, &mut processed)?;
-}
-Ok(Attempt::Done(Box::new(processed)))
-}
+        processed.watermark = batch.context.watermark.max(self.watermark_after(&processed.stats));
+        if let Some(folding) = &plan.steps.folding {
+            let worker = Worker::new(self, batch, plan, reader, &[], &retry)?;
+            self.emit(folding, &states[folding.slot], worker, batch, &mut processed)?;
+        }
+        Ok(Attempt::Done(Box::new(processed)))
+    }
 
-/// Gives the splits that fail for their share of rejected records, each with the cause.
-fn mostly_rejected(&self, batch: Batch, stats: &BatchStats, plan: &Plan, reader: Reader, skipped: &SplitResults, states: &mut [State]) -> Result<Vec<(usize, String)>> {
-if !batch.input.splits_fail_alone() { return stats.require_error_rate_of_whole().map(|()| Vec::new()); }
-let mut failed: Vec<_> = stats.over_error_rate().collect();
-if failed.len() > 1 && !states.is_empty() {
-// No earlier split can be to blame for the first one's failure.
-failed.truncate(1);
-failed.extend(self.screen(batch, plan, reader, skipped, states)?);
-}
-if failed.is_empty() && self.definition.is_snapshot() && batch.sample.is_none() { failed.extend(stats.unfit_as_snapshot()); }
-Ok(failed)
-}
+    /// Gives the splits that fail for their share of rejected records, each with the cause.
+    fn mostly_rejected(
+        &self,
+        batch: Batch,
+        stats: &BatchStats,
+        plan: &Plan,
+        reader: Reader,
+        skipped: &SplitResults,
+        states: &mut [State],
+    ) -> Result<Vec<(usize, String)>> {
+        if !batch.input.splits_fail_alone() {
+            return stats.require_error_rate_of_whole().map(|()| Vec::new());
+        }
+        let mut failed: Vec<_> = stats.over_error_rate().collect();
+        if failed.len() > 1 && !states.is_empty() {
+            // No earlier split can be to blame for the first one's failure.
+            failed.truncate(1);
+            failed.extend(self.screen(batch, plan, reader, skipped, states)?);
+        }
+        if failed.is_empty() && self.definition.is_snapshot() && batch.sample.is_none() {
+            failed.extend(stats.unfit_as_snapshot());
+        }
+        Ok(failed)
+    }
 
-fn watermark_after(&self, stats: &BatchStats) -> Option<i64> {
-if self.definition.is_snapshot() { return None; }
-Some(stats.latest_event? - self.definition.watermark.as_ref()?.delay.micros())
-}
+    fn watermark_after(&self, stats: &BatchStats) -> Option<i64> {
+        if self.definition.is_snapshot() {
+            return None;
+        }
+        Some(stats.latest_event? - self.definition.watermark.as_ref()?.delay.micros())
+    }
 
-/// Takes the results that the output mode asks for from a fold's state to the sinks.
-fn emit(&self, folding: &Folding, state: &State, mut worker: Worker, batch: Batch, processed: &mut Processed) -> Result<()> {
-let selection = match self.definition.output_mode {
-_ if batch.sample.is_some() || self.definition.is_snapshot() => Selection::All,
-OutputMode::Append => Selection::ClosedBy(processed.watermark),
-OutputMode::Complete if processed.stats.counts().rows_read > 0 => Selection::All,
-OutputMode::Update | OutputMode::Complete => Selection::Changed,
-};
-let updates = matches!(selection, Selection::Changed);
-let upserts = updates && batch.sinks.tables().next().is_some();
-folding.emit(state, selection, updates && batch.sinks.need_deletions(), |emitted| {
-if batch.run.control.abandon.is_cancelled() { return Err(Error::abandoned()); }
-if upserts && emitted.replaced.num_columns() > 0 { processed.keys.add(&emitted.replaced)?; }
-worker.take_results(folding, emitted)
-})?;
-processed.add(worker.into_work()?);
-Ok(())
-}
+    /// Takes the results that the output mode asks for from a fold's state to the sinks.
+    fn emit(
+        &self,
+        folding: &Folding,
+        state: &State,
+        mut worker: Worker,
+        batch: Batch,
+        processed: &mut Processed,
+    ) -> Result<()> {
+        let selection = match self.definition.output_mode {
+            _ if batch.sample.is_some() || self.definition.is_snapshot() => Selection::All,
+            OutputMode::Append => Selection::ClosedBy(processed.watermark),
+            OutputMode::Complete if processed.stats.counts().rows_read > 0 => Selection::All,
+            OutputMode::Update | OutputMode::Complete => Selection::Changed,
+        };
+        let updates = matches!(selection, Selection::Changed);
+        let upserts = updates && batch.sinks.tables().next().is_some();
+        folding.emit(state, selection, updates && batch.sinks.need_deletions(), |emitted| {
+            if batch.run.control.abandon.is_cancelled() {
+                return Err(Error::abandoned());
+            }
+            if upserts && emitted.replaced.num_columns() > 0 {
+                processed.keys.add(&emitted.replaced)?;
+            }
+            worker.take_results(folding, emitted)
+        })?;
+        processed.add(worker.into_work()?);
+        Ok(())
+    }
 }
 
 impl Processed {
-fn add(&mut self, work: Work) {
-self.stats.merge(work.stats);
-self.outputs.resize_with(work.outputs.len(), Default::default);
-self.outputs.iter_mut().zip(work.outputs).for_each(|(all, output)| all.merge(output));
-self.quarantine.merge(work.quarantine);
-}
+    fn add(&mut self, work: Work) {
+        self.stats.merge(work.stats);
+        self.outputs.resize_with(work.outputs.len(), Default::default);
+        self.outputs.iter_mut().zip(work.outputs).for_each(|(all, output)| all.merge(output));
+        self.quarantine.merge(work.quarantine);
+    }
 }

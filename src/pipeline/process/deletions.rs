@@ -16,8 +16,8 @@ impl Worker<'_, '_> {
         let earlier = folding.refine(earlier, &mut pass)?;
         let now = folding.refine(now, &mut pass)?;
         let stream = self.batch.context.seed;
-let batch = self.batch.checkpoint.next_batch();
-for (writer, planned) in self.writers.iter_mut().zip(&self.plan.sinks) {
+        let batch = self.batch.checkpoint.next_batch();
+        for (writer, planned) in self.writers.iter_mut().zip(&self.plan.sinks) {
             let mut share = |rows: &Rows| {
                 let (rows, wanted) = pass.evaluate(rows.clone(), &planned.condition)?;
                 wanted.first().map_or(Ok(rows.clone()), |wanted| rows.retain(&is_true(wanted), &mut 0))
@@ -26,8 +26,11 @@ for (writer, planned) in self.writers.iter_mut().zip(&self.plan.sinks) {
             let staying = HashSet::<u32>::from_iter(share(&now)?.origins);
             let is_gone = held.origins.iter().map(|origin| !staying.contains(origin)).collect();
             let gone = held.retain(&is_gone, &mut 0)?;
-            let id = |&origin: &u32| RowId { id: format!("{stream:016x}-{batch}-{}-deleted", place + u64::from(origin)), origin: None };
-writer.delete(&gone.batch, gone.origins.iter().map(id).collect(), place)?;
+            let id = |&origin: &u32| RowId {
+                id: format!("{stream:016x}-{batch}-{}-deleted", place + u64::from(origin)),
+                origin: None,
+            };
+            writer.delete(&gone.batch, gone.origins.iter().map(id).collect(), place)?;
         }
         Ok(())
     }

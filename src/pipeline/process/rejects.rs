@@ -11,55 +11,76 @@ use crate::step::{Account, Reject};
 const SLICE_BYTES: usize = 4 << 20;
 
 impl Worker<'_, '_> {
-pub(super) fn account_for(&mut self, mut account: Account, chunk: u64, origins: &Origins) -> Result<()> {
-if let Some((origin, codes)) = account.halt {
-return Err(Error::fatal(format!("{} fails {codes}; `on_error: fail` stops the stream", origins.place(origin))));
-}
-for failures in account.failures {
-let example = || Example { chunk, place: origins.place(failures.origin), text: excerpt(&origins.record(failures.origin)) };
-self.stats.checks.entry((failures.code, failures.level)).or_insert_with(|| (0, example())).0 += failures.count;
-}
-account.rejects.sort_by_key(|reject| reject.origin);
-let Some(first) = account.rejects.first() else { return Ok(()) };
-self.stats.first_reject.get_or_insert_with(|| Example { chunk, place: origins.place(first.origin), text: first.detail.clone() });
-self.write_rejects(account.rejects, chunk, origins)
-}
+    pub(super) fn account_for(&mut self, mut account: Account, chunk: u64, origins: &Origins) -> Result<()> {
+        if let Some((origin, codes)) = account.halt {
+            return Err(Error::fatal(format!(
+                "{} fails {codes}; `on_error: fail` stops the stream",
+                origins.place(origin)
+            )));
+        }
+        for failures in account.failures {
+            let example = || Example {
+                chunk,
+                place: origins.place(failures.origin),
+                text: excerpt(&origins.record(failures.origin)),
+            };
+            self.stats.checks.entry((failures.code, failures.level)).or_insert_with(|| (0, example())).0 +=
+                failures.count;
+        }
+        account.rejects.sort_by_key(|reject| reject.origin);
+        let Some(first) = account.rejects.first() else { return Ok(()) };
+        self.stats.first_reject.get_or_insert_with(|| Example {
+            chunk,
+            place: origins.place(first.origin),
+            text: first.detail.clone(),
+        });
+        self.write_rejects(account.rejects, chunk, origins)
+    }
 
-fn write_rejects(&mut self, rejects: Vec<Reject>, chunk: u64, origins: &Origins) -> Result<()> {
-let mut provenance = Provenance { batch: self.batch.checkpoint.next_batch(), source: None, header: None, now: self.batch.context.now };
-let mut lines = Vec::new().into_iter();
-let mut member = None;
-if let Origins::Records { originals, split, .. } = origins {
-provenance.source = Some(&split.name);
-provenance.header = originals.header();
-// A record that fails again in a replay goes back under its first batch and time.
-if let Some(first) = &split.first_arrival {
-provenance.batch = first.batch;
-provenance.now = first.quarantined_at;
-}
-lines = originals.lines(rejects.iter().map(|reject| reject.origin)).into_iter();
-member = originals.member();
-}
+    fn write_rejects(&mut self, rejects: Vec<Reject>, chunk: u64, origins: &Origins) -> Result<()> {
+        let mut provenance = Provenance {
+            batch: self.batch.checkpoint.next_batch(),
+            source: None,
+            header: None,
+            now: self.batch.context.now,
+        };
+        let mut lines = Vec::new().into_iter();
+        let mut member = None;
+        if let Origins::Records { originals, split, .. } = origins {
+            provenance.source = Some(&split.name);
+            provenance.header = originals.header();
+            // A record that fails again in a replay goes back under its first batch and time.
+            if let Some(first) = &split.first_arrival {
+                provenance.batch = first.batch;
+                provenance.now = first.quarantined_at;
+            }
+            lines = originals.lines(rejects.iter().map(|reject| reject.origin)).into_iter();
+            member = originals.member();
+        }
 
-let shared_bytes = provenance.source.map_or(0, str::len) + provenance.header.map_or(0, str::len);
-let mut slice = Vec::new();
-let mut bytes = 0;
-for Reject { origin, position, reason, column, detail, claims } in rejects {
-let row = Rejected {
-position: provenance.source.is_some().then_some(position),
-claimed: claims.spell(&self.plan.steps.states),
-line: lines.next(),
-record: origins.record(origin),
-detail: match member { Some(member) => format!("{detail} (in {member})"), None => detail },
-reason, column,
-};
-bytes += shared_bytes + row.record.len() + row.detail.len();
-slice.push(row);
-if bytes >= SLICE_BYTES {
-self.quarantine.write(&quarantine::rows(&std::mem::take(&mut slice), &provenance)?, chunk)?;
-bytes = 0;
-}
-}
-self.quarantine.write(&quarantine::rows(&slice, &provenance)?, chunk).map(drop)
-}
+        let shared_bytes = provenance.source.map_or(0, str::len) + provenance.header.map_or(0, str::len);
+        let mut slice = Vec::new();
+        let mut bytes = 0;
+        for Reject { origin, position, reason, column, detail, claims } in rejects {
+            let row = Rejected {
+                position: provenance.source.is_some().then_some(position),
+                claimed: claims.spell(&self.plan.steps.states),
+                line: lines.next(),
+                record: origins.record(origin),
+                detail: match member {
+                    Some(member) => format!("{detail} (in {member})"),
+                    None => detail,
+                },
+                reason,
+                column,
+            };
+            bytes += shared_bytes + row.record.len() + row.detail.len();
+            slice.push(row);
+            if bytes >= SLICE_BYTES {
+                self.quarantine.write(&quarantine::rows(&std::mem::take(&mut slice), &provenance)?, chunk)?;
+                bytes = 0;
+            }
+        }
+        self.quarantine.write(&quarantine::rows(&slice, &provenance)?, chunk).map(drop)
+    }
 }

@@ -14,15 +14,31 @@ use crate::state::State;
 use crate::step::OrderedState;
 
 impl Processor {
-/// Reads the batch once on one thread, and writes nothing. Gives each failing file with the cause.
-pub(super) fn screen(&self, batch: Batch, plan: &Plan, reader: Reader, skipped: &SplitResults, states: &mut [State]) -> Result<Vec<(usize, String)>> {
-states.iter_mut().for_each(State::discard_changes);
-let ordered: Vec<OrderedState> = states.iter_mut().map(OrderedState::new).collect();
-let keeping_no_rows = Batch { sample: Some(SampleSize { files: 0, chunks_per_file: 0, inferred_chunks_per_file: 0, rows_kept: 0 }), ..batch };
-let retry = RetryPolicy::new(batch.run);
-let screener = || Ok(Screener { worker: Worker::new(self, keeping_no_rows, plan, reader, &ordered, &retry)?, file: 0, failed: Vec::new() });
-Ok(Scan { is_serial: true, ..self.scan(batch, reader, skipped) }.run(screener)?.outputs.concat())
-}
+    /// Reads the batch once on one thread, and writes nothing. Gives each failing file with the cause.
+    pub(super) fn screen(
+        &self,
+        batch: Batch,
+        plan: &Plan,
+        reader: Reader,
+        skipped: &SplitResults,
+        states: &mut [State],
+    ) -> Result<Vec<(usize, String)>> {
+        states.iter_mut().for_each(State::discard_changes);
+        let ordered: Vec<OrderedState> = states.iter_mut().map(OrderedState::new).collect();
+        let keeping_no_rows = Batch {
+            sample: Some(SampleSize { files: 0, chunks_per_file: 0, inferred_chunks_per_file: 0, rows_kept: 0 }),
+            ..batch
+        };
+        let retry = RetryPolicy::new(batch.run);
+        let screener = || {
+            Ok(Screener {
+                worker: Worker::new(self, keeping_no_rows, plan, reader, &ordered, &retry)?,
+                file: 0,
+                failed: Vec::new(),
+            })
+        };
+        Ok(Scan { is_serial: true, ..self.scan(batch, reader, skipped) }.run(screener)?.outputs.concat())
+    }
 }
 
 struct Screener<'a, 'state> {

@@ -8,9 +8,9 @@ use arrow::compute::{and, cast, filter_record_batch};
 use tokio::runtime::Handle;
 
 use super::{Batch, Processor};
-use crate::pipeline::plan::Plan;
 use crate::definition::OutputMode;
 use crate::error::{Error, Result};
+use crate::pipeline::plan::Plan;
 use crate::schema::{Column, arrow_schema, same_name};
 use crate::state::State;
 use crate::step::Seed;
@@ -18,7 +18,14 @@ use crate::table::Table;
 
 impl Processor {
     /// Blocks. `is_stored` says that the state has already seen the stream's own rows.
-    pub(super) fn seed(&self, state: &mut State, seed: &Seed, is_stored: bool, plan: &Plan, batch: Batch) -> Result<()> {
+    pub(super) fn seed(
+        &self,
+        state: &mut State,
+        seed: &Seed,
+        is_stored: bool,
+        plan: &Plan,
+        batch: Batch,
+    ) -> Result<()> {
         let has_read = batch.checkpoint.progress().is_some_and(|progress| progress.totals.counts.rows_read > 0);
         let tables = batch.sinks.tables().filter_map(|sink| sink.lasting_table());
         for table in tables.filter(|table| !is_stored || table.rows_of_others > 0) {

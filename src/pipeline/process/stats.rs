@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-
 use crate::definition::Level;
 use crate::error::{Error, Result, excerpt};
 use crate::record::Counts;
@@ -13,27 +12,27 @@ use crate::step::ErrorRate;
 #[derive(Default)]
 pub struct BatchStats {
     /// Where the records of each split went.
-pub splits: BTreeMap<usize, Counts>,
-/// The error rates, by split and step.
-pub rates: BTreeMap<(usize, usize), ErrorRate>,
-/// How often each code was given, and to which record first.
-pub checks: BTreeMap<(Arc<str>, Level), (u64, Example)>,
-pub first_reject: Option<Example>,
-pub latest_event: Option<i64>,
-/// How many results a fold has handed on, and what became of them.
-pub emitted: u64,
-pub results: Counts,
-/// How many rows a sink refused after they were counted as written.
-pub refused: u64,
-/// How many records were malformed or quarantined, and how many there were. Notes and repeated headers are in neither.
-pub rejected: u64,
-pub records: u64,
-/// The currency signs of columns that had none so far, in the order of the input.
-pub currencies: BTreeMap<(u64, usize), (String, char)>,
-/// The separator of the batch's first chunk.
-pub separator: Option<String>,
-/// Some of the columns that the input has and the schema lacks.
-pub ignored: BTreeSet<String>,
+    pub splits: BTreeMap<usize, Counts>,
+    /// The error rates, by split and step.
+    pub rates: BTreeMap<(usize, usize), ErrorRate>,
+    /// How often each code was given, and to which record first.
+    pub checks: BTreeMap<(Arc<str>, Level), (u64, Example)>,
+    pub first_reject: Option<Example>,
+    pub latest_event: Option<i64>,
+    /// How many results a fold has handed on, and what became of them.
+    pub emitted: u64,
+    pub results: Counts,
+    /// How many rows a sink refused after they were counted as written.
+    pub refused: u64,
+    /// How many records were malformed or quarantined, and how many there were. Notes and repeated headers are in neither.
+    pub rejected: u64,
+    pub records: u64,
+    /// The currency signs of columns that had none so far, in the order of the input.
+    pub currencies: BTreeMap<(u64, usize), (String, char)>,
+    /// The separator of the batch's first chunk.
+    pub separator: Option<String>,
+    /// Some of the columns that the input has and the schema lacks.
+    pub ignored: BTreeSet<String>,
 }
 
 /// Examples sort by their place in the input, so the earliest is kept whichever worker met it.
@@ -75,9 +74,9 @@ impl BatchStats {
         self.refused += other.refused;
         self.rejected += other.rejected;
         self.records += other.records;
-        
+
         self.currencies.extend(other.currencies);
-        
+
         self.ignore(other.ignored);
         self.separator = self.separator.take().or(other.separator);
     }
@@ -104,15 +103,15 @@ impl BatchStats {
 
     pub fn counts(&self) -> Counts {
         self.splits.values().copied().sum()
-}
+    }
 
-/// How often each code was given.
-pub fn failures(&self) -> Vec<(Arc<str>, Level, u64)> {
-self.checks.iter().map(|((code, level), (count, _))| (Arc::clone(code), *level, *count)).collect()
-}
+    /// How often each code was given.
+    pub fn failures(&self) -> Vec<(Arc<str>, Level, u64)> {
+        self.checks.iter().map(|((code, level), (count, _))| (Arc::clone(code), *level, *count)).collect()
+    }
 
     /// Holds a whole batch of messages to `max_error_rate`, since they have no file that could fail. A batch of only a
-/// few messages proves no rate.
+    /// few messages proves no rate.
     pub fn require_error_rate_of_whole(&self) -> Result<()> {
         const MIN_ROWS: u64 = 100;
         let mut whole = Self::default();
@@ -150,27 +149,29 @@ self.checks.iter().map(|((code, level), (count, _))| (Arc::clone(code), *level, 
 
 #[cfg(test)]
 mod tests {
-use super::*;
+    use super::*;
 
-fn rate(failed: u64, seen: u64) -> ErrorRate { ErrorRate { step: 0, limit: 0.5, failed, seen } }
+    fn rate(failed: u64, seen: u64) -> ErrorRate {
+        ErrorRate { step: 0, limit: 0.5, failed, seen }
+    }
 
-#[test]
-fn a_files_error_rate_is_over_all_of_its_chunks() {
-let mut stats = BatchStats::default();
-let mut other = BatchStats::default();
-stats.add_rate(0, rate(3, 3));
-other.add_rate(0, rate(0, 3));
-other.add_rate(1, rate(2, 3));
-stats.merge(other);
-assert_eq!(Vec::from_iter(stats.over_error_rate().map(|(split, _)| split)), [1]);
-}
+    #[test]
+    fn a_files_error_rate_is_over_all_of_its_chunks() {
+        let mut stats = BatchStats::default();
+        let mut other = BatchStats::default();
+        stats.add_rate(0, rate(3, 3));
+        other.add_rate(0, rate(0, 3));
+        other.add_rate(1, rate(2, 3));
+        stats.merge(other);
+        assert_eq!(Vec::from_iter(stats.over_error_rate().map(|(split, _)| split)), [1]);
+    }
 
-#[test]
-fn a_few_messages_prove_no_error_rate() {
-let mut stats = BatchStats::default();
-stats.add_rate(0, rate(99, 99));
-assert!(stats.require_error_rate_of_whole().is_ok());
-stats.add_rate(1, rate(0, 1));
-assert!(stats.require_error_rate_of_whole().is_err());
-}
+    #[test]
+    fn a_few_messages_prove_no_error_rate() {
+        let mut stats = BatchStats::default();
+        stats.add_rate(0, rate(99, 99));
+        assert!(stats.require_error_rate_of_whole().is_ok());
+        stats.add_rate(1, rate(0, 1));
+        assert!(stats.require_error_rate_of_whole().is_err());
+    }
 }

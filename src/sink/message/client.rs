@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::run::RunContext;
 use super::Message;
 use crate::error::{Error, Result};
+use crate::run::RunContext;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
@@ -36,15 +36,19 @@ pub enum Answer {
 
 /// How long a sink that is down is tried, and who hears of it.
 pub struct RetryPolicy<'a> {
-run: RunContext<'a>,
-/// Workers send messages on threads of their own, and their warnings still have to name the stream.
-span: tracing::Span,
+    run: RunContext<'a>,
+    /// Workers send messages on threads of their own, and their warnings still have to name the stream.
+    span: tracing::Span,
 }
 
 impl<'a> RetryPolicy<'a> {
-pub fn new(run: RunContext<'a>) -> Self { Self { run, span: tracing::Span::current() } }
+    pub fn new(run: RunContext<'a>) -> Self {
+        Self { run, span: tracing::Span::current() }
+    }
 
-fn is_endless(&self) -> bool { self.run.control.is_patient || !self.run.ends }
+    fn is_endless(&self) -> bool {
+        self.run.control.is_patient || !self.run.ends
+    }
 }
 
 /// Blocks until the sink has the messages. Gives back those that it refuses even when they come alone.
@@ -85,7 +89,9 @@ fn persist(client: &dyn MessageClient, group: &[&Message], policy: &RetryPolicy)
         }
         policy.span.in_scope(|| policy.run.retrying(&fault));
         let wait = asked.map_or_else(|| backoff.mul_f64(0.5 + fastrand::f64() / 2.0), |asked| asked.max(FIRST_BACKOFF));
-        if !Handle::current().block_on(policy.run.pause(wait)) { return Err(Error::abandoned()); }
+        if !Handle::current().block_on(policy.run.pause(wait)) {
+            return Err(Error::abandoned());
+        }
     };
     if tries > 0 {
         policy.run.observer.running();
@@ -95,31 +101,33 @@ fn persist(client: &dyn MessageClient, group: &[&Message], policy: &RetryPolicy)
 
 #[cfg(test)]
 mod tests {
-use super::*;
+    use super::*;
 
-use parking_lot::Mutex;
+    use parking_lot::Mutex;
 
-use crate::run::{Control, Unobserved};
+    use crate::run::{Control, Unobserved};
 
-/// Refuses any group that holds the message `bad`.
-#[derive(Default)]
-struct Picky(Mutex<Vec<String>>);
+    /// Refuses any group that holds the message `bad`.
+    #[derive(Default)]
+    struct Picky(Mutex<Vec<String>>);
 
-impl MessageClient for Picky {
-fn send(&self, messages: &[&Message], _: &CancellationToken) -> Result<Answer> {
-if messages.iter().any(|message| message.id == "bad") { return Ok(Answer::Refused((0..messages.len()).collect())); }
-self.0.lock().extend(messages.iter().map(|message| message.id.clone()));
-Ok(Answer::Taken)
-}
-}
+    impl MessageClient for Picky {
+        fn send(&self, messages: &[&Message], _: &CancellationToken) -> Result<Answer> {
+            if messages.iter().any(|message| message.id == "bad") {
+                return Ok(Answer::Refused((0..messages.len()).collect()));
+            }
+            self.0.lock().extend(messages.iter().map(|message| message.id.clone()));
+            Ok(Answer::Taken)
+        }
+    }
 
-#[test]
-fn a_refused_group_is_halved_until_the_message_at_fault_is_alone_and_the_rest_keep_their_order() {
-let messages = ["a", "b", "bad", "c", "d"].map(|id| Message { id: id.to_owned(), ..Message::default() });
-let client = Picky::default();
-let control = Control::default();
-let policy = RetryPolicy::new(RunContext { control: &control, observer: &Unobserved, ends: true });
-assert_eq!(deliver(&client, &messages, &policy).unwrap(), messages[2..3]);
-assert_eq!(*client.0.lock(), ["a", "b", "c", "d"]);
-}
+    #[test]
+    fn a_refused_group_is_halved_until_the_message_at_fault_is_alone_and_the_rest_keep_their_order() {
+        let messages = ["a", "b", "bad", "c", "d"].map(|id| Message { id: id.to_owned(), ..Message::default() });
+        let client = Picky::default();
+        let control = Control::default();
+        let policy = RetryPolicy::new(RunContext { control: &control, observer: &Unobserved, ends: true });
+        assert_eq!(deliver(&client, &messages, &policy).unwrap(), messages[2..3]);
+        assert_eq!(*client.0.lock(), ["a", "b", "c", "d"]);
+    }
 }

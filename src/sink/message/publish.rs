@@ -16,72 +16,102 @@ const MAX_REFUSED_BYTES: usize = 256 << 20;
 
 /// A message that a sink would not take.
 pub struct Refusal {
-/// How an error names the sink.
-pub sink: String,
-pub message: Message,
+    /// How an error names the sink.
+    pub sink: String,
+    pub message: Message,
 }
 
 /// How the names of a batch's receipts start.
-pub fn receipts(batch: u64) -> String { format!("staged/{batch:020}-sent-") }
+pub fn receipts(batch: u64) -> String {
+    format!("staged/{batch:020}-sent-")
+}
 
 /// A sink that refuses messages gets no receipt. The batch that quarantines those messages stands for it.
-pub async fn publish(record: &CommitRecord, sinks: &[&MessageSink], checkpoint: &Folder, is_recovering: bool, run: RunContext<'_>) -> Result<Vec<Refusal>> {
-let batch = record.summary.batch;
-let mut refused = Vec::new();
-for (number, (staged, sink)) in record.dispatches.iter().zip(recipients(&record.dispatches, sinks)).enumerate() {
-let receipt = format!("{}{number}", receipts(batch));
-if staged.files.is_empty() || (is_recovering && checkpoint.head(&receipt).await?.is_some()) { continue; }
-let Some(sink) = sink else {
-tracing::warn!("batch {batch} has rows for a `{}` sink that was removed; they are not sent", staged.kind);
-continue;
-};
-if target_of(&sink.definition) != staged.target {
-tracing::warn!("the waiting rows of batch {batch} go to the new address of sinks[{}]", sink.position);
-}
-let refused_before = refused.len();
-let sent = send(staged, sink, &mut refused, run).await;
-// Another process may have sent the messages, and cleared them away.
-if sent.is_err() && checkpoint.head(&receipt).await?.is_some() { continue; }
-sent?;
-crash_if_asked(Step::PublishedFirst, batch);
-if refused.len() == refused_before { checkpoint.write(&receipt, "sent".into()).await?; }
-}
-Ok(refused)
+pub async fn publish(
+    record: &CommitRecord,
+    sinks: &[&MessageSink],
+    checkpoint: &Folder,
+    is_recovering: bool,
+    run: RunContext<'_>,
+) -> Result<Vec<Refusal>> {
+    let batch = record.summary.batch;
+    let mut refused = Vec::new();
+    for (number, (staged, sink)) in record.dispatches.iter().zip(recipients(&record.dispatches, sinks)).enumerate() {
+        let receipt = format!("{}{number}", receipts(batch));
+        if staged.files.is_empty() || (is_recovering && checkpoint.head(&receipt).await?.is_some()) {
+            continue;
+        }
+        let Some(sink) = sink else {
+            tracing::warn!("batch {batch} has rows for a `{}` sink that was removed; they are not sent", staged.kind);
+            continue;
+        };
+        if target_of(&sink.definition) != staged.target {
+            tracing::warn!("the waiting rows of batch {batch} go to the new address of sinks[{}]", sink.position);
+        }
+        let refused_before = refused.len();
+        let sent = send(staged, sink, &mut refused, run).await;
+        // Another process may have sent the messages, and cleared them away.
+        if sent.is_err() && checkpoint.head(&receipt).await?.is_some() {
+            continue;
+        }
+        sent?;
+        crash_if_asked(Step::PublishedFirst, batch);
+        if refused.len() == refused_before {
+            checkpoint.write(&receipt, "sent".into()).await?;
+        }
+    }
+    Ok(refused)
 }
 
 /// Finds today's sink for each set of staged messages: the one with its target or else, as after a typo was mended, a
 /// new one that is otherwise alike.
 fn recipients<'a>(staged: &[StagedMessages], sinks: &[&'a MessageSink]) -> Vec<Option<&'a MessageSink>> {
-let mut free = sinks.to_vec();
-let mut take = |is_it: &dyn Fn(&crate::definition::Sink) -> bool| free.iter().position(|sink| is_it(&sink.definition)).map(|at| free.remove(at));
-let same: Vec<_> = staged.iter().map(|staged| take(&|sink| target_of(sink) == staged.target)).collect();
-let alike = |(same, staged): (Option<_>, &StagedMessages)| same.or_else(|| take(&|sink| sink.kind() == staged.kind && sink.condition() == staged.condition.as_deref()));
-same.into_iter().zip(staged).map(alike).collect()
+    let mut free = sinks.to_vec();
+    let mut take = |is_it: &dyn Fn(&crate::definition::Sink) -> bool| {
+        free.iter().position(|sink| is_it(&sink.definition)).map(|at| free.remove(at))
+    };
+    let same: Vec<_> = staged.iter().map(|staged| take(&|sink| target_of(sink) == staged.target)).collect();
+    let alike = |(same, staged): (Option<_>, &StagedMessages)| {
+        same.or_else(|| take(&|sink| sink.kind() == staged.kind && sink.condition() == staged.condition.as_deref()))
+    };
+    same.into_iter().zip(staged).map(alike).collect()
 }
 
-async fn send(staged: &StagedMessages, sink: &MessageSink, refused: &mut Vec<Refusal>, run: RunContext<'_>) -> Result<()> {
-let field = sink.field();
-let gone = || Error::fatal(format!("the messages for {field} are gone from {}/staged; restore them", sink.checkpoint.location));
-let mut files = Staged::open(&sink.checkpoint, &staged.files).await?.ok_or_else(gone)?;
-let mut send_group = |group: Vec<Message>| {
-let left = block_in_place(|| deliver(&*sink.client, &group, &RetryPolicy::new(run)))?;
-refused.extend(left.into_iter().map(|message| Refusal { sink: field.clone(), message }));
-if refused.iter().map(|refusal| refusal.message.size()).sum::<usize>() > MAX_REFUSED_BYTES {
-return Err(Error::fatal(format!("{field} refuses over 256 MiB of one batch; mend it, or raise its limit")));
-}
-Ok(())
-};
-let mut group = Vec::new();
-let mut bytes = 0;
-while let Some(messages) = files.next_chunk().await? {
-for message in messages {
-if bytes + message.size() > GROUP_BYTES {
-send_group(std::mem::take(&mut group))?;
-bytes = 0;
-}
-bytes += message.size();
-group.push(message);
-}
-}
-send_group(group)
+async fn send(
+    staged: &StagedMessages,
+    sink: &MessageSink,
+    refused: &mut Vec<Refusal>,
+    run: RunContext<'_>,
+) -> Result<()> {
+    let field = sink.field();
+    let gone = || {
+        Error::fatal(format!(
+            "the messages for {field} are gone from {}/staged; restore them",
+            sink.checkpoint.location
+        ))
+    };
+    let mut files = Staged::open(&sink.checkpoint, &staged.files).await?.ok_or_else(gone)?;
+    let mut send_group = |group: Vec<Message>| {
+        let left = block_in_place(|| deliver(&*sink.client, &group, &RetryPolicy::new(run)))?;
+        refused.extend(left.into_iter().map(|message| Refusal { sink: field.clone(), message }));
+        if refused.iter().map(|refusal| refusal.message.size()).sum::<usize>() > MAX_REFUSED_BYTES {
+            return Err(Error::fatal(format!(
+                "{field} refuses over 256 MiB of one batch; mend it, or raise its limit"
+            )));
+        }
+        Ok(())
+    };
+    let mut group = Vec::new();
+    let mut bytes = 0;
+    while let Some(messages) = files.next_chunk().await? {
+        for message in messages {
+            if bytes + message.size() > GROUP_BYTES {
+                send_group(std::mem::take(&mut group))?;
+                bytes = 0;
+            }
+            bytes += message.size();
+            group.push(message);
+        }
+    }
+    send_group(group)
 }

@@ -8,9 +8,9 @@ use crate::format::write::{json_lines, texts};
 
 /// What tells a row from all others that a stream sends.
 pub struct RowId {
-pub id: String,
-/// The name of the row's split, and its line or offset there. A result of a fold has none.
-pub origin: Option<(String, u64)>,
+    pub id: String,
+    /// The name of the row's split, and its line or offset there. A result of a fold has none.
+    pub origin: Option<(String, u64)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,8 +26,9 @@ pub struct Message {
 
 impl Message {
     pub fn all_of(rows: &RecordBatch, key: Option<usize>, ids: Vec<RowId>) -> Result<Vec<Self>> {
-let message = |(json, RowId { id, origin }): (&str, RowId)| Self { id, key: None, value: json.to_owned(), origin };
-let mut messages: Vec<Self> = json_lines(rows)?.lines().zip(ids).map(message).collect();
+        let message =
+            |(json, RowId { id, origin }): (&str, RowId)| Self { id, key: None, value: json.to_owned(), origin };
+        let mut messages: Vec<Self> = json_lines(rows)?.lines().zip(ids).map(message).collect();
         if let Some(column) = key.map(|key| rows.column(key)) {
             let keys = if *column.data_type() == DataType::Binary {
                 column.as_binary::<i32>().clone()
@@ -56,13 +57,15 @@ let mut messages: Vec<Self> = json_lines(rows)?.lines().zip(ids).map(message).co
 
 #[cfg(test)]
 mod tests {
-use super::*;
+    use super::*;
 
-#[test]
-fn a_deletion_is_a_tombstone_if_it_has_a_key_and_else_a_marked_row() {
-let deletion = |key: Option<&str>, value: &str| Message { key: key.map(Into::into), value: value.to_owned(), ..Message::default() }.into_deletion().value;
-assert_eq!(deletion(Some("1"), r#"{"id":1}"#), "");
-assert_eq!(deletion(None, r#"{"id":1}"#), r#"{"id":1,"_deleted":true}"#);
-assert_eq!(deletion(None, "{}"), r#"{"_deleted":true}"#);
-}
+    #[test]
+    fn a_deletion_is_a_tombstone_if_it_has_a_key_and_else_a_marked_row() {
+        let deletion = |key: Option<&str>, value: &str| {
+            Message { key: key.map(Into::into), value: value.to_owned(), ..Message::default() }.into_deletion().value
+        };
+        assert_eq!(deletion(Some("1"), r#"{"id":1}"#), "");
+        assert_eq!(deletion(None, r#"{"id":1}"#), r#"{"id":1,"_deleted":true}"#);
+        assert_eq!(deletion(None, "{}"), r#"{"_deleted":true}"#);
+    }
 }

@@ -12,37 +12,48 @@ use crate::source::{BatchInput, Handling, ProcessedSplits, SourceContext, Source
 use crate::spark::LoggedFile;
 use crate::storage::Location;
 
-pub struct AdoptedFiles<'a> { batch: FileBatch<'a>, number: u64, updates: &'a LedgerUpdates }
+pub struct AdoptedFiles<'a> {
+    batch: FileBatch<'a>,
+    number: u64,
+    updates: &'a LedgerUpdates,
+}
 
 impl<'a> AdoptedFiles<'a> {
-pub async fn list(folder: &'a SourceFolder, updates: &'a LedgerUpdates, logged: &[LoggedFile], context: SourceContext<'_>) -> Result<Self> {
-let batch = FileBatch::new(folder, context.checkpoint.ledger().clone(), versions_of(logged, folder).await?);
-Ok(Self { batch, number: context.checkpoint.next_batch(), updates })
-}
+    pub async fn list(
+        folder: &'a SourceFolder,
+        updates: &'a LedgerUpdates,
+        logged: &[LoggedFile],
+        context: SourceContext<'_>,
+    ) -> Result<Self> {
+        let batch = FileBatch::new(folder, context.checkpoint.ledger().clone(), versions_of(logged, folder).await?);
+        Ok(Self { batch, number: context.checkpoint.next_batch(), updates })
+    }
 }
 
 impl BatchInput for AdoptedFiles<'_> {
-read_through_batch!();
+    read_through_batch!();
 
-/// The files are read once for their hashes, so that one that is later touched or grown is known for what it is.
-fn handling(&self) -> Handling { Handling::Skim }
+    /// The files are read once for their hashes, so that one that is later touched or grown is known for what it is.
+    fn handling(&self) -> Handling {
+        Handling::Skim
+    }
 
-fn finish(&mut self, done: ProcessedSplits, progress: &mut StreamProgress) -> Result<Option<SourceProgress>> {
-let mut skimmed = self.batch.results(done.results);
-let as_loaded = |file| {
-let consumed = match skimmed.remove(&file) {
-Some(FileResult::Read { consumed, .. } | FileResult::Skipped { consumed, .. }) => consumed,
-_ => None,
-};
-(file, FileResult::Read { consumed, change: Change::New, predecessor: None })
-};
-let results = (0..self.batch.files.len()).map(as_loaded).collect();
-let mut ledger_entries = self.updates.entries(&self.batch, self.number, &results, done.counts);
-// No record was decoded, so the stream samples these files later.
-ledger_entries.iter_mut().for_each(|entry| entry.sample = None);
-self.batch.folder.identify_in(progress);
-Ok(Some(SourceProgress { ledger_entries, bytes: 0, is_last: true, ..self.batch.progress(&results) }))
-}
+    fn finish(&mut self, done: ProcessedSplits, progress: &mut StreamProgress) -> Result<Option<SourceProgress>> {
+        let mut skimmed = self.batch.results(done.results);
+        let as_loaded = |file| {
+            let consumed = match skimmed.remove(&file) {
+                Some(FileResult::Read { consumed, .. } | FileResult::Skipped { consumed, .. }) => consumed,
+                _ => None,
+            };
+            (file, FileResult::Read { consumed, change: Change::New, predecessor: None })
+        };
+        let results = (0..self.batch.files.len()).map(as_loaded).collect();
+        let mut ledger_entries = self.updates.entries(&self.batch, self.number, &results, done.counts);
+        // No record was decoded, so the stream samples these files later.
+        ledger_entries.iter_mut().for_each(|entry| entry.sample = None);
+        self.batch.folder.identify_in(progress);
+        Ok(Some(SourceProgress { ledger_entries, bytes: 0, is_last: true, ..self.batch.progress(&results) }))
+    }
 }
 
 /// A file that is gone gets a version too, so that `rebuild` knows that its rows cannot be loaded again.

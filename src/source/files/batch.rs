@@ -13,198 +13,263 @@ use crate::definition::OnChange;
 use crate::error::{Result, printable};
 use crate::format::{Input, ReadError};
 use crate::record::{Consumed, FileVersion, RecordSample, StreamProgress};
-use crate::source::{BatchInput, ChunkSender, DecodedChunk, ProcessedSplits, SourceProgress, Split, SplitResult, SplitResults};
+use crate::source::{
+    BatchInput, ChunkSender, DecodedChunk, ProcessedSplits, SourceProgress, Split, SplitResult, SplitResults,
+};
 
 /// What a batch found a file to be.
 #[derive(Clone)]
 pub enum FileResult {
-/// `consumed` is known once the file has been read to its end.
-Read { consumed: Option<Consumed>, change: Change, predecessor: Option<Predecessor> },
-/// The file holds what was loaded from it, and no more.
-Touched,
-/// The file holds what was loaded under another name, and no more.
-Renamed(Predecessor),
-Skipped { reason: String, consumed: Option<Consumed> },
-Failed(String),
-Deferred,
+    /// `consumed` is known once the file has been read to its end.
+    Read {
+        consumed: Option<Consumed>,
+        change: Change,
+        predecessor: Option<Predecessor>,
+    },
+    /// The file holds what was loaded from it, and no more.
+    Touched,
+    /// The file holds what was loaded under another name, and no more.
+    Renamed(Predecessor),
+    Skipped {
+        reason: String,
+        consumed: Option<Consumed>,
+    },
+    Failed(String),
+    Deferred,
 }
 
 impl FileResult {
-pub fn predecessor(&self) -> Option<&Predecessor> {
-match self {
-Self::Read { predecessor, .. } => predecessor.as_ref(),
-Self::Renamed(predecessor) => Some(predecessor),
-Self::Touched | Self::Skipped { .. } | Self::Failed(_) | Self::Deferred => None,
-}
-}
+    pub fn predecessor(&self) -> Option<&Predecessor> {
+        match self {
+            Self::Read { predecessor, .. } => predecessor.as_ref(),
+            Self::Renamed(predecessor) => Some(predecessor),
+            Self::Touched | Self::Skipped { .. } | Self::Failed(_) | Self::Deferred => None,
+        }
+    }
 }
 
 /// Results by the file's place in the batch.
 pub type FileResults = BTreeMap<usize, FileResult>;
 
 pub struct FileBatch<'a> {
-pub folder: &'a SourceFolder,
-/// Each file is compared with what this ledger says was loaded.
-pub ledger: Ledger,
-pub files: Vec<FileVersion>,
-splits: Vec<Split>,
-/// What the latest reading of each file found. A worker may still fail the file afterwards.
-found: Mutex<FileResults>,
-samples: Mutex<Samples>,
+    pub folder: &'a SourceFolder,
+    /// Each file is compared with what this ledger says was loaded.
+    pub ledger: Ledger,
+    pub files: Vec<FileVersion>,
+    splits: Vec<Split>,
+    /// What the latest reading of each file found. A worker may still fail the file afterwards.
+    found: Mutex<FileResults>,
+    samples: Mutex<Samples>,
 }
 
 impl<'a> FileBatch<'a> {
-pub fn new(folder: &'a SourceFolder, ledger: Ledger, files: Vec<FileVersion>) -> Self {
-let split = |file: &FileVersion| Split { name: file.path.clone(), bytes: file.size, first_arrival: None };
-Self { splits: files.iter().map(split).collect(), found: Mutex::default(), samples: Mutex::default(), folder, ledger, files }
-}
+    pub fn new(folder: &'a SourceFolder, ledger: Ledger, files: Vec<FileVersion>) -> Self {
+        let split = |file: &FileVersion| Split { name: file.path.clone(), bytes: file.size, first_arrival: None };
+        Self {
+            splits: files.iter().map(split).collect(),
+            found: Mutex::default(),
+            samples: Mutex::default(),
+            folder,
+            ledger,
+            files,
+        }
+    }
 
-/// Sets the results of the files that need no reading.
-pub fn with_results(self, known: FileResults) -> Self { Self { found: Mutex::new(known), ..self } }
+    /// Sets the results of the files that need no reading.
+    pub fn with_results(self, known: FileResults) -> Self {
+        Self { found: Mutex::new(known), ..self }
+    }
 
-/// Adds what reading found to the results of processing.
-pub fn results(&self, processed: &SplitResults) -> FileResults {
-let found = self.found.lock();
-let result = |file: &usize, result: &SplitResult| match result {
-SplitResult::Read(_) | SplitResult::Unread => found.get(file).cloned().unwrap_or(FileResult::Deferred),
-SplitResult::Failed(cause) => FileResult::Failed(cause.clone()),
-SplitResult::Deferred => FileResult::Deferred,
-};
-processed.iter().map(|(file, processed)| (*file, result(file, processed))).collect()
-}
+    /// Adds what reading found to the results of processing.
+    pub fn results(&self, processed: &SplitResults) -> FileResults {
+        let found = self.found.lock();
+        let result = |file: &usize, result: &SplitResult| match result {
+            SplitResult::Read(_) | SplitResult::Unread => found.get(file).cloned().unwrap_or(FileResult::Deferred),
+            SplitResult::Failed(cause) => FileResult::Failed(cause.clone()),
+            SplitResult::Deferred => FileResult::Deferred,
+        };
+        processed.iter().map(|(file, processed)| (*file, result(file, processed))).collect()
+    }
 
-/// A sample of the records that were decoded from a file.
-pub fn sample_of(&self, file: usize) -> RecordSample { self.samples.lock().of_file(file) }
+    /// A sample of the records that were decoded from a file.
+    pub fn sample_of(&self, file: usize) -> RecordSample {
+        self.samples.lock().of_file(file)
+    }
 
-/// The totals of a batch with these results.
-pub fn progress(&self, results: &FileResults) -> SourceProgress {
-let mut progress = SourceProgress { files_met: results.len() as u64, ..SourceProgress::default() };
-for (&file, result) in results {
-match result {
-FileResult::Read { .. } => { progress.files_read += 1; progress.bytes += self.files[file].size; }
-FileResult::Failed(_) => progress.files_failed += 1,
-_ => {}
-}
-}
-progress
-}
+    /// The totals of a batch with these results.
+    pub fn progress(&self, results: &FileResults) -> SourceProgress {
+        let mut progress = SourceProgress { files_met: results.len() as u64, ..SourceProgress::default() };
+        for (&file, result) in results {
+            match result {
+                FileResult::Read { .. } => {
+                    progress.files_read += 1;
+                    progress.bytes += self.files[file].size;
+                }
+                FileResult::Failed(_) => progress.files_failed += 1,
+                _ => {}
+            }
+        }
+        progress
+    }
 
-fn read_file<'b>(&'b self, file: usize, bytes: &mut VersionReader, detector: &mut ChangeDetector<'b>, out: &mut ChunkSender) -> Result<SplitResult, ReadError> {
-let version = &self.files[file];
-let note = |result: FileResult| drop(self.found.lock().insert(file, result));
-let unread = match detector.judge(version, bytes)? {
-Verdict::Wait => return Ok(SplitResult::Deferred),
-Verdict::Touched => FileResult::Touched,
-Verdict::Renamed(predecessor) => FileResult::Renamed(predecessor),
-Verdict::Skip { reason, consumed } => FileResult::Skipped { reason, consumed },
-Verdict::Read(change, predecessor) => {
-note(FileResult::Read { consumed: None, change, predecessor: predecessor.clone() });
-let (consumed, mut outcome) = self.send_records(file, change, bytes, out)?;
-// Inference looks at both of two identical files, since the first may yet fail.
-if !out.limits.reader.is_inferring && let Some(original) = detector.note_read(&version.path, consumed) {
-outcome.warnings.push(format!("has the same bytes as {original}, and loads all the same; see `on_repeat`"));
-}
-note(FileResult::Read { consumed: Some(consumed), change, predecessor });
-return Ok(SplitResult::Read(Arc::new(outcome)));
-}
-};
-note(unread);
-Ok(SplitResult::Unread)
-}
+    fn read_file<'b>(
+        &'b self,
+        file: usize,
+        bytes: &mut VersionReader,
+        detector: &mut ChangeDetector<'b>,
+        out: &mut ChunkSender,
+    ) -> Result<SplitResult, ReadError> {
+        let version = &self.files[file];
+        let note = |result: FileResult| drop(self.found.lock().insert(file, result));
+        let unread = match detector.judge(version, bytes)? {
+            Verdict::Wait => return Ok(SplitResult::Deferred),
+            Verdict::Touched => FileResult::Touched,
+            Verdict::Renamed(predecessor) => FileResult::Renamed(predecessor),
+            Verdict::Skip { reason, consumed } => FileResult::Skipped { reason, consumed },
+            Verdict::Read(change, predecessor) => {
+                note(FileResult::Read { consumed: None, change, predecessor: predecessor.clone() });
+                let (consumed, mut outcome) = self.send_records(file, change, bytes, out)?;
+                // Inference looks at both of two identical files, since the first may yet fail.
+                if !out.limits.reader.is_inferring
+                    && let Some(original) = detector.note_read(&version.path, consumed)
+                {
+                    outcome
+                        .warnings
+                        .push(format!("has the same bytes as {original}, and loads all the same; see `on_repeat`"));
+                }
+                note(FileResult::Read { consumed: Some(consumed), change, predecessor });
+                return Ok(SplitResult::Read(Arc::new(outcome)));
+            }
+        };
+        note(unread);
+        Ok(SplitResult::Unread)
+    }
 
-fn send_records(&self, file: usize, change: Change, bytes: &mut VersionReader, out: &mut ChunkSender) -> Result<(Consumed, crate::format::Outcome), ReadError> {
-let version = &self.files[file];
-let reader = out.limits.reader;
-let resume = if let Change::Grown(resume) = change { Some(resume) } else { None };
-let on_disk = if reader.options.is_columnar() { bytes.file().and_then(|file| file.try_clone().ok()) } else { None };
-let input = Input { file, path: &version.path, size: version.size, folders: folder_columns(&version.path), resume, on_disk };
-bytes.rewind();
-let outcome = reader.read(bytes, &input, &mut |chunk| out.send(chunk))?;
-if version.is_prefix() && outcome.resume.is_none_or(|end| end.open_quote.is_some()) {
-// The growing file was cut at a line break that lies within a record.
-return Err(ReadError::Changed);
-}
-let content = bytes.content_to(version.size)?;
-Ok((Consumed { content, resume: outcome.resume, head: bytes.heads()?.last() }, outcome))
-}
+    fn send_records(
+        &self,
+        file: usize,
+        change: Change,
+        bytes: &mut VersionReader,
+        out: &mut ChunkSender,
+    ) -> Result<(Consumed, crate::format::Outcome), ReadError> {
+        let version = &self.files[file];
+        let reader = out.limits.reader;
+        let resume = if let Change::Grown(resume) = change { Some(resume) } else { None };
+        let on_disk =
+            if reader.options.is_columnar() { bytes.file().and_then(|file| file.try_clone().ok()) } else { None };
+        let input = Input {
+            file,
+            path: &version.path,
+            size: version.size,
+            folders: folder_columns(&version.path),
+            resume,
+            on_disk,
+        };
+        bytes.rewind();
+        let outcome = reader.read(bytes, &input, &mut |chunk| out.send(chunk))?;
+        if version.is_prefix() && outcome.resume.is_none_or(|end| end.open_quote.is_some()) {
+            // The growing file was cut at a line break that lies within a record.
+            return Err(ReadError::Changed);
+        }
+        let content = bytes.content_to(version.size)?;
+        Ok((Consumed { content, resume: outcome.resume, head: bytes.heads()?.last() }, outcome))
+    }
 
-fn warnings_about(&self, result: &FileResult, processed: &SplitResult) -> Vec<String> {
-let mut warnings = if let SplitResult::Read(outcome) = processed { outcome.warnings.clone() } else { Vec::new() };
-match result {
-FileResult::Failed(cause) => warnings.push(format!("failed: {cause}")),
-FileResult::Skipped { reason, .. } => warnings.push(format!("skipped: {reason}")),
-FileResult::Read { change: Change::Rewritten, .. } if self.folder.options.on_change != Some(OnChange::Replace) => {
-warnings.push("was rewritten, and loads again beside its earlier rows; see `on_change`".to_owned());
-}
-_ => {}
-}
-warnings
-}
+    fn warnings_about(&self, result: &FileResult, processed: &SplitResult) -> Vec<String> {
+        let mut warnings =
+            if let SplitResult::Read(outcome) = processed { outcome.warnings.clone() } else { Vec::new() };
+        match result {
+            FileResult::Failed(cause) => warnings.push(format!("failed: {cause}")),
+            FileResult::Skipped { reason, .. } => warnings.push(format!("skipped: {reason}")),
+            FileResult::Read { change: Change::Rewritten, .. }
+                if self.folder.options.on_change != Some(OnChange::Replace) =>
+            {
+                warnings.push("was rewritten, and loads again beside its earlier rows; see `on_change`".to_owned());
+            }
+            _ => {}
+        }
+        warnings
+    }
 }
 
 impl BatchInput for FileBatch<'_> {
-fn splits(&self) -> &[Split] { &self.splits }
+    fn splits(&self) -> &[Split] {
+        &self.splits
+    }
 
-fn splits_fail_alone(&self) -> bool { true }
+    fn splits_fail_alone(&self) -> bool {
+        true
+    }
 
-fn known_results(&self) -> SplitResults {
-let result = |found: &FileResult| if let FileResult::Failed(cause) = found { SplitResult::Failed(cause.clone()) } else { SplitResult::Unread };
-self.found.lock().iter().map(|(file, found)| (*file, result(found))).collect()
-}
+    fn known_results(&self) -> SplitResults {
+        let result = |found: &FileResult| {
+            if let FileResult::Failed(cause) = found { SplitResult::Failed(cause.clone()) } else { SplitResult::Unread }
+        };
+        self.found.lock().iter().map(|(file, found)| (*file, result(found))).collect()
+    }
 
-fn read(&self, skipped: &SplitResults, out: &mut ChunkSender) {
-*self.samples.lock() = Samples::default();
-let mut detector = ChangeDetector::new(self.folder, &self.ledger);
-// A file that an earlier reading found to be renamed is skipped now, and still holds its predecessor's bytes.
-self.results(skipped).values().filter_map(FileResult::predecessor).for_each(|predecessor| detector.note_renamed(predecessor));
+    fn read(&self, skipped: &SplitResults, out: &mut ChunkSender) {
+        *self.samples.lock() = Samples::default();
+        let mut detector = ChangeDetector::new(self.folder, &self.ledger);
+        // A file that an earlier reading found to be renamed is skipped now, and still holds its predecessor's bytes.
+        self.results(skipped)
+            .values()
+            .filter_map(FileResult::predecessor)
+            .for_each(|predecessor| detector.note_renamed(predecessor));
 
-let mut unopened = (0..self.files.len()).filter(|file| !skipped.contains_key(file));
-let mut opened = VecDeque::new();
-while !out.limits.errors.end_the_reading() {
-let ahead = unopened.by_ref().take(self.folder.files_ahead() - opened.len());
-opened.extend(ahead.map(|file| (file, self.folder.open(&self.files[file]))));
-let Some((file, bytes)) = opened.pop_front() else { break };
-let result = bytes.and_then(|mut bytes| {
-let result = self.read_file(file, &mut bytes, &mut detector, out);
-bytes.judge(result)
-});
-out.end_split(file, result);
-}
-}
+        let mut unopened = (0..self.files.len()).filter(|file| !skipped.contains_key(file));
+        let mut opened = VecDeque::new();
+        while !out.limits.errors.end_the_reading() {
+            let ahead = unopened.by_ref().take(self.folder.files_ahead() - opened.len());
+            opened.extend(ahead.map(|file| (file, self.folder.open(&self.files[file]))));
+            let Some((file, bytes)) = opened.pop_front() else { break };
+            let result = bytes.and_then(|mut bytes| {
+                let result = self.read_file(file, &mut bytes, &mut detector, out);
+                bytes.judge(result)
+            });
+            out.end_split(file, result);
+        }
+    }
 
-fn inspect(&self, chunk: DecodedChunk) -> Result<(), ReadError> {
-let version = &self.files[chunk.split];
-if self.folder.refuses_overlap && let Some(entry) = self.ledger.get(&version.path) {
-let found = self.found.lock().get(&chunk.split).cloned();
-// A renamed file has nothing to do with what its new path held before.
-if let Some(FileResult::Read { change, predecessor: None, .. }) = found {
-refuse_repeated_records(&entry, change, chunk)?;
-}
-}
-let sample = RecordSample::of_chunk(chunk.decoded, version.size)?;
-self.samples.lock().add(chunk.split, chunk.place, sample);
-Ok(())
-}
+    fn inspect(&self, chunk: DecodedChunk) -> Result<(), ReadError> {
+        let version = &self.files[chunk.split];
+        if self.folder.refuses_overlap
+            && let Some(entry) = self.ledger.get(&version.path)
+        {
+            let found = self.found.lock().get(&chunk.split).cloned();
+            // A renamed file has nothing to do with what its new path held before.
+            if let Some(FileResult::Read { change, predecessor: None, .. }) = found {
+                refuse_repeated_records(&entry, change, chunk)?;
+            }
+        }
+        let sample = RecordSample::of_chunk(chunk.decoded, version.size)?;
+        self.samples.lock().add(chunk.split, chunk.place, sample);
+        Ok(())
+    }
 
-/// A warning that many files share is given once.
-fn warnings(&self, results: &SplitResults) -> Vec<String> {
-let mut paths: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-for (file, result) in self.results(results) {
-// A file that is still growing is tried again, so its failure is not final.
-if self.files[file].is_prefix() && matches!(result, FileResult::Failed(_)) { continue; }
-for warning in self.warnings_about(&result, &results[&file]) {
-paths.entry(warning).or_default().push(&self.files[file].path);
-}
-}
-let line = |(warning, paths): (String, Vec<&str>)| match paths.len() {
-..=3 => format!("{}: {warning}", paths.join(", ")),
-count => format!("{} and {} more: {warning}", paths[0], count - 1),
-};
-paths.into_iter().map(|warned| printable(&line(warned))).collect()
-}
+    /// A warning that many files share is given once.
+    fn warnings(&self, results: &SplitResults) -> Vec<String> {
+        let mut paths: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        for (file, result) in self.results(results) {
+            // A file that is still growing is tried again, so its failure is not final.
+            if self.files[file].is_prefix() && matches!(result, FileResult::Failed(_)) {
+                continue;
+            }
+            for warning in self.warnings_about(&result, &results[&file]) {
+                paths.entry(warning).or_default().push(&self.files[file].path);
+            }
+        }
+        let line = |(warning, paths): (String, Vec<&str>)| match paths.len() {
+            ..=3 => format!("{}: {warning}", paths.join(", ")),
+            count => format!("{} and {} more: {warning}", paths[0], count - 1),
+        };
+        paths.into_iter().map(|warned| printable(&line(warned))).collect()
+    }
 
-/// On its own, a batch of files is a dry run, which commits nothing.
-fn finish(&mut self, _: ProcessedSplits, _: &mut StreamProgress) -> Result<Option<SourceProgress>> { Ok(None) }
+    /// On its own, a batch of files is a dry run, which commits nothing.
+    fn finish(&mut self, _: ProcessedSplits, _: &mut StreamProgress) -> Result<Option<SourceProgress>> {
+        Ok(None)
+    }
 }
 
 /// Implements the methods of `BatchInput` that an input leaves to its field `batch`.

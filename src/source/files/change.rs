@@ -122,10 +122,10 @@ impl<'a> ChangeDetector<'a> {
     }
 
     pub fn note_renamed(&mut self, predecessor: &Predecessor) {
-self.renamed.insert((predecessor.path.clone(), predecessor.consumed.content));
-}
+        self.renamed.insert((predecessor.path.clone(), predecessor.consumed.content));
+    }
 
-fn has_left(&self, path: &str, content: &Content) -> bool {
+    fn has_left(&self, path: &str, content: &Content) -> bool {
         self.renamed.contains(&(path.to_owned(), *content))
     }
 

@@ -6,35 +6,41 @@ use std::path::Path;
 
 use tokio::runtime::Handle;
 
-use crate::record::{Departure, FileStatus};
-use crate::definition::CleanSource;
-use crate::checkpoint::Ledger;
 use super::LedgerUpdates;
 use super::{SourceFolder, VersionReader, local};
+use crate::checkpoint::Ledger;
+use crate::definition::CleanSource;
 use crate::error::{Error, Result};
 use crate::format::ReadError;
+use crate::record::{Departure, FileStatus};
 use crate::record::{FileEntry, FileVersion};
 use crate::safeguard::Safeguard;
 use crate::storage::{Folder, Location, Upload};
 
 impl SourceFolder {
     /// Cleans those of the files that are loaded. It may be called only while every sink has all that the ledger says.
-pub(super) fn clean_loaded(&self, files: &[FileVersion], ledger: &Ledger, updates: &mut LedgerUpdates) {
-if self.options.clean_source == CleanSource::Off { return; }
-for version in files.iter().filter(|version| !version.is_prefix()) {
-let Some(entry) = ledger.get(&version.path) else { continue };
-if entry.version != *version || entry.status != FileStatus::Loaded { continue; }
-let is_removed = tokio::task::block_in_place(|| self.clean(&entry)).unwrap_or_else(|error| {
-self.warn_once(format!("`clean_source` cannot remove {}: {error}", version.path));
-false
-});
-// The entry was committed as if the removal would succeed.
-let departure = is_removed.then_some(Departure::Cleaned);
-if entry.departure != departure { updates.amend(ledger, FileEntry { departure, ..entry }, true); }
-}
-}
+    pub(super) fn clean_loaded(&self, files: &[FileVersion], ledger: &Ledger, updates: &mut LedgerUpdates) {
+        if self.options.clean_source == CleanSource::Off {
+            return;
+        }
+        for version in files.iter().filter(|version| !version.is_prefix()) {
+            let Some(entry) = ledger.get(&version.path) else { continue };
+            if entry.version != *version || entry.status != FileStatus::Loaded {
+                continue;
+            }
+            let is_removed = tokio::task::block_in_place(|| self.clean(&entry)).unwrap_or_else(|error| {
+                self.warn_once(format!("`clean_source` cannot remove {}: {error}", version.path));
+                false
+            });
+            // The entry was committed as if the removal would succeed.
+            let departure = is_removed.then_some(Departure::Cleaned);
+            if entry.departure != departure {
+                updates.amend(ledger, FileEntry { departure, ..entry }, true);
+            }
+        }
+    }
 
-/// Blocks, and says whether the file was removed. One that has changed or gone is left to the next listing.
+    /// Blocks, and says whether the file was removed. One that has changed or gone is left to the next listing.
     fn clean(&self, entry: &FileEntry) -> Result<bool> {
         let cleaned = self.archive.as_ref().map_or(Ok(()), |archive| self.copy(entry, archive)).and_then(|()| {
             match &self.folder.location {

@@ -8,10 +8,10 @@ use object_store::path::Path as Key;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pending::PendingFileFilter;
+use super::watch::Hints;
 use crate::definition::Trigger;
 use crate::error::Result;
 use crate::record::FileVersion;
-use super::watch::Hints;
 
 /// A source of up to this many files is always listed whole, since that is quicker than a commit. In a bucket it takes
 /// one request.
@@ -65,7 +65,7 @@ impl FileDiscovery {
                 return Ok(self.filter.list(Some(paths)).await?.files);
             }
             // New names mostly sort last, so one request can tell whether to expect any. If there is one, the whole
-// prefix is listed, so that files still load oldest first.
+            // prefix is listed, so that files still load oldest first.
             let pause = source.poll_interval().saturating_mul((self.seen / FEW_FILES) as u32);
             if let Some(key) = self.last_key.as_ref().filter(|_| self.may_skip_listings)
                 && left.len() + retries.len() == 0

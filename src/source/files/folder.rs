@@ -25,26 +25,26 @@ pub struct SourceFolder {
     pub folder: Folder,
     pub options: FilesSource,
     /// This text names what narrows the folder down: a pattern, a file's name or a glob. The checkpoint stores it.
-pub selection: Option<String>,
-pub scope: Scope,
-/// Where `clean_source: archive` puts files.
-pub archive: Option<Folder>,
-pub compression: Option<FileCompression>,
-/// The start of a file could pass for a whole one, so no file may be read before it has settled.
-pub must_be_whole: bool,
-/// A rewritten file fails if it shares a record with what was loaded from its path.
-pub refuses_overlap: bool,
-/// Symbolic links may not lead outside this list.
-pub allowlist: Option<Arc<Allowlist>>,
-/// The files that could not be read yet, by path.
-pub watched: Mutex<HashMap<String, unfinished::Waiting>>,
-warned: Warnings,
+    pub selection: Option<String>,
+    pub scope: Scope,
+    /// Where `clean_source: archive` puts files.
+    pub archive: Option<Folder>,
+    pub compression: Option<FileCompression>,
+    /// The start of a file could pass for a whole one, so no file may be read before it has settled.
+    pub must_be_whole: bool,
+    /// A rewritten file fails if it shares a record with what was loaded from its path.
+    pub refuses_overlap: bool,
+    /// Symbolic links may not lead outside this list.
+    pub allowlist: Option<Arc<Allowlist>>,
+    /// The files that could not be read yet, by path.
+    pub watched: Mutex<HashMap<String, unfinished::Waiting>>,
+    warned: Warnings,
 }
 
 impl SourceFolder {
     pub async fn new(options: &FilesSource, setup: &SourceSetup<'_>) -> Result<Self> {
-let SourceSetup { definition, storage, own_folders, stored, .. } = *setup;
-let allowlist = setup.allowlist.clone();
+        let SourceSetup { definition, storage, own_folders, stored, .. } = *setup;
+        let allowlist = setup.allowlist.clone();
         let profile = options.storage.as_deref().or(definition.storage.as_deref());
         let (location, pattern) = split_pattern(&options.path).map_err(|error| error.at("path"))?;
         let mut scope = Scope::new(options, pattern.as_deref())?;
@@ -89,7 +89,8 @@ let allowlist = setup.allowlist.clone();
             archive: archive.filter(|_| options.clean_source == CleanSource::Archive),
             compression: definition.compression(),
             must_be_whole: options.snapshot || definition.format.needs_whole_files(),
-            refuses_overlap: definition.refuses_overlap(), options: options.clone(),
+            refuses_overlap: definition.refuses_overlap(),
+            options: options.clone(),
             watched: Mutex::default(),
             warned: Warnings::default(),
             folder,
@@ -98,22 +99,24 @@ let allowlist = setup.allowlist.clone();
         })
     }
 
-    pub fn name(&self) -> String { self.folder.location.to_string() }
+    pub fn name(&self) -> String {
+        self.folder.location.to_string()
+    }
 
-/// Notes in the stream's progress where its files are.
-pub fn identify_in(&self, progress: &mut StreamProgress) {
-progress.source = self.name();
-progress.glob.clone_from(&self.selection);
-}
+    /// Notes in the stream's progress where its files are.
+    pub fn identify_in(&self, progress: &mut StreamProgress) {
+        progress.source = self.name();
+        progress.glob.clone_from(&self.selection);
+    }
 
-/// Lists every file that is input, in the order in which files load.
-pub async fn list_in_order(&self) -> Result<Vec<FileVersion>> {
-let mut files = self.list(None, |_| true).await?.files;
-sort_for_loading(&mut files, &self.options);
-Ok(files)
-}
+    /// Lists every file that is input, in the order in which files load.
+    pub async fn list_in_order(&self) -> Result<Vec<FileVersion>> {
+        let mut files = self.list(None, |_| true).await?.files;
+        sort_for_loading(&mut files, &self.options);
+        Ok(files)
+    }
 
-pub fn open(&self, version: &FileVersion) -> Result<VersionReader, ReadError> {
+    pub fn open(&self, version: &FileVersion) -> Result<VersionReader, ReadError> {
         if let (Some(allowlist), Location::Local(root)) = (&self.allowlist, &self.folder.location) {
             let target = root.join(&version.path).canonicalize().map_err(|_| ReadError::Changed)?;
             if !allowlist.permits(&Location::Local(target)) {

@@ -11,35 +11,44 @@ use crate::format::{FolderColumn, Originals};
 use crate::schema::{Column, timestamp};
 use crate::source::{Addressing, RecordMetadata};
 
-pub struct FileMetadata { adds_columns: bool, replaces_files: bool }
+pub struct FileMetadata {
+    adds_columns: bool,
+    replaces_files: bool,
+}
 
 impl FileMetadata {
-pub fn new(options: &FilesSource) -> Self {
-Self { adds_columns: options.metadata, replaces_files: options.on_change == Some(OnChange::Replace) }
-}
+    pub fn new(options: &FilesSource) -> Self {
+        Self { adds_columns: options.metadata, replaces_files: options.on_change == Some(OnChange::Replace) }
+    }
 }
 
 impl RecordMetadata for FileMetadata {
-fn addressing(&self) -> Addressing { Addressing::Line }
+    fn addressing(&self) -> Addressing {
+        Addressing::Line
+    }
 
-fn columns(&self) -> Vec<Column> {
-if !self.adds_columns { return Vec::new(); }
-vec![Column::new("_file", Utf8), Column::new("_line", Int64), Column::new("_ingested_at", timestamp())]
-}
+    fn columns(&self) -> Vec<Column> {
+        if !self.adds_columns {
+            return Vec::new();
+        }
+        vec![Column::new("_file", Utf8), Column::new("_line", Int64), Column::new("_ingested_at", timestamp())]
+    }
 
-fn values(&self, split: &str, originals: &Originals, origins: &[u32], now: i64) -> Vec<ArrayRef> {
-let lines = originals.lines(origins.iter().copied());
-vec![
-Arc::new(StringArray::new_repeated(split, origins.len())),
-Arc::new(Int64Array::from_iter_values(lines.into_iter().map(|line| line as i64))),
-Arc::new(TimestampMicrosecondArray::from_value(now, origins.len()).with_data_type(timestamp())),
-]
-}
+    fn values(&self, split: &str, originals: &Originals, origins: &[u32], now: i64) -> Vec<ArrayRef> {
+        let lines = originals.lines(origins.iter().copied());
+        vec![
+            Arc::new(StringArray::new_repeated(split, origins.len())),
+            Arc::new(Int64Array::from_iter_values(lines.into_iter().map(|line| line as i64))),
+            Arc::new(TimestampMicrosecondArray::from_value(now, origins.len()).with_data_type(timestamp())),
+        ]
+    }
 
-fn folder_columns(&self, split: &str) -> Option<Vec<FolderColumn>> { Some(super::folder_columns(split)) }
+    fn folder_columns(&self, split: &str) -> Option<Vec<FolderColumn>> {
+        Some(super::folder_columns(split))
+    }
 
-fn is_current(&self, split: &str, batch: u64, ledger: &Ledger) -> bool {
-// Under `replace`, a file that has loaded again since has swapped its earlier rows for newer ones.
-ledger.get(split).is_some_and(|file| !self.replaces_files || file.batch <= batch)
-}
+    fn is_current(&self, split: &str, batch: u64, ledger: &Ledger) -> bool {
+        // Under `replace`, a file that has loaded again since has swapped its earlier rows for newer ones.
+        ledger.get(split).is_some_and(|file| !self.replaces_files || file.batch <= batch)
+    }
 }

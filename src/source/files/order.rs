@@ -37,8 +37,10 @@ printable(other.1)
 }
 
 pub fn sort_for_loading(files: &mut [FileVersion], source: &FilesSource) {
-files.sort_by(|a, b| Rank::of(a).compare(Rank::of(b), source));
-if source.latest_first || source.snapshot { files.reverse(); }
+    files.sort_by(|a, b| Rank::of(a).compare(Rank::of(b), source));
+    if source.latest_first || source.snapshot {
+        files.reverse();
+    }
 }
 
 /// The year, month and day of the last year-first date in a path.

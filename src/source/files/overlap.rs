@@ -21,18 +21,20 @@ const SAMPLE_SIZE: usize = 16;
 pub struct Samples(BTreeMap<(usize, u64), RecordSample>);
 
 impl Samples {
-pub fn add(&mut self, file: usize, place: u64, sample: RecordSample) { self.0.insert((file, place), sample); }
+    pub fn add(&mut self, file: usize, place: u64, sample: RecordSample) {
+        self.0.insert((file, place), sample);
+    }
 
-pub fn of_file(&self, file: usize) -> RecordSample {
-let chunks = self.0.range((file, 0)..=(file, u64::MAX));
-chunks.fold(RecordSample::default(), |sample, (_, chunk)| sample.followed_by(chunk))
-}
+    pub fn of_file(&self, file: usize) -> RecordSample {
+        let chunks = self.0.range((file, 0)..=(file, u64::MAX));
+        chunks.fold(RecordSample::default(), |sample, (_, chunk)| sample.followed_by(chunk))
+    }
 }
 
 impl RecordSample {
-/// A chunk of a large file gives fewer records, since the file's other chunks give some too.
-pub fn of_chunk(decoded: &Decoded, file_bytes: u64) -> Result<Self> {
-let rows = decoded.origins.len();
+    /// A chunk of a large file gives fewer records, since the file's other chunks give some too.
+    pub fn of_chunk(decoded: &Decoded, file_bytes: u64) -> Result<Self> {
+        let rows = decoded.origins.len();
         let wanted = (2 * SAMPLE_SIZE * CHUNK_BYTES / file_bytes.max(1) as usize).clamp(2, SAMPLE_SIZE).min(rows);
         let numbers: Vec<u32> = (0..wanted).map(|at| (at * (rows - 1) / (wanted - 1).max(1)) as u32).collect();
         let columns = decoded.batch.num_columns();
@@ -51,7 +53,7 @@ let rows = decoded.origins.len();
         let records =
             filled.map(|(number, hash)| SampledRecord { number: number.into(), columns: columns as u64, hash });
         Ok(Self { count, records: records.collect() })
-}
+    }
 
     /// The sample of both runs of records together. It drops the records that are closest to their neighbours.
     pub fn followed_by(mut self, later: &Self) -> Self {
@@ -83,17 +85,19 @@ fn add_columns(hashes: &mut [u64], rows: &RecordBatch, columns: std::ops::Range<
 
 /// Fails a file if the chunk has a record that is in a sample of what was loaded from the file's path.
 pub fn refuse_repeated_records(entry: &FileEntry, change: Change, chunk: DecodedChunk) -> Result<(), ReadError> {
-let mut samples: Vec<&RecordSample> = entry.earlier.iter().flat_map(|version| &version.sample).collect();
-// Lines that were appended may repeat their own file. They may not repeat an earlier version, which happens when a
-// file is filled again after it was emptied.
-if !matches!(change, Change::Grown(_)) { samples.extend(&entry.sample); }
-let Some(row) = first_sampled_row(&samples, &chunk.decoded.batch) else { return Ok(()) };
-let line = chunk.originals.lines([chunk.decoded.origins[row]])[0];
-Err(ReadError::Unreadable(format!(
-"was rewritten, and line {line} is a record that was loaded from it before, so loading it would double rows. \
+    let mut samples: Vec<&RecordSample> = entry.earlier.iter().flat_map(|version| &version.sample).collect();
+    // Lines that were appended may repeat their own file. They may not repeat an earlier version, which happens when a
+    // file is filled again after it was emptied.
+    if !matches!(change, Change::Grown(_)) {
+        samples.extend(&entry.sample);
+    }
+    let Some(row) = first_sampled_row(&samples, &chunk.decoded.batch) else { return Ok(()) };
+    let line = chunk.originals.lines([chunk.decoded.origins[row]])[0];
+    Err(ReadError::Unreadable(format!(
+        "was rewritten, and line {line} is a record that was loaded from it before, so loading it would double rows. \
          Set `on_change: replace` to swap the file's earlier rows for these, or `on_change: reload` to load them all \
          again; or add a `dedup` step"
-)))
+    )))
 }
 
 fn first_sampled_row(samples: &[&RecordSample], rows: &RecordBatch) -> Option<usize> {

@@ -19,6 +19,7 @@ use crate::format::ReadError;
 use crate::record::{Content, FileVersion};
 use crate::safeguard::Safeguard;
 use crate::storage::{Folder, Location};
+use crate::storage::{ObjectRefusal, object_refusal};
 
 const PART_BYTES: u64 = 4 << 20;
 const PARTS_AHEAD: usize = 4;
@@ -30,7 +31,9 @@ const HEAD_BYTES: usize = 64 << 10;
 const INACCESSIBLE: &str = "cannot be opened";
 
 /// Whether a file that failed with this error may become readable without changing, as when access is granted.
-pub fn may_become_readable(error: &str) -> bool { error.starts_with(INACCESSIBLE) }
+pub fn may_become_readable(error: &str) -> bool {
+    error.starts_with(INACCESSIBLE)
+}
 
 pub struct VersionReader {
     version: FileVersion,
@@ -206,7 +209,7 @@ impl Download {
                         object_store::Error::NotFound { .. } | object_store::Error::Precondition { .. } => {
                             ReadError::Changed
                         }
-                        _ if let Some(cause) = refusal_of_object(&error) => ReadError::Unreadable(cause),
+                        _ if let Some(refusal) = object_refusal(&error) => inaccessible(refusal),
                         _ => folder.explain(&error).into(),
                     },
                 )
@@ -243,24 +246,11 @@ fn fault(error: io::Error) -> ReadError {
     }
 }
 
-/// Why a store that lists an object will not give it, if the cause lies with that object alone.
-fn refusal_of_object(error: &object_store::Error) -> Option<String> {
-    let text = error.to_string();
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-    if says(&["<Code>InvalidObjectState<", "<Code>BlobArchived<", "<Code>BlobBeingRehydrated<"]) {
-        Some(format!("{INACCESSIBLE}: it is archived; restore it"))
-    } else if matches!(error, object_store::Error::PermissionDenied { .. })
-        && !says(&[
-            "<Code>InvalidAccessKeyId<",
-            "<Code>SignatureDoesNotMatch<",
-            "<Code>RequestTimeTooSkewed<",
-            "<Code>AuthenticationFailed<",
-        ])
-    {
-        Some(format!("{INACCESSIBLE}: access is denied; check the object's owner, and the key that encrypts it"))
-    } else if says(&["Received non-partial response", "Content-Length Header missing"]) {
-        Some(format!("{INACCESSIBLE}: the store unpacks it as it is read; upload it without `Content-Encoding: gzip`"))
-    } else {
-        None
-    }
+fn inaccessible(refusal: ObjectRefusal) -> ReadError {
+    let cause = match refusal {
+        ObjectRefusal::Archived => "it is archived; restore it",
+        ObjectRefusal::Denied => "access is denied; check the object's owner, and the key that encrypts it",
+        ObjectRefusal::Transcoded => "the store unpacks it as it is read; upload it without `Content-Encoding: gzip`",
+    };
+    ReadError::Unreadable(format!("{INACCESSIBLE}: {cause}"))
 }

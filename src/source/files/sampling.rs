@@ -52,41 +52,56 @@ impl SamplingQueue {
 
 /// An input that loads nothing: its files are decoded only for their samples.
 pub struct UnsampledFiles<'a> {
-batch: FileBatch<'a>,
-ledger: Ledger,
-updates: &'a mut LedgerUpdates,
+    batch: FileBatch<'a>,
+    ledger: Ledger,
+    updates: &'a mut LedgerUpdates,
 }
 
 impl<'a> UnsampledFiles<'a> {
-pub fn new(folder: &'a SourceFolder, files: Vec<FileVersion>, updates: &'a mut LedgerUpdates, context: SourceContext) -> Self {
-// With an empty ledger, the batch reads each file whole.
-Self { batch: FileBatch::new(folder, Ledger::default(), files), ledger: context.checkpoint.ledger().clone(), updates }
-}
+    pub fn new(
+        folder: &'a SourceFolder,
+        files: Vec<FileVersion>,
+        updates: &'a mut LedgerUpdates,
+        context: SourceContext,
+    ) -> Self {
+        // With an empty ledger, the batch reads each file whole.
+        Self {
+            batch: FileBatch::new(folder, Ledger::default(), files),
+            ledger: context.checkpoint.ledger().clone(),
+            updates,
+        }
+    }
 }
 
 impl BatchInput for UnsampledFiles<'_> {
-read_through_batch!();
+    read_through_batch!();
 
-fn handling(&self) -> Handling { Handling::Decode }
+    fn handling(&self) -> Handling {
+        Handling::Decode
+    }
 
-fn finish(&mut self, done: ProcessedSplits, _: &mut StreamProgress) -> Result<Option<SourceProgress>> {
-for (file, result) in self.batch.results(done.results) {
-let version = &self.batch.files[file];
-let Some(mut entry) = self.ledger.get(&version.path) else { continue };
-let Some(loaded) = entry.consumed else { continue };
-match result {
-_ if entry.version != *version || entry.sample.is_some() => continue,
-FileResult::Read { consumed: Some(read), .. } if read.content == loaded.content => {
-entry.consumed = Some(Consumed { head: read.head, ..loaded });
-entry.sample = Some(self.batch.sample_of(file));
-}
-// An empty sample keeps a file that today's definition cannot read from being tried for ever.
-FileResult::Read { .. } | FileResult::Failed(_) => entry.sample = Some(RecordSample { count: entry.counts.rows_read, records: Vec::new() }),
-_ => continue,
-}
-self.updates.amend(&self.ledger, entry, true);
-}
-if !self.updates.is_record_due { return Ok(None); }
-Ok(Some(SourceProgress { ledger_entries: self.updates.take_amendments(), ..SourceProgress::default() }))
-}
+    fn finish(&mut self, done: ProcessedSplits, _: &mut StreamProgress) -> Result<Option<SourceProgress>> {
+        for (file, result) in self.batch.results(done.results) {
+            let version = &self.batch.files[file];
+            let Some(mut entry) = self.ledger.get(&version.path) else { continue };
+            let Some(loaded) = entry.consumed else { continue };
+            match result {
+                _ if entry.version != *version || entry.sample.is_some() => continue,
+                FileResult::Read { consumed: Some(read), .. } if read.content == loaded.content => {
+                    entry.consumed = Some(Consumed { head: read.head, ..loaded });
+                    entry.sample = Some(self.batch.sample_of(file));
+                }
+                // An empty sample keeps a file that today's definition cannot read from being tried for ever.
+                FileResult::Read { .. } | FileResult::Failed(_) => {
+                    entry.sample = Some(RecordSample { count: entry.counts.rows_read, records: Vec::new() })
+                }
+                _ => continue,
+            }
+            self.updates.amend(&self.ledger, entry, true);
+        }
+        if !self.updates.is_record_due {
+            return Ok(None);
+        }
+        Ok(Some(SourceProgress { ledger_entries: self.updates.take_amendments(), ..SourceProgress::default() }))
+    }
 }

@@ -23,53 +23,62 @@ pub const ANSWER_TIME: Duration = Duration::from_secs(5);
 impl ConsumerContext for KafkaErrorContext {}
 
 pub struct Brokers {
-options: KafkaSource,
-/// This client has its own connections, so that no question waits behind a fetch.
-inspector: Client<BaseConsumer<KafkaErrorContext>>,
-fetcher: Mutex<Fetcher>,
-/// Each topic's ids as of the last look at the partitions, with the broker that was asked.
-identities: Mutex<BTreeMap<String, (TopicIdentity, i32)>>,
+    options: KafkaSource,
+    /// This client has its own connections, so that no question waits behind a fetch.
+    inspector: Client<BaseConsumer<KafkaErrorContext>>,
+    fetcher: Mutex<Fetcher>,
+    /// Each topic's ids as of the last look at the partitions, with the broker that was asked.
+    identities: Mutex<BTreeMap<String, (TopicIdentity, i32)>>,
 }
 
 impl Cluster for Brokers {
-fn partitions(&self) -> Result<Vec<Partition>> { self.look_at_partitions() }
+    fn partitions(&self) -> Result<Vec<Partition>> {
+        self.look_at_partitions()
+    }
 
-fn identities(&self) -> BTreeMap<String, TopicIdentity> {
-self.identities.lock().iter().map(|(topic, (identity, _))| (topic.clone(), identity.clone())).collect()
-}
+    fn identities(&self) -> BTreeMap<String, TopicIdentity> {
+        self.identities.lock().iter().map(|(topic, (identity, _))| (topic.clone(), identity.clone())).collect()
+    }
 
-fn was_remade_meanwhile(&self) -> bool {
-let known = self.identities.lock().clone();
-known.iter().any(|(topic, (then, broker))| {
-then.topic_id.as_ref().is_some_and(|then| topic_id(&self.inspector, topic, *broker).is_some_and(|now| now != *then))
-})
-}
+    fn was_remade_meanwhile(&self) -> bool {
+        let known = self.identities.lock().clone();
+        known.iter().any(|(topic, (then, broker))| {
+            then.topic_id
+                .as_ref()
+                .is_some_and(|then| topic_id(&self.inspector, topic, *broker).is_some_and(|now| now != *then))
+        })
+    }
 
-fn await_news(&self, partitions: &[Partition], longest: Duration, stop: &CancellationToken) -> Result<bool> {
-self.fetcher.lock().await_news(partitions, longest, stop)
-}
+    fn await_news(&self, partitions: &[Partition], longest: Duration, stop: &CancellationToken) -> Result<bool> {
+        self.fetcher.lock().await_news(partitions, longest, stop)
+    }
 
-fn read(&self, range: &Range, emit: &mut dyn FnMut(Records) -> Result<()>) -> Result<Option<Reached>> {
-self.fetcher.lock().read(range, &Address::of(&self.options), emit)
-}
+    fn read(&self, range: &Range, emit: &mut dyn FnMut(Records) -> Result<()>) -> Result<Option<Reached>> {
+        self.fetcher.lock().read(range, &Address::of(&self.options), emit)
+    }
 }
 
 impl Brokers {
-/// `is_live` buys a short delay with frequent requests.
-pub fn connect(options: &KafkaSource, is_live: bool) -> Result<Self> {
-let config = kafka::config(&options.bootstrap_servers, &options.options, &[]);
-let inspector = Client::new(&config, KafkaErrorContext::new(&options.bootstrap_servers))?;
-Ok(Self { inspector, fetcher: Mutex::new(Fetcher::new(options, is_live)?), options: options.clone(), identities: Mutex::default() })
-}
+    /// `is_live` buys a short delay with frequent requests.
+    pub fn connect(options: &KafkaSource, is_live: bool) -> Result<Self> {
+        let config = kafka::config(&options.bootstrap_servers, &options.options, &[]);
+        let inspector = Client::new(&config, KafkaErrorContext::new(&options.bootstrap_servers))?;
+        Ok(Self {
+            inspector,
+            fetcher: Mutex::new(Fetcher::new(options, is_live)?),
+            options: options.clone(),
+            identities: Mutex::default(),
+        })
+    }
 
-/// `broker` is one that is known to be up.
-fn identify(&self, topic: &str, broker: i32) {
-let cluster_id = self.inspector.client().fetch_cluster_id(Duration::ZERO);
-let identity = TopicIdentity { cluster_id, topic_id: topic_id(&self.inspector, topic, broker) };
-self.identities.lock().insert(topic.to_owned(), (identity, broker));
-}
+    /// `broker` is one that is known to be up.
+    fn identify(&self, topic: &str, broker: i32) {
+        let cluster_id = self.inspector.client().fetch_cluster_id(Duration::ZERO);
+        let identity = TopicIdentity { cluster_id, topic_id: topic_id(&self.inspector, topic, broker) };
+        self.identities.lock().insert(topic.to_owned(), (identity, broker));
+    }
 
-fn look_at_partitions(&self) -> Result<Vec<Partition>> {
+    fn look_at_partitions(&self) -> Result<Vec<Partition>> {
         let mut partitions = Vec::new();
         let mut topics = self.options.topics.items();
         topics.sort_unstable();

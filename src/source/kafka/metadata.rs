@@ -14,53 +14,75 @@ use crate::schema::{Column, timestamp};
 use crate::source::{Addressing, RecordMetadata};
 use crate::telemetry::Warnings;
 
-pub struct MessageMetadata { adds_columns: bool, has_binary_keys: bool, warned: Warnings }
+pub struct MessageMetadata {
+    adds_columns: bool,
+    has_binary_keys: bool,
+    warned: Warnings,
+}
 
 impl MessageMetadata {
-pub fn new(options: &KafkaSource) -> Self {
-Self { adds_columns: options.metadata, has_binary_keys: options.binary_keys, warned: Warnings::default() }
-}
+    pub fn new(options: &KafkaSource) -> Self {
+        Self { adds_columns: options.metadata, has_binary_keys: options.binary_keys, warned: Warnings::default() }
+    }
 
-fn keys<'a>(&self, envelopes: impl Iterator<Item = &'a Envelope>) -> ArrayRef {
-let keys = envelopes.map(|envelope| envelope.key.as_deref());
-if self.has_binary_keys { return Arc::new(keys.collect::<BinaryArray>()); }
-let texts = keys.map(|key| key.map(as_text)).inspect(|text| {
-if let Some(Cow::Owned(_)) = text {
-self.warned.once("`_key` spells bytes that are not UTF-8 as \\xNN; see `binary_keys`".to_owned());
-}
-});
-Arc::new(texts.collect::<StringArray>())
-}
+    fn keys<'a>(&self, envelopes: impl Iterator<Item = &'a Envelope>) -> ArrayRef {
+        let keys = envelopes.map(|envelope| envelope.key.as_deref());
+        if self.has_binary_keys {
+            return Arc::new(keys.collect::<BinaryArray>());
+        }
+        let texts = keys.map(|key| key.map(as_text)).inspect(|text| {
+            if let Some(Cow::Owned(_)) = text {
+                self.warned.once("`_key` spells bytes that are not UTF-8 as \\xNN; see `binary_keys`".to_owned());
+            }
+        });
+        Arc::new(texts.collect::<StringArray>())
+    }
 }
 
 impl RecordMetadata for MessageMetadata {
-fn addressing(&self) -> Addressing { Addressing::Offset }
+    fn addressing(&self) -> Addressing {
+        Addressing::Offset
+    }
 
-fn columns(&self) -> Vec<Column> {
-if !self.adds_columns { return Vec::new(); }
-let columns = [("_topic", Utf8), ("_partition", Int32), ("_offset", Int64), ("_timestamp", timestamp()), ("_timestamp_type", Int32), ("_key", if self.has_binary_keys { Binary } else { Utf8 })];
-columns.map(|(name, data_type)| Column::new(name, data_type)).into()
-}
+    fn columns(&self) -> Vec<Column> {
+        if !self.adds_columns {
+            return Vec::new();
+        }
+        let columns = [
+            ("_topic", Utf8),
+            ("_partition", Int32),
+            ("_offset", Int64),
+            ("_timestamp", timestamp()),
+            ("_timestamp_type", Int32),
+            ("_key", if self.has_binary_keys { Binary } else { Utf8 }),
+        ];
+        columns.map(|(name, data_type)| Column::new(name, data_type)).into()
+    }
 
-/// The quarantine keeps no message's key or timestamp, so those are null in a replay.
-fn values(&self, split: &str, originals: &Originals, origins: &[u32], _: i64) -> Vec<ArrayRef> {
-let (topic, partition) = parse_partition_name(split).unwrap_or_default();
-let offsets = originals.lines(origins.iter().copied());
-let envelopes = || origins.iter().map(|&origin| &originals.envelopes()[origin as usize]);
-let times: TimestampMicrosecondArray = envelopes().map(|envelope| envelope.timestamp?.checked_mul(1000)).collect();
-// The types of timestamp are numbered as Kafka and Spark number them.
-let time_type = |envelope: &Envelope| envelope.timestamp.map_or(-1, |_| envelope.is_append_time.into());
-vec![
-Arc::new(StringArray::new_repeated(topic, origins.len())),
-Arc::new(Int32Array::from_value(partition, origins.len())),
-Arc::new(Int64Array::from_iter_values(offsets.into_iter().map(|offset| offset as i64))),
-Arc::new(times.with_data_type(timestamp())),
-Arc::new(Int32Array::from_iter_values(envelopes().map(time_type))),
-self.keys(envelopes()),
-]
-}
+    /// The quarantine keeps no message's key or timestamp, so those are null in a replay.
+    fn values(&self, split: &str, originals: &Originals, origins: &[u32], _: i64) -> Vec<ArrayRef> {
+        let (topic, partition) = parse_partition_name(split).unwrap_or_default();
+        let offsets = originals.lines(origins.iter().copied());
+        let envelopes = || origins.iter().map(|&origin| &originals.envelopes()[origin as usize]);
+        let times: TimestampMicrosecondArray =
+            envelopes().map(|envelope| envelope.timestamp?.checked_mul(1000)).collect();
+        // The types of timestamp are numbered as Kafka and Spark number them.
+        let time_type = |envelope: &Envelope| envelope.timestamp.map_or(-1, |_| envelope.is_append_time.into());
+        vec![
+            Arc::new(StringArray::new_repeated(topic, origins.len())),
+            Arc::new(Int32Array::from_value(partition, origins.len())),
+            Arc::new(Int64Array::from_iter_values(offsets.into_iter().map(|offset| offset as i64))),
+            Arc::new(times.with_data_type(timestamp())),
+            Arc::new(Int32Array::from_iter_values(envelopes().map(time_type))),
+            self.keys(envelopes()),
+        ]
+    }
 
-fn folder_columns(&self, _: &str) -> Option<Vec<FolderColumn>> { None }
+    fn folder_columns(&self, _: &str) -> Option<Vec<FolderColumn>> {
+        None
+    }
 
-fn is_current(&self, _: &str, _: u64, _: &Ledger) -> bool { true }
+    fn is_current(&self, _: &str, _: u64, _: &Ledger) -> bool {
+        true
+    }
 }

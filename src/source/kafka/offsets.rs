@@ -1,14 +1,14 @@
 //! Where each partition's next batch starts and ends.
 
 use super::address::partition_name;
-use std::collections::BTreeMap;
-use crate::definition::KafkaSource;
-use crate::record::TopicIdentity;
 use super::identity::{self, Sameness};
+use crate::definition::KafkaSource;
 use crate::definition::{Edge, StartingOffsets};
 use crate::error::{Error, Result};
 use crate::record::Offsets;
 use crate::record::StreamProgress;
+use crate::record::TopicIdentity;
+use std::collections::BTreeMap;
 
 const EARLIEST: &str = "the earliest that is left";
 
@@ -29,24 +29,26 @@ impl Partition {
 
     pub fn name(&self) -> String {
         partition_name(&self.topic, self.id)
-}
+    }
 
-pub fn offset_in(&self, offsets: &Offsets) -> Option<i64> { offsets.get(&self.topic)?.get(&self.id).copied() }
+    pub fn offset_in(&self, offsets: &Offsets) -> Option<i64> {
+        offsets.get(&self.topic)?.get(&self.id).copied()
+    }
 }
 
 /// Decides where reading goes on, given what is stored and what the brokers hold now.
 pub struct Resumption<'a> {
-pub options: &'a KafkaSource,
-pub identities: BTreeMap<String, TopicIdentity>,
+    pub options: &'a KafkaSource,
+    pub identities: BTreeMap<String, TopicIdentity>,
 }
 
 impl Resumption<'_> {
-fn compare(&self, topic: &str, stored: &StreamProgress) -> Sameness {
-match (stored.topics.get(topic), self.identities.get(topic)) {
-(Some(then), Some(now)) => identity::compare(then, now, self.options.moved),
-_ => Sameness::Unknown,
-}
-}
+    fn compare(&self, topic: &str, stored: &StreamProgress) -> Sameness {
+        match (stored.topics.get(topic), self.identities.get(topic)) {
+            (Some(then), Some(now)) => identity::compare(then, now, self.options.moved),
+            _ => Sameness::Unknown,
+        }
+    }
 
     /// Moves each start past what `stored` says is loaded. Returns true if a start rests on what the brokers hold
     /// just now, and so must be stored before anything is read.
@@ -178,24 +180,28 @@ mod tests {
         }
     }
 
-fn resumed_at(options: &str, stored_id: &str, start: i64, end: i64) -> Result<i64> {
-let options = crate::definition::from_yaml(&format!("{{bootstrap_servers: b, topics: t, {options}}}"))?;
-let identity = |id: &str| BTreeMap::from([("t".to_owned(), TopicIdentity { cluster_id: None, topic_id: Some(id.to_owned()) })]);
-let offsets = Offsets::from([("t".to_owned(), [(0, 5)].into())]);
-let stored = StreamProgress { offsets, topics: identity(stored_id), ..StreamProgress::default() };
-let mut partitions = [Partition { topic: "t".to_owned(), id: 0, start, end }];
-Resumption { options: &options, identities: identity("now") }.skip_loaded(&mut partitions, &stored)?;
-Ok(partitions[0].start)
-}
+    fn resumed_at(options: &str, stored_id: &str, start: i64, end: i64) -> Result<i64> {
+        let options = crate::definition::from_yaml(&format!("{{bootstrap_servers: b, topics: t, {options}}}"))?;
+        let identity = |id: &str| {
+            BTreeMap::from([("t".to_owned(), TopicIdentity { cluster_id: None, topic_id: Some(id.to_owned()) })])
+        };
+        let offsets = Offsets::from([("t".to_owned(), [(0, 5)].into())]);
+        let stored = StreamProgress { offsets, topics: identity(stored_id), ..StreamProgress::default() };
+        let mut partitions = [Partition { topic: "t".to_owned(), id: 0, start, end }];
+        Resumption { options: &options, identities: identity("now") }.skip_loaded(&mut partitions, &stored)?;
+        Ok(partitions[0].start)
+    }
 
-#[test]
-fn reading_goes_on_at_the_stored_offset() { assert_eq!(resumed_at("", "now", 0, 9).ok(), Some(5)); }
+    #[test]
+    fn reading_goes_on_at_the_stored_offset() {
+        assert_eq!(resumed_at("", "now", 0, 9).ok(), Some(5));
+    }
 
-#[test]
-fn lost_messages_stop_the_stream_unless_loss_is_allowed() {
-for (stored_id, start, end, resumed) in [("now", 7, 9, 7), ("now", 0, 3, 3), ("earlier", 0, 9, 0)] {
-assert!(resumed_at("", stored_id, start, end).is_err());
-assert_eq!(resumed_at("fail_on_data_loss: false", stored_id, start, end).ok(), Some(resumed));
-}
-}
+    #[test]
+    fn lost_messages_stop_the_stream_unless_loss_is_allowed() {
+        for (stored_id, start, end, resumed) in [("now", 7, 9, 7), ("now", 0, 3, 3), ("earlier", 0, 9, 0)] {
+            assert!(resumed_at("", stored_id, start, end).is_err());
+            assert_eq!(resumed_at("fail_on_data_loss: false", stored_id, start, end).ok(), Some(resumed));
+        }
+    }
 }

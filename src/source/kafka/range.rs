@@ -31,14 +31,14 @@ pub enum Until {
 
 /// One reading of a batch's messages.
 pub struct Range<'a> {
-pub partitions: &'a [Partition],
-pub until: Until,
-/// For a rebuild, these offsets say how far the stream had read before.
-pub loaded: Option<&'a Offsets>,
-pub stop: &'a CancellationToken,
-pub abandon: &'a CancellationToken,
-/// This says whether a worker has failed, in which case the batch will be read again.
-pub has_failed: &'a dyn Fn() -> bool,
+    pub partitions: &'a [Partition],
+    pub until: Until,
+    /// For a rebuild, these offsets say how far the stream had read before.
+    pub loaded: Option<&'a Offsets>,
+    pub stop: &'a CancellationToken,
+    pub abandon: &'a CancellationToken,
+    /// This says whether a worker has failed, in which case the batch will be read again.
+    pub has_failed: &'a dyn Fn() -> bool,
 }
 
 pub struct Reached {
@@ -51,10 +51,15 @@ pub struct Reached {
 }
 
 impl Fetcher {
-/// Returns true as soon as there is something to read after the partitions' starts.
-pub fn await_news(&mut self, partitions: &[Partition], patience: Duration, stop: &CancellationToken) -> Result<bool> {
-let started = Instant::now();
-self.seek(partitions)?;
+    /// Returns true as soon as there is something to read after the partitions' starts.
+    pub fn await_news(
+        &mut self,
+        partitions: &[Partition],
+        patience: Duration,
+        stop: &CancellationToken,
+    ) -> Result<bool> {
+        let started = Instant::now();
+        self.seek(partitions)?;
         while started.elapsed() < patience && !stop.is_cancelled() {
             let Some(event) = self.poll(POLL)? else { continue };
             if !event.is_end() || event.place_in(partitions).is_some_and(|at| event.offset() > partitions[at].start) {
@@ -64,10 +69,15 @@ self.seek(partitions)?;
         }
         Ok(false)
     }
-/// Each chunk is of one partition, and has that partition's place in the range as its split.
-pub fn read(&mut self, range: &Range, address: &Address, emit: &mut dyn FnMut(Records) -> Result<()>) -> Result<Option<Reached>> {
-let Range { partitions: goals, until, abandon, has_failed, .. } = *range;
-self.seek(goals)?;
+    /// Each chunk is of one partition, and has that partition's place in the range as its split.
+    pub fn read(
+        &mut self,
+        range: &Range,
+        address: &Address,
+        emit: &mut dyn FnMut(Records) -> Result<()>,
+    ) -> Result<Option<Reached>> {
+        let Range { partitions: goals, until, abandon, has_failed, .. } = *range;
+        self.seek(goals)?;
         self.at = None;
 
         let mut next: Vec<i64> = goals.iter().map(|goal| goal.start).collect();
@@ -82,7 +92,9 @@ self.seek(goals)?;
         loop {
             let wait = match until {
                 Until::Elapsed(time, limit) => match time.checked_sub(started.elapsed()) {
-                    Some(left) if pending.count < limit && !range.stop.is_cancelled() && !has_failed() => left.min(POLL),
+                    Some(left) if pending.count < limit && !range.stop.is_cancelled() && !has_failed() => {
+                        left.min(POLL)
+                    }
                     _ => break,
                 },
                 _ if has_failed() => return Ok(None),
@@ -90,8 +102,7 @@ self.seek(goals)?;
                 _ => POLL,
             };
             let is_eager = matches!(until, Until::Elapsed(..));
-            let Some(event) =
-                self.poll(if is_eager && !pending.chunks.is_empty() { Duration::ZERO } else { wait })?
+            let Some(event) = self.poll(if is_eager && !pending.chunks.is_empty() { Duration::ZERO } else { wait })?
             else {
                 if abandon.is_cancelled() {
                     return Err(Error::abandoned());
@@ -122,7 +133,12 @@ self.seek(goals)?;
         let partitions: Vec<Partition> =
             goals.iter().zip(next).map(|(goal, end)| Partition { end, ..goal.clone() }).collect();
         self.at = (!has_overrun).then(|| to_offsets(&partitions, |partition| partition.end));
-        Ok(Some(Reached { partitions, loaded_before, bytes: pending.bytes, oldest_timestamp: pending.oldest_timestamp }))
+        Ok(Some(Reached {
+            partitions,
+            loaded_before,
+            bytes: pending.bytes,
+            oldest_timestamp: pending.oldest_timestamp,
+        }))
     }
 }
 
