@@ -56,7 +56,7 @@ impl Schedule {
             context.note_answer(lag == 0);
 
             let trigger = self.trigger;
-let until = match trigger {
+            let until = match trigger {
                 Trigger::Once | Trigger::AvailableNow if !self.cut_to_first_ends(&mut waiting) => break,
                 Trigger::Once | Trigger::AvailableNow => Until::Exactly,
                 Trigger::Interval(interval) if let Some(wait) = self.time_to_tick(interval.0, lag) => {
