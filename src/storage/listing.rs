@@ -6,7 +6,7 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::{ObjectMeta, path};
 
 use super::{Folder, causes};
-use crate::error::Result;
+use crate::error::{Error, Result, printable};
 
 const PAGE: usize = 1000;
 
@@ -46,6 +46,7 @@ impl Folder {
         let prefix = if self.prefix.as_ref().is_empty() { String::new() } else { format!("{}/", self.prefix) };
         let mut size = PAGE / 2;
         let mut page_token = None;
+        let mut last_invalid = String::new();
         loop {
             let options = PaginatedListOptions {
                 offset: offset.clone(),
@@ -59,10 +60,19 @@ impl Folder {
                     let Some(next) = page.page_token else { return Ok(()) };
                     (offset, page_token, size) = (None, Some(next), PAGE.min(2 * size));
                 }
-                Err(error) => match invalid_key(&error).filter(|key| offset.as_ref() != Some(key)) {
+                Err(error) => match invalid_key(&error) {
                     None => return Err(self.explain(&error)),
                     Some(_) if size > 1 => size /= 2,
+                    // Keys are listed in order, so this store has ignored where the listing was to start.
+                    Some(key) if key <= last_invalid => {
+                        let key = printable(&key);
+                        return Err(Error::fatal(format!(
+                            "{} cannot be listed past the key `{key}`; rename that object",
+                            self.location
+                        )));
+                    }
                     Some(key) => {
+                        last_invalid.clone_from(&key);
                         found(Listed::Unaddressable(key.strip_prefix(&prefix).unwrap_or(&key).to_owned()));
                         (offset, page_token) = (Some(key), None);
                     }

@@ -29,7 +29,7 @@ impl PathSpellings {
     /// another program's files. This blocks the thread.
     pub async fn encode(&mut self, commit: &CommitData, table: &Table) -> Result<Bytes> {
         let is_foreign =
-            |action: &Action| matches!(action, Action::Remove(remove) if Author::of(&remove.path).is_none());
+            |action: &Action| matches!(action, Action::Remove(remove) if is_spelled_by_others(&remove.path));
         if commit.actions.iter().any(is_foreign) && !self.catch_up(table).await? {
             self.read_all(table).await?;
         }
@@ -86,5 +86,10 @@ impl PathSpellings {
 /// Returns the decoded path and its spelling in the log, or `None` for a file that Alluvium wrote.
 fn foreign(spelled: &str) -> Option<(String, String)> {
     let path = percent_decode_str(spelled).decode_utf8_lossy();
-    Author::of(&path).is_none().then(|| (path.into_owned(), spelled.to_owned()))
+    is_spelled_by_others(&path).then(|| (path.into_owned(), spelled.to_owned()))
+}
+
+/// Our own paths are all ASCII, so one that is not has been moved or added again by another program.
+fn is_spelled_by_others(path: &str) -> bool {
+    Author::of(path).is_none() || !path.is_ascii()
 }

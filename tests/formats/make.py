@@ -71,7 +71,7 @@ def make_streams(binary: Path) -> None:
     # Over 100 batches, for a snapshot. Most rows are duplicates, which keeps the archive small.
     orders = {f"{number:03}.csv": f"id,city\n{number // 10},Oslo\n" for number in range(103)}
     load(binary, "orders", {"000 cut.csv.gz": "not gzip", **orders, "001.csv": "id,city\nearly,Oslo\n"}, status=3)
-    load(binary, "orders", {"000.csv": "50,São Paulo\n", "later 100%.csv": "id,city\n51,\nlate,Oslo\n"})
+    load(binary, "orders", {"000.csv": "50,São Paulo\n", "later 100%.csv": "id,city\n51,\nlate,Oslo\n"}, status=3)
 
     header = "id,version,city\n"
     load(binary, "latest", {"0.csv": f"{header}1,5,Oslo\n2,5,Oslo\n", "1.csv": f"{header}1,7,Lima\n3,5,Lima\n"})

@@ -129,15 +129,14 @@ def test_an_archived_blob_fails_alone(alluvium, container):
     assert container.rows() == Counter([(0,), (2,)])
 
 
-def test_a_blob_whose_name_has_an_empty_folder_is_passed_over_with_a_warning(alluvium, container):
+def test_a_blob_name_that_the_store_cannot_list_past_is_named(alluvium, container):
+    """Azurite ignores `startFrom`, by which a listing goes on after such a name."""
     for key, name in enumerate(["a.csv", "b//odd.csv", "c.csv"]):
         put(container, f"in/{name}", {"x-ms-blob-type": "BlockBlob"}, f"id\n{key}\n")
 
     result = alluvium.attempt(stream(container.url("in"), container.url("table")))
 
-    assert summary(result)["files"] == 2
-    assert any("WARN" in line and "b//odd.csv" in line for line in result.stderr.splitlines()), result.stderr
-    assert container.rows() == Counter([(0,), (2,)])
+    assert "`in/b//odd.csv`; rename" in only_message(result)
 
 
 def only_message(result):

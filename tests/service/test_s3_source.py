@@ -43,7 +43,7 @@ def attempt(alluvium, minio_server):
 
 @pytest.mark.parametrize("key", ["b//odd.csv", "b/./odd.csv", "b/../odd.csv"])
 @pytest.mark.parametrize("page_size", [1000, 1], ids=["one page", "a page per key"])
-def test_a_key_that_cannot_be_named_is_passed_over_with_a_warning(attempt, minio_server, bucket, page_size, key):
+def test_a_key_that_cannot_be_named_fails_alone(attempt, minio_server, bucket, page_size, key):
     """S3 takes such keys and MinIO does not, so the listing shows one in place of an ordinary key."""
     deliver(bucket, ["a.csv", "b/odd.csv", "c.csv"])
 
@@ -63,17 +63,17 @@ def test_a_key_that_cannot_be_named_is_passed_over_with_a_warning(attempt, minio
 
     result = attempt(define(bucket), respond)
 
-    assert summary(result)["files"] == 2
+    assert summary(result, status=3)["files"] == 2
     assert has_line(result, "WARN", key), result.stderr
     assert bucket.rows() == Counter([(0,), (2,)])
 
 
-def test_a_key_with_a_control_character_is_passed_over_with_a_warning(alluvium, bucket):
+def test_a_key_with_a_control_character_fails_alone(alluvium, bucket):
     deliver(bucket, ["a.csv", "b\todd.csv", "c.csv"])
 
     result = alluvium.attempt(define(bucket))
 
-    assert summary(result)["files"] == 2
+    assert summary(result, status=3)["files"] == 2
     assert has_line(result, "WARN", "odd.csv"), result.stderr
     assert bucket.rows() == Counter([(0,), (2,)])
 
