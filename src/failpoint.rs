@@ -18,7 +18,7 @@ pub fn crash_if_asked(step: Step, batch: u64) {
     if cfg!(debug_assertions)
         && std::env::var("ALLUVIUM_CRASH_AT").is_ok_and(|at| at == name || at == format!("{name}:{batch}"))
     {
-        // SAFETY: it takes no pointers, and does not return.
+        // SAFETY: `raise` takes no pointers, and does not return from SIGKILL.
         unsafe { libc::raise(libc::SIGKILL) };
     }
 }

@@ -141,18 +141,18 @@ pub struct Summary {
     pub duration_ms: u64,
     pub bytes: u64,
     pub totals: Totals,
-    /// Microseconds since the epoch, after this batch.
+    /// The watermark after this batch, in microseconds since the epoch.
     pub watermark: Option<i64>,
     pub state_keys: u64,
-    /// The timestamp of its oldest Kafka message, in milliseconds since the epoch.
+    /// The timestamp of the batch's oldest Kafka message, in milliseconds since the epoch.
     pub oldest_message: Option<i64>,
 }
 
-/// A batch's commit. With the file ledger, the last record is all there is to know about a stream.
+/// The record that commits a batch. The last record and the file ledger together describe the whole stream.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CommitRecord {
     pub format: u32,
-    /// Tells our own write from a rival's when the store's answer was lost.
+    /// A random value that tells this process's write from another's when the store's answer was lost.
     pub nonce: String,
     pub definition: serde_json::Value,
     pub summary: Summary,
@@ -162,29 +162,30 @@ pub struct CommitRecord {
     pub dispatches: Vec<StagedMessages>,
     #[serde(rename = "position")]
     pub progress: StreamProgress,
-    /// A rebuild: `files` is the whole ledger.
+    /// Whether the batch is a rebuild, in which case `files` is the whole ledger.
     pub starts_over: bool,
 }
 
-/// What each batch hands on to the next.
+/// The stream's progress and identity, which each batch passes on to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StreamProgress {
-    /// Random, and also stored in each table, so that a table and a checkpoint know each other.
+    /// A random id that each table stores too, so that a table can be matched with its checkpoint.
     pub checkpoint_id: i64,
     pub name: String,
     pub source: String,
     pub glob: Option<String>,
-    /// The next to read from Kafka.
+    /// The next offsets to read from Kafka.
     pub offsets: Offsets,
-    /// Where reading began, for a rebuild.
+    /// The offsets at which reading began, which a rebuild needs.
     pub first_offsets: Offsets,
-    /// By topic, what the offsets belong to.
+    /// The identity of each topic that the offsets belong to, by the topic's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub topics: BTreeMap<String, TopicIdentity>,
     pub shard: Option<StoredShard>,
-    /// Each in a few words.
+    /// A short description of each sink, for the status.
     pub sinks: Vec<String>,
-    /// `None` until a record has loaded. Until then, every edit is free.
+    /// The plan that stored data depends on. It is `None` until a record has loaded, and until then any edit to the
+    /// definition is allowed.
     pub shape: Option<StoredPlan>,
     pub tables: Vec<TableProgress>,
     pub watermark: Option<i64>,
@@ -192,7 +193,7 @@ pub struct StreamProgress {
     /// With `snapshot`, the modification time and path of the file that the table shows.
     pub snapshot: Option<(i64, String)>,
     pub totals: Totals,
-    /// The batch before which the ledger was last packed anew. Its pages from earlier epochs can go.
+    /// The batch before which the ledger was last repacked. Ledger pages from earlier epochs can be deleted.
     pub ledger_epoch: u64,
 }
 
@@ -254,7 +255,7 @@ pub enum StoredCodec {
     None,
 }
 
-/// By topic and partition.
+/// Kafka offsets, by topic and partition.
 pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
 
 /// The files that a batch has written for a `files` sink, under hidden names.
@@ -262,7 +263,7 @@ pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
 pub struct FileMoves {
     pub location: String,
     pub storage: Option<String>,
-    /// Each hidden name, and the one that it is to get.
+    /// Each file's hidden name, and the final name that it gets when the batch is published.
     pub names: Vec<(String, String)>,
 }
 
@@ -271,7 +272,7 @@ pub struct FileMoves {
 pub struct StagedMessages {
     pub kind: String,
     pub condition: Option<String>,
-    /// A hash of where it sends them, by which it is found after an edit.
+    /// A hash of the sink's destination, by which the sink is found after an edit to the definition.
     pub target: u64,
     pub files: Vec<String>,
 }
@@ -294,7 +295,7 @@ pub struct StoredPlan {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LiteralTypes {
-    /// For a stream that began in format 2, whose tables and state hold such results as doubles.
+    /// A stream that began in format 2 keeps doubles, because its tables and state hold such results as doubles.
     #[default]
     Double,
     Decimal,
@@ -308,13 +309,13 @@ pub struct InputSchema {
     pub hints: FormatHints,
 }
 
-/// What files have proved, for one that proves nothing itself.
+/// What earlier files have shown about their formats. It decides how to read a file whose own values are ambiguous.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FormatHints {
     pub date_order: HintCounts,
-    /// By separator, which tells one kind of sender from another.
+    /// The evidence for each decimal mark. It is kept by separator, which tells one kind of sender from another.
     pub decimal_mark: BTreeMap<String, HintCounts>,
-    /// By column in lower case, the only currency sign that its numbers may have.
+    /// The only currency sign that each column's numbers may have, by the column's name in lower case.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub currencies: BTreeMap<String, char>,
 }
@@ -344,11 +345,11 @@ pub struct InputColumn {
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     Declared,
-    /// In the first file of a stream with no declared schema.
+    /// The column was in the first file of a stream with no declared schema.
     Inferred,
-    /// Brought by a later file.
+    /// A later file added the column.
     Added,
-    /// From a `key=value` folder.
+    /// The column comes from a `key=value` folder.
     Folder,
 }
 
@@ -363,12 +364,12 @@ impl AddAssign for HintCounts {
     }
 }
 
-/// What one step's state means.
+/// A description of the state that one step stores.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredState {
-    /// Its keys, windows and functions in words. State belongs to the step with the same signature.
+    /// The step's keys, windows and functions in words. State belongs to the step with the same signature.
     pub signature: String,
-    /// A rule's state may come and go with its rule.
+    /// Whether an edit may add or remove this state, as it may for the state of a rule.
     pub optional: bool,
     /// The columns of stored rows. New ones join at the end, so older rows stay readable.
     pub columns: Vec<Column>,
@@ -379,7 +380,7 @@ pub struct StoredState {
 pub struct StateChain {
     pub files: Vec<StateFile>,
     pub keys: u64,
-    /// It covers the rows that the tables held before the step's first batch, which it did not in format 2.
+    /// Whether the state covers the rows that the tables held before the step's first batch. In format 2 it did not.
     #[serde(default)]
     pub is_seeded: bool,
 }
@@ -392,18 +393,18 @@ pub struct StateFile {
     pub checksum: u64,
 }
 
-/// A table that the stream writes, and how far.
+/// A table that the stream writes, and how far the stream has written it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableProgress {
     pub id: String,
     pub location: String,
     pub storage: Option<String>,
     pub is_quarantine: bool,
-    /// The last batch that changed it.
+    /// The last batch that changed the table.
     pub batch: Option<u64>,
     /// The rows that the stream has added since it last overwrote the table.
     pub rows_added: u64,
-    /// The rows that other programs had put there before the stream's first.
+    /// The rows that other programs had put in the table before the stream's first row.
     pub rows_before: u64,
 }
 
@@ -411,7 +412,7 @@ pub struct TableProgress {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableWrite {
     pub table_id: String,
-    /// The batch that the table must hold for this one to land.
+    /// The batch that the table must hold before this one can be published to it.
     pub previous: Option<u64>,
     pub columns: Vec<Column>,
     pub properties: BTreeMap<String, String>,
@@ -426,7 +427,7 @@ pub struct TableWrite {
 pub enum WriteMode {
     Append,
     Overwrite,
-    /// Overwrite, and take the write's columns for the table's.
+    /// Overwrite the table, and replace its columns with those of the write.
     Rebuild {
         partition_by: Vec<String>,
     },
@@ -456,30 +457,31 @@ pub struct DataFile {
 /// One version of a source file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileVersion {
-    /// Relative to the source.
+    /// The file's path, relative to the source.
     pub path: String,
     pub size: u64,
-    /// Nanoseconds since the epoch.
+    /// The modification time, in nanoseconds since the epoch.
     pub modified: i64,
-    /// Changes whenever the content may have: an ETag, or `<inode>@<change time>`.
+    /// A value that changes whenever the content may have changed: an ETag, or `<inode>@<change time>`.
     pub tag: String,
 }
 
 impl FileVersion {
-    /// Starts the tag of a version that is only the whole lines of a file which is still growing.
+    /// This character starts the tag of a prefix: a version that covers only the whole lines of a growing file.
     pub const PREFIX_MARK: char = '+';
 
     pub fn is_prefix(&self) -> bool {
         self.tag.starts_with(Self::PREFIX_MARK)
     }
-    /// In seconds since the epoch. A copy may keep an old modification time, but not an old change time.
+    /// When the file arrived, in seconds since the epoch. The change time is preferred, because a copy may keep an old
+    /// modification time.
     pub fn arrived(&self) -> f64 {
         let changed = self.tag.split_once('@').and_then(|(_, seconds)| seconds.parse().ok());
         changed.unwrap_or(self.modified as f64 / 1e9)
     }
 }
 
-/// One row of the ledger: the last that happened to a file, and the counts of all its loads.
+/// One row of the ledger: the last thing that happened to a file, and the counts of all its loads.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FileEntry {
     #[serde(flatten)]
@@ -487,14 +489,14 @@ pub struct FileEntry {
     pub status: FileStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// A hash of the definition that it failed under. Any other definition tries again.
+    /// A hash of the definition under which the file failed. Under any other definition the file is tried again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_under: Option<u64>,
     pub batch: u64,
     pub counts: Counts,
-    /// What was loaded. It outlives a later failure, so that nothing loads twice.
+    /// The part of the file that was loaded. It is kept after a later failure, so that nothing loads twice.
     pub consumed: Option<Consumed>,
-    /// Of the records in `consumed`. `None` until the file has been sampled, which format 2 did not do.
+    /// A sample of the records in `consumed`. It is `None` until the file has been sampled, which format 2 did not do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sample: Option<RecordSample>,
     /// The last few versions that were loaded under this path before `consumed`, oldest first.
@@ -508,14 +510,14 @@ pub struct FileEntry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Departure {
-    /// `clean_source` removes them, so the same bytes under another name are another delivery.
+    /// `clean_source` removes the bytes, so the same bytes under another name count as a new delivery.
     Cleaned,
     Renamed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EarlierVersion {
-    /// Set while these bytes may yet turn up under another name.
+    /// The bytes that were loaded. They are kept as long as they may still appear under another name.
     pub consumed: Option<Consumed>,
     pub sample: Option<RecordSample>,
 }
@@ -531,7 +533,7 @@ pub struct RecordSample {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "[u64; 3]", into = "[u64; 3]")]
 pub struct SampledRecord {
-    /// From 0.
+    /// The record's number in its file, counted from 0.
     pub number: u64,
     /// How many of the stream's columns the hash covers. The stream may gain more later.
     pub columns: u64,
@@ -573,7 +575,7 @@ impl FileStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Consumed {
     pub content: Content,
-    /// Where reading goes on if the file grows. `None` for a file that never counts as grown.
+    /// Where reading continues if the file grows. It is `None` for a file that never counts as grown.
     pub resume: Option<Resume>,
     /// A hash of the start of the content, by which a file that starts with the content is found. Format 2 has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -595,11 +597,11 @@ impl Content {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resume {
-    /// In bytes of decoded text.
+    /// The offset at which reading continues, in bytes of decoded text.
     pub offset: u64,
-    /// The last record had no line break after it.
+    /// Whether the last record had no line break after it.
     pub unterminated: bool,
-    /// The line on which a quote opened that was still open at the end.
+    /// If a quote was still open at the end of the file, the line on which it opened.
     pub open_quote: Option<u64>,
 }
 

@@ -1,5 +1,5 @@
-//! The rules of the commit protocol, by name. The simulation takes each out in turn, to show that it notices.
-//! In any build but that of the unit tests, every one holds.
+//! The rules of the commit protocol, by name. The simulation turns each off in turn, to show that it detects the
+//! resulting failure. Outside the unit tests, every rule always holds.
 
 macro_rules! safeguards {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -17,7 +17,7 @@ safeguards! {
 
     /// A write with no clear answer is read back.
     ReadBack,
-    /// What is read back is ours only if it has our nonce.
+    /// A record that is read back counts as this process's own only if it has this process's nonce.
     Nonce,
 
     /// After a commit the snapshots are listed, since a deleted record's name is free again.
@@ -28,21 +28,21 @@ safeguards! {
     DeleteOnlyCovered,
     /// Recovery publishes the last record before it goes on.
     PublishBeforeNext,
-    /// It first checks that the record's files exist.
+    /// Before recovery publishes a record, it checks that the record's files exist.
     RequireFiles,
     /// A record is published to the sinks of the definition that made it.
     PublishAsRecorded,
     /// A table that has a batch does not get it again.
     SkipPublished,
-    /// A batch lands only on top of the table's previous one.
+    /// A batch is published to a table only on top of the table's previous batch.
     PublishInOrder,
-    /// A table and a checkpoint know each other by their ids.
+    /// A table and a checkpoint are matched by their ids.
     MatchIds,
     /// The files that a batch replaces are those of the version that it commits on.
     RemovesFromCommittedVersion,
     /// An attempt in which a file failed after giving rows is discarded.
     DiscardFailedAttempt,
-    /// So are its changes to the state.
+    /// A discarded attempt's changes to the state are discarded too.
     StateOverlay,
     /// A file has grown only if it starts with the bytes that were loaded.
     ProveGrowth,
@@ -52,7 +52,7 @@ safeguards! {
     OrphansAreSettled,
     /// A compaction does not commit once its files may have been taken for orphans.
     FenceCompactions,
-    /// Nor once another commit has removed a file that it joins.
+    /// A compaction does not commit once another commit has removed a file that it joins.
     CompactionYields,
     /// `clean_source` removes only the version that was read.
     CleanVersionRead,

@@ -51,7 +51,8 @@ impl Stream {
             checkpoint,
             paths,
         };
-        // Another process may commit and publish between our look at the checkpoint and our look at the tables.
+        // Another process may commit and publish after the checkpoint is read and before the tables are. A conflict
+        // therefore counts only if the checkpoint is still up to date.
         while let Err(error) = loader.open_tables().await {
             if error.kind != ErrorKind::Conflict || !loader.checkpoint.is_outdated().await? {
                 return Err(error);
@@ -80,7 +81,7 @@ impl Stream {
         )))
     }
 
-    /// A stream that is only another one under a new name would load everything again.
+    /// Refuses a stream that is an existing one under a new name, because it would load everything again.
     async fn refuse_second_load(&self) -> Result<()> {
         for (table, other) in self.loader.neighbours().await? {
             let shards = self.loader.definition.shard().map(StoredShard::from).zip(other.shard);
@@ -105,7 +106,8 @@ impl Loader {
         self.processor.plan_known_columns(&self.sinks, &self.checkpoint)
     }
 
-    /// Until a rebuild is published, its tables have columns and partitions that no plan should be held to.
+    /// Whether a rebuild is committed but not published. Until it is published, the tables have their old columns and
+    /// partitions, and no plan should be checked against those.
     pub(super) fn has_unpublished_rebuild(&self) -> bool {
         let Some(record) = self.checkpoint.last() else { return false };
         let mut rebuilds = record.writes.iter().filter(|write| matches!(write.mode, WriteMode::Rebuild { .. }));
@@ -113,7 +115,8 @@ impl Loader {
         rebuilds.any(|write| tables().any(|table| table.id() == write.table_id && table.batch() == write.previous))
     }
 
-    /// Gives the other streams that have loaded into one of our tables, of those whose checkpoints are in its folder.
+    /// Returns the other streams that have loaded into one of this stream's tables. It finds only those whose
+    /// checkpoints are in the table's folder.
     pub(super) async fn neighbours(&self) -> Result<Vec<(&Location, StreamProgress)>> {
         let mut neighbours = Vec::new();
         for sink in self.sinks.tables().filter(|sink| sink.table.is_some()) {

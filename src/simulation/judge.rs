@@ -1,4 +1,5 @@
-//! The end of a seed's run: the sinks against the model, and then one act of sabotage, which must stop the stream.
+//! The end of a seed's run: compares the sinks with the model, and then damages the stored data in one way, which must
+//! stop the stream.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,7 +30,7 @@ impl World {
 
     pub async fn judge(&mut self) -> Verdict {
         self.deliver_sound().await;
-        // Moving a plain file needs deleting, as does nothing else but upkeep.
+        // Only upkeep and the renaming of plain files need to delete, so other streams must work without deleting.
         let cannot_delete = !self.scenario.has_other_sinks && self.dice.u8(..4) == 0;
         self.run_well(Job::Run, Faults { cannot_delete, ..Faults::default() }).await?;
         if self.scenario.replays {
@@ -115,7 +116,7 @@ impl World {
         }
     }
 
-    /// With delta-rs and the Parquet crate alone.
+    /// Reads a table's rows with delta-rs and the Parquet crate alone, independently of the stream's own reader.
     async fn read(&self, name: &str) -> Verdict<Vec<Value>> {
         let folder = self.folder(name);
         let mut rows = Vec::new();

@@ -1,4 +1,4 @@
-//! A stream to simulate, its input, and what a plain reading of that input says that its sinks must hold.
+//! A stream to simulate, its input, and a simple model of what its sinks must hold for that input.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ const MINUTE_MICROS: i64 = 60_000_000;
 pub enum Kind {
     Append,
     Dedup,
-    /// A row that fails the check holds its key.
+    /// `dedup` runs before the check, so a row that fails the check has already claimed its key.
     DedupThenCheck,
     Latest,
     Sums,
@@ -27,11 +27,11 @@ pub struct Scenario {
     pub kind: Kind,
     files_per_batch: u8,
     pub is_partitioned: bool,
-    /// If not, small files pile up for `Job::Compact`.
+    /// Whether the stream compacts its table. If not, small files accumulate for `Job::Compact`.
     compacts: bool,
     /// Logs are cleaned, and files vacuumed, as soon as they can be.
     pub forgets_at_once: bool,
-    /// A `files` sink and a custom one, beside two tables.
+    /// Whether the stream has a `files` sink and a custom sink besides its tables.
     pub has_other_sinks: bool,
     pub cleans_source: bool,
     pub replays: bool,
@@ -56,9 +56,9 @@ pub struct Row {
 pub struct File {
     pub name: String,
     pub rows: Vec<Row>,
-    /// It is over `max_error_rate`, which shows only once its rows have been written.
+    /// Whether the file is over `max_error_rate`, which shows only once its rows have been written.
     pub fails: bool,
-    /// It has loaded, and its name now holds other bytes.
+    /// Whether the file has loaded and its name now holds other bytes.
     pub is_overwritten: bool,
 }
 
@@ -89,7 +89,7 @@ impl Scenario {
         let only_appends = matches!(kind, Append | Dedup | DedupThenCheck | Windows);
         let reads_kafka = !matches!(kind, Replace | Snapshot) && dice.u8(..3) == 0;
         let cleans_source = kind == Append && !reads_kafka && dice.u8(..3) == 0;
-        // Its key is odd, so the second table is not meant to have it. It is older or newer than all of the input.
+        // The row's key is odd, so the second table should not have it. It is older or newer than all of the input.
         let first_row = Row { id: dice.choice([-1, 1_000_000]).unwrap(), k: 1, v: 5, is_malformed: false };
         let first_row = (matches!(kind, Dedup | Latest) && dice.bool()).then_some(first_row);
         Self {
@@ -114,7 +114,7 @@ impl Scenario {
         !self.has_other_sinks && !self.cleans_source && !self.moves_files && self.first_row.is_none()
     }
 
-    /// A replay has the check turned off.
+    /// Builds the stream's definition. `is_lenient` lets every row pass the check, as a replay needs.
     pub fn definition(&self, is_lenient: bool, has_second_table: bool) -> Definition {
         let min = if is_lenient { -9 } else { 0 };
         let rate = if self.has_failing_files() { "0.6" } else { "null" };
@@ -182,7 +182,8 @@ impl Scenario {
         !self.reads_kafka && !matches!(self.kind, Kind::DedupThenCheck | Kind::Snapshot)
     }
 
-    /// Each `[id, k, v]`, sorted; and the records of the quarantine. `files` are in the order of their delivery.
+    /// Returns the table's expected rows as sorted `[id, k, v]`, and the quarantine's expected records. `files` must be
+    /// in the order of their delivery.
     pub fn expected(&self, files: &[File]) -> (Vec<[i64; 3]>, Vec<String>) {
         let loaded =
             files.iter().filter(|file| !file.fails).skip(if self.kind == Kind::Snapshot { files.len() - 1 } else { 0 });

@@ -1,4 +1,4 @@
-//! A bucket in memory, and one process's faulty way to it.
+//! A bucket in memory, and each process's access to it, which injects faults.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -20,7 +20,7 @@ use tokio::sync::watch;
 #[derive(Default)]
 pub struct Bucket {
     pub objects: Arc<InMemory>,
-    /// Writes that were given up on, and are still on their way.
+    /// Writes that the sender has given up on, but that may still reach the bucket.
     pub late: Mutex<Vec<BoxFuture<'static, ()>>>,
 }
 
@@ -35,7 +35,7 @@ pub enum Verb {
 /// A verb, and one of `AREAS`.
 pub type Request = (Verb, &'static str);
 
-/// By what a path holds, first match.
+/// The areas of the bucket. A path belongs to the first area whose text it contains.
 const AREAS: [&str; 12] = [
     "in/",
     "/log",
@@ -58,7 +58,7 @@ pub enum Life {
     Dead,
 }
 
-/// A process becomes `then` at the `nth` request of a kind, before or after that takes effect.
+/// A trap puts a process in the state `then` at its `nth` request of a kind, before or after that request takes effect.
 #[derive(Clone, Copy, Debug)]
 pub struct Trap {
     pub request: Request,
@@ -67,11 +67,12 @@ pub struct Trap {
     pub then: Life,
 }
 
-/// A request's fate follows from the seed, its kind and its number among those, however the threads run.
+/// The faults of one process. A request's outcome depends only on the seed, the request's kind and its number among the
+/// requests of that kind, however the threads run.
 #[derive(Clone, Debug, Default)]
 pub struct Faults {
     pub seed: u64,
-    /// Of a write. Reads, which are many, fail an eighth as often.
+    /// The chance that a write has a fault. Reads, which are many, fail an eighth as often.
     pub percent: u64,
     pub traps: Vec<Trap>,
     pub cannot_delete: bool,
@@ -82,7 +83,7 @@ pub struct Access {
     bucket: Arc<Bucket>,
     faults: Arc<Faults>,
     counts: Arc<Mutex<HashMap<Request, u64>>>,
-    /// The version of each source file that it last asked about.
+    /// The ETag that this process last got from a HEAD request, for each source file.
     headed: Arc<Mutex<HashMap<Path, Option<String>>>>,
     pub life: watch::Sender<Life>,
 }
@@ -136,9 +137,9 @@ impl Access {
             _ if !is_faulty => send().await,
             _ if !writes => Err(outage()),
             0 => Err(outage()),
-            // Its answer is lost.
+            // The write takes effect, but its answer is lost.
             1 => send().await.and(Err(outage())),
-            // It is sent again, and the second answer comes.
+            // The write is sent twice, and only the second answer arrives.
             2 => send().await.map(drop).or(Ok(())).and(send().await),
             3 => {
                 later();
@@ -152,7 +153,8 @@ impl Access {
         self.pass(request, nth, true).await.and(answer)
     }
 
-    /// S3 cannot delete one version only, so we take it that no upload comes between the look and the deletion.
+    /// S3 cannot delete one version only, so the simulation assumes that no upload comes between the HEAD request and
+    /// the deletion.
     async fn delete(self, path: Path) -> Result<Path> {
         let seen = self.headed.lock().get(&path).cloned();
         let delete = |objects: Arc<InMemory>| {

@@ -24,13 +24,14 @@ use crate::sink::{Answer, Message, MessageClient};
 use crate::storage::{Folder, Location, Storage};
 use crate::table::Table;
 
-/// What went wrong.
+/// The result of a part of the simulation. The error describes what went wrong.
 pub type Verdict<T = ()> = Result<T, String>;
 
 const STEPS: usize = 10;
 const MAX_PAUSED: usize = 3;
 const HANG: Duration = Duration::from_secs(300);
-/// Where a process may be stopped, each with how many such requests it may have made before.
+/// The kinds of request at which a process may be stopped. Each has a limit on how many requests of that kind the
+/// process makes first.
 const TRAPS: [(Request, u64); 21] = [
     ((Get, "in/"), 4),
     ((List, "in/"), 1),
@@ -55,7 +56,8 @@ const TRAPS: [(Request, u64); 21] = [
     ((List, ""), 2),
 ];
 
-/// A job, the request at which it pauses, whether after it, and the job that runs meanwhile. With none, a file changes.
+/// The races that `ambush` sets up. Each names a job, the request at which it pauses, whether it pauses after that
+/// request, and the job that runs meanwhile. If there is no second job, a file changes instead.
 const AMBUSHES: [(Job, Request, bool, Option<Job>); 5] = [
     (Job::Run, (List, "in/"), true, None),
     (Job::Run, (Put, "/log"), true, None),
@@ -69,10 +71,11 @@ pub struct World {
     pub scenario: Scenario,
     pub bucket: Arc<Bucket>,
     log: Arc<MemoryLog>,
-    /// As they should load, which for one that is rewritten in `Replace` is its last version.
+    /// The source files as they should load. For a file that is rewritten under `Kind::Replace`, this is its last
+    /// version.
     pub files: Vec<File>,
     pub has_second_table: bool,
-    /// The batch that was committed for the second table as that was dropped from the stream.
+    /// The batch that was committed for the second table just before that table was dropped from the stream.
     pub owed_to_second_table: Option<u64>,
     pub sent: Arc<Inbox>,
     pub story: Vec<String>,
@@ -155,7 +158,7 @@ impl World {
         Ok(())
     }
 
-    /// Between a batch's commit and its publication.
+    /// Drops the second table from the stream between a batch's commit and its publication.
     async fn drop_second_table(&mut self) -> Verdict {
         self.deliver_sound().await;
         self.start_trapped(Job::Run, (Put, "/log"), true, Life::Dead).await?;
@@ -176,7 +179,8 @@ impl World {
         Table::open(&self.folder("even"), &stream).await.map_err(|error| error.to_string())
     }
 
-    /// Pauses a process where it is most exposed, and does what would hurt it most. Chance alone seldom does both.
+    /// Pauses a process at a critical request, and runs the action most likely to conflict with it. Random faults alone
+    /// seldom produce such a race.
     async fn ambush(&mut self) -> Verdict {
         let (job, request, is_after, rival) = self.dice.choice(AMBUSHES).unwrap();
         let paused = self.paused.len();
@@ -192,7 +196,8 @@ impl World {
         if self.paused.len() > paused { self.wake(paused).await } else { Ok(()) }
     }
 
-    /// The next batch then removes a file that is worth joining.
+    /// Loads several files and rewrites the last, so that the next batch removes a data file that a compaction would
+    /// join.
     async fn rewrite_one_of_several_loaded(&mut self) -> Verdict {
         for _ in 0..4 {
             self.deliver_sound().await;
@@ -219,7 +224,8 @@ impl World {
         Row { id: self.next_id, k: self.dice.i64(0..3) + spread, v, is_malformed }
     }
 
-    /// They differ in length, so that a rewritten file, cut to its earlier size, ends within a row.
+    /// Returns a few valid rows. They differ in length, so that a rewritten file, cut to its earlier size, ends within
+    /// a row.
     pub fn sound_rows(&mut self) -> Vec<Row> {
         let values: Vec<i64> = (0..self.dice.u8(2..=4)).map(|_| 10_i64.pow(self.dice.u32(..9))).collect();
         values.into_iter().map(|v| self.row(v, false)).collect()
@@ -238,7 +244,7 @@ impl World {
         self.put(self.files.len() - 1).await;
     }
 
-    /// One that has rows for every sink.
+    /// Delivers a file of valid rows, which has rows for every sink.
     pub async fn deliver_sound(&mut self) {
         let rows = self.sound_rows();
         self.files.push(File::new(format!("{:03}.csv", self.files.len()), rows));
@@ -261,7 +267,7 @@ impl World {
             _ if self.files[at].fails || self.files[at].is_overwritten => return Ok(()),
             // A file that is both renamed and rewritten between two runs is a new file.
             Kind::Replace if self.scenario.moves_files && !self.has_loaded(at).await? => return Ok(()),
-            // Its name is used again, once what it held has loaded.
+            // The file's name is used again, once all that the file held has loaded.
             Kind::Append if self.scenario.cleans_source => {
                 let name = self.files[at].name.clone();
                 let checkpoint = self.checkpoint().await?;
@@ -284,7 +290,7 @@ impl World {
     async fn land_late_writes(&mut self, all: bool) {
         let mut late = std::mem::take(&mut *self.bucket.late.lock());
         self.story.push(format!("of {} late writes, {} land", late.len(), if all { "all" } else { "half" }));
-        // They have dice of their own, since how many there are depends on the threads.
+        // The late writes use their own random generator, since their number depends on the timing of threads.
         self.dice.fork().shuffle(&mut late);
         *self.bucket.late.lock() = late.split_off(if all { late.len() } else { late.len().div_ceil(2) });
         futures::future::join_all(late).await;
@@ -315,7 +321,7 @@ impl World {
         self.watch(process).await
     }
 
-    /// Until it pauses or ends. Faults of the store alone never call for a person.
+    /// Waits until the process pauses or ends. Faults of the store alone must never stop a stream permanently.
     async fn watch(&mut self, mut process: Process) -> Verdict {
         let mut life = process.access.life.subscribe();
         let paused = async { drop(life.wait_for(|life| *life == Life::Paused).await) };
@@ -369,7 +375,7 @@ impl World {
                             .await
                             .map(drop),
                     };
-                    // Upkeep may fail.
+                    // Upkeep is allowed to fail, so its errors count as transient.
                     tended.map_err(Error::transient)
                 }
                 Job::Rebuild => RepairJob::Rebuild.run(&definition, &context, &control).await.map(drop),
@@ -378,7 +384,7 @@ impl World {
         Process { access, task }
     }
 
-    /// Any length of time may pass between two steps.
+    /// Deletes the requests that the stream wait, because any length of time may pass between two steps.
     async fn expire_holds(&self) {
         for path in self.paths("progress/snapshots").await.iter().filter(|path| path.as_ref().contains("hold")) {
             self.bucket.objects.delete(path).await.unwrap();

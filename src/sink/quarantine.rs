@@ -14,9 +14,9 @@ use crate::schema::{self, Column, arrow_schema};
 const AS_SENT: &str = "`record` is as it was sent";
 
 pub struct Rejected {
-    /// `None` for a result of a fold, which is no record of any file.
+    /// The record's line. It is `None` for a result of a fold, which does not come from any one record.
     pub line: Option<u64>,
-    /// Its place among the records of its batch, which it takes again when it is replayed.
+    /// The record's position in its batch, which it takes again when it is replayed.
     pub position: Option<u64>,
     pub reason: Reason,
     pub column: Option<String>,
@@ -72,7 +72,7 @@ pub fn rows(rejected: &[Rejected], provenance: &Provenance) -> Result<RecordBatc
     Ok(RecordBatch::try_new(schema(), columns)?)
 }
 
-/// For a row that was counted as written before its sink refused it.
+/// Builds the quarantine row for a message that was counted as written before its sink refused it.
 pub fn refused(message: &Message, sink: &str, batch: u64, now: i64) -> Result<RecordBatch> {
     let (source, line) = message.origin.as_ref().map(|(source, line)| (source.as_str(), *line)).unzip();
     let detail =
@@ -94,7 +94,7 @@ pub fn refused(message: &Message, sink: &str, batch: u64, now: i64) -> Result<Re
 pub enum RowKind {
     /// A record as it arrived. Only such a row can be replayed.
     Record,
-    /// A record whose bytes were not UTF-8, and had to be spelled out.
+    /// A record that was not UTF-8, whose invalid bytes are stored as `\xNN`.
     Spelled,
     /// A row as it was sent to a sink that refused it.
     Refused,
@@ -119,7 +119,7 @@ pub struct QuarantinedRow {
     pub batch: u64,
     pub source: String,
     pub line: Option<u64>,
-    /// Format 2 kept none, so its records count as the first of their batch.
+    /// The record's position in its batch. Format 2 did not store it, so its records count as the first of their batch.
     pub position: u64,
     detail: String,
     pub kind: RowKind,
@@ -130,7 +130,7 @@ pub struct QuarantinedRow {
 }
 
 impl QuarantinedRow {
-    /// `rows` have the quarantine's schema.
+    /// Converts `rows`, which must have the quarantine's schema.
     pub fn all_of(rows: &RecordBatch) -> impl Iterator<Item = Self> {
         let number = |name: &str, row| {
             Some(rows[name].as_primitive::<Int64Type>())
@@ -166,14 +166,15 @@ impl QuarantinedRow {
         size_of::<Self>() + self.source.len() + self.detail.len() + self.record.len()
     }
 
-    /// Whether the two can be decoded as one chunk.
+    /// Whether this row and `next` can be decoded as one chunk.
     pub fn is_followed_by(&self, next: &Self) -> bool {
         (self.batch, self.quarantined_at) == (next.batch, next.quarantined_at)
             && (&self.source, &self.header, &self.claimed) == (&next.source, &next.header, &next.claimed)
     }
 }
 
-/// The columns that tell these rows from all others. The members of a zip share a source and its lines.
+/// Returns the columns that tell these rows from all others. Source and line are not enough, because the members of a
+/// zip share a source and its line numbers.
 pub fn keys(rows: &[QuarantinedRow]) -> Result<RecordBatch> {
     let text = |value: fn(&QuarantinedRow) -> &str| {
         Arc::new(StringArray::from_iter_values(rows.iter().map(value))) as ArrayRef

@@ -1,10 +1,10 @@
-//! Which edits to a definition leave what the stream has stored true.
+//! Decides which edits to a definition are compatible with what the stream has stored.
 
 use crate::error::{Error, Result};
 use crate::record::{StoredPlan, StoredState};
 use crate::schema::{Column, merged, same_name, type_name};
 
-/// `file_column` is set for `on_change: replace`.
+/// Refuses an edited plan that contradicts the stored one. `file_column` is set for `on_change: replace`.
 pub fn allow(stored: &StoredPlan, edited: &StoredPlan, file_column: Option<&str>) -> Result<()> {
     if stored.is_snapshot != edited.is_snapshot {
         return Err(

@@ -19,7 +19,7 @@ pub struct Plan {
     /// The schema of the rows that the steps take, which adds the source's metadata columns.
     pub annotated: SchemaRef,
     pub steps: Steps,
-    /// These are in the order of the definition. A plan without columns has none.
+    /// The sinks, in the order of the definition. A plan without columns has none.
     pub sinks: Vec<PlannedSink>,
     pub quarantine: SinkPlan,
     /// With `on_change: replace`, this is the output's name for `_file`.
@@ -43,7 +43,7 @@ pub struct Planner<'a> {
     pub stored: Option<&'a StoredPlan>,
 }
 
-/// The declared columns and those that earlier batches found. Empty if there are neither.
+/// Returns the declared columns and those that earlier batches found. The schema is empty if there are neither.
 pub fn known_input(options: &Options, stored: Option<&StoredPlan>) -> InputSchema {
     let mut input = stored.map(|shape| shape.input.clone()).unwrap_or_default();
     if options.declared.is_empty() {
@@ -70,7 +70,7 @@ pub fn known_input(options: &Options, stored: Option<&StoredPlan>) -> InputSchem
     input
 }
 
-/// What can be refused before the columns are known.
+/// Runs the checks of a definition that do not need its columns to be known.
 pub fn precheck(definition: &Definition) -> Result<()> {
     definition.validate()?;
     crate::step::precheck(definition)?;
@@ -134,7 +134,7 @@ impl Planner<'_> {
         Ok(plan)
     }
 
-    /// Gives the schemas without and with the metadata columns.
+    /// Returns the input's schema twice: first without the metadata columns, and then with them.
     fn schemas(self, input: &InputSchema) -> Result<(SchemaRef, SchemaRef)> {
         let mut columns: Vec<Column> = input.columns.iter().map(|input| input.column.clone()).collect();
         if self.options.new_columns == OnNewColumns::Rescue {

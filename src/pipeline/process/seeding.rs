@@ -17,7 +17,8 @@ use crate::step::Seed;
 use crate::table::Table;
 
 impl Processor {
-    /// Blocks. `is_stored` says that the state has already seen the stream's own rows.
+    /// Adds the tables' rows to a step's state. `is_stored` says that the state has already seen the stream's own rows.
+    /// This function blocks.
     pub(super) fn seed(
         &self,
         state: &mut State,
@@ -35,7 +36,7 @@ impl Processor {
             let columns = match self.columns_for(seed, table, plan) {
                 Ok(columns) if columns.is_empty() => continue,
                 Ok(columns) => columns,
-                // A stream that is under way goes on, since its rows are in the table already.
+                // A stream that has already read records only gets a warning, since its rows are in the table already.
                 Err(cause) if has_read => {
                     self.warned.once(cause);
                     continue;
@@ -54,7 +55,8 @@ impl Processor {
         state.commit(batch.context.watermark)
     }
 
-    /// The table's columns to read, each with its place in the step's rows; or why the table cannot start the state.
+    /// Returns the table's columns to read, each with its index in the step's rows. The error says why the state cannot
+    /// start from this table.
     fn columns_for(&self, seed: &Seed, table: &Table, plan: &Plan) -> Result<Vec<(usize, Column)>, String> {
         let stored = table.columns();
         let location = &table.folder.location;
@@ -91,7 +93,8 @@ impl Processor {
     }
 }
 
-/// A table's column may be wider than the stream's. A row whose key does not fit can match no record, and is left out.
+/// Converts a table's rows to the step's schema. A table's column may be wider than the stream's. A row whose key does
+/// not fit the narrower type can match no record, and is left out.
 fn as_the_step_takes_them(rows: &RecordBatch, columns: &[(usize, Column)], seed: &Seed) -> Result<RecordBatch> {
     let fields = seed.schema.fields();
     let mut arrays: Vec<ArrayRef> =

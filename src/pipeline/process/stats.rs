@@ -15,7 +15,7 @@ pub struct BatchStats {
     pub splits: BTreeMap<usize, Counts>,
     /// The error rates, by split and step.
     pub rates: BTreeMap<(usize, usize), ErrorRate>,
-    /// How often each code was given, and to which record first.
+    /// How often each check's code was given, and the first record that got it.
     pub checks: BTreeMap<(Arc<str>, Level), (u64, Example)>,
     pub first_reject: Option<Example>,
     pub latest_event: Option<i64>,
@@ -24,7 +24,8 @@ pub struct BatchStats {
     pub results: Counts,
     /// How many rows a sink refused after they were counted as written.
     pub refused: u64,
-    /// How many records were malformed or quarantined, and how many there were. Notes and repeated headers are in neither.
+    /// How many records were malformed or quarantined, out of the total in `records`. Neither count includes notes or
+    /// repeated headers.
     pub rejected: u64,
     pub records: u64,
     /// The currency signs of columns that had none so far, in the order of the input.
@@ -39,7 +40,7 @@ pub struct BatchStats {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Example {
     pub chunk: u64,
-    /// Such as `a.csv, line 7`.
+    /// Where the record is, such as `a.csv, line 7`.
     pub place: String,
     pub text: String,
 }
@@ -110,8 +111,8 @@ impl BatchStats {
         self.checks.iter().map(|((code, level), (count, _))| (Arc::clone(code), *level, *count)).collect()
     }
 
-    /// Holds a whole batch of messages to `max_error_rate`, since they have no file that could fail. A batch of only a
-    /// few messages proves no rate.
+    /// Applies `max_error_rate` to a whole batch of messages, since they have no file that could fail. A batch of only
+    /// a few messages is too small to judge.
     pub fn require_error_rate_of_whole(&self) -> Result<()> {
         const MIN_ROWS: u64 = 100;
         let mut whole = Self::default();
@@ -123,7 +124,8 @@ impl BatchStats {
             .map_or(Ok(()), |(_, cause)| Err(Error::fatal(format!("{cause}, which stops a stream from Kafka"))))
     }
 
-    /// A snapshot is a batch of one file. If most of it is rejected, the rest is not the data set.
+    /// Returns the file and a reason if most of a snapshot's records are rejected, because the rest must not replace
+    /// the table. A snapshot is always a batch of one file.
     pub fn unfit_as_snapshot(&self) -> Option<(usize, String)> {
         let (file, _) = self.splits.first_key_value().filter(|_| self.rejected * 2 > self.records)?;
         let first = self.first_reject.as_ref().map(|first| format!("; the first is {}: {}", first.place, first.text));

@@ -11,14 +11,15 @@ use crate::run::RunContext;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
-/// How often a run that ends by itself tries a sink that is down, and one that says when to come back.
+/// How many times a run that ends by itself tries a sink: the first number if the sink is down, and the second if the
+/// sink says when to try again.
 const TRIES: (u32, u32) = (6, 30);
 
 pub trait MessageClient: Send + Sync {
     /// Blocks until the sink has answered for every message.
     fn send(&self, messages: &[&Message], abandon: &CancellationToken) -> Result<Answer>;
 
-    /// The size of the largest message that it can take, if that is known.
+    /// The size of the largest message that the sink can take, if that is known.
     fn max_size(&self) -> Option<usize> {
         None
     }
@@ -26,15 +27,15 @@ pub trait MessageClient: Send + Sync {
 
 pub enum Answer {
     Taken,
-    /// The sink will not take the messages at these places together, and perhaps not alone. It has the others.
+    /// The sink refuses the messages at these indexes as a group, and may refuse them singly too. It has the others.
     Refused(Vec<usize>),
     /// All messages are to be sent again, after this long if the sink has said when.
     Later(Error, Option<Duration>),
-    /// A fault that may pass kept it from taking these, which are to be sent again.
+    /// A temporary error kept the sink from taking the messages at these indexes, which are to be sent again.
     Interrupted(Error, Vec<usize>),
 }
 
-/// How long a sink that is down is tried, and who hears of it.
+/// Decides how long a sink that is down is retried, and reports the retries to the run's observer.
 pub struct RetryPolicy<'a> {
     run: RunContext<'a>,
     /// Workers send messages on threads of their own, and their warnings still have to name the stream.

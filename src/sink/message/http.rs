@@ -18,7 +18,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 pub struct Http {
     client: reqwest::Client,
     url: Url,
-    /// All that a message may show of the URL.
+    /// The only part of the URL that an error message may show.
     origin: String,
     quarantine_on: Vec<u16>,
 }
@@ -32,7 +32,7 @@ impl Http {
             let (name, value) = header.ok_or_else(wrong)?;
             headers.insert(name, value);
         }
-        // A redirect could lead the rows and the headers anywhere.
+        // Redirects are not followed, because they could send the rows and the headers to any host.
         let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).default_headers(headers);
         let client = client.user_agent(concat!("alluvium/", env!("CARGO_PKG_VERSION"))).timeout(ANSWER_TIME).build();
         Ok(Self {
@@ -80,7 +80,7 @@ impl MessageClient for Http {
     }
 }
 
-/// In seconds, or as a date.
+/// Parses `Retry-After`, which holds either a number of seconds or a date.
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
     let until = || {

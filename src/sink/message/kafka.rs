@@ -18,26 +18,26 @@ use crate::error::{Error, Result};
 use crate::kafka::{self, Client, KafkaErrorContext};
 
 const ID_HEADER: &str = "alluvium-id";
-/// What a record takes beside its key, value and id, with room to spare.
+/// A generous estimate of the bytes that a record takes besides its key, value and id.
 const RECORD_OVERHEAD: usize = 128;
 const SETTINGS: [(&str, &str); 6] = [
     ("enable.idempotence", "true"),
-    // The same partition for a key as Java's clients choose.
+    // This partitioner chooses the same partition for a key as Java's clients do.
     ("partitioner", "murmur2_random"),
     ("linger.ms", "0"),
-    // Short, because the stream tries again by itself and shows that it does.
+    // The timeout is short, because the stream retries by itself and reports that it does.
     ("message.timeout.ms", "10000"),
     ("topic.metadata.propagation.max.ms", "5000"),
     ("queue.buffering.max.messages", "1000000"),
 ];
 
-/// librdkafka's default, in bytes.
+/// librdkafka's default for `batch.size`, in bytes.
 const BATCH_SIZE: usize = 1_000_000;
 
 type KafkaProducer = Client<ThreadedProducer<Receipts>>;
 
 pub struct Kafka {
-    /// With its settings. It is replaced after a failure that it cannot go on from.
+    /// The producer and its settings. The producer is replaced after a failure that it cannot recover from.
     producer: Mutex<(KafkaProducer, ClientConfig)>,
     servers: List,
     topic: String,
@@ -46,7 +46,7 @@ pub struct Kafka {
 
 struct Receipts(KafkaErrorContext);
 
-/// A message's place in its group, and where to say what became of it.
+/// A message's index in its group, and the channel on which its delivery is reported.
 type Ticket = (usize, Sender<(usize, Option<KafkaError>)>);
 
 impl ClientContext for Receipts {
@@ -59,7 +59,7 @@ impl ProducerContext for Receipts {
     type DeliveryOpaque = Box<Ticket>;
 
     fn delivery(&self, outcome: &DeliveryResult, ticket: Box<Ticket>) {
-        // Nobody waits for a group that was abandoned.
+        // Sending fails if the group was abandoned, in which case nobody needs the result.
         let _ = ticket.1.send((ticket.0, outcome.as_ref().err().map(|(error, _)| error.clone())));
     }
 }
@@ -68,7 +68,7 @@ impl Kafka {
     pub fn new(options: &KafkaSink) -> Result<Self> {
         let mut config = kafka::config(&options.bootstrap_servers, &options.options, &SETTINGS);
         if config.get("enable.idempotence") == Some("true") {
-            // Otherwise later messages overtake a batch that the broker refuses.
+            // Without this setting, later messages overtake a batch that the broker refuses.
             config.set("enable.gapless.guarantee", "true");
         }
         let producer = Client::new(&config, Receipts(KafkaErrorContext::new(&options.bootstrap_servers)))?;
@@ -83,7 +83,7 @@ impl Kafka {
         })
     }
 
-    /// Waits for the broker's answers, and gives each message's error.
+    /// Sends the messages, waits for the broker's answers, and returns each message's error, if any.
     fn produce(
         &self,
         producer: &KafkaProducer,
@@ -129,7 +129,7 @@ impl MessageClient for Kafka {
             let is_too_large =
                 |at: &usize| matches!(errors[*at], Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge));
             let too_large = Vec::from_iter((0..group.len()).filter(is_too_large));
-            // One failure has the producer give up all later messages, whose errors therefore explain nothing.
+            // After one failure the producer gives up all later messages, so their errors do not show the cause.
             let cause = errors
                 .iter()
                 .flatten()
@@ -143,7 +143,7 @@ impl MessageClient for Kafka {
                 oversized.extend(too_large.iter().map(|&at| pending[at]));
                 too_large.iter().for_each(|&at| errors[at] = None);
             } else if !too_large.is_empty() {
-                // The topic's `max.message.bytes` limits a whole batch.
+                // The topic's `max.message.bytes` limits a whole batch, so smaller batches may be accepted.
                 let refused: usize = too_large.iter().map(|&at| group[at].size() + RECORD_OVERHEAD).sum();
                 config.set("batch.size", (batch_size.min(refused) / 2).max(1).to_string());
             }
@@ -173,8 +173,8 @@ impl MessageClient for Kafka {
     }
 }
 
-/// The messages that failed, and those that follow one of them under the same key, so that a key's last message is
-/// its newest.
+/// Returns the indexes of the messages that failed, and of those that follow one of them under the same key. Sending
+/// both again ensures that a key's last message is its newest.
 fn to_send_again(messages: &[&Message], has_failed: &[bool]) -> Vec<usize> {
     let mut broken_keys = std::collections::HashSet::new();
     let is_due = |&place: &usize| match &messages[place].key {

@@ -23,7 +23,7 @@ impl Outbox {
         Ok(Self { upload: Upload::new(checkpoint, &name)?, name })
     }
 
-    /// Chunks come in order.
+    /// Appends the messages of one chunk. Chunks must be added in the order of the input.
     pub fn add(&mut self, messages: &[Message], chunk: u64) -> Result<()> {
         if messages.is_empty() {
             return Ok(());
@@ -33,7 +33,7 @@ impl Outbox {
         self.upload.send(packed)
     }
 
-    /// Gives its name, unless it is empty.
+    /// Finishes the file and returns its name, or returns `None` if it has no messages.
     pub fn finish(self) -> Result<Option<String>> {
         if self.upload.length == 0 { Ok(None) } else { self.upload.finish_and_wait().map(|()| Some(self.name)) }
     }
@@ -42,12 +42,12 @@ impl Outbox {
 /// Reads the files of one sink back, in the order of the input.
 pub struct Staged<'a> {
     checkpoint: &'a Folder,
-    /// Each with the place of its next chunk.
+    /// Each file that has chunks left, with the number of its next chunk.
     files: Vec<(u64, BufReader)>,
 }
 
 impl<'a> Staged<'a> {
-    /// Gives `None` if a file is gone.
+    /// Opens the staged files, or returns `None` if one of them is gone.
     pub async fn open(checkpoint: &'a Folder, names: &[String]) -> Result<Option<Self>> {
         let mut files = Vec::new();
         for name in names {

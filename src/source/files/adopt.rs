@@ -33,7 +33,7 @@ impl<'a> AdoptedFiles<'a> {
 impl BatchInput for AdoptedFiles<'_> {
     read_through_batch!();
 
-    /// The files are read once for their hashes, so that one that is later touched or grown is known for what it is.
+    /// The files are read once for their hashes, so that a file that is later touched or grown is recognised as such.
     fn handling(&self) -> Handling {
         Handling::Skim
     }
@@ -56,7 +56,8 @@ impl BatchInput for AdoptedFiles<'_> {
     }
 }
 
-/// A file that is gone gets a version too, so that `rebuild` knows that its rows cannot be loaded again.
+/// Returns a version for each file in Spark's log. A file that is gone gets one too, so that `rebuild` knows that its
+/// rows cannot be loaded again.
 async fn versions_of(logged: &[LoggedFile], source: &SourceFolder) -> Result<Vec<FileVersion>> {
     let listed = source.list(None, |_| true).await?.files.into_iter();
     let mut listed: HashMap<String, FileVersion> = listed.map(|file| (file.path.clone(), file)).collect();
@@ -97,7 +98,7 @@ async fn versions_of(logged: &[LoggedFile], source: &SourceFolder) -> Result<Vec
         let first = printable(first);
         tracing::warn!("{count} file(s) were modified after Spark read them, such as {first}; they count as loaded");
     }
-    // Spark reads a file again once it is older than its `maxFileAge`.
+    // The log may name a file twice, because Spark reads a file again once it is older than `maxFileAge`.
     files.sort_by(|a, b| a.path.cmp(&b.path).then(b.tag.cmp(&a.tag)));
     files.dedup_by(|later, first| later.path == first.path);
     Ok(files)

@@ -11,11 +11,11 @@ use crate::safeguard::Safeguard;
 
 pub enum Verdict {
     Read(Change, Option<Predecessor>),
-    /// It is still being written.
+    /// The file is still being written.
     Wait,
-    /// It holds what was loaded, and no more.
+    /// The file holds exactly what was already loaded.
     Touched,
-    /// It holds what was loaded under another name, and no more.
+    /// The file holds exactly what was already loaded under another name.
     Renamed(Predecessor),
     Skip {
         reason: String,
@@ -31,12 +31,12 @@ pub enum Change {
     Rewritten,
 }
 
-/// Judges the files of one batch, in order.
+/// Decides what has happened to each file of one batch, in order.
 pub struct ChangeDetector<'a> {
     source: &'a SourceFolder,
     ledger: &'a Ledger,
     read: BTreeMap<Content, (&'a str, Consumed)>,
-    /// What this batch has found under a new name, by its old path.
+    /// The old path and the content of each file that this batch has found under a new name.
     renamed: BTreeSet<(String, Content)>,
 }
 
@@ -58,7 +58,8 @@ impl<'a> ChangeDetector<'a> {
         let length = loaded.content.bytes;
         let starts_alike =
             version.size >= length && (bytes.content_to(length)? == loaded.content || !Safeguard::ProveGrowth.holds());
-        // Every file of a feed starts with the same header, so a version without records proves nothing.
+        // Files from one sender all start with the same header, so matching a version without records does not prove
+        // that this is the same file.
         let has_records = entry.sample.as_ref().map_or(entry.counts.rows_read, |sample| sample.count) > 0;
         if !(starts_alike && has_records)
             && let Some(verdict) = self.as_renamed(version, bytes, Change::Rewritten)?
@@ -82,7 +83,7 @@ impl<'a> ChangeDetector<'a> {
         })
     }
 
-    /// `change` is what has happened to the file's new path.
+    /// Returns a verdict if the file was loaded under another name. `change` is what has happened at its new path.
     fn as_renamed(
         &mut self,
         version: &FileVersion,
@@ -133,7 +134,7 @@ impl<'a> ChangeDetector<'a> {
         self.ledger.entries().rev().any(|other| other.status == FileStatus::Loaded && other.batch > entry.batch)
     }
 
-    /// Returns the file that it repeats, if any.
+    /// Notes that the batch has read a file. Returns the path of another file with the same content, if there is one.
     pub fn note_read(&mut self, path: &'a str, consumed: Consumed) -> Option<String> {
         let original = self.original_of(&consumed.content).map(|(original, _)| original);
         self.read.entry(consumed.content).or_insert((path, consumed));

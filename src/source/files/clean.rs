@@ -18,7 +18,8 @@ use crate::safeguard::Safeguard;
 use crate::storage::{Folder, Location, Upload};
 
 impl SourceFolder {
-    /// Cleans those of the files that are loaded. It may be called only while every sink has all that the ledger says.
+    /// Removes or archives those of `files` that are loaded. Call it only while every sink has everything that the
+    /// ledger records.
     pub(super) fn clean_loaded(&self, files: &[FileVersion], ledger: &Ledger, updates: &mut LedgerUpdates) {
         if self.options.clean_source == CleanSource::Off {
             return;
@@ -40,7 +41,8 @@ impl SourceFolder {
         }
     }
 
-    /// Blocks, and says whether the file was removed. One that has changed or gone is left to the next listing.
+    /// Removes a file, and returns whether it did. A file that has changed or gone is left to the next listing. This
+    /// function blocks.
     fn clean(&self, entry: &FileEntry) -> Result<bool> {
         let cleaned = self.archive.as_ref().map_or(Ok(()), |archive| self.copy(entry, archive)).and_then(|()| {
             match &self.folder.location {
@@ -89,7 +91,8 @@ impl SourceFolder {
     }
 }
 
-/// Moves the file aside first: a check under its own name could be outdated by the time it is removed.
+/// Removes a local file if it is still the loaded version. The file is renamed before it is checked, because a check
+/// under its own name could be outdated by the time of the removal.
 fn remove_local(root: &Path, version: &FileVersion, reader: &VersionReader) -> Result<bool, ReadError> {
     use std::os::unix::fs::MetadataExt;
     let Some(file) = reader.file().filter(|file| local::has_writer(file) != Some(true)) else {

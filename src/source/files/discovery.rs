@@ -16,7 +16,7 @@ use crate::record::FileVersion;
 /// A source of up to this many files is always listed whole, since that is quicker than a commit. In a bucket it takes
 /// one request.
 const FEW_FILES: usize = 1000;
-/// Polling a large folder rests this many times as long as it takes.
+/// The pause between two polls of a large folder is at least this many times as long as the last poll took.
 const REST: u32 = 20;
 const MAX_TIME_BETWEEN_LISTINGS: Duration = Duration::from_secs(300);
 
@@ -27,7 +27,7 @@ pub struct FileDiscovery {
     /// This task lists a large folder in the background, and adds what the watcher has missed to the hints.
     poller: Option<AbortOnDropHandle<()>>,
     may_skip_listings: bool,
-    /// How many files the last whole listing met.
+    /// How many files the last full listing saw.
     seen: usize,
     last_key: Option<Key>,
     listed_at: Instant,
@@ -49,12 +49,12 @@ impl FileDiscovery {
         }
     }
 
-    /// Whether a look is quick, however long the last listing took.
+    /// Whether `look` uses the watcher's hints, and so is quick however long the last full listing took.
     pub fn takes_hints(&self) -> bool {
         self.poller.is_some()
     }
 
-    /// `left` are the files of the last look that were not loaded.
+    /// Returns the files that wait to be loaded. `left` holds the files from the previous call that were not loaded.
     pub async fn look(&mut self, left: Vec<FileVersion>) -> Result<Vec<FileVersion>> {
         let source = &self.filter.folder;
         let hinted = self.hints.take();

@@ -16,16 +16,16 @@ use crate::storage::Location;
 
 #[derive(Default)]
 pub struct Listing {
-    /// In no order.
+    /// The wanted files, in no particular order.
     pub files: Vec<FileVersion>,
-    /// How many it met, wanted or not.
+    /// How many files the listing saw, whether or not they were wanted.
     pub seen: usize,
-    /// In a bucket.
+    /// The greatest key among the input objects. It is set only for a source in a bucket.
     pub last_key: Option<Key>,
 }
 
 impl SourceFolder {
-    /// On a disk, `within` narrows it to these files and folders.
+    /// Lists the source. On a local disk, `within` narrows the listing to the given files and folders.
     pub async fn list(
         &self,
         within: Option<BTreeSet<PathBuf>>,
@@ -73,7 +73,7 @@ impl SourceFolder {
                             .extend(Some(version(self.folder.relative(&object.location), &object)).filter(&is_wanted));
                         listing.last_key = listing.last_key.take().max(Some(object.location));
                     }
-                    // It fails when it is opened, so that it is accounted for.
+                    // Such an object is listed so that it fails when it is opened, and the ledger accounts for it.
                     Listed::Unaddressable(path)
                         if !path.ends_with('/') && self.scope.takes(Path::new(path.trim_start_matches('/'))) =>
                     {
@@ -108,14 +108,15 @@ impl SourceFolder {
         }
     }
 
-    /// As a rule one request, however large the prefix. After a fault it says yes, and the whole listing meets the fault.
+    /// Whether any input object sorts after `key`. This usually takes one request, however large the prefix. After an
+    /// error it returns true, so that the full listing that follows reports the error.
     pub async fn has_objects_after(&self, key: &Key) -> bool {
         let objects = self.folder.store.list_with_offset(Some(&self.folder.prefix), key);
         objects.try_any(|object| std::future::ready(self.is_input(&object))).await.unwrap_or(true)
     }
 
     fn is_input(&self, object: &ObjectMeta) -> bool {
-        // An empty object is how a console makes a folder.
+        // A store's web console represents a folder as an empty object.
         object.size > 0 && self.scope.takes(Path::new(self.folder.relative(&object.location)))
     }
 }
@@ -124,7 +125,7 @@ fn version(path: &str, object: &ObjectMeta) -> FileVersion {
     FileVersion {
         path: path.to_owned(),
         size: object.size,
-        // Whole seconds, because a listing and a HEAD request differ below that.
+        // The time is cut to whole seconds, because a listing and a HEAD request differ in the fraction.
         modified: object.last_modified.timestamp().saturating_mul(1_000_000_000),
         tag: object.e_tag.clone().unwrap_or_default(),
     }

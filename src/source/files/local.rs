@@ -20,7 +20,7 @@ use crate::storage::{Allowlist, Location};
 const LISTING_THREADS: usize = 4;
 const FILES_PER_THREAD: usize = 2000;
 
-/// Shows `found` the files at or below `start`. Returns a warning for each thing that could not be looked at.
+/// Calls `found` for each input file at or below `start`. Returns a warning for each path that could not be examined.
 pub fn walk(
     root: &Path,
     start: &Path,
@@ -33,7 +33,7 @@ pub fn walk(
         fs::metadata(root.join(name)).into_iter().for_each(|metadata| found(version(name.clone(), &metadata)));
         return Ok(warnings);
     }
-    // Another stream's table is not input either.
+    // A Delta table in the source is never input, even if another stream writes it.
     let is_table = |path: &Path| path.join("_delta_log").is_dir();
     let leads_outside = |path: &Path| {
         allowlist.is_some_and(|list| !path.canonicalize().is_ok_and(|target| list.permits(&Location::Local(target))))
@@ -78,7 +78,8 @@ pub fn walk(
     Ok(warnings)
 }
 
-/// Asking for a file's size and times is most of a listing, above all on a network mount.
+/// Maps `items` on several threads, keeping their order. Most of a listing's time goes to asking for each file's size
+/// and times, above all on a network mount.
 fn map_on_threads<T: Send, U: Send>(
     mut items: impl Iterator<Item = T>,
     work: impl Fn(T) -> U + Sync,
@@ -119,7 +120,7 @@ pub fn unreadable_root(root: &Path, error: &io::Error) -> Error {
     }
 }
 
-/// The change time cannot be set back, as the modification time can.
+/// Describes a local file. The tag uses the change time, which unlike the modification time cannot be set back.
 pub fn version(path: String, metadata: &Metadata) -> FileVersion {
     let modified = metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec());
     FileVersion {
@@ -137,7 +138,7 @@ pub fn may_have_grown_from(now: &FileVersion, earlier: &FileVersion) -> bool {
 }
 
 pub fn open(path: &Path) -> io::Result<File> {
-    // The name may have become a pipe since it was listed.
+    // The path may have become a pipe since it was listed, and opening a pipe would otherwise block.
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
 }
 
@@ -146,12 +147,14 @@ pub fn unchanged_for(metadata: &Metadata) -> Duration {
     SystemTime::now().duration_since(changed).unwrap_or_default()
 }
 
-/// `None` where the system cannot tell. The kernel grants a read lease only on a file that nobody has open to write.
+/// Whether a process has the file open for writing, or `None` where the system cannot tell. The test is to ask for a
+/// read lease, which the kernel grants only on a file that has no writer.
 #[cfg(target_os = "linux")]
 pub fn has_writer(file: &File) -> Option<bool> {
     use std::os::fd::AsRawFd;
     const F_SETSIG: libc::c_int = 10;
-    // ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS and F2FS. On a network mount the writer may be elsewhere.
+    // These are ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS and F2FS. On a network mount a lease proves nothing, because
+    // the writer may be on another machine.
     const LOCAL_FILE_SYSTEMS: [u32; 7] =
         [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630, 0x2fc1_2fc1, 0xf2f5_2010];
     let descriptor = file.as_raw_fd();
@@ -161,7 +164,8 @@ pub fn has_writer(file: &File) -> Option<bool> {
         if libc::fstatfs(descriptor, &mut system) != 0 || !LOCAL_FILE_SYSTEMS.contains(&(system.f_type as u32)) {
             return None;
         }
-        // A writer that came during the lease would raise SIGIO, which kills. SIGURG is ignored.
+        // A writer that opens the file during the lease would raise SIGIO, which kills the process. SIGURG is raised
+        // instead, because it is ignored.
         if libc::fcntl(descriptor, F_SETSIG, libc::SIGURG) != 0 {
             return None;
         }

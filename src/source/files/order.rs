@@ -25,7 +25,8 @@ impl<'a> Rank<'a> {
         }
     }
 
-    /// Says so if the dates in the two names disagree with the times, and `order` does not say which to believe.
+    /// Returns a message if the dates in the two names disagree with the modification times, and `order` does not say
+    /// which to believe.
     pub fn conflict(self, other: Self, source: &FilesSource) -> Option<String> {
         let by_name = date_in(self.1).filter(|_| source.order.is_none())?.cmp(&date_in(other.1)?);
         let [named, timed] = if by_name.is_lt() { ["older", "newer"] } else { ["newer", "older"] };

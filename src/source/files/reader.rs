@@ -24,7 +24,8 @@ use crate::storage::{ObjectRefusal, object_refusal};
 const PART_BYTES: u64 = 4 << 20;
 const PARTS_AHEAD: usize = 4;
 
-/// A content's head is a hash of the largest power of two of its first bytes, up to this many.
+/// A content's head is a hash of its first bytes. Their number is the largest power of two that fits both the content
+/// and this limit.
 const HEAD_BYTES: usize = 64 << 10;
 
 /// The ledger stores a file's error as text, so these words mark the errors for `may_become_readable`.
@@ -42,7 +43,8 @@ pub struct VersionReader {
     hasher: Box<Xxh3>,
     /// The file's first bytes. For an object they are its whole first part, which a rewind then reads again.
     start: Option<Bytes>,
-    /// `Read` can only say that something went wrong. This says whose fault it was.
+    /// The real cause of a failed read. `Read` cannot carry a `ReadError`, which says whether the file or the store
+    /// failed.
     failure: Option<ReadError>,
 }
 
@@ -59,7 +61,7 @@ struct Download {
 }
 
 impl VersionReader {
-    /// An object starts to download at once.
+    /// Opens the version for reading. An object in a bucket starts to download at once.
     pub fn open(folder: &Folder, version: &FileVersion) -> Result<Self, ReadError> {
         let origin = match &folder.location {
             Location::Local(root) => {
@@ -84,7 +86,7 @@ impl VersionReader {
         if let Origin::Disk(file) = &self.origin { Some(file) } else { None }
     }
 
-    /// The head of each content that the file could start with. The last is the file's own.
+    /// Returns the head of each content that the file could start with. The last one is the head of the whole file.
     pub fn heads(&mut self) -> Result<impl Iterator<Item = u64> + use<>, ReadError> {
         let start = self.start()?;
         let lengths = 0..start.len().min(HEAD_BYTES).checked_ilog2().map_or(0, |last| last + 1);
@@ -117,7 +119,7 @@ impl VersionReader {
         }
     }
 
-    /// Reads to `end`, and gives the hash of all before it.
+    /// Reads up to `end`, and returns the hash of all bytes before it.
     pub fn content_to(&mut self, end: u64) -> Result<Content, ReadError> {
         if end < self.offset {
             self.rewind();
@@ -142,7 +144,7 @@ impl VersionReader {
         }
     }
 
-    /// The outcome of reading, unless the store failed or the file changed meanwhile.
+    /// Returns `outcome`, unless the store failed or the file changed while it was read. Then it returns that error.
     pub fn judge<T>(&mut self, outcome: Result<T, ReadError>) -> Result<T, ReadError> {
         if let Some(file) = self.file() {
             let now = local::version(String::new(), &file.metadata().map_err(fault)?);

@@ -15,13 +15,13 @@ pub struct Predecessor {
     pub path: String,
     pub consumed: Consumed,
     pub sample: Option<RecordSample>,
-    /// No other rows of the stream were loaded under `path`.
+    /// Whether this content is all that the stream has loaded under `path`.
     pub is_only_version: bool,
 }
 
 impl SourceFolder {
-    /// The longest loaded content that this file starts with, and that has left the path where it was loaded.
-    /// `is_taken` tells the contents that another file of the batch continues.
+    /// Finds the longest loaded content that this file starts with, and that has left the path where it was loaded.
+    /// `is_taken` says whether another file of the batch already continues a content.
     pub(super) fn predecessor(
         &self,
         version: &FileVersion,
@@ -59,7 +59,8 @@ impl SourceFolder {
         Ok(None)
     }
 
-    /// Format 2 did not note what `clean_source` removed.
+    /// Whether `clean_source` removed the file. Format 2 did not record that, so its entries count as removed whenever
+    /// the option is on.
     fn has_cleaned(&self, entry: &FileEntry) -> bool {
         entry.departure == Some(Departure::Cleaned)
             || (entry.sample.is_none() && self.options.clean_source != CleanSource::Off)
@@ -77,7 +78,7 @@ impl SourceFolder {
         if now == entry.version && now.size == content.bytes && entry.error.is_none() {
             return Ok(entry.consumed.is_some_and(|consumed| consumed.content == *content));
         }
-        // The start is enough, so a file that is being appended to can be compared too.
+        // Only the start of the file is read, so that a file that is being appended to can be compared too.
         match self.open(&self.prefix_of(now, content.bytes)).and_then(|mut held| held.content_to(content.bytes)) {
             Err(ReadError::Unreadable(_)) => Ok(true),
             held => Ok(held? == *content),

@@ -15,9 +15,9 @@ const DESKTOP_FILES: [&str; 5] = ["thumbs.db", "ehthumbs.db", "desktop.ini", "$r
 
 #[derive(Clone, Default)]
 pub struct Scope {
-    /// The source is this one file.
+    /// The file's name, if the source is a single file.
     pub only: Option<String>,
-    /// From the source's path. It matches a file, or a folder above one.
+    /// The pattern in the source's path. It matches a file, or a folder above one.
     pattern: Option<GlobMatcher>,
     glob: Option<GlobMatcher>,
     shard: Option<Shard>,
@@ -26,7 +26,7 @@ pub struct Scope {
     pub excluded: Vec<PathBuf>,
 }
 
-/// The folder that a source's path starts with, and the pattern after it.
+/// Splits a source's path into the folder that it starts with and the pattern after that folder, if any.
 pub fn split_pattern(path: &str) -> Result<(Location, Option<String>)> {
     let is_literal = |part: &str| Path::new(part).exists();
     let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
@@ -59,7 +59,7 @@ impl Scope {
         })
     }
 
-    /// Whether a file or folder is passed over, with all below it.
+    /// Whether a file or folder is ignored, together with everything below it.
     pub fn passes_over(&self, relative: &Path) -> bool {
         let name = relative.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         name.starts_with(['.', '_'])
@@ -72,7 +72,7 @@ impl Scope {
             || self.excluded.iter().any(|excluded| excluded == relative)
     }
 
-    /// For a file that is not passed over.
+    /// Whether a file matches the pattern, the glob and the shard. The caller checks `passes_over` separately.
     pub fn matches(&self, relative: &Path) -> bool {
         let in_glob = |glob: &GlobMatcher| {
             if glob.glob().glob().contains('/') {
@@ -94,7 +94,7 @@ impl Scope {
         self.shard.is_none_or(|shard| shard.takes(relative.as_os_str().as_encoded_bytes(), 0))
     }
 
-    /// For a file or a folder.
+    /// Whether a file may be input, or a folder may contain input, judging by its depth and the names in its path.
     pub fn may_hold_input(&self, relative: &Path) -> bool {
         self.only.is_some()
             || (with_parents(relative).count() <= self.max_depth
@@ -110,7 +110,7 @@ pub(super) fn with_parents(relative: &Path) -> impl Iterator<Item = &Path> {
     relative.ancestors().filter(|path| !path.as_os_str().is_empty())
 }
 
-/// `*.csv` takes `DATA.CSV` too.
+/// Compiles a glob that ignores case, so that `*.csv` matches `DATA.CSV` too.
 fn matcher(glob: &str) -> Result<GlobMatcher> {
     let built = GlobBuilder::new(glob).literal_separator(true).case_insensitive(true).build();
     let glob =

@@ -12,7 +12,7 @@ use crate::storage::Location;
 /// How much of a growing file's end is searched for a line break.
 const TAIL_BYTES: u64 = 1 << 20;
 
-/// A file that could not be read yet. Times are by our own clock.
+/// A file that could not be read yet. The times come from this process's clock, not from the file.
 pub struct Waiting {
     tag: String,
     unchanged_since: Instant,
@@ -21,7 +21,7 @@ pub struct Waiting {
 }
 
 impl SourceFolder {
-    /// How long this version has been known.
+    /// Returns how long this process has seen the version unchanged. The first call starts watching the file.
     pub fn watched_for(&self, version: &FileVersion) -> Duration {
         let mut watched = self.watched.lock();
         let now = Instant::now();
@@ -55,12 +55,14 @@ impl SourceFolder {
         })
     }
 
-    /// Part of a snapshot, or of a file with a footer, would pass for the whole.
+    /// Whether the file can be loaded only once it is complete. A part of a snapshot, or of a file with a footer, would
+    /// be mistaken for the whole.
     fn needs_whole(&self, version: &FileVersion) -> bool {
         self.must_be_whole || compression_of(&version.path, self.compression) != FileCompression::None
     }
 
-    /// A file that has kept changing for `settle` may never rest, so its whole lines stand for it.
+    /// Narrows `version` to the file's whole lines once the file has kept changing for `settle`, because such a file
+    /// may never stop changing.
     pub fn narrow_to_whole_lines(&self, version: &mut FileVersion) {
         let mut watched = self.watched.lock();
         let is_due = |waiting: &&mut Waiting| waiting.has_changed && waiting.unread_since.elapsed() >= self.settle();
@@ -75,7 +77,7 @@ impl SourceFolder {
 
         let start = version.size.saturating_sub(TAIL_BYTES);
         let mut tail = vec![0; (version.size - start) as usize];
-        // In UTF-16, which has zero bytes, a line break is not one byte.
+        // Zero bytes suggest UTF-16, where a line break is not a single byte and so the file cannot be cut at one.
         let can_cut = !self.needs_whole(version) && file.read_exact_at(&mut tail, start).is_ok() && !tail.contains(&0);
         match memchr::memrchr(b'\n', &tail).filter(|_| can_cut) {
             Some(last) => *version = self.prefix_of(version.clone(), start + last as u64 + 1),
@@ -94,7 +96,8 @@ impl SourceFolder {
     }
 }
 
-/// An object's time is cut to whole seconds, so it may be a second younger than that says.
+/// Returns the least age that an object can have. Its time is cut to whole seconds, so it may be a second younger than
+/// that time says.
 fn age_of_object(version: &FileVersion) -> Option<Duration> {
     let modified = chrono::DateTime::from_timestamp_nanos(version.modified);
     (chrono::Utc::now() - modified).to_std().ok()?.checked_sub(Duration::from_secs(1))

@@ -1,4 +1,4 @@
-//! Hints that a local folder has changed. They may be missed, so the folder is polled too.
+//! Collects hints that a local folder has changed. The watcher may miss changes, so the folder is polled too.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -12,9 +12,9 @@ use super::scope::Scope;
 
 const MAX_HINTS: usize = 10_000;
 
-/// The files and folders, below the source, that are worth a look.
+/// The files and folders below the source that may have changed.
 pub struct Hints {
-    /// `None` if all are.
+    /// The changed paths, or `None` if the whole source must be listed.
     paths: Mutex<Option<BTreeSet<PathBuf>>>,
     wake: Arc<Notify>,
 }
@@ -24,7 +24,7 @@ impl Hints {
         Arc::new(Self { paths: Mutex::default(), wake })
     }
 
-    /// `None` stands for the whole source.
+    /// Adds paths that may have changed, and wakes the stream. `None` stands for the whole source.
     pub fn give(&self, more: Option<Vec<PathBuf>>) {
         if more.as_ref().is_some_and(Vec::is_empty) {
             return;
@@ -58,7 +58,7 @@ pub fn watch(root: &Path, scope: &Scope, hints: Arc<Hints>) -> notify::Result<Re
         }
         _ => hints.give(None),
     };
-    // The default mask would report our own reads.
+    // The default mask would report the stream's own reads as events.
     let config = Config::default()
         .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE)
         .with_follow_symlinks(false);

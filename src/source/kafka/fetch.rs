@@ -1,4 +1,4 @@
-//! The consumer, and where it stands.
+//! A Kafka consumer that tracks the offsets it will deliver next.
 
 use std::ffi::CStr;
 use std::ptr::NonNull;
@@ -29,9 +29,10 @@ const SETTINGS: [(&str, &str); 7] = [
 ];
 
 pub struct Fetcher {
-    /// Before the consumer, which it must not outlive.
+    /// An event that was polled but not yet used. It is declared before the consumer so that it is dropped first,
+    /// because it must not outlive the consumer.
     pub held: Option<Event>,
-    /// The offsets that come next, with `held`. `None` if that is not known.
+    /// The offsets that `poll` delivers next, counting `held`, or `None` if they are not known.
     pub at: Option<Offsets>,
     consumer: Client<BaseConsumer<KafkaErrorContext>>,
 }
@@ -48,7 +49,7 @@ impl Fetcher {
         })
     }
 
-    /// Goes to the partitions' starts. If it is there, what it has fetched ahead stays.
+    /// Moves the consumer to the partitions' starts. If it is already there, it keeps what it has fetched ahead.
     pub fn seek(&mut self, partitions: &[Partition]) -> Result<()> {
         let starts = Some(to_offsets(partitions, |partition| partition.start));
         if self.at != starts {
@@ -63,7 +64,7 @@ impl Fetcher {
         Ok(())
     }
 
-    /// Gives a message, or the end of a partition.
+    /// Returns the next event, which is a message or the end of a partition.
     pub fn poll(&mut self, wait: Duration) -> Result<Option<Event>> {
         // The crate's own `poll` does not say which topic has ended, or at which offset.
         // SAFETY: the client is alive, and the message that it returns is ours to destroy.
@@ -72,7 +73,7 @@ impl Fetcher {
         let Some(event) = self.held.take().or_else(|| NonNull::new(poll()).map(Event)) else { return Ok(None) };
         match Code::from(event.fields().err) {
             Code::NoError | Code::PartitionEOF => Ok(Some(event)),
-            // Such as a refusal to find the group, which is never used.
+            // An error without a topic is ignored. One example is a refusal to find the group, which is never used.
             _ if event.fields().rkt.is_null() => Ok(None),
             code => Err(self.consumer.context().explain(Some(code), event.topic())),
         }
@@ -86,7 +87,7 @@ unsafe impl Send for Event {}
 
 impl Event {
     fn fields(&self) -> &native::rd_kafka_message_t {
-        // SAFETY: it lives until `drop`.
+        // SAFETY: the message lives until `drop`.
         unsafe { self.0.as_ref() }
     }
 
@@ -95,13 +96,13 @@ impl Event {
         unsafe { CStr::from_ptr(native::rd_kafka_topic_name(self.fields().rkt)) }.to_str().unwrap_or_default()
     }
 
-    /// `partitions` are in order.
+    /// Returns the index of the event's partition in `partitions`, which must be sorted by topic and id.
     pub fn place_in(&self, partitions: &[Partition]) -> Option<usize> {
         let ours = (self.topic(), self.fields().partition);
         partitions.binary_search_by(|other| (other.topic.as_str(), other.id).cmp(&ours)).ok()
     }
 
-    /// Of the message, or of the next one to be written.
+    /// The message's offset. At the end of a partition, it is the offset of the next message to be written.
     pub fn offset(&self) -> i64 {
         self.fields().offset
     }
@@ -132,7 +133,7 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // SAFETY: we own it, and this is its last use.
+        // SAFETY: the event owns the message, and this is its last use.
         unsafe { native::rd_kafka_message_destroy(self.0.as_ptr()) };
     }
 }

@@ -12,13 +12,13 @@ use std::collections::BTreeMap;
 
 const EARLIEST: &str = "the earliest that is left";
 
-/// Some offsets of one partition.
+/// A range of offsets in one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
     pub topic: String,
     pub id: i32,
     pub start: i64,
-    /// The first offset that is not among them.
+    /// The first offset after the range.
     pub end: i64,
 }
 
@@ -111,7 +111,7 @@ impl Resumption<'_> {
         Ok(must_store)
     }
 
-    /// Gives where `starting_offsets` has a new topic begin, or `None` for its end.
+    /// Returns the offset at which `starting_offsets` starts a partition of a new topic, or `None` for its end.
     fn first_offset(&self, partition: &Partition) -> Option<i64> {
         let given = match &self.options.starting_offsets {
             StartingOffsets::Edge(Edge::Latest) => Some(-1),
@@ -136,7 +136,8 @@ impl Resumption<'_> {
     }
 }
 
-/// Cuts the partitions to `limit` offsets in all, each by its share, so that event times advance together.
+/// Shortens the ranges to `limit` offsets in total. Each keeps a share in proportion to its backlog, so that event
+/// times advance together.
 pub fn share_out(partitions: &mut [Partition], limit: u64) {
     let total: u64 = partitions.iter().map(Partition::count).sum();
     let mut before = 0;

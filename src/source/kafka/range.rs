@@ -21,11 +21,12 @@ const MAX_PENDING_BYTES: usize = 16 * CHUNK_BYTES;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
-    /// Up to each partition's end, and no further.
+    /// Read up to each partition's end, and no further.
     Exactly,
-    /// Until each partition is at its end. What comes meanwhile is taken along, which saves fetching it again.
+    /// Read until each partition has reached its end. Messages that arrive meanwhile are included, which saves fetching
+    /// them again.
     CaughtUp,
-    /// For a time, or up to a number of messages. Each is handed on as soon as no other waits.
+    /// Read for this long, or up to this many messages. Each message is passed on as soon as no other is waiting.
     Elapsed(Duration, u64),
 }
 
@@ -42,7 +43,7 @@ pub struct Range<'a> {
 }
 
 pub struct Reached {
-    /// Each partition ends where reading stopped.
+    /// The partitions that were read, each with `end` set to where reading stopped.
     pub partitions: Vec<Partition>,
     pub bytes: u64,
     pub oldest_timestamp: Option<i64>,
@@ -69,7 +70,8 @@ impl Fetcher {
         }
         Ok(false)
     }
-    /// Each chunk is of one partition, and has that partition's place in the range as its split.
+    /// Reads the range, and passes its messages to `emit` in chunks. Each chunk holds messages of one partition, and
+    /// its split is that partition's index in the range.
     pub fn read(
         &mut self,
         range: &Range,
@@ -142,7 +144,7 @@ impl Fetcher {
     }
 }
 
-/// The chunks that are being filled, and what has gone into all chunks.
+/// The chunks that are being filled, and totals over all messages read so far.
 #[derive(Default)]
 struct Pending {
     chunks: BTreeMap<usize, Records>,
