@@ -51,7 +51,9 @@ impl Counts {
 impl std::iter::Sum for Counts {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         let mut sum = Self::default();
-        parts.for_each(|part| sum += part);
+        for part in parts {
+            sum += part;
+        }
         sum
     }
 }
@@ -326,8 +328,8 @@ impl AddAssign<&Self> for FormatHints {
         for (column, sign) in &other.currencies {
             self.currencies.entry(column.clone()).or_insert(*sign);
         }
-        for (sep, votes) in &other.decimal_mark {
-            *self.decimal_mark.entry(sep.clone()).or_default() += *votes;
+        for (sep, counts) in &other.decimal_mark {
+            *self.decimal_mark.entry(sep.clone()).or_default() += *counts;
         }
     }
 }
@@ -473,6 +475,7 @@ impl FileVersion {
     pub fn is_prefix(&self) -> bool {
         self.tag.starts_with(Self::PREFIX_MARK)
     }
+
     /// When the file arrived, in seconds since the epoch. The change time is preferred, because a copy may keep an old
     /// modification time.
     pub fn arrived(&self) -> f64 {

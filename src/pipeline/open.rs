@@ -193,20 +193,20 @@ fn match_table(sink: &TableSink, last: &CommitRecord, checkpoint: &Checkpoint) -
     let table = sink.table.as_ref();
     let location = sink.folder.location.to_string();
     let checkpoint = &checkpoint.folder.location;
-    let marks = &last.progress.tables;
+    let known_tables = &last.progress.tables;
     let held = table.and_then(Table::batch);
-    match marks.iter().find(|mark| table.is_some_and(|table| table.id() == mark.id)) {
+    match known_tables.iter().find(|known| table.is_some_and(|table| table.id() == known.id)) {
         None if !Safeguard::MatchIds.holds() => Ok(()),
         // Deleting the quarantine is how people empty it.
-        None if !sink.is_quarantine && marks.iter().any(|mark| mark.location == location) => {
+        None if !sink.is_quarantine && known_tables.iter().any(|known| known.location == location) => {
             Err(Error::conflict(format!(
                 "the table {location} was deleted or replaced, but its checkpoint {checkpoint} says that files are \
              loaded, so it would lack them; {RESTORE_TABLE}"
             )))
         }
-        Some(mark) if last.writes.iter().any(|write| write.table_id == mark.id && write.previous == held) => Ok(()),
-        mark if mark.and_then(|mark| mark.batch) == held => Ok(()),
-        Some(mark) if mark.batch > held && !Safeguard::PublishInOrder.holds() => Ok(()),
+        Some(known) if last.writes.iter().any(|write| write.table_id == known.id && write.previous == held) => Ok(()),
+        known if known.and_then(|known| known.batch) == held => Ok(()),
+        Some(known) if known.batch > held && !Safeguard::PublishInOrder.holds() => Ok(()),
         _ => Err(Error::conflict(format!(
             "the table {location} and the checkpoint {checkpoint} disagree on the last batch; {RESTORE_ALL}"
         ))),

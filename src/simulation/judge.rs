@@ -59,7 +59,7 @@ impl World {
         }
         if !matches!(self.scenario.kind, Kind::Replace | Kind::Snapshot) {
             let delivered: usize = self.files.iter().filter(|file| !file.fails).map(|file| file.rows.len()).sum();
-            let read = self.checkpoint().await?.progress().map(|position| position.totals.counts.rows_read);
+            let read = self.checkpoint().await?.progress().map(|progress| progress.totals.counts.rows_read);
             same("`rows_read`", &[read], &[Some(delivered as u64)])?;
         }
         let definition = self.scenario.definition(false, self.has_second_table);
@@ -131,7 +131,9 @@ impl World {
             reader.map_err(|error| error.to_string())?.for_each(|batch| json.write(&batch.unwrap()).unwrap());
             json.finish().unwrap();
             for mut row in serde_json::from_slice::<Vec<Value>>(&json.into_inner()).unwrap() {
-                file.partition_values_map().into_iter().for_each(|(name, value)| row[name] = value.into());
+                for (name, value) in file.partition_values_map() {
+                    row[name] = value.into();
+                }
                 rows.push(row);
             }
         }

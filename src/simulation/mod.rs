@@ -29,7 +29,7 @@ async fn simulate(seed: u64) -> Result<(), String> {
         world.sabotage().await
     };
     let verdict = verdict.await;
-    verdict.map_err(|fault| format!("{:?}\n{}\nseed {seed} fails: {fault}", world.scenario, world.story.join("\n")))
+    verdict.map_err(|error| format!("{:?}\n{}\nseed {seed} fails: {error}", world.scenario, world.story.join("\n")))
 }
 
 #[test]

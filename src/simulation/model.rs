@@ -150,11 +150,12 @@ impl Scenario {
             "{{delta: {{path: s3://sim/out, compact: {compacts}, partition_by: [{}], {upkeep}}}}}",
             if self.is_partitioned { "k" } else { "" }
         )];
-        sinks.extend(has_second_table.then(|| "{delta: {path: s3://sim/even, where: k % 2 = 0}}".to_owned()));
-        sinks.extend(
-            self.has_other_sinks
-                .then(|| "{files: {path: s3://sim/plain, format: json}}, {custom: {name: sent}}".to_owned()),
-        );
+        if has_second_table {
+            sinks.push("{delta: {path: s3://sim/even, where: k % 2 = 0}}".to_owned());
+        }
+        if self.has_other_sinks {
+            sinks.push("{files: {path: s3://sim/plain, format: json}}, {custom: {name: sent}}".to_owned());
+        }
         let files_per_batch = self.files_per_batch;
         let sinks = sinks.join(", ");
         let source = match self.reads_kafka {

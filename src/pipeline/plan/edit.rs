@@ -18,11 +18,11 @@ pub fn allow(stored: &StoredPlan, edited: &StoredPlan, file_column: Option<&str>
         let mode = format!("{:?}", stored.output_mode).to_lowercase();
         return Err(refusal(format!("the stream has run in `{mode}` mode")).at("output_mode"));
     }
-    let inputs = |shape: &StoredPlan| shape.input.columns.iter().map(|input| input.column.clone()).collect::<Vec<_>>();
+    let inputs = |plan: &StoredPlan| plan.input.columns.iter().map(|input| input.column.clone()).collect::<Vec<_>>();
     same_types(&inputs(stored), &inputs(edited)).map_err(|error| error.at("schema"))?;
-    let states = |shape: &StoredPlan| {
+    let states = |plan: &StoredPlan| {
         let binding =
-            shape.states.iter().filter(|state| !state.optional).map(|state: &StoredState| state.signature.as_str());
+            plan.states.iter().filter(|state| !state.optional).map(|state: &StoredState| state.signature.as_str());
         Some(binding.collect::<Vec<_>>().join("; then "))
             .filter(|states| !states.is_empty())
             .unwrap_or_else(|| "no state".to_owned())

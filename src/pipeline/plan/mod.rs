@@ -45,7 +45,7 @@ pub struct Planner<'a> {
 
 /// Returns the declared columns and those that earlier batches found. The schema is empty if there are neither.
 pub fn known_input(options: &Options, stored: Option<&StoredPlan>) -> InputSchema {
-    let mut input = stored.map(|shape| shape.input.clone()).unwrap_or_default();
+    let mut input = stored.map(|plan| plan.input.clone()).unwrap_or_default();
     if options.declared.is_empty() {
         return input;
     }
@@ -55,9 +55,12 @@ pub fn known_input(options: &Options, stored: Option<&StoredPlan>) -> InputSchem
             .columns
             .iter()
             .find(|found| field.data_type().is_nested() && same_name(field.name(), &found.column.name));
-        let grown = earlier
-            .filter(|_| options.new_columns == OnNewColumns::Add)
-            .and_then(|found| merged(field.data_type(), &found.column.data_type));
+        let grown = match earlier {
+            Some(found) if options.new_columns == OnNewColumns::Add => {
+                merged(field.data_type(), &found.column.data_type)
+            }
+            _ => None,
+        };
         let column = Column::new(field.name(), grown.unwrap_or_else(|| field.data_type().clone()));
         InputColumn { column, origin: Origin::Declared, required: !field.is_nullable() }
     });
@@ -197,11 +200,8 @@ impl Plan {
 
     /// The parts of the plan that stored data depends on.
     pub fn stored(&self, definition: &Definition) -> StoredPlan {
-        let upserts = self
-            .steps
-            .folding
-            .as_ref()
-            .filter(|_| definition.output_mode == OutputMode::Update && definition.delta_sinks().next().is_some());
+        let updates_tables = definition.output_mode == OutputMode::Update && definition.delta_sinks().next().is_some();
+        let upserts = if updates_tables { self.steps.folding.as_ref() } else { None };
         StoredPlan {
             input: self.input.clone(),
             output: Column::all_of(&self.steps.output),

@@ -42,7 +42,9 @@ impl Processor {
             return Ok(Attempt::NeedsInference);
         }
         let mut processed = Processed { plan: Some(Arc::clone(plan)), ..Processed::of(scanned.results) };
-        scanned.outputs.into_iter().for_each(|work| processed.add(work));
+        for work in scanned.outputs {
+            processed.add(work);
+        }
 
         let mut failed = scanned.failed;
         if failed.is_empty() {

@@ -22,7 +22,9 @@ impl Processor {
         let scanned =
             self.scan(batch, reader, skipped).run(|| Ok(Observer { reader, found: SchemaInference::default() }))?;
         let mut found = SchemaInference::default();
-        scanned.outputs.into_iter().for_each(|part| found.merge(part));
+        for part in scanned.outputs {
+            found.merge(part);
+        }
         let unread = scanned.results.iter().filter(|(_, result)| !matches!(result, SplitResult::Read(_)));
         skipped.extend(unread.map(|(split, result)| (*split, result.clone())));
         Ok(Inferred { found, results: scanned.results })

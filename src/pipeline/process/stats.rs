@@ -62,7 +62,9 @@ impl BatchStats {
         for (file, counts) in other.splits {
             *self.splits.entry(file).or_default() += counts;
         }
-        other.rates.into_iter().for_each(|((file, _), rate)| self.add_rate(file, rate));
+        for ((file, _), rate) in other.rates {
+            self.add_rate(file, rate);
+        }
         for (code, (count, example)) in other.checks {
             let (sum, first) = self.checks.entry(code).or_insert((0, example.clone()));
             *sum += count;
@@ -116,7 +118,9 @@ impl BatchStats {
     pub fn require_error_rate_of_whole(&self) -> Result<()> {
         const MIN_ROWS: u64 = 100;
         let mut whole = Self::default();
-        self.rates.values().for_each(|rate| whole.add_rate(0, *rate));
+        for rate in self.rates.values() {
+            whole.add_rate(0, *rate);
+        }
         whole.rates.retain(|_, rate| rate.seen >= MIN_ROWS);
         whole
             .over_error_rate()
@@ -127,7 +131,10 @@ impl BatchStats {
     /// Returns the file and a reason if most of a snapshot's records are rejected, because the rest must not replace
     /// the table. A snapshot is always a batch of one file.
     pub fn unfit_as_snapshot(&self) -> Option<(usize, String)> {
-        let (file, _) = self.splits.first_key_value().filter(|_| self.rejected * 2 > self.records)?;
+        if self.rejected * 2 <= self.records {
+            return None;
+        }
+        let (file, _) = self.splits.first_key_value()?;
         let first = self.first_reject.as_ref().map(|first| format!("; the first is {}: {}", first.place, first.text));
         Some((
             *file,

@@ -177,8 +177,8 @@ impl<'a, 'state> Worker<'a, 'state> {
             (Mode::DropMalformed, _) => counts.rows_filtered += malformed,
             _ => {
                 counts.rows_quarantined = malformed;
-                for (origin, fault) in decoded.malformed {
-                    pass.quarantine(origin, Reject::new(Reason::Malformed, fault.column.as_deref(), fault.cause));
+                for (origin, error) in decoded.malformed {
+                    pass.quarantine(origin, Reject::new(Reason::Malformed, error.column.as_deref(), error.cause));
                 }
             }
         }

@@ -73,22 +73,22 @@ fn persist(client: &dyn MessageClient, group: &[&Message], policy: &RetryPolicy)
     let mut pending = Vec::from_iter(0..group.len());
     let not_taken = loop {
         let in_group = |places: Vec<usize>| places.into_iter().map(|at| pending[at]).collect();
-        let (fault, asked) =
+        let (error, asked) =
             match client.send(&Vec::from_iter(pending.iter().map(|&at| group[at])), &policy.run.control.abandon)? {
                 Answer::Taken => break Vec::new(),
                 Answer::Refused(places) => break in_group(places),
-                Answer::Interrupted(fault, places) => {
+                Answer::Interrupted(error, places) => {
                     pending = in_group(places);
-                    (fault, None)
+                    (error, None)
                 }
-                Answer::Later(fault, asked) => (fault, asked),
+                Answer::Later(error, asked) => (error, asked),
             };
         let backoff = FIRST_BACKOFF.saturating_mul(1 << tries.min(10)).min(MAX_BACKOFF);
         tries += 1;
         if !policy.is_endless() && tries >= if asked.is_some() { TRIES.1 } else { TRIES.0 } {
-            return Err(Error::fatal(format!("{fault}; nothing is lost, and the next run sends the rest")));
+            return Err(Error::fatal(format!("{error}; nothing is lost, and the next run sends the rest")));
         }
-        policy.span.in_scope(|| policy.run.retrying(&fault));
+        policy.span.in_scope(|| policy.run.retrying(&error));
         let wait = asked.map_or_else(|| backoff.mul_f64(0.5 + fastrand::f64() / 2.0), |asked| asked.max(FIRST_BACKOFF));
         if !Handle::current().block_on(policy.run.pause(wait)) {
             return Err(Error::abandoned());

@@ -135,13 +135,16 @@ impl MessageClient for Kafka {
                 .flatten()
                 .copied()
                 .min_by_key(|code| matches!(code, Code::PurgeQueue | Code::PurgeInflight | Code::Fatal));
-            let fault = cause
-                .filter(|_| too_large.is_empty())
-                .map(|code| producer.context().0.explain(Some(code), &self.topic));
+            let failure = match cause {
+                Some(code) if too_large.is_empty() => Some(producer.context().0.explain(Some(code), &self.topic)),
+                _ => None,
+            };
             let batch_size = config.get("batch.size").and_then(|bytes| bytes.parse().ok()).unwrap_or(BATCH_SIZE);
             if too_large.len() == 1 || batch_size == 1 {
                 oversized.extend(too_large.iter().map(|&at| pending[at]));
-                too_large.iter().for_each(|&at| errors[at] = None);
+                for &at in &too_large {
+                    errors[at] = None;
+                }
             } else if !too_large.is_empty() {
                 // The topic's `max.message.bytes` limits a whole batch, so smaller batches may be accepted.
                 let refused: usize = too_large.iter().map(|&at| group[at].size() + RECORD_OVERHEAD).sum();
@@ -156,7 +159,7 @@ impl MessageClient for Kafka {
                 .map(|at| pending[at])
                 .filter(|at| !oversized.contains(at))
                 .collect();
-            match fault {
+            match failure {
                 None => producer.context().0.forget(),
                 Some(error) if cause == Some(Code::InvalidRecord) => {
                     return Err(Error::fatal(format!("{error}; a compacted topic needs a `key` that is never null")));

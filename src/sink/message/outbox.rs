@@ -68,7 +68,9 @@ impl<'a> Staged<'a> {
             if file.fill_buf().await?.is_empty() { Ok(None) } else { file.read_u64().await.map(Some) }
         };
         let next = next.await.map_err(|error| self.checkpoint.explain(&error))?;
-        self.files.extend(next.map(|place| (place, file)));
+        if let Some(chunk) = next {
+            self.files.push((chunk, file));
+        }
         let damaged =
             || Error::fatal(format!("the messages staged in {} are damaged; restore it", self.checkpoint.location));
         lz4_flex::decompress_size_prepended(&packed).ok().and_then(|bytes| decode(&bytes)).map(Some).ok_or_else(damaged)

@@ -90,7 +90,9 @@ async fn versions_of(logged: &[LoggedFile], source: &SourceFolder) -> Result<Vec
         let read_at = file.timestamp.unwrap_or(0).saturating_mul(1_000_000);
         let version =
             listed.remove(&path).unwrap_or(FileVersion { path, size: 0, modified: read_at, tag: String::new() });
-        changed.extend((version.modified / 1_000_000 > read_at / 1_000_000).then(|| version.path.clone()));
+        if version.modified / 1_000_000 > read_at / 1_000_000 {
+            changed.push(version.path.clone());
+        }
         files.push(version);
     }
     if let Some(first) = changed.first() {

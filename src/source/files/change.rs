@@ -98,13 +98,13 @@ impl<'a> ChangeDetector<'a> {
         let Some(predecessor) = found else { return Ok(None) };
         let Consumed { content, resume, .. } = predecessor.consumed;
         self.note_renamed(&predecessor);
-        Ok(Some(match resume.filter(|_| version.size > content.bytes) {
+        Ok(Some(match resume {
             // `replace` finds rows by `_file`, so the rows have to take the new name.
             _ if self.source.options.on_change == Some(OnChange::Replace) && predecessor.is_only_version => {
                 Verdict::Read(change, Some(predecessor))
             }
-            Some(resume) => Verdict::Read(Change::Grown(resume), Some(predecessor)),
-            None => Verdict::Renamed(predecessor),
+            Some(resume) if version.size > content.bytes => Verdict::Read(Change::Grown(resume), Some(predecessor)),
+            _ => Verdict::Renamed(predecessor),
         }))
     }
 
@@ -142,7 +142,10 @@ impl<'a> ChangeDetector<'a> {
     }
 
     fn original_of(&self, content: &Content) -> Option<(String, Consumed)> {
+        if content.bytes == 0 {
+            return None;
+        }
         let in_this_batch = || self.read.get(content).map(|&(path, consumed)| (path.to_owned(), consumed));
-        self.ledger.loaded_as(content).or_else(in_this_batch).filter(|_| content.bytes > 0)
+        self.ledger.loaded_as(content).or_else(in_this_batch)
     }
 }

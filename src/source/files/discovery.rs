@@ -60,14 +60,17 @@ impl FileDiscovery {
         let hinted = self.hints.take();
         let retries = Vec::from_iter(self.filter.control.retries.lock().iter().map(PathBuf::from));
         if self.seen > FEW_FILES && left.len() + retries.len() <= FEW_FILES {
-            if let Some(mut paths) = hinted.filter(|_| self.watcher.is_some()) {
+            if self.watcher.is_some()
+                && let Some(mut paths) = hinted
+            {
                 paths.extend(left.into_iter().map(|file| file.path.into()).chain(retries));
                 return Ok(self.filter.list(Some(paths)).await?.files);
             }
             // New names mostly sort last, so one request can tell whether to expect any. If there is one, the whole
             // prefix is listed, so that files still load oldest first.
             let pause = source.poll_interval().saturating_mul((self.seen / FEW_FILES) as u32);
-            if let Some(key) = self.last_key.as_ref().filter(|_| self.may_skip_listings)
+            if self.may_skip_listings
+                && let Some(key) = &self.last_key
                 && left.len() + retries.len() == 0
                 && self.listed_at.elapsed() < pause.min(MAX_TIME_BETWEEN_LISTINGS)
                 && !source.has_objects_after(key).await

@@ -49,7 +49,9 @@ impl SourceFolder {
         let (location, pattern) = split_pattern(&options.path).map_err(|error| error.at("path"))?;
         let mut scope = Scope::new(options, pattern.as_deref())?;
         let mut folder = storage.folder(location, profile)?;
-        if let Some((parent, name)) = folder.location.split_last().filter(|_| pattern.is_none()) {
+        if pattern.is_none()
+            && let Some((parent, name)) = folder.location.split_last()
+        {
             let parent = folder.at(parent)?;
             let is_file = match &folder.location {
                 Location::Local(path) => path.is_file(),
@@ -86,7 +88,7 @@ impl SourceFolder {
             [&scope.only, &pattern, &options.glob, &depth].into_iter().filter_map(Option::as_deref).collect();
         Ok(Self {
             selection: Some(narrowing.join(" and ")).filter(|text| !text.is_empty()),
-            archive: archive.filter(|_| options.clean_source == CleanSource::Archive),
+            archive: if options.clean_source == CleanSource::Archive { archive } else { None },
             compression: definition.compression(),
             must_be_whole: options.snapshot || definition.format.needs_whole_files(),
             refuses_overlap: definition.refuses_overlap(),

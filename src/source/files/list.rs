@@ -41,19 +41,27 @@ impl SourceFolder {
             let mut listing = Listing::default();
             let mut warnings = Vec::new();
             let mut last = None;
-            for start in within.filter(|_| scope.only.is_none()).unwrap_or_else(|| [PathBuf::new()].into()) {
+            let starts = match within {
+                Some(paths) if scope.only.is_none() => paths,
+                _ => BTreeSet::from([PathBuf::new()]),
+            };
+            for start in starts {
                 if last.as_ref().is_some_and(|last| start.starts_with(last)) {
                     continue;
                 }
                 warnings.extend(local::walk(&root, last.insert(start), &scope, allowlist.as_deref(), |file| {
                     listing.seen += 1;
-                    listing.files.extend(is_wanted(&file).then_some(file));
+                    if is_wanted(&file) {
+                        listing.files.push(file);
+                    }
                 })?);
             }
             Ok::<_, Error>((listing, warnings))
         };
         let (listing, warnings) = tokio::task::spawn_blocking(walk).await??;
-        warnings.into_iter().for_each(|warning| self.warn_once(warning));
+        for warning in warnings {
+            self.warn_once(warning);
+        }
         Ok(listing)
     }
 
@@ -68,19 +76,20 @@ impl SourceFolder {
                 listing.seen += 1;
                 match listed {
                     Listed::Object(object) if self.is_input(&object) => {
-                        listing
-                            .files
-                            .extend(Some(version(self.folder.relative(&object.location), &object)).filter(&is_wanted));
+                        let file = version(self.folder.relative(&object.location), &object);
+                        if is_wanted(&file) {
+                            listing.files.push(file);
+                        }
                         listing.last_key = listing.last_key.take().max(Some(object.location));
                     }
                     // Such an object is listed so that it fails when it is opened, and the ledger accounts for it.
                     Listed::Unaddressable(path)
                         if !path.ends_with('/') && self.scope.takes(Path::new(path.trim_start_matches('/'))) =>
                     {
-                        listing.files.extend(
-                            Some(FileVersion { path, size: 1, modified: 0, tag: "unaddressable".to_owned() })
-                                .filter(&is_wanted),
-                        );
+                        let file = FileVersion { path, size: 1, modified: 0, tag: "unaddressable".to_owned() };
+                        if is_wanted(&file) {
+                            listing.files.push(file);
+                        }
                     }
                     _ => {}
                 }

@@ -30,7 +30,9 @@ pub fn walk(
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     if let Some(name) = &scope.only {
-        fs::metadata(root.join(name)).into_iter().for_each(|metadata| found(version(name.clone(), &metadata)));
+        if let Ok(metadata) = fs::metadata(root.join(name)) {
+            found(version(name.clone(), &metadata));
+        }
         return Ok(warnings);
     }
     // A Delta table in the source is never input, even if another stream writes it.
@@ -99,7 +101,7 @@ fn map_on_threads<T: Send, U: Send>(
                 threads.into_iter().flat_map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
             others.chain(own).collect()
         });
-        Some(done).filter(|done| !done.is_empty())
+        if done.is_empty() { None } else { Some(done) }
     };
     std::iter::from_fn(round).flatten()
 }

@@ -28,7 +28,10 @@ impl<'a> Rank<'a> {
     /// Returns a message if the dates in the two names disagree with the modification times, and `order` does not say
     /// which to believe.
     pub fn conflict(self, other: Self, source: &FilesSource) -> Option<String> {
-        let by_name = date_in(self.1).filter(|_| source.order.is_none())?.cmp(&date_in(other.1)?);
+        if source.order.is_some() {
+            return None;
+        }
+        let by_name = date_in(self.1)?.cmp(&date_in(other.1)?);
         let [named, timed] = if by_name.is_lt() { ["older", "newer"] } else { ["newer", "older"] };
         (by_name.is_ne() && by_name != self.compare(other, source)).then(|| format!(
 "is {named} than {} by the date in its name, and {timed} by its modification time; set `order` to `name` or `modified`",

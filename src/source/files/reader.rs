@@ -65,8 +65,8 @@ impl VersionReader {
     pub fn open(folder: &Folder, version: &FileVersion) -> Result<Self, ReadError> {
         let origin = match &folder.location {
             Location::Local(root) => {
-                let file = local::open(&root.join(&version.path)).map_err(fault)?;
-                let now = local::version(version.path.clone(), &file.metadata().map_err(fault)?);
+                let file = local::open(&root.join(&version.path)).map_err(read_error)?;
+                let now = local::version(version.path.clone(), &file.metadata().map_err(read_error)?);
                 if now != *version && !local::may_have_grown_from(&now, version) {
                     return Err(ReadError::Changed);
                 }
@@ -98,7 +98,7 @@ impl VersionReader {
             (Some(start), _) => start,
             (None, Origin::Disk(file)) => {
                 let mut start = vec![0; HEAD_BYTES.min(self.version.size as usize)];
-                file.read_exact_at(&mut start, 0).map_err(fault)?;
+                file.read_exact_at(&mut start, 0).map_err(read_error)?;
                 start.into()
             }
             (None, Origin::Store(download)) => download.at_hand(&self.version)?.clone(),
@@ -147,7 +147,7 @@ impl VersionReader {
     /// Returns `outcome`, unless the store failed or the file changed while it was read. Then it returns that error.
     pub fn judge<T>(&mut self, outcome: Result<T, ReadError>) -> Result<T, ReadError> {
         if let Some(file) = self.file() {
-            let now = local::version(String::new(), &file.metadata().map_err(fault)?);
+            let now = local::version(String::new(), &file.metadata().map_err(read_error)?);
             if (now.size, now.modified) != (self.version.size, self.version.modified) && !self.has_only_grown()? {
                 return Err(ReadError::Changed);
             }
@@ -173,7 +173,7 @@ impl VersionReader {
             return Ok(0);
         }
         let count = match &mut self.origin {
-            Origin::Disk(file) => file.read_at(&mut buffer[..wanted], self.offset).map_err(fault)?,
+            Origin::Disk(file) => file.read_at(&mut buffer[..wanted], self.offset).map_err(read_error)?,
             Origin::Store(download) => download.read(&self.version, &mut buffer[..wanted])?,
         };
         self.hasher.update(&buffer[..count]);
@@ -237,7 +237,7 @@ impl Download {
     }
 }
 
-fn fault(error: io::Error) -> ReadError {
+fn read_error(error: io::Error) -> ReadError {
     match error.kind() {
         ErrorKind::NotFound
         | ErrorKind::UnexpectedEof

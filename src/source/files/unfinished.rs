@@ -79,9 +79,9 @@ impl SourceFolder {
         let mut tail = vec![0; (version.size - start) as usize];
         // Zero bytes suggest UTF-16, where a line break is not a single byte and so the file cannot be cut at one.
         let can_cut = !self.needs_whole(version) && file.read_exact_at(&mut tail, start).is_ok() && !tail.contains(&0);
-        match memchr::memrchr(b'\n', &tail).filter(|_| can_cut) {
-            Some(last) => *version = self.prefix_of(version.clone(), start + last as u64 + 1),
-            None => self.warn_once(format!("{} keeps changing, and loads once it rests", version.path)),
+        match memchr::memrchr(b'\n', &tail) {
+            Some(last) if can_cut => *version = self.prefix_of(version.clone(), start + last as u64 + 1),
+            _ => self.warn_once(format!("{} keeps changing, and loads once it rests", version.path)),
         }
     }
 

@@ -140,12 +140,16 @@ impl Resumption<'_> {
 /// times advance together.
 pub fn share_out(partitions: &mut [Partition], limit: u64) {
     let total: u64 = partitions.iter().map(Partition::count).sum();
+    if total <= limit {
+        return;
+    }
     let mut before = 0;
     let mut given = 0;
-    for partition in partitions.iter_mut().filter(|_| total > limit) {
+    for partition in partitions {
         before += partition.count();
         let due = (u128::from(before) * u128::from(limit) / u128::from(total)) as u64;
-        partition.end = partition.start + (due - std::mem::replace(&mut given, due)) as i64;
+        partition.end = partition.start + (due - given) as i64;
+        given = due;
     }
 }
 

@@ -56,12 +56,12 @@ impl Fetcher {
     pub fn await_news(
         &mut self,
         partitions: &[Partition],
-        patience: Duration,
+        timeout: Duration,
         stop: &CancellationToken,
     ) -> Result<bool> {
         let started = Instant::now();
         self.seek(partitions)?;
-        while started.elapsed() < patience && !stop.is_cancelled() {
+        while started.elapsed() < timeout && !stop.is_cancelled() {
             let Some(event) = self.poll(POLL)? else { continue };
             if !event.is_end() || event.place_in(partitions).is_some_and(|at| event.offset() > partitions[at].start) {
                 self.held = Some(event);
@@ -70,6 +70,7 @@ impl Fetcher {
         }
         Ok(false)
     }
+
     /// Reads the range, and passes its messages to `emit` in chunks. Each chunk holds messages of one partition, and
     /// its split is that partition's index in the range.
     pub fn read(
@@ -162,12 +163,15 @@ impl Pending {
         emit: &mut dyn FnMut(Records) -> Result<()>,
     ) -> Result<()> {
         let (value, envelope) = event.message();
-        (self.count, self.bytes) = (self.count + 1, self.bytes + value.len() as u64);
+        self.count += 1;
+        self.bytes += value.len() as u64;
         self.oldest_timestamp = self.oldest_timestamp.into_iter().chain(envelope.timestamp).min();
         let chunk = self.chunks.entry(at).or_insert_with(|| Records::new(at));
         chunk.push_message(value, event.offset() as u64, envelope);
-        if chunk.is_full() {
-            self.chunks.remove(&at).into_iter().try_for_each(&mut *emit)?;
+        if chunk.is_full()
+            && let Some(full) = self.chunks.remove(&at)
+        {
+            emit(full)?;
         }
         if self.bytes - self.flushed_at > MAX_PENDING_BYTES as u64 { self.flush(emit) } else { Ok(()) }
     }
