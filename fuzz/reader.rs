@@ -11,7 +11,7 @@ mod definition;
 mod error;
 #[path = "../src/format/mod.rs"]
 mod format;
-#[path = "../src/record.rs"]
+#[path = "../src/record/mod.rs"]
 mod record;
 #[path = "../src/safeguard.rs"]
 mod safeguard;

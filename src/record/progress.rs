@@ -1,0 +1,113 @@
+//! How far a stream has come in its source, its state and its tables.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Counts, StoredPlan, Totals};
+
+/// The stream's progress and identity, which each batch passes on to the next.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StreamProgress {
+    /// A random id that each table stores too, so that a table can be matched with its checkpoint.
+    pub checkpoint_id: i64,
+    pub name: String,
+    pub source: String,
+    pub glob: Option<String>,
+    /// The next offsets to read from Kafka.
+    pub offsets: Offsets,
+    /// The offsets at which reading began, which a rebuild needs.
+    pub first_offsets: Offsets,
+    /// The identity of each topic that the offsets belong to, by the topic's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub topics: BTreeMap<String, TopicIdentity>,
+    pub shard: Option<StoredShard>,
+    /// A short description of each sink, for the status.
+    pub sinks: Vec<String>,
+    /// The plan that stored data depends on. It is `None` until a record has loaded, and until then any edit to the
+    /// definition is allowed.
+    pub shape: Option<StoredPlan>,
+    pub tables: Vec<TableProgress>,
+    pub watermark: Option<i64>,
+    pub state: BTreeMap<String, StateChain>,
+    /// With `snapshot`, the modification time and path of the file that the table shows.
+    pub snapshot: Option<(i64, String)>,
+    pub totals: Totals,
+    /// The batch before which the ledger was last repacked. Ledger pages from earlier epochs can be deleted.
+    pub ledger_epoch: u64,
+}
+
+impl StreamProgress {
+    /// Adds a batch to the totals. The records of a replay were already counted as read when they were quarantined.
+    pub fn add_totals(&mut self, totals: &Totals, is_replay: bool) {
+        if is_replay {
+            self.totals.counts.add_replayed(totals.counts);
+            self.totals += &Totals { counts: Counts::default(), checks: BTreeMap::new(), ..*totals };
+        } else {
+            self.totals += totals;
+        }
+    }
+
+    /// Notes that Kafka was read from `starts` up to `ends`.
+    pub fn advance_offsets(&mut self, starts: Offsets, ends: Offsets) {
+        for (topic, mut starts) in starts {
+            starts.retain(|id, _| self.offsets.get(&topic).is_none_or(|known| !known.contains_key(id)));
+            self.first_offsets.entry(topic).or_default().extend(starts);
+        }
+        self.offsets.extend(ends);
+    }
+
+    /// Whether the stream has made any progress in its source.
+    pub fn has_begun(&self) -> bool {
+        self.totals.files > 0 || !self.offsets.is_empty()
+    }
+}
+
+/// Tells a topic from a later one of the same name. An older broker gives neither id, or only the cluster's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicIdentity {
+    pub cluster_id: Option<String>,
+    pub topic_id: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredShard {
+    pub index: u32,
+    pub count: u32,
+}
+
+/// Kafka offsets, by topic and partition.
+pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
+
+/// The files that rebuild one step's state, oldest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StateChain {
+    pub files: Vec<StateFile>,
+    pub keys: u64,
+    /// Whether the state covers the rows that the tables held before the step's first batch. In format 2 it did not.
+    #[serde(default)]
+    pub is_seeded: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StateFile {
+    pub path: String,
+    pub entries: u64,
+    pub bytes: u64,
+    pub checksum: u64,
+}
+
+/// A table that the stream writes, and how far the stream has written it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableProgress {
+    pub id: String,
+    pub location: String,
+    pub storage: Option<String>,
+    pub is_quarantine: bool,
+    /// The last batch that changed the table.
+    pub batch: Option<u64>,
+    /// The rows that the stream has added since it last overwrote the table.
+    pub rows_added: u64,
+    /// The rows that other programs had put in the table before the stream's first row.
+    pub rows_before: u64,
+}
