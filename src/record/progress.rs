@@ -22,7 +22,7 @@ pub struct StreamProgress {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub topics: BTreeMap<String, TopicIdentity>,
     pub shard: Option<StoredShard>,
-    /// A short description of each sink, for the status.
+    /// A short description of each sink, for the status. `verify` also finds a table by the location given here.
     pub sinks: Vec<String>,
     /// The plan that stored data depends on. It is `None` until a record has loaded, and until then any edit to the
     /// definition is allowed.
