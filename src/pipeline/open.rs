@@ -51,7 +51,8 @@ impl Stream {
             checkpoint,
             paths,
         };
-        // Another process may commit and publish between our look at the checkpoint and our look at the tables.
+        // Another process may commit and publish after the checkpoint is read and before the tables are. A conflict
+        // therefore counts only if the checkpoint is still up to date.
         while let Err(error) = loader.open_tables().await {
             if error.kind != ErrorKind::Conflict || !loader.checkpoint.is_outdated().await? {
                 return Err(error);
@@ -80,7 +81,7 @@ impl Stream {
         )))
     }
 
-    /// A stream that is only another one under a new name would load everything again.
+    /// Refuses a stream that is an existing one under a new name, because it would load everything again.
     async fn refuse_second_load(&self) -> Result<()> {
         for (table, other) in self.loader.neighbours().await? {
             let shards = self.loader.definition.shard().map(StoredShard::from).zip(other.shard);
@@ -105,7 +106,8 @@ impl Loader {
         self.processor.plan_known_columns(&self.sinks, &self.checkpoint)
     }
 
-    /// Until a rebuild is published, its tables have columns and partitions that no plan should be held to.
+    /// Whether a rebuild is committed but not published. Until it is published, the tables have their old columns and
+    /// partitions, and no plan should be checked against those.
     pub(super) fn has_unpublished_rebuild(&self) -> bool {
         let Some(record) = self.checkpoint.last() else { return false };
         let mut rebuilds = record.writes.iter().filter(|write| matches!(write.mode, WriteMode::Rebuild { .. }));
@@ -113,7 +115,8 @@ impl Loader {
         rebuilds.any(|write| tables().any(|table| table.id() == write.table_id && table.batch() == write.previous))
     }
 
-    /// Gives the other streams that have loaded into one of our tables, of those whose checkpoints are in its folder.
+    /// Returns the other streams that have loaded into one of this stream's tables. It finds only those whose
+    /// checkpoints are in the table's folder.
     pub(super) async fn neighbours(&self) -> Result<Vec<(&Location, StreamProgress)>> {
         let mut neighbours = Vec::new();
         for sink in self.sinks.tables().filter(|sink| sink.table.is_some()) {
@@ -190,20 +193,20 @@ fn match_table(sink: &TableSink, last: &CommitRecord, checkpoint: &Checkpoint) -
     let table = sink.table.as_ref();
     let location = sink.folder.location.to_string();
     let checkpoint = &checkpoint.folder.location;
-    let marks = &last.progress.tables;
+    let known_tables = &last.progress.tables;
     let held = table.and_then(Table::batch);
-    match marks.iter().find(|mark| table.is_some_and(|table| table.id() == mark.id)) {
+    match known_tables.iter().find(|known| table.is_some_and(|table| table.id() == known.id)) {
         None if !Safeguard::MatchIds.holds() => Ok(()),
         // Deleting the quarantine is how people empty it.
-        None if !sink.is_quarantine && marks.iter().any(|mark| mark.location == location) => {
+        None if !sink.is_quarantine && known_tables.iter().any(|known| known.location == location) => {
             Err(Error::conflict(format!(
                 "the table {location} was deleted or replaced, but its checkpoint {checkpoint} says that files are \
              loaded, so it would lack them; {RESTORE_TABLE}"
             )))
         }
-        Some(mark) if last.writes.iter().any(|write| write.table_id == mark.id && write.previous == held) => Ok(()),
-        mark if mark.and_then(|mark| mark.batch) == held => Ok(()),
-        Some(mark) if mark.batch > held && !Safeguard::PublishInOrder.holds() => Ok(()),
+        Some(known) if last.writes.iter().any(|write| write.table_id == known.id && write.previous == held) => Ok(()),
+        known if known.and_then(|known| known.batch) == held => Ok(()),
+        Some(known) if known.batch > held && !Safeguard::PublishInOrder.holds() => Ok(()),
         _ => Err(Error::conflict(format!(
             "the table {location} and the checkpoint {checkpoint} disagree on the last batch; {RESTORE_ALL}"
         ))),

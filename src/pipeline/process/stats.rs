@@ -15,7 +15,7 @@ pub struct BatchStats {
     pub splits: BTreeMap<usize, Counts>,
     /// The error rates, by split and step.
     pub rates: BTreeMap<(usize, usize), ErrorRate>,
-    /// How often each code was given, and to which record first.
+    /// How often each check's code was given, and the first record that got it.
     pub checks: BTreeMap<(Arc<str>, Level), (u64, Example)>,
     pub first_reject: Option<Example>,
     pub latest_event: Option<i64>,
@@ -24,7 +24,8 @@ pub struct BatchStats {
     pub results: Counts,
     /// How many rows a sink refused after they were counted as written.
     pub refused: u64,
-    /// How many records were malformed or quarantined, and how many there were. Notes and repeated headers are in neither.
+    /// How many records were malformed or quarantined, out of the total in `records`. Neither count includes notes or
+    /// repeated headers.
     pub rejected: u64,
     pub records: u64,
     /// The currency signs of columns that had none so far, in the order of the input.
@@ -39,7 +40,7 @@ pub struct BatchStats {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Example {
     pub chunk: u64,
-    /// Such as `a.csv, line 7`.
+    /// Where the record is, such as `a.csv, line 7`.
     pub place: String,
     pub text: String,
 }
@@ -61,7 +62,9 @@ impl BatchStats {
         for (file, counts) in other.splits {
             *self.splits.entry(file).or_default() += counts;
         }
-        other.rates.into_iter().for_each(|((file, _), rate)| self.add_rate(file, rate));
+        for ((file, _), rate) in other.rates {
+            self.add_rate(file, rate);
+        }
         for (code, (count, example)) in other.checks {
             let (sum, first) = self.checks.entry(code).or_insert((0, example.clone()));
             *sum += count;
@@ -110,12 +113,14 @@ impl BatchStats {
         self.checks.iter().map(|((code, level), (count, _))| (Arc::clone(code), *level, *count)).collect()
     }
 
-    /// Holds a whole batch of messages to `max_error_rate`, since they have no file that could fail. A batch of only a
-    /// few messages proves no rate.
+    /// Applies `max_error_rate` to a whole batch of messages, since they have no file that could fail. A batch of only
+    /// a few messages is too small to judge.
     pub fn require_error_rate_of_whole(&self) -> Result<()> {
         const MIN_ROWS: u64 = 100;
         let mut whole = Self::default();
-        self.rates.values().for_each(|rate| whole.add_rate(0, *rate));
+        for rate in self.rates.values() {
+            whole.add_rate(0, *rate);
+        }
         whole.rates.retain(|_, rate| rate.seen >= MIN_ROWS);
         whole
             .over_error_rate()
@@ -123,9 +128,13 @@ impl BatchStats {
             .map_or(Ok(()), |(_, cause)| Err(Error::fatal(format!("{cause}, which stops a stream from Kafka"))))
     }
 
-    /// A snapshot is a batch of one file. If most of it is rejected, the rest is not the data set.
+    /// Returns the file and a reason if most of a snapshot's records are rejected, because the rest must not replace
+    /// the table. A snapshot is always a batch of one file.
     pub fn unfit_as_snapshot(&self) -> Option<(usize, String)> {
-        let (file, _) = self.splits.first_key_value().filter(|_| self.rejected * 2 > self.records)?;
+        if self.rejected * 2 <= self.records {
+            return None;
+        }
+        let (file, _) = self.splits.first_key_value()?;
         let first = self.first_reject.as_ref().map(|first| format!("; the first is {}: {}", first.place, first.text));
         Some((
             *file,

@@ -11,14 +11,15 @@ use crate::run::RunContext;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
-/// How often a run that ends by itself tries a sink that is down, and one that says when to come back.
+/// How many times a run that ends by itself tries a sink: the first number if the sink is down, and the second if the
+/// sink says when to try again.
 const TRIES: (u32, u32) = (6, 30);
 
 pub trait MessageClient: Send + Sync {
     /// Blocks until the sink has answered for every message.
     fn send(&self, messages: &[&Message], abandon: &CancellationToken) -> Result<Answer>;
 
-    /// The size of the largest message that it can take, if that is known.
+    /// The size of the largest message that the sink can take, if that is known.
     fn max_size(&self) -> Option<usize> {
         None
     }
@@ -26,15 +27,15 @@ pub trait MessageClient: Send + Sync {
 
 pub enum Answer {
     Taken,
-    /// The sink will not take the messages at these places together, and perhaps not alone. It has the others.
+    /// The sink refuses the messages at these indexes as a group, and may refuse them singly too. It has the others.
     Refused(Vec<usize>),
     /// All messages are to be sent again, after this long if the sink has said when.
     Later(Error, Option<Duration>),
-    /// A fault that may pass kept it from taking these, which are to be sent again.
+    /// A temporary error kept the sink from taking the messages at these indexes, which are to be sent again.
     Interrupted(Error, Vec<usize>),
 }
 
-/// How long a sink that is down is tried, and who hears of it.
+/// Decides how long a sink that is down is retried, and reports the retries to the run's observer.
 pub struct RetryPolicy<'a> {
     run: RunContext<'a>,
     /// Workers send messages on threads of their own, and their warnings still have to name the stream.
@@ -72,22 +73,22 @@ fn persist(client: &dyn MessageClient, group: &[&Message], policy: &RetryPolicy)
     let mut pending = Vec::from_iter(0..group.len());
     let not_taken = loop {
         let in_group = |places: Vec<usize>| places.into_iter().map(|at| pending[at]).collect();
-        let (fault, asked) =
+        let (error, asked) =
             match client.send(&Vec::from_iter(pending.iter().map(|&at| group[at])), &policy.run.control.abandon)? {
                 Answer::Taken => break Vec::new(),
                 Answer::Refused(places) => break in_group(places),
-                Answer::Interrupted(fault, places) => {
+                Answer::Interrupted(error, places) => {
                     pending = in_group(places);
-                    (fault, None)
+                    (error, None)
                 }
-                Answer::Later(fault, asked) => (fault, asked),
+                Answer::Later(error, asked) => (error, asked),
             };
         let backoff = FIRST_BACKOFF.saturating_mul(1 << tries.min(10)).min(MAX_BACKOFF);
         tries += 1;
         if !policy.is_endless() && tries >= if asked.is_some() { TRIES.1 } else { TRIES.0 } {
-            return Err(Error::fatal(format!("{fault}; nothing is lost, and the next run sends the rest")));
+            return Err(Error::fatal(format!("{error}; nothing is lost, and the next run sends the rest")));
         }
-        policy.span.in_scope(|| policy.run.retrying(&fault));
+        policy.span.in_scope(|| policy.run.retrying(&error));
         let wait = asked.map_or_else(|| backoff.mul_f64(0.5 + fastrand::f64() / 2.0), |asked| asked.max(FIRST_BACKOFF));
         if !Handle::current().block_on(policy.run.pause(wait)) {
             return Err(Error::abandoned());

@@ -16,7 +16,7 @@ use crate::record::FileVersion;
 /// A source of up to this many files is always listed whole, since that is quicker than a commit. In a bucket it takes
 /// one request.
 const FEW_FILES: usize = 1000;
-/// Polling a large folder rests this many times as long as it takes.
+/// The pause between two polls of a large folder is at least this many times as long as the last poll took.
 const REST: u32 = 20;
 const MAX_TIME_BETWEEN_LISTINGS: Duration = Duration::from_secs(300);
 
@@ -27,7 +27,7 @@ pub struct FileDiscovery {
     /// This task lists a large folder in the background, and adds what the watcher has missed to the hints.
     poller: Option<AbortOnDropHandle<()>>,
     may_skip_listings: bool,
-    /// How many files the last whole listing met.
+    /// How many files the last full listing saw.
     seen: usize,
     last_key: Option<Key>,
     listed_at: Instant,
@@ -49,25 +49,28 @@ impl FileDiscovery {
         }
     }
 
-    /// Whether a look is quick, however long the last listing took.
+    /// Whether `look` uses the watcher's hints, and so is quick however long the last full listing took.
     pub fn takes_hints(&self) -> bool {
         self.poller.is_some()
     }
 
-    /// `left` are the files of the last look that were not loaded.
+    /// Returns the files that wait to be loaded. `left` holds the files from the previous call that were not loaded.
     pub async fn look(&mut self, left: Vec<FileVersion>) -> Result<Vec<FileVersion>> {
         let source = &self.filter.folder;
         let hinted = self.hints.take();
         let retries = Vec::from_iter(self.filter.control.retries.lock().iter().map(PathBuf::from));
         if self.seen > FEW_FILES && left.len() + retries.len() <= FEW_FILES {
-            if let Some(mut paths) = hinted.filter(|_| self.watcher.is_some()) {
+            if self.watcher.is_some()
+                && let Some(mut paths) = hinted
+            {
                 paths.extend(left.into_iter().map(|file| file.path.into()).chain(retries));
                 return Ok(self.filter.list(Some(paths)).await?.files);
             }
             // New names mostly sort last, so one request can tell whether to expect any. If there is one, the whole
             // prefix is listed, so that files still load oldest first.
             let pause = source.poll_interval().saturating_mul((self.seen / FEW_FILES) as u32);
-            if let Some(key) = self.last_key.as_ref().filter(|_| self.may_skip_listings)
+            if self.may_skip_listings
+                && let Some(key) = &self.last_key
                 && left.len() + retries.len() == 0
                 && self.listed_at.elapsed() < pause.min(MAX_TIME_BETWEEN_LISTINGS)
                 && !source.has_objects_after(key).await

@@ -21,11 +21,12 @@ const MAX_PENDING_BYTES: usize = 16 * CHUNK_BYTES;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
-    /// Up to each partition's end, and no further.
+    /// Read up to each partition's end, and no further.
     Exactly,
-    /// Until each partition is at its end. What comes meanwhile is taken along, which saves fetching it again.
+    /// Read until each partition has reached its end. Messages that arrive meanwhile are included, which saves fetching
+    /// them again.
     CaughtUp,
-    /// For a time, or up to a number of messages. Each is handed on as soon as no other waits.
+    /// Read for this long, or up to this many messages. Each message is passed on as soon as no other is waiting.
     Elapsed(Duration, u64),
 }
 
@@ -42,7 +43,7 @@ pub struct Range<'a> {
 }
 
 pub struct Reached {
-    /// Each partition ends where reading stopped.
+    /// The partitions that were read, each with `end` set to where reading stopped.
     pub partitions: Vec<Partition>,
     pub bytes: u64,
     pub oldest_timestamp: Option<i64>,
@@ -55,12 +56,12 @@ impl Fetcher {
     pub fn await_news(
         &mut self,
         partitions: &[Partition],
-        patience: Duration,
+        timeout: Duration,
         stop: &CancellationToken,
     ) -> Result<bool> {
         let started = Instant::now();
         self.seek(partitions)?;
-        while started.elapsed() < patience && !stop.is_cancelled() {
+        while started.elapsed() < timeout && !stop.is_cancelled() {
             let Some(event) = self.poll(POLL)? else { continue };
             if !event.is_end() || event.place_in(partitions).is_some_and(|at| event.offset() > partitions[at].start) {
                 self.held = Some(event);
@@ -69,7 +70,9 @@ impl Fetcher {
         }
         Ok(false)
     }
-    /// Each chunk is of one partition, and has that partition's place in the range as its split.
+
+    /// Reads the range, and passes its messages to `emit` in chunks. Each chunk holds messages of one partition, and
+    /// its split is that partition's index in the range.
     pub fn read(
         &mut self,
         range: &Range,
@@ -142,7 +145,7 @@ impl Fetcher {
     }
 }
 
-/// The chunks that are being filled, and what has gone into all chunks.
+/// The chunks that are being filled, and totals over all messages read so far.
 #[derive(Default)]
 struct Pending {
     chunks: BTreeMap<usize, Records>,
@@ -160,12 +163,15 @@ impl Pending {
         emit: &mut dyn FnMut(Records) -> Result<()>,
     ) -> Result<()> {
         let (value, envelope) = event.message();
-        (self.count, self.bytes) = (self.count + 1, self.bytes + value.len() as u64);
+        self.count += 1;
+        self.bytes += value.len() as u64;
         self.oldest_timestamp = self.oldest_timestamp.into_iter().chain(envelope.timestamp).min();
         let chunk = self.chunks.entry(at).or_insert_with(|| Records::new(at));
         chunk.push_message(value, event.offset() as u64, envelope);
-        if chunk.is_full() {
-            self.chunks.remove(&at).into_iter().try_for_each(&mut *emit)?;
+        if chunk.is_full()
+            && let Some(full) = self.chunks.remove(&at)
+        {
+            emit(full)?;
         }
         if self.bytes - self.flushed_at > MAX_PENDING_BYTES as u64 { self.flush(emit) } else { Ok(()) }
     }
