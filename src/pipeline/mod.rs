@@ -45,6 +45,8 @@ struct Loader {
     upkeep: Upkeep,
     paths: StreamPaths,
     warned: Warnings,
+    /// The id that an empty checkpoint is going to get. State is hashed with it from the first attempt at a batch on.
+    first_checkpoint_id: i64,
     /// The totals of the last batch that was committed since the stream was opened.
     own_totals: Option<Totals>,
 }
@@ -119,7 +121,7 @@ impl Loader {
         BatchContext {
             watermark: progress.and_then(|progress| progress.watermark),
             now: chrono::Utc::now().timestamp_micros(),
-            seed: progress.map_or_else(|| fastrand::i64(1..), |progress| progress.checkpoint_id) as u64,
+            seed: progress.map_or(self.first_checkpoint_id, |progress| progress.checkpoint_id) as u64,
         }
     }
 }

@@ -45,6 +45,7 @@ impl Stream {
             processor: Processor::new(&definition, options, source.metadata(), &context.resources),
             upkeep: Upkeep::new(&context.resources),
             warned: Default::default(),
+            first_checkpoint_id: fastrand::i64(1..),
             own_totals: None,
             definition,
             sinks,

@@ -236,3 +236,17 @@ fn a_record_that_follows_the_last_batch_of_a_run_keeps_its_keys() {
         .run();
     sandbox.deliver("b.csv", "id\n7\n").run().counts("read=1 duplicate=1");
 }
+
+#[test]
+fn keys_from_the_table_hold_even_if_the_first_batch_has_to_wait() {
+    let sandbox = Sandbox::new();
+    sandbox.write("old/a.csv", "id\n1\n").alluvium(&["ingest", "old", "table"]).exits(0);
+    sandbox.schema("id long").steps(&["dedup: {keys: id}"]).deliver("a.csv", "id\n1\n2\n");
+    let writer = std::fs::OpenOptions::new().append(true).open(sandbox.path("in/a.csv")).unwrap();
+    let mut process = sandbox.set("trigger", "asap").start();
+    process.until(|process| process.log().contains("starts from the rows").then_some(()));
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    drop(writer);
+    sandbox.await_rows(&mut process, 2);
+    assert_eq!(sandbox.ids(), json!([1, 2]));
+}

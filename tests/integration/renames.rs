@@ -80,3 +80,19 @@ fn a_file_loads_once_however_many_links_lead_to_it() {
     sandbox.run();
     assert_eq!(sandbox.ids(), json!([1, 2]));
 }
+
+#[test]
+fn twins_that_were_skipped_stay_skipped_when_they_are_renamed() {
+    let sandbox = Sandbox::new();
+    sandbox.source("on_repeat: skip, on_change: replace, metadata: true");
+    for name in ["a.csv", "b.csv", "c.csv", "d.csv"] {
+        sandbox.deliver(name, "id\n1\n");
+    }
+    sandbox.run();
+    let records = sandbox.files_in("table/_alluvium/s/log");
+    sandbox.run();
+    assert_eq!(sandbox.files_in("table/_alluvium/s/log"), records);
+
+    rename(&sandbox, "b.csv", "e.csv");
+    sandbox.run().read_nothing();
+}

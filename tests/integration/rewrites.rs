@@ -108,3 +108,24 @@ fn the_whole_records_of_a_file_that_never_rests_load() {
         json!([[last, last, "whole", last]])
     );
 }
+
+#[test]
+fn a_slow_upload_of_bytes_that_were_loaded_adds_no_rows() {
+    for (options, name) in
+        [("on_repeat: skip", "b.csv"), ("on_change: reload", "a.csv"), ("on_change: replace, metadata: true", "a.csv")]
+    {
+        let sandbox = Sandbox::new();
+        let text = rows(0..5000);
+        sandbox.source(&format!("settle: 50ms, {options}")).deliver("a.csv", &text).run();
+        let mut upload = std::fs::File::create(sandbox.path("in").join(name)).unwrap();
+        let process = sandbox.set("trigger", "asap").start();
+        let mut lines = text.split_inclusive('\n');
+        eventually(|| {
+            upload.write_all(lines.next().unwrap().as_bytes()).unwrap();
+            if process.log().contains("keeps changing") { Ok(()) } else { Err(process.log()) }
+        });
+        upload.write_all(lines.collect::<String>().as_bytes()).unwrap();
+        drop((upload, process));
+        sandbox.set("trigger", "available_now").run().read_nothing();
+    }
+}

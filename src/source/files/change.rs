@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::reader::HEAD_BYTES;
 use super::{Predecessor, SourceFolder, VersionReader};
 use crate::checkpoint::Ledger;
 use crate::definition::{OnChange, OnRepeat};
@@ -66,6 +67,9 @@ impl<'a> ChangeDetector<'a> {
         {
             return Ok(verdict);
         }
+        if version.is_prefix() && !starts_alike && self.needs_whole_rewrite(version, bytes, &loaded)? {
+            return Ok(self.wait_for_rest(version));
+        }
         let options = &self.source.options;
         Ok(match loaded.resume {
             // An earlier snapshot that is sent again is the newest one.
@@ -109,6 +113,13 @@ impl<'a> ChangeDetector<'a> {
     }
 
     fn as_new(&self, version: &FileVersion, bytes: &mut VersionReader) -> Result<Verdict, ReadError> {
+        if version.is_prefix() && self.source.options.on_repeat == OnRepeat::Skip {
+            // The upload may yet turn out to be a twin. Only a head of full length can rule that out.
+            let head = if version.size >= HEAD_BYTES as u64 { bytes.heads()?.last() } else { None };
+            if self.ledger.has_longer(version.size, head) {
+                return Ok(self.wait_for_rest(version));
+            }
+        }
         let has_twin = || {
             self.ledger.has_loaded_size(version.size)
                 || self.read.range(Content::all_of_size(version.size)).next().is_some()
@@ -120,6 +131,29 @@ impl<'a> ChangeDetector<'a> {
             return Ok(Verdict::Skip { reason: format!("has the same bytes as {original}"), consumed: Some(consumed) });
         }
         Ok(Verdict::Read(Change::New, None))
+    }
+
+    /// Whether a file that is being written over its loaded version must not load in parts. It must not if it replaces
+    /// that version's rows, or if it may be the same bytes again and nothing else would keep those out.
+    fn needs_whole_rewrite(
+        &self,
+        version: &FileVersion,
+        bytes: &mut VersionReader,
+        loaded: &Consumed,
+    ) -> Result<bool, ReadError> {
+        if self.source.options.on_change == Some(OnChange::Replace) {
+            return Ok(true);
+        }
+        if self.source.refuses_overlap || version.size >= loaded.content.bytes {
+            return Ok(false);
+        }
+        let head_at_same_length = bytes.heads()?.nth(loaded.content.bytes.min(HEAD_BYTES as u64).ilog2() as usize);
+        Ok(head_at_same_length.zip(loaded.head).is_none_or(|(ours, theirs)| ours == theirs))
+    }
+
+    fn wait_for_rest(&self, version: &FileVersion) -> Verdict {
+        self.source.warn_once(format!("{} keeps changing, and loads once it rests", version.path));
+        Verdict::Wait
     }
 
     pub fn note_renamed(&mut self, predecessor: &Predecessor) {

@@ -26,7 +26,7 @@ const PARTS_AHEAD: usize = 4;
 
 /// A content's head is a hash of its first bytes. Their number is the largest power of two that fits both the content
 /// and this limit.
-const HEAD_BYTES: usize = 64 << 10;
+pub const HEAD_BYTES: usize = 64 << 10;
 
 /// The ledger stores a file's error as text, so these words mark the errors for `may_become_readable`.
 const INACCESSIBLE: &str = "cannot be opened";

@@ -46,7 +46,7 @@ impl SourceFolder {
                     && !(is_last_version && self.has_cleaned(&entry))
                     && (self.is_same_file(path, &version.path) || !self.still_holds(&entry, content)?)
                 {
-                    let is_only_version = is_last_version && entry.earlier.is_empty();
+                    let is_only_version = is_last_version && entry.earlier.is_empty() && entry.counts.rows_read > 0;
                     return Ok(Some(Predecessor {
                         path: path.clone(),
                         consumed,

@@ -91,8 +91,8 @@ impl BatchInput for UnsampledFiles<'_> {
                     entry.consumed = Some(Consumed { head: read.head, ..loaded });
                     entry.sample = Some(self.batch.sample_of(file));
                 }
-                // An empty sample keeps a file that today's definition cannot read from being tried for ever.
-                FileResult::Read { .. } | FileResult::Failed(_) => {
+                // An empty sample keeps a file that today's definition cannot read, or skips, from being tried for ever.
+                FileResult::Read { .. } | FileResult::Failed(_) | FileResult::Skipped { .. } => {
                     entry.sample = Some(RecordSample { count: entry.counts.rows_read, records: Vec::new() })
                 }
                 _ => continue,
