@@ -1,5 +1,5 @@
-//! The rules of the commit protocol, by name. The simulation takes each out in turn, to show that it notices.
-//! In any build but that of the unit tests, every one holds.
+//! The rules of the commit protocol, by name. The simulation turns each off in turn, to show that it detects the
+//! resulting failure. Outside the unit tests, every rule always holds.
 
 macro_rules! safeguards {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -14,14 +14,12 @@ macro_rules! safeguards {
 safeguards! {
     /// No two attempts write a file of the same name.
     NewNames,
-    /// A record is created with put-if-absent.
-    PutIfAbsent,
+
     /// A write with no clear answer is read back.
     ReadBack,
-    /// What is read back is ours only if it has our nonce.
+    /// A record that is read back counts as this process's own only if it has this process's nonce.
     Nonce,
-    /// Whoever does not know that its commit won deletes nothing.
-    LoserDeletesNothing,
+
     /// After a commit the snapshots are listed, since a deleted record's name is free again.
     ListAfterCommit,
     /// Recovery lists the snapshots again after its last read.
@@ -30,21 +28,21 @@ safeguards! {
     DeleteOnlyCovered,
     /// Recovery publishes the last record before it goes on.
     PublishBeforeNext,
-    /// It first checks that the record's files exist.
+    /// Before recovery publishes a record, it checks that the record's files exist.
     RequireFiles,
     /// A record is published to the sinks of the definition that made it.
     PublishAsRecorded,
     /// A table that has a batch does not get it again.
     SkipPublished,
-    /// A batch lands only on top of the table's previous one.
+    /// A batch is published to a table only on top of the table's previous batch.
     PublishInOrder,
-    /// A table and a checkpoint know each other by their ids.
+    /// A table and a checkpoint are matched by their ids.
     MatchIds,
     /// The files that a batch replaces are those of the version that it commits on.
-    RemovesFromIntent,
+    RemovesFromCommittedVersion,
     /// An attempt in which a file failed after giving rows is discarded.
-    DiscardSpoiled,
-    /// So are its changes to the state.
+    DiscardFailedAttempt,
+    /// A discarded attempt's changes to the state are discarded too.
     StateOverlay,
     /// A file has grown only if it starts with the bytes that were loaded.
     ProveGrowth,
@@ -54,12 +52,11 @@ safeguards! {
     OrphansAreSettled,
     /// A compaction does not commit once its files may have been taken for orphans.
     FenceCompactions,
-    /// Nor once another commit has removed a file that it joins.
+    /// A compaction does not commit once another commit has removed a file that it joins.
     CompactionYields,
     /// `clean_source` removes only the version that was read.
     CleanVersionRead,
-    /// Upkeep that fails never fails a batch.
-    UpkeepIsOptional,
+
 }
 
 impl Safeguard {

@@ -1,4 +1,4 @@
-//! The routes of a stream's file ledger.
+//! The routes that list the files in a stream's ledger, and retry those that failed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -91,12 +91,17 @@ pub async fn list_files(
         batch,
         counts,
     };
-    let (mut page, mut has_more) = (BTreeMap::new(), false);
+    // The ledger is not sorted by path, so the page keeps the `limit` smallest paths seen so far.
+    let mut page = BTreeMap::new();
+    let mut has_more = false;
     for entry in matching {
         page.insert(entry.version.path.clone(), entry);
-        has_more |= page.len() > limit && page.pop_last().is_some();
+        if page.len() > limit {
+            page.pop_last();
+            has_more = true;
+        }
     }
-    let next = page.keys().next_back().filter(|_| has_more).cloned();
+    let next = if has_more { page.keys().next_back().cloned() } else { None };
     Ok(Json(FilePage { next, files: page.into_values().map(shown).collect() }))
 }
 
@@ -105,7 +110,8 @@ pub async fn list_files(
 pub async fn retry_files(State(api): State<Arc<Api>>, Path(name): Path<String>, body: Bytes) -> Reply<Json<Retried>> {
     let slot = api.slot(&name)?;
     let retry: Option<Retry> = if body.is_empty() { None } else { super::json_in(&body)? };
-    let (wanted, checkpoint) = (retry.unwrap_or_default().paths, api.supervisor.checkpoint(&slot).await?);
+    let wanted = retry.unwrap_or_default().paths;
+    let checkpoint = api.supervisor.checkpoint(&slot).await?;
     let failed = checkpoint
         .ledger()
         .entries()

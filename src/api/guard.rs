@@ -1,4 +1,5 @@
-//! Who may ask what: tokens and, where there are none, the loopback rules.
+//! Access control. A daemon with a token checks each request's bearer token. A daemon without one answers only requests
+//! that are addressed to loopback and come from no foreign web page.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -21,18 +22,20 @@ pub async fn guard(State(api): State<Arc<Api>>, request: Request, next: Next) ->
     }
 }
 
+/// Returns the response that refuses the request, or `None` if the request is allowed.
 fn refusal(api: &Api, request: &Request) -> Option<Response> {
     let header = |name: HeaderName| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let Some(token) = &api.settings.token else {
-        // Without these, any web page could drive a daemon on its visitor's machine.
+        // Without the checks of Host and Origin, any web page could control a daemon on its visitor's machine.
         let host = header(header::HOST).or(request.uri().authority().map(Authority::as_str));
         let is_own_origin =
             header(header::ORIGIN).is_none_or(|origin| host.is_some() && origin.strip_prefix("http://") == host);
-        let foreign = || {
-            Problem::new(StatusCode::FORBIDDEN, "a foreign Host or Origin needs the daemon to have ALLUVIUM_TOKEN")
-                .into_response()
-        };
-        return (!(host.is_none_or(is_loopback) && is_own_origin)).then(foreign);
+        if host.is_none_or(is_loopback) && is_own_origin {
+            return None;
+        }
+        let problem =
+            Problem::new(StatusCode::FORBIDDEN, "a foreign Host or Origin needs the daemon to have ALLUVIUM_TOKEN");
+        return Some(problem.into_response());
     };
     let given = header(header::AUTHORIZATION)
         .and_then(|value| value.split_once(' '))
@@ -42,11 +45,11 @@ fn refusal(api: &Api, request: &Request) -> Option<Response> {
     };
     let route = request.extensions().get::<MatchedPath>().map(MatchedPath::as_str);
     let is_query = matches!(route, Some("/v1/streams/{name}/query" | "/v1/streams/{name}/verify"));
-    let only_looks = matches!(*request.method(), Method::GET | Method::HEAD) || is_query;
+    let is_read_only = matches!(*request.method(), Method::GET | Method::HEAD) || is_query;
     match (holds(token), api.settings.read_token.as_ref().is_some_and(holds)) {
         _ if !request.uri().path().starts_with("/v1") => None,
         (true, _) => None,
-        (_, true) if only_looks => None,
+        (_, true) if is_read_only => None,
         (_, true) => {
             Some(Problem::new(StatusCode::FORBIDDEN, "the read token may only look and query").into_response())
         }

@@ -1,4 +1,4 @@
-//! The routes that audit a stream's tables, and mend them.
+//! The routes that audit and repair a stream's tables: verify, replay and rebuild.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::problem::Problem;
-use super::streams::{named_definition_in, to_the_end};
+use super::streams::{named_definition_in, run_to_completion};
 use super::{Api, Reply};
 use crate::operation::query::Tables;
 use crate::operation::verify::{VerifyReport, verify};
@@ -29,7 +29,7 @@ pub struct Replay {
 #[utoipa::path(post, path = "/v1/streams/{name}/verify", params(("name" = String, Path)), responses((status = 200, description = "Whether they agree, and where not", body = VerifyReport)))]
 pub async fn verify_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply<Json<VerifyReport>> {
     let (definition, context) = api.supervisor.permitted(&*api.slot(&name)?)?;
-    let _turn = api.heavy_work().await?;
+    let _permit = api.heavy_request_permit().await?;
     Ok(Json(verify(&Tables::of_stream(&definition, &context.storage).await?).await?))
 }
 
@@ -38,8 +38,14 @@ pub async fn verify_stream(State(api): State<Arc<Api>>, Path(name): Path<String>
 pub async fn replay_stream(State(api): State<Arc<Api>>, Path(name): Path<String>, body: Bytes) -> Reply<Json<Totals>> {
     let slot = api.slot(&name)?;
     let replay: Option<Replay> = if body.is_empty() { None } else { super::json_in(&body)? };
-    let (condition, turn) = (replay.unwrap_or_default().condition, api.heavy_work().await?);
-    Ok(Json(to_the_end(async move { (api.supervisor.replay(&slot, condition.as_deref()).await, turn).0 }).await?))
+    let condition = replay.unwrap_or_default().condition;
+    let permit = api.heavy_request_permit().await?;
+    let task = async move {
+        // The task owns the permit, because it goes on after a client has disconnected.
+        let _permit = permit;
+        api.supervisor.replay(&slot, condition.as_deref()).await
+    };
+    Ok(Json(run_to_completion(task).await?))
 }
 
 /// Load the whole source again, under the definition in the body if there is one, and swap the tables' contents.
@@ -53,7 +59,7 @@ pub async fn rebuild_stream(
     let slot = api.slot(&name)?;
     let is_empty = body.is_empty() || body.trim_ascii() == b"{}";
     let edited = if is_empty { None } else { Some(named_definition_in(&headers, body, &name).await?) };
-    to_the_end(async move { api.supervisor.rebuild(&slot, edited).await })
+    run_to_completion(async move { api.supervisor.rebuild(&slot, edited).await })
         .await?
         .map(Json)
         .ok_or(Problem::no_stream(&name))

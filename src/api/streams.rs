@@ -1,4 +1,4 @@
-//! The routes of a stream's lifecycle.
+//! The routes that create, inspect, start, stop and delete streams, and the one that checks a definition.
 
 use std::sync::Arc;
 
@@ -54,7 +54,7 @@ pub async fn put_stream(
 ) -> Reply<(StatusCode, Json<Status>)> {
     let definition = named_definition_in(&headers, body, &name).await?;
     let (is_new, status) =
-        to_the_end(async move { api.supervisor.apply(definition, options.start != Some(false)).await }).await?;
+        run_to_completion(async move { api.supervisor.apply(definition, options.start != Some(false)).await }).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(status)))
 }
 
@@ -68,22 +68,20 @@ pub async fn get_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -
 #[utoipa::path(delete, path = "/v1/streams/{name}", params(("name" = String, Path)), responses((status = 204, description = "Deleted")))]
 pub async fn delete_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply<StatusCode> {
     let missing = Problem::no_stream(&name);
-    to_the_end(async move { api.supervisor.delete(&name).await })
-        .await?
-        .then_some(StatusCode::NO_CONTENT)
-        .ok_or(missing)
+    let existed = run_to_completion(async move { api.supervisor.delete(&name).await }).await?;
+    if existed { Ok(StatusCode::NO_CONTENT) } else { Err(missing) }
 }
 
 /// Start a stream, unless it is running.
 #[utoipa::path(post, path = "/v1/streams/{name}/start", params(("name" = String, Path)), responses((status = 200, description = "Its status", body = Status)))]
 pub async fn start_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply<Json<Status>> {
-    want(api, name, true).await
+    set_wanted(api, name, true).await
 }
 
 /// Stop a stream. The answer comes once the batch in flight has ended.
 #[utoipa::path(post, path = "/v1/streams/{name}/stop", params(("name" = String, Path)), responses((status = 200, description = "Its status", body = Status)))]
 pub async fn stop_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply<Json<Status>> {
-    want(api, name, false).await
+    set_wanted(api, name, false).await
 }
 
 /// List a stream's recent batches.
@@ -101,17 +99,20 @@ pub async fn check_definition(
 ) -> Reply<Json<CheckReport>> {
     let definition = definition_in(&headers, body, "check".to_owned()).await?;
     let context = api.supervisor.confine(&definition)?;
-    let _turn = api.heavy_work().await?;
+    let _permit = api.heavy_request_permit().await?;
     Ok(Json(check::check(&definition, &context).await?))
 }
 
-async fn want(api: Arc<Api>, name: String, is_wanted: bool) -> Reply<Json<Status>> {
+async fn set_wanted(api: Arc<Api>, name: String, is_wanted: bool) -> Reply<Json<Status>> {
     let missing = Problem::no_stream(&name);
-    to_the_end(async move { api.supervisor.want(&name, is_wanted).await }).await?.map(Json).ok_or(missing)
+    run_to_completion(async move { api.supervisor.set_wanted(&name, is_wanted).await }).await?.map(Json).ok_or(missing)
 }
 
-/// A client that hangs up must not leave a change half made.
-pub async fn to_the_end<T: Send + 'static>(change: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+/// Runs a change in a task of its own. axum drops a handler when its client disconnects, which would otherwise leave
+/// the change half made.
+pub async fn run_to_completion<T: Send + 'static>(
+    change: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     tokio::spawn(change).await?
 }
 
@@ -123,7 +124,8 @@ pub async fn named_definition_in(headers: &HeaderMap, body: Bytes, name: &str) -
     Ok(definition)
 }
 
-/// `${VAR}` is not expanded: the daemon's environment is not the sender's to read.
+/// Parses and validates the definition in a request's body. `${VAR}` is not expanded, because a client must not be able
+/// to read the daemon's environment.
 async fn definition_in(headers: &HeaderMap, body: Bytes, default_name: String) -> Reply<Definition> {
     let is_json = headers
         .get(header::CONTENT_TYPE)
@@ -135,9 +137,11 @@ async fn definition_in(headers: &HeaderMap, body: Bytes, default_name: String) -
         };
         let mut text = String::from_utf8(body.to_vec()).map_err(|cause| malformed(&cause))?;
         if is_json {
-            // YAML reads JSON too, but for escaped surrogate pairs.
+            // The YAML parser reads all JSON except escaped surrogate pairs, and serializing again removes those.
             let json: serde_json::Value = serde_json::from_str(&text).map_err(|cause| malformed(&cause))?;
-            text = if text.contains("\\u") { json.to_string() } else { text };
+            if text.contains("\\u") {
+                text = json.to_string();
+            }
         }
         let mut definition: Definition = from_yaml(&text)?;
         if definition.name.is_empty() {

@@ -1,4 +1,5 @@
-//! A stream's progress: a log of batch records, and snapshots that stand for its start.
+//! The checkpoint stores a stream's progress: a log with one record for each batch, and snapshots that replace the
+//! older part of that log.
 
 mod hold;
 mod ledger;
@@ -15,42 +16,45 @@ pub use self::ledger::Ledger;
 use self::seal::{damaged, seal, unseal};
 pub use self::snapshot::Snapshot;
 use crate::error::{Error, Result};
-use crate::record::{Position, Record, Summary};
+use crate::record::{CommitRecord, StreamProgress, Summary};
 use crate::safeguard::{Safeguard, scaled};
 use crate::storage::{Created, Folder};
 
-/// Either makes a snapshot due. Together they bound what a restart reads as JSON.
+/// A snapshot is due after this many batches or `FILES_PER_SNAPSHOT` files, whichever comes first. The two limits bound
+/// how much JSON a restart has to read.
 const BATCHES_PER_SNAPSHOT: u64 = scaled(100, 3);
 const FILES_PER_SNAPSHOT: usize = 5000;
 const SUMMARIES_KEPT: usize = 1000;
 
 pub struct Checkpoint {
     pub folder: Folder,
-    last: Option<Arc<Record>>,
+    last: Option<Arc<CommitRecord>>,
     history: VecDeque<Summary>,
     ledger: Ledger,
-    /// The batches, and the files in them, since the newest snapshot.
+    /// How many batches, and how many files in those batches, were committed since the newest snapshot.
     uncovered: (u64, usize),
-    /// Whether there was a [`Hold`] when it was opened, or at the last commit.
+    /// Whether a [`Hold`] was in force when the snapshots were last listed, as they are on opening and at each commit.
     pub is_held: bool,
 }
 
 impl Checkpoint {
-    /// Only reads. A folder that is not there is an empty checkpoint.
+    /// Reads the checkpoint without writing anything. A folder that does not exist is an empty checkpoint.
     pub async fn open(folder: Folder) -> Result<Self> {
         loop {
             let covered = newest(&folder, "snapshots").await?;
             let (last, history, ledger, uncovered) = Default::default();
             let mut checkpoint = Self { folder: folder.clone(), last, history, ledger, uncovered, is_held: false };
             let is_whole = checkpoint.read(covered).await?;
-            // A newer snapshot lets its writer delete what we were reading.
+            // If a newer snapshot has appeared, its writer may have deleted what we were reading, so start again.
             if checkpoint.list_snapshots().await? != covered && Safeguard::ListAfterRecovery.holds() {
                 continue;
             }
             if !is_whole {
-                let part = match covered.filter(|_| checkpoint.last.is_none()) {
-                    Some(batch) => format!("a page in ledger/ that the snapshot of batch {batch} names"),
-                    None => format!("batch {}", checkpoint.next_batch()),
+                let part = match covered {
+                    Some(batch) if checkpoint.last.is_none() => {
+                        format!("a page in ledger/ that the snapshot of batch {batch} names")
+                    }
+                    _ => format!("batch {}", checkpoint.next_batch()),
                 };
                 return Err(Error::fatal(format!(
                     "the checkpoint {} lacks {part}; restore it from a backup, or load into a new table and checkpoint",
@@ -61,7 +65,7 @@ impl Checkpoint {
         }
     }
 
-    /// Returns false if there is a gap.
+    /// Reads the snapshot and the records after it. Returns false if any part of them is missing.
     async fn read(&mut self, snapshot: Option<u64>) -> Result<bool> {
         let listed = newest(&self.folder, "log").await?;
         if let Some(batch) = snapshot
@@ -71,7 +75,7 @@ impl Checkpoint {
         }
         while let Some(json) = self.folder.read(&record_name(self.next_batch())).await? {
             let name = record_name(self.next_batch());
-            let record: Record = unseal(&self.folder, &name, &json)?;
+            let record: CommitRecord = unseal(&self.folder, &name, &json)?;
             if record.summary.batch != self.next_batch() {
                 return Err(damaged(&self.folder, &name, "it holds another batch"));
             }
@@ -80,10 +84,10 @@ impl Checkpoint {
         Ok(listed.is_none_or(|batch| batch < self.next_batch()))
     }
 
-    fn apply(&mut self, record: Record) {
+    fn apply(&mut self, record: CommitRecord) {
         if record.starts_over {
             self.ledger.clear();
-        } else if self.position().is_some_and(|position| position.ledger_epoch != record.position.ledger_epoch) {
+        } else if self.progress().is_some_and(|position| position.ledger_epoch != record.progress.ledger_epoch) {
             self.ledger.repack();
         }
         record.files.iter().for_each(|entry| self.ledger.enter(entry));
@@ -95,12 +99,12 @@ impl Checkpoint {
         self.last = Some(Arc::new(record));
     }
 
-    pub fn last(&self) -> Option<&Arc<Record>> {
+    pub fn last(&self) -> Option<&Arc<CommitRecord>> {
         self.last.as_ref()
     }
 
-    pub fn position(&self) -> Option<&Position> {
-        self.last().map(|record| &record.position)
+    pub fn progress(&self) -> Option<&StreamProgress> {
+        self.last().map(|record| &record.progress)
     }
 
     pub fn next_batch(&self) -> u64 {
@@ -111,38 +115,38 @@ impl Checkpoint {
         &self.ledger
     }
 
-    /// The most recent batches, oldest first.
+    /// Returns the summaries of the most recent batches, oldest first.
     pub fn history(&self) -> &VecDeque<Summary> {
         &self.history
     }
 
-    /// Whether another writer has gone on since this was read.
+    /// Whether another writer has committed a batch that this copy of the checkpoint does not have.
     pub async fn is_outdated(&self) -> Result<bool> {
         Ok(self.folder.head(&record_name(self.next_batch())).await?.is_some()
             || newest(&self.folder, "snapshots").await? >= Some(self.next_batch()))
     }
 
-    /// Makes the last record durable before anything is built on it: its writer may have died too soon.
+    /// Makes the last record durable before anything is built on it, since its writer may have died before syncing.
     pub async fn secure(&self) -> Result<()> {
         if self.uncovered.0 > 0 { self.folder.sync("log").await } else { Ok(()) }
     }
 
-    /// The commit point. After `Taken`, act on nothing and open the checkpoint again.
-    pub async fn commit(&mut self, record: Record) -> Result<Created> {
+    /// Creates the batch's record, which is the stream's only commit point. If this returns `Taken`, the caller must
+    /// not act on the batch, and must open the checkpoint again.
+    pub async fn commit(&mut self, record: CommitRecord) -> Result<Created> {
         let batch = record.summary.batch;
         if let Some(previous) = batch.checked_sub(1)
             && self.folder.head(&record_name(previous)).await?.is_none()
             && newest(&self.folder, "snapshots").await? < Some(previous)
         {
-            // The checkpoint was deleted under us; opening it again says what to do.
+            // The checkpoint was deleted while the stream ran. Opening it again tells the user what to do.
             return Ok(Created::Taken);
         }
-        let (name, json) = (record_name(batch), seal(&record)?.into());
-        let created = match Safeguard::PutIfAbsent.holds() {
-            true => self.folder.create(&name, json).await?,
-            false => self.folder.write(&name, json).await.map(|()| Created::Ours)?,
-        };
-        // The name may have been free only because a snapshot covers it.
+        let name = record_name(batch);
+        let json = seal(&record)?.into();
+        let created = self.folder.create(&name, json).await?;
+        // The record's name may have been free only because a snapshot covers this batch and the real
+        // record was deleted.
         if created == Created::Taken
             || (self.list_snapshots().await? >= Some(batch) && Safeguard::ListAfterCommit.holds())
         {
@@ -152,27 +156,30 @@ impl Checkpoint {
         Ok(Created::Ours)
     }
 
-    /// Gives the batch of the newest.
+    /// Returns the batch of the newest snapshot, and updates `is_held` from the same listing.
     pub async fn list_snapshots(&mut self) -> Result<Option<u64>> {
         let names = self.folder.names("snapshots").await?;
         self.is_held = names.iter().any(|name| hold::is_in_force(name));
         Ok(names.iter().filter_map(|name| batch_of(name)).max())
     }
 
-    /// Forgets, in memory, all that was loaded. The next record must be one that `starts_over`.
+    /// Forgets everything that was loaded, in memory only. The next record must have `starts_over` set.
     pub fn start_over(&mut self) {
         self.ledger = Ledger::default();
         let ledger_epoch = self.next_batch();
-        if let Some(position) = self.last.as_mut().map(|last| &mut Arc::make_mut(last).position) {
-            let Position { checkpoint_id, tables, .. } = std::mem::take(position);
-            *position = Position { checkpoint_id, tables, ledger_epoch, ..Position::default() };
+        if let Some(position) = self.last.as_mut().map(|last| &mut Arc::make_mut(last).progress) {
+            let StreamProgress { checkpoint_id, tables, .. } = std::mem::take(position);
+            *position = StreamProgress { checkpoint_id, tables, ledger_epoch, ..StreamProgress::default() };
         }
     }
 
-    /// Gives one now and then, for the caller to store.
+    /// Returns a snapshot for the caller to store, if enough has been committed since the last one.
     pub fn snapshot_if_due(&mut self) -> Option<Snapshot> {
         let (batches, files) = self.uncovered;
-        let last = self.last.clone().filter(|_| batches >= BATCHES_PER_SNAPSHOT || files >= FILES_PER_SNAPSHOT)?;
+        if batches < BATCHES_PER_SNAPSHOT && files < FILES_PER_SNAPSHOT {
+            return None;
+        }
+        let last = self.last.clone()?;
         self.uncovered = (0, 0);
         Some(Snapshot { last, history: self.history.clone(), pages: self.ledger.pages(), files: self.ledger.count() })
     }
@@ -182,7 +189,7 @@ async fn newest(folder: &Folder, subfolder: &str) -> Result<Option<u64>> {
     Ok(folder.names(subfolder).await?.iter().filter_map(|name| batch_of(name)).max())
 }
 
-/// The number that starts the name of anything in a checkpoint.
+/// Parses the batch number with which the names of a checkpoint's files begin.
 pub fn batch_of(name: &str) -> Option<u64> {
     name.get(..20)?.parse().ok()
 }
@@ -197,10 +204,10 @@ mod tests {
     use crate::record::FORMAT;
     use crate::storage::{Location, Storage};
 
-    fn record(batch: u64, nonce: &str) -> Record {
+    fn record(batch: u64, nonce: &str) -> CommitRecord {
         let summary = Summary { batch, ..Summary::default() };
         let (definition, position, files, writes, moves, dispatches) = Default::default();
-        Record {
+        CommitRecord {
             format: FORMAT,
             nonce: nonce.into(),
             definition,
@@ -209,7 +216,7 @@ mod tests {
             writes,
             moves,
             dispatches,
-            position,
+            progress: position,
             starts_over: false,
         }
     }
@@ -221,7 +228,8 @@ mod tests {
     #[tokio::test]
     async fn a_paused_writer_loses_even_when_its_record_name_is_free_again() {
         let folder = tempfile::tempdir().unwrap();
-        let (mut paused, mut active) = (open(folder.path()).await.unwrap(), open(folder.path()).await.unwrap());
+        let mut paused = open(folder.path()).await.unwrap();
+        let mut active = open(folder.path()).await.unwrap();
         for batch in 0..BATCHES_PER_SNAPSHOT + 2 {
             assert_eq!(active.commit(record(batch, "active")).await.unwrap(), Created::Ours);
             if let Some(snapshot) = active.snapshot_if_due() {

@@ -1,9 +1,10 @@
-//! A ledger entry in a few hundred bytes, in memory and in the checkpoint alike. This is a stored format.
+//! Packs a ledger entry into a few hundred bytes. The same bytes are kept in memory and in the
+//! checkpoint, so this is a stored format.
 
 use crate::record::{Consumed, Content, Counts, FileEntry, FileStatus, FileVersion, Resume};
 use crate::record::{Departure, EarlierVersion, RecordSample, SampledRecord};
 
-/// Added to the number of an entry's status when the fields of format 3 follow its counts.
+/// This is added to an entry's status number to mark that the fields of format 3 follow the entry's counts.
 const EXTENDED: u64 = 16;
 
 pub fn pack(entry: &FileEntry, out: &mut Vec<u8>) {
@@ -41,7 +42,9 @@ impl Packer<'_> {
             self.number(resume.unterminated.into());
             self.optional(resume.open_quote, Self::number);
         }
-        head.iter().for_each(|&head| self.word(head));
+        if let Some(head) = head {
+            self.word(*head);
+        }
     }
 
     fn sample(&mut self, sample: &RecordSample) {
@@ -53,6 +56,7 @@ impl Packer<'_> {
             self.word(record.hash);
         }
     }
+
     fn number(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.0.push(number as u8 | 0x80);
@@ -72,11 +76,13 @@ impl Packer<'_> {
 
     fn optional<T>(&mut self, value: Option<T>, pack: impl FnOnce(&mut Self, T)) {
         self.0.push(value.is_some().into());
-        value.into_iter().zip([pack]).for_each(|(value, pack)| pack(self, value));
+        if let Some(value) = value {
+            pack(self, value);
+        }
     }
 }
 
-/// Reads from the start of an entry. Each method gives `None` for bytes that `pack` did not write.
+/// Decodes bytes that begin at the start of an entry. Each method returns `None` for bytes that `pack` did not write.
 pub struct Packed<'a>(pub &'a [u8]);
 
 impl<'a> Packed<'a> {
@@ -85,7 +91,8 @@ impl<'a> Packed<'a> {
     }
 
     pub fn entry(&mut self) -> Option<FileEntry> {
-        let (path, consumed) = (self.text()?, self.optional(Self::consumed)?);
+        let path = self.text()?;
+        let consumed = self.optional(Self::consumed)?;
         let status = self.number()?;
         let mut entry = FileEntry {
             status: *FileStatus::ALL.get((status % EXTENDED) as usize)?,
@@ -120,9 +127,11 @@ impl<'a> Packed<'a> {
 
     fn consumed(&mut self) -> Option<Consumed> {
         let content = Content { bytes: self.number()?, hash: [self.word()?, self.word()?] };
-        let (parts, mut consumed) = (self.number()?, Consumed { content, resume: None, head: None });
+        let parts = self.number()?;
+        let mut consumed = Consumed { content, resume: None, head: None };
         if parts & 1 != 0 {
-            let (offset, unterminated) = (self.number()?, self.number()? == 1);
+            let offset = self.number()?;
+            let unterminated = self.number()? == 1;
             consumed.resume = Some(Resume { offset, unterminated, open_quote: self.optional(Self::number)? });
         }
         if parts & 2 != 0 {

@@ -1,4 +1,4 @@
-//! A snapshot stands for all records up to one, which can then be deleted.
+//! A snapshot replaces all of a checkpoint's records up to some batch, so that those records can be deleted.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,15 +13,15 @@ use super::ledger::{Ledger, Page};
 use super::seal::{damaged, seal, unseal};
 use super::{Checkpoint, batch_of};
 use crate::error::{Error, Result};
-use crate::record::{FORMAT, Record, Summary};
+use crate::record::{CommitRecord, FORMAT, Summary};
 use crate::safeguard::Safeguard;
 use crate::storage::Folder;
 
 const PAGES_AT_ONCE: usize = 4;
 
-/// One that is yet to be stored.
+/// A snapshot that has been taken in memory, and is not stored yet.
 pub struct Snapshot {
-    pub(super) last: Arc<Record>,
+    pub(super) last: Arc<CommitRecord>,
     pub(super) history: VecDeque<Summary>,
     pub(super) pages: Vec<Page>,
     pub(super) files: usize,
@@ -30,27 +30,27 @@ pub struct Snapshot {
 #[derive(Serialize, Deserialize)]
 struct Stored {
     format: u32,
-    last: Record,
+    last: CommitRecord,
     history: VecDeque<Summary>,
-    /// How many files the ledger has.
+    /// The number of files in the ledger.
     files: usize,
-    /// The names of its full pages, in `ledger/`.
+    /// The names of the ledger's full pages, which are stored in `ledger/`.
     pages: Vec<String>,
-    /// In Base64.
+    /// The ledger's last page, which may still grow, in Base64.
     last_page: String,
 }
 
 impl Snapshot {
-    /// Stores it, and deletes what it covers.
+    /// Stores the snapshot, and then deletes the records, snapshots and ledger pages that it makes obsolete.
     pub async fn store(&self, folder: &Folder) -> Result<()> {
         let stored = self.write(folder).await;
         if Safeguard::DeleteOnlyCovered.holds() {
             stored?;
         }
         let batch = self.last.summary.batch;
-        // Any later snapshot may name any page of this epoch, whoever writes it.
+        // All ledger pages of the current epoch are kept, since a later snapshot by any writer may name any of them.
         for (subfolder, first_kept) in
-            [("log", batch), ("snapshots", batch), ("ledger", self.last.position.ledger_epoch)]
+            [("log", batch), ("snapshots", batch), ("ledger", self.last.progress.ledger_epoch)]
         {
             let names = folder.names(subfolder).await?.into_iter();
             let outdated = names.filter(|name| batch_of(name).is_some_and(|other| other < first_kept));
@@ -65,7 +65,7 @@ impl Snapshot {
         if !full.is_empty() {
             let present = folder.names("ledger").await?;
             for page in full {
-                let name = format!("{:020}-{}", self.last.position.ledger_epoch, page_id(page));
+                let name = format!("{:020}-{}", self.last.progress.ledger_epoch, page_id(page));
                 if present.binary_search(&name).is_err() {
                     folder.write(&format!("ledger/{name}"), compress(page)?).await?;
                 }
@@ -75,11 +75,10 @@ impl Snapshot {
         }
         let stored = Stored {
             format: FORMAT,
-            last: Record { files: Vec::new(), ..(*self.last).clone() },
+            last: CommitRecord { files: Vec::new(), ..(*self.last).clone() },
             history: self.history.clone(),
             files: self.files,
             last_page: BASE64_STANDARD.encode(last_page),
-
             pages,
         };
         folder.write(&name_of(self.last.summary.batch), compress(&seal(&stored)?)?).await
@@ -87,9 +86,10 @@ impl Snapshot {
 }
 
 impl Checkpoint {
-    /// Returns false if a part of it is gone.
+    /// Loads the snapshot of `batch`. Returns false if the snapshot, or a ledger page that it names, is missing.
     pub(super) async fn read_snapshot(&mut self, batch: u64) -> Result<bool> {
-        let (folder, name) = (&self.folder, name_of(batch));
+        let folder = &self.folder;
+        let name = name_of(batch);
         let Some(json) = read(folder, &name).await? else { return Ok(false) };
         let stored: Stored = unseal(folder, &name, &json)?;
         if stored.last.summary.batch != batch {
@@ -128,6 +128,6 @@ fn compress(bytes: &[u8]) -> Result<bytes::Bytes> {
 
 async fn read(folder: &Folder, name: &str) -> Result<Option<Vec<u8>>> {
     let Some(packed) = folder.read(name).await? else { return Ok(None) };
-    // A copy, which holds no spare room for as long as the stream runs.
+    // The bytes are copied to shed the decoder's spare capacity, since a page stays in memory while the stream runs.
     Ok(Some(zstd::decode_all(&packed[..]).map_err(|cause| damaged(folder, name, cause))?.as_slice().to_vec()))
 }

@@ -14,12 +14,14 @@ impl Ingest {
         let list = |names: &[String]| List(names.iter().map(|name| name.trim().to_owned()).collect());
         let sink =
             DeltaSink { path: self.table.clone(), partition_by: list(&self.partition_by), ..DeltaSink::default() };
-        let dedup =
-            (!self.dedup.is_empty()).then(|| Step::Dedup(Dedup { keys: list(&self.dedup), ..Dedup::default() }));
+        let mut steps = Vec::new();
+        if !self.dedup.is_empty() {
+            steps.push(Step::Dedup(Dedup { keys: list(&self.dedup), ..Dedup::default() }));
+        }
         Ok(Definition {
             name: self.name.clone(),
             schema: self.schema.clone(),
-            steps: Vec::from_iter(dedup),
+            steps,
             sinks: vec![Sink::Delta(sink)],
             trigger: if self.watch { Trigger::Asap } else { Trigger::AvailableNow },
             ..self.input.definition()?
@@ -68,7 +70,9 @@ impl Input {
         })
     }
 
-    /// A value is text where its option takes text, so that `sep=,` and `comment=#` need no quoting.
+    /// Parses the `--option KEY=VALUE` flags. A value is read as text if its option accepts text, so that `sep=,` and
+    /// `comment=#` need no quoting, and as YAML otherwise. A value that starts like a list or a map is tried as YAML
+    /// first.
     fn options<T: DeserializeOwned + Default>(&self) -> Result<T> {
         let mut yaml = String::new();
         for option in &self.options {

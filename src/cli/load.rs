@@ -1,4 +1,4 @@
-//! `ingest` and `run`: one stream in the foreground.
+//! The `ingest` and `run` commands, which run one stream in the foreground.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -11,18 +11,21 @@ use super::terminal::{BAR, print};
 use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, Level, Sink};
 use crate::error::{Error, Result};
-use crate::pipeline::{self, Context, Control, Observer};
-use crate::record::{Record, Totals};
+use crate::pipeline::{self, Context};
+use crate::record::{CommitRecord, Totals};
+use crate::run::{Control, Observer};
 use crate::settings::Settings;
 
+/// The exit status of a command that finished, but could not read some file.
 pub const SOME_FILES_FAILED: u8 = 3;
 
+/// Drives the progress bar, and adds up the totals of this run.
 #[derive(Default)]
 struct Foreground {
     totals: Mutex<Totals>,
-    /// Bytes of the backlog that earlier batches took.
+    /// How many bytes of the backlog earlier batches have loaded.
     done: Mutex<u64>,
-    /// The failed files in the source, from this run or an earlier one.
+    /// How many files of the source have failed, in this run or an earlier one.
     failed_files: Mutex<u64>,
 }
 
@@ -51,13 +54,13 @@ impl Observer for Foreground {
         *self.failed_files.lock() = checkpoint.ledger().failed();
     }
 
-    fn committed(&self, record: &Record, _: &[(Arc<str>, Level, u64)]) {
+    fn committed(&self, record: &CommitRecord, _: &[(Arc<str>, Level, u64)]) {
         *self.totals.lock() += &record.summary.totals;
     }
 }
 
 pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -> Result<ExitCode> {
-    // A console sink's rows would run through the bar.
+    // There is no progress bar with a console sink, whose rows would be printed over it.
     if definition.files().is_some() && !definition.sinks.iter().any(|sink| matches!(sink, Sink::Console(_))) {
         BAR.set_style(
             ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {msg}")
@@ -65,22 +68,26 @@ pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -
         );
         BAR.set_draw_target(ProgressDrawTarget::stderr());
     }
-    let (control, observer, mut signals) = (Control::default(), Foreground::default(), Signals::new()?);
-    let (steering, patience) = (control.clone(), settings.shutdown_timeout.0);
+    let control = Control::default();
+    let observer = Foreground::default();
+    let mut signals = Signals::new()?;
+    let signal_control = control.clone();
+    let shutdown_timeout = settings.shutdown_timeout.0;
     tokio::spawn(async move {
         let is_interrupt = signals.next().await;
-        steering.stop.cancel();
+        signal_control.stop.cancel();
+        // After SIGTERM the batch in flight gets time to finish. Ctrl-C abandons it at once.
         if !is_interrupt {
-            let _ = tokio::time::timeout(patience.mul_f64(0.8), signals.next()).await;
+            let _ = tokio::time::timeout(shutdown_timeout.mul_f64(0.8), signals.next()).await;
         }
-        steering.abandon.cancel();
-        // Dying is safe at any point.
-        let _ = tokio::time::timeout(patience.mul_f64(0.2), signals.next()).await;
+        signal_control.abandon.cancel();
+        // If the stream still does not end, the process exits. The commit protocol makes that safe at any point.
+        let _ = tokio::time::timeout(shutdown_timeout.mul_f64(0.2), signals.next()).await;
         std::process::exit(1);
     });
     let context = Context::new(settings);
     if !definition.trigger.ends() {
-        super::memory::stay_small(Arc::clone(&context.resources));
+        super::memory::trim_when_idle(Arc::clone(&context.resources));
     }
     let outcome = pipeline::run(definition, &context, &control, &observer).await;
     BAR.finish_and_clear();
@@ -97,7 +104,6 @@ pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -
     if definition.trigger.ends() && control.stop.is_cancelled() {
         return Err(Error::fatal("interrupted; run it again to load the rest"));
     }
-    let has_failed_files =
-        if definition.trigger.ends() { observer.failed_files.into_inner() } else { totals.files_failed } > 0;
-    Ok(if has_failed_files { SOME_FILES_FAILED.into() } else { ExitCode::SUCCESS })
+    let failed_files = if definition.trigger.ends() { observer.failed_files.into_inner() } else { totals.files_failed };
+    Ok(if failed_files > 0 { SOME_FILES_FAILED.into() } else { ExitCode::SUCCESS })
 }

@@ -1,4 +1,4 @@
-//! `verify`, `replay`, `rebuild` and `adopt`.
+//! The commands that audit and repair a stream: `verify`, `replay`, `rebuild` and `adopt`.
 
 use std::process::ExitCode;
 
@@ -7,8 +7,9 @@ use super::{args, load, sql};
 use crate::definition::Definition;
 use crate::error::Result;
 use crate::operation::verify;
-use crate::pipeline::{Context, Control, Errand};
+use crate::pipeline::{Context, RepairJob};
 use crate::record::Totals;
+use crate::run::Control;
 use crate::settings::Settings;
 use crate::storage::Storage;
 
@@ -18,18 +19,18 @@ pub async fn verify(target: &str, as_json: bool, settings: &Settings) -> Result<
     Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// A signal ends it as it would any program: its one batch is committed or not.
-pub async fn errand(errand: Errand<'_>, given: &args::Errand, settings: &Settings) -> Result<ExitCode> {
-    let totals =
-        errand.run(&Definition::load(&given.definition)?, &Context::new(settings), &Control::default()).await?;
+/// Runs a replay, a rebuild or an adoption, and prints its totals. Signals need no handler here, because the job is a
+/// single batch, which is either committed or not.
+pub async fn job(job: RepairJob<'_>, given: &args::RepairJob, settings: &Settings) -> Result<ExitCode> {
+    let totals = job.run(&Definition::load(&given.definition)?, &Context::new(settings), &Control::default()).await?;
     let Totals { files, counts, .. } = totals;
-    print(match errand {
+    print(match job {
         _ if given.json => serde_json::to_string(&totals)? + "\n",
-        Errand::Replay(_) if counts.rows_read == 0 => "Nothing to replay.\n".to_owned(),
-        Errand::Replay(_) => format!("Replayed: {totals}.\n"),
-        Errand::Rebuild => format!("Rebuilt from {totals}.\n"),
-        Errand::Adopt(_) if files == 0 => "Adopted: the stream goes on from Spark's committed offsets.\n".to_owned(),
-        Errand::Adopt(_) => format!("Adopted: the {files} file(s) that Spark committed count as loaded.\n"),
+        RepairJob::Replay(_) if counts.rows_read == 0 => "Nothing to replay.\n".to_owned(),
+        RepairJob::Replay(_) => format!("Replayed: {totals}.\n"),
+        RepairJob::Rebuild => format!("Rebuilt from {totals}.\n"),
+        RepairJob::Adopt(_) if files == 0 => "Adopted: the stream goes on from Spark's committed offsets.\n".to_owned(),
+        RepairJob::Adopt(_) => format!("Adopted: the {files} file(s) that Spark committed count as loaded.\n"),
     })?;
     Ok(if totals.files_failed > 0 { load::SOME_FILES_FAILED.into() } else { ExitCode::SUCCESS })
 }

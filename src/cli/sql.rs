@@ -1,4 +1,4 @@
-//! `sql`: a query's results on standard output.
+//! The `sql` command, which prints a query's results on standard output.
 
 use std::path::Path;
 
@@ -15,10 +15,10 @@ use crate::settings::Settings;
 use crate::sink::render;
 use crate::storage::Storage;
 
-/// Aligning a table takes all its rows in memory.
+/// The table format is limited to this many rows, because aligning its columns needs all the rows in memory.
 const MAX_TABLE_ROWS: usize = 10_000;
 
-/// `target` is a table's path, or a definition's.
+/// Opens the tables of `target`, which is the path of either a Delta table or a definition.
 pub async fn tables_of<'a>(target: &str, storage: &'a Storage) -> Result<Tables<'a>> {
     let path = Path::new(target);
     let is_definition = path.is_file()
@@ -34,8 +34,11 @@ pub async fn sql(target: &str, sql: &str, format: OutputFormat, settings: &Setti
     let storage = Storage::new(settings.storage.clone());
     let tables = tables_of(target, &storage).await?;
     let mut results = query::run(&tables, sql, settings.memory_budget.0.max(settings.query_memory.0) as usize).await?;
-    let (schema, mut held, mut count) = (results.schema(), Vec::new(), 0);
-    let (csv, mut text) = (CsvWriter { for_spreadsheets: false }, Vec::new());
+    let schema = results.schema();
+    let mut held = Vec::new();
+    let mut count = 0;
+    let csv = CsvWriter { for_spreadsheets: false };
+    let mut text = Vec::new();
     if matches!(format, OutputFormat::Csv) {
         csv.header(&schema, &mut text)?;
     }

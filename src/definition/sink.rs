@@ -33,12 +33,12 @@ impl Sink {
         }
     }
 
-    /// How an error names it.
+    /// Returns the field by which an error names this sink, such as `sinks[0].delta`.
     pub fn field(&self, position: usize) -> String {
         format!("sinks[{position}].{}", self.kind())
     }
 
-    /// Where it writes, with no secret.
+    /// Describes where the sink writes, without revealing any secret.
     pub fn description(&self) -> String {
         match self {
             Self::Delta(DeltaSink { path, .. }) | Self::Files(FilesSink { path, .. }) => path.clone(),
@@ -47,6 +47,21 @@ impl Sink {
             Self::Console(_) => "console".to_owned(),
             Self::Custom(custom) => custom.name.clone(),
         }
+    }
+
+    /// The path and the storage profile of a sink that writes into a folder.
+    pub fn folder(&self) -> Option<(&str, Option<&str>)> {
+        match self {
+            Self::Delta(DeltaSink { path, storage, .. }) | Self::Files(FilesSink { path, storage, .. }) => {
+                Some((path, storage.as_deref()))
+            }
+            Self::Kafka(_) | Self::Http(_) | Self::Console(_) | Self::Custom(_) => None,
+        }
+    }
+
+    /// Whether the sink would keep an earlier row beside the one that replaces it.
+    pub fn only_appends(&self) -> bool {
+        !matches!(self, Self::Delta(_) | Self::Console(_))
     }
 
     pub fn condition(&self) -> Option<&str> {
@@ -138,7 +153,7 @@ impl HttpSink {
         url.ok_or_else(|| Error::invalid("write it like https://host/path").at("url"))
     }
 
-    /// The part of the URL that is no secret.
+    /// Returns the URL's scheme, host and port, which are the only parts that cannot be secret.
     pub fn origin(&self) -> String {
         self.parsed_url().map(|url| url.origin().ascii_serialization()).unwrap_or_default()
     }

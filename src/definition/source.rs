@@ -14,6 +14,22 @@ pub enum Source {
     Kafka(super::KafkaSource),
 }
 
+impl Source {
+    /// How an error names the source.
+    pub fn field(&self) -> &'static str {
+        match self {
+            Self::Files(_) => "source.files",
+            Self::Kafka(_) => "source.kafka",
+        }
+    }
+
+    /// Whether the source is worth waiting for if it is out of reach at the start. A broker often starts beside its
+    /// clients, while a store that cannot be reached is more likely a typo.
+    pub fn may_start_late(&self) -> bool {
+        matches!(self, Self::Kafka(_))
+    }
+}
+
 /// A local folder, or one in a bucket.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -78,7 +94,8 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Checkpoints rest on this, so it can never change. A file has the number 0.
+    /// Whether this shard loads a file or a partition. A file is given as its path and 0, and a partition as its topic
+    /// and its number. Existing checkpoints depend on this assignment, so it must never change.
     pub fn takes(self, name: &[u8], number: u32) -> bool {
         (xxhash_rust::xxh3::xxh3_64(name) % u64::from(self.count) + u64::from(number)) % u64::from(self.count)
             == u64::from(self.index)

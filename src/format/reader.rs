@@ -1,12 +1,13 @@
-//! Reads any format, by handing the work to its own module.
+//! Reads any format, by handing the work to that format's module.
 
 use std::io::Read;
 
 use arrow::datatypes::SchemaRef;
 
 use super::compression::{compression_of, unpack};
-use super::decoded::{Decoded, Originals};
+use super::decoded::Decoded;
 use super::options::{Kind, Options};
+use super::originals::Originals;
 use super::split::Splitter;
 use super::{Input, Outcome, ReadError, Records, columnar, csv, json, spelling};
 use crate::definition::FileCompression;
@@ -21,13 +22,13 @@ const MAX_CELLS: usize = 1 << 20;
 pub struct Reader<'a> {
     pub options: &'a Options,
     pub schema: &'a InputSchema,
-    /// What a pass over the whole batch found, if one was needed.
-    pub survey: Option<&'a Survey>,
-    /// This is that pass.
-    pub is_surveying: bool,
+    /// The result of schema inference over the whole batch, if that was needed.
+    pub inference: Option<&'a SchemaInference>,
+    /// Whether this reader is running the schema inference pass.
+    pub is_inferring: bool,
 }
 
-/// Whole records of one file or partition.
+/// A run of whole records from one file or partition.
 pub enum Chunk {
     Csv(csv::Chunk),
     Records(Records),
@@ -35,7 +36,7 @@ pub enum Chunk {
 }
 
 impl Chunk {
-    /// The place of its file or partition in the batch.
+    /// The position of the chunk's file or partition in the batch.
     pub fn file(&self) -> usize {
         match self {
             Self::Csv(chunk) => chunk.part.file,
@@ -60,7 +61,8 @@ impl<'a> Reader<'a> {
         input: &Input,
         emit: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
     ) -> Result<Outcome, ReadError> {
-        let (compression, mut outcome) = (compression_of(input.path, self.options.compression), Outcome::default());
+        let compression = compression_of(input.path, self.options.compression);
+        let mut outcome = Outcome::default();
         match &self.options.kind {
             Kind::Csv(_) if let Some(format) = format_by_name(input.path) => {
                 return Err(ReadError::Unreadable(format!(
@@ -69,12 +71,13 @@ impl<'a> Reader<'a> {
             }
             Kind::Csv(options) => return self.csv(options).read(raw, input, &mut |chunk| emit(Chunk::Csv(chunk))),
             Kind::Columnar(kind) => {
-                kind.read(raw, input, self.is_surveying, &mut |chunk| emit(Chunk::Columnar(chunk)))?
+                kind.read(raw, input, self.is_inferring, &mut |chunk| emit(Chunk::Columnar(chunk)))?
             }
             kind => {
                 let passed_over = unpack(raw, compression, kind.extensions(), |bytes, member| {
                     let mut records = Records::new(input.file);
-                    (records.member, records.folders) = (member.map(String::from), input.folders.clone());
+                    records.member = member.map(String::from);
+                    records.folders = input.folders.clone();
                     let splitter = Splitter { records, emit: &mut |records| emit(Chunk::Records(records)) };
                     let text = spelling::decoded(bytes, self.options.encoding);
                     outcome.resume = match kind {
@@ -86,10 +89,13 @@ impl<'a> Reader<'a> {
                 outcome.warnings.extend(passed_over);
             }
         }
-        Ok(Outcome { resume: outcome.resume.filter(|_| compression == FileCompression::None), ..outcome })
+        if compression != FileCompression::None {
+            outcome.resume = None;
+        }
+        Ok(outcome)
     }
 
-    /// Cuts a chunk that would decode to too many cells. However short a record is, it takes a place in every column.
+    /// Splits a chunk that would decode to too many cells. However short a record is, it takes a cell in every column.
     pub fn in_parts(&self, chunk: Chunk) -> Vec<Chunk> {
         let width: usize = self.schema.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum();
         let most = (MAX_CELLS / width.max(1)).max(1);
@@ -100,7 +106,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// `schema` is that of the input's columns, and then `_rescued` if new columns are rescued.
+    /// Decodes a chunk. `schema` has the input's columns, followed by `_rescued` if new columns are rescued.
     pub fn decode(&self, chunk: Chunk, schema: &SchemaRef) -> Result<(Decoded, Originals), ReadError> {
         let (mut decoded, originals) = match (chunk, &self.options.kind) {
             (Chunk::Csv(chunk), Kind::Csv(options)) => {
@@ -121,7 +127,7 @@ impl<'a> Reader<'a> {
             (Chunk::Columnar(chunk), _) => (chunk.decode(self, schema)?, Originals::Columnar(chunk)),
             (Chunk::Csv(_), _) => unreachable!("only CSV is cut into such chunks"),
         };
-        decoded.keep_sound(self.schema)?;
+        decoded.drop_malformed(self.schema)?;
         if let Originals::Records(records) = &originals {
             decoded.empty = (records.count() - decoded.origins.len() - decoded.malformed.len()) as u64;
         }
@@ -129,8 +135,8 @@ impl<'a> Reader<'a> {
     }
 
     fn csv(&self, options: &'a csv::Options) -> csv::Reader<'a> {
-        let survey = self.survey.map(|survey| &survey.csv);
-        csv::Reader { options, schema: self.schema, survey, is_surveying: self.is_surveying }
+        let inference = self.inference.map(|inference| &inference.csv);
+        csv::Reader { options, schema: self.schema, inference, is_inferring: self.is_inferring }
     }
 }
 
@@ -150,15 +156,15 @@ impl Kind {
     }
 }
 
-/// A pass over a batch that only looks: for new columns and their types.
+/// A pass over a batch that loads nothing, but finds its new columns and their types.
 #[derive(Default)]
-pub struct Survey {
-    csv: csv::Survey,
-    others: json::Survey,
+pub struct SchemaInference {
+    csv: csv::SchemaInference,
+    others: json::SchemaInference,
 }
 
-impl Survey {
-    /// `place` counts chunks through the whole batch.
+impl SchemaInference {
+    /// Examines one chunk. `place` is the chunk's position among all the chunks of the batch.
     pub fn observe(&mut self, reader: &Reader, place: u64, chunk: Chunk) -> Result<(), ReadError> {
         match (chunk, &reader.options.kind) {
             (Chunk::Csv(chunk), Kind::Csv(options)) => self.csv.observe(chunk, reader.schema, options)?,
@@ -177,12 +183,13 @@ impl Survey {
         self.others.merge(other.others);
     }
 
-    /// Sound or not.
+    /// Whether any record was seen, even a malformed one.
     pub fn has_records(&self) -> bool {
         self.csv.has_records || self.others.has_records()
     }
 
-    /// The schema with the columns that the `wanted` files bring. A new column that `table` has takes its type.
+    /// Returns `known` extended with the new columns of the `wanted` files. A new column that `table` already has takes
+    /// its type from there.
     pub fn extend(
         &self,
         known: &InputSchema,

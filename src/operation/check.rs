@@ -1,4 +1,4 @@
-//! A dry run of a definition, as a report.
+//! `check`: runs a sample of the source through a definition without writing anything, and reports the result.
 
 use std::fmt;
 
@@ -9,12 +9,14 @@ use utoipa::ToSchema;
 use crate::definition::Definition;
 use crate::error::Result;
 use crate::format::write::{JsonRow, json_rows};
-use crate::pipeline::{Context, Sample, Stream};
+use crate::pipeline::{Context, Stream};
 use crate::record::Counts;
 use crate::schema::{Column, type_name};
 use crate::sink::render;
+use crate::source::SampleSize;
 
-const SAMPLE: Sample = Sample { files: 20, chunks_per_file: 8, surveyed_chunks_per_file: u64::MAX, rows_kept: 10 };
+const SAMPLE: SampleSize =
+    SampleSize { files: 20, chunks_per_file: 8, inferred_chunks_per_file: u64::MAX, rows_kept: 10 };
 
 /// What a sample of the source would become.
 #[derive(Serialize, ToSchema)]
@@ -56,7 +58,7 @@ pub async fn check(definition: &Definition, context: &Context) -> Result<CheckRe
     let steps = run.plan.as_ref().map(|plan| &plan.steps);
     let columns = steps.map(|steps| Column::all_of(&steps.output)).unwrap_or_default();
     let rules = steps.iter().flat_map(|steps| &steps.codes).map(|rule| {
-        let failed = run.tally.checks.get(rule);
+        let failed = run.stats.checks.get(rule);
         RuleReport {
             code: rule.0.to_string(),
             level: rule.1.label().to_owned(),
@@ -64,6 +66,7 @@ pub async fn check(definition: &Definition, context: &Context) -> Result<CheckRe
             example: failed.map(|(_, example)| format!("{}: {}", example.place, example.text)),
         }
     });
+    // Of the quarantine, the report shows only the columns `source`, `line`, `reason`, `detail` and `record`.
     let tables = run
         .rows
         .map(|(rows, quarantined)| Ok::<_, crate::error::Error>((rows, quarantined.project(&[1, 2, 3, 4, 5])?)))
@@ -75,7 +78,7 @@ pub async fn check(definition: &Definition, context: &Context) -> Result<CheckRe
             .collect(),
         files: run.files,
         files_failed: run.files_failed,
-        counts: run.tally.counts(),
+        counts: run.stats.counts(),
         rules: rules.collect(),
         warnings: run.warnings,
         rows: tables.as_ref().map_or(Ok(Vec::new()), |(rows, _)| json_rows(rows))?,

@@ -1,4 +1,4 @@
-//! A definition to start from, with the rules that a sample of the source suggests.
+//! `infer`: writes a definition to start from, with the schema and the rules that a sample of the source suggests.
 
 use std::collections::BTreeSet;
 
@@ -9,19 +9,22 @@ use serde_json::{Value, json};
 
 use crate::definition::Definition;
 use crate::error::{Error, Result};
-use crate::pipeline::{Context, Sample, Stream};
+use crate::pipeline::{Context, Stream};
 use crate::schema::{loose_name, quote_name, type_name};
+use crate::source::SampleSize;
 
-const SAMPLE: Sample = Sample { files: 100, chunks_per_file: 4, surveyed_chunks_per_file: u64::MAX, rows_kept: 50_000 };
-/// Fewer rows than this prove nothing about the values that a column takes.
+const SAMPLE: SampleSize =
+    SampleSize { files: 100, chunks_per_file: 4, inferred_chunks_per_file: u64::MAX, rows_kept: 50_000 };
+/// A rule about a column's values is suggested only from this many of them, because fewer prove nothing.
 const ROWS_FOR_A_PATTERN: usize = 20;
 const MAX_LISTED_VALUES: usize = 8;
 
-/// `definition` has the source, the format and a console sink.
+/// Returns the suggested definition as YAML. The given `definition` needs only a source, a format and a console sink.
 pub async fn infer(definition: &Definition, context: &Context) -> Result<String> {
     let run = Stream::open(definition, context).await?.dry_run(SAMPLE).await?;
     let source = definition.files().map_or("", |files| &files.path);
-    let Some((rows, _)) = run.rows.filter(|_| run.files > run.files_failed) else {
+    let sampled = if run.files > run.files_failed { run.rows } else { None };
+    let Some((rows, _)) = sampled else {
         let cause =
             run.warnings.first().cloned().unwrap_or_else(|| format!("{source} has no file with anything in it"));
         return Err(Error::fatal(format!("nothing to infer from: {cause}")));
@@ -29,7 +32,7 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
     run.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let format = definition.format.label();
     let mut given = definition.to_json()["format"][format].take();
-    let found = run.tally.separator.filter(|_| given["sep"].is_null());
+    let found = if given["sep"].is_null() { run.stats.separator } else { None };
     let sep = found.map(|sep| format!("    sep: {}  # without it, each file's own is found\n", json!(sep)));
     let given = given.as_object_mut().into_iter().flatten().map(|(option, value)| format!("    {option}: {value}\n"));
     let options: String = sep.into_iter().chain(given).collect();
@@ -40,7 +43,8 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
         .iter()
         .map(|field| format!("{} {}", quote_name(field.name()), type_name(field.data_type())))
         .collect();
-    let (name, rules) = (&definition.name, rules(&rows)?);
+    let name = &definition.name;
+    let rules = rules(&rows)?;
     let steps = match &rules[..] {
         [] => String::new(),
         rules => format!(
@@ -66,28 +70,35 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
     ))
 }
 
-/// Each as the inside of a YAML map.
+/// Suggests rules that hold for `rows`. Each is the text of a YAML map, without its braces.
 fn rules(rows: &RecordBatch) -> Result<Vec<String>> {
+    let mut rules = Vec::new();
+    if rows.num_rows() == 0 {
+        return Ok(rules);
+    }
     let schema = rows.schema();
-    let columns =
-        || schema.fields().iter().map(|field| field.name()).zip(rows.columns()).filter(|_| rows.num_rows() > 0);
+    let columns = || schema.fields().iter().map(|field| field.name()).zip(rows.columns());
     let full: Vec<&String> = columns().filter(|(_, values)| values.null_count() == 0).map(|(name, _)| name).collect();
-    let mut rules = Vec::from_iter((!full.is_empty()).then(|| format!("rule: not_null, columns: {}", json!(full))));
-    for (name, values) in columns().filter(|(_, values)| {
-        values.len() - values.null_count() >= ROWS_FOR_A_PATTERN && !values.data_type().is_nested()
-    }) {
-        rules.extend(
-            suggestion(name, values)?
-                .map(|(rule, options)| format!("rule: {rule}, columns: {}{options}", json!([name]))),
-        );
+    if !full.is_empty() {
+        rules.push(format!("rule: not_null, columns: {}", json!(full)));
+    }
+    for (name, values) in columns() {
+        if values.len() - values.null_count() < ROWS_FOR_A_PATTERN || values.data_type().is_nested() {
+            continue;
+        }
+        if let Some((rule, options)) = suggestion(name, values)? {
+            rules.push(format!("rule: {rule}, columns: {}{options}", json!([name])));
+        }
     }
     Ok(rules)
 }
 
+/// Suggests at most one rule for a column, as the rule's name and the YAML text of its options.
 fn suggestion(name: &str, values: &ArrayRef) -> Result<Option<(&'static str, String)>> {
     let text = cast(values, &DataType::Utf8)?;
     let distinct: BTreeSet<&str> = text.as_string::<i32>().iter().flatten().collect();
-    let (filled, name) = (values.len() - values.null_count(), loose_name(name));
+    let filled = values.len() - values.null_count();
+    let name = loose_name(name);
     if distinct.len() == filled && (name.ends_with("id") || name.ends_with("key")) {
         return Ok(Some(("duplicates", String::new())));
     }

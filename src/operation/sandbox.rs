@@ -20,7 +20,7 @@ use crate::format::write::{CsvWriter, JsonRow, json_rows};
 use crate::settings::{Settings, StorageProfile};
 use crate::storage::Storage;
 
-/// The hidden command that `serve_one` answers.
+/// The hidden command with which the daemon starts the child process. It runs `serve_one`.
 pub const COMMAND: &str = "query-sandbox";
 const MAX_RESULT_BYTES: usize = 64 << 20;
 
@@ -42,7 +42,8 @@ impl Encoding {
         }
     }
 
-    pub fn essence(self) -> &'static str {
+    /// Returns the media type without its parameters, for comparing with an `Accept` header.
+    pub fn bare_media_type(self) -> &'static str {
         self.media_type().split(';').next().unwrap_or_default()
     }
 }
@@ -55,6 +56,7 @@ pub struct QueryResult {
     truncated: bool,
 }
 
+/// Everything that the child process needs for one query. It is sent as JSON on the child's standard input.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     definition: Definition,
@@ -66,21 +68,23 @@ pub struct Request {
     timeout: Duration,
 }
 
-/// The first line of the answer: whether the rows after it are truncated, or why there are none.
+/// The first line of the child's answer. It says whether the rows after it are truncated, or why the query failed.
 type Heading = Result<bool, (ErrorKind, String)>;
 
 impl Request {
     pub fn new(definition: Definition, sql: String, encoding: Encoding, settings: &Settings) -> Self {
-        let (max_rows, memory, timeout) =
-            (settings.query_max_rows, settings.query_memory.0 as usize, settings.query_timeout.0);
+        let max_rows = settings.query_max_rows;
+        let memory = settings.query_memory.0 as usize;
+        let timeout = settings.query_timeout.0;
         Self { definition, profiles: settings.storage.clone(), sql, encoding, max_rows, memory, timeout }
     }
 }
 
-/// Blocks. Gives whether rows were left out, and the result.
+/// Runs the query in a child process, and blocks until that ends. Returns whether rows were left out, and the encoded
+/// result.
 pub fn run(request: &Request) -> Result<(bool, Bytes)> {
     let ask = || {
-        // This name still works after an upgrade has replaced the file.
+        // `/proc/self/exe` still leads to this program after an upgrade has replaced its file.
         let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
         let mut child = Command::new(program)
             .arg(COMMAND)
@@ -93,18 +97,22 @@ pub fn run(request: &Request) -> Result<(bool, Bytes)> {
         sent.map(|()| output)
     };
     let output = ask().map_err(|cause: std::io::Error| Error::transient(format!("cannot start the query: {cause}")))?;
-    let (is_whole, mut answer) = (output.status.success(), Bytes::from(output.stdout));
-    let Some(end) = memchr::memchr(b'\n', &answer).filter(|_| is_whole) else {
+    let is_whole = output.status.success();
+    let mut answer = Bytes::from(output.stdout);
+    let heading_end = if is_whole { memchr::memchr(b'\n', &answer) } else { None };
+    let Some(end) = heading_end else {
         return Err(Error::invalid("the query is too large or too deeply nested to run"));
     };
     let heading: Heading = serde_json::from_slice(&answer.split_to(end + 1))?;
     heading.map(|is_truncated| (is_truncated, answer)).map_err(|(kind, message)| Error::new(kind, message))
 }
 
-/// The other side of `run`.
+/// Runs in the child process that `run` starts. It answers one request, while a second thread ends the process if the
+/// query passes its limit of time or memory.
 pub async fn serve_one() -> Result<()> {
     let request: Request = serde_json::from_reader(std::io::stdin().lock())?;
-    let (deadline, memory) = (Instant::now() + request.timeout, request.memory);
+    let deadline = Instant::now() + request.timeout;
+    let memory = request.memory;
     std::thread::spawn(move || {
         loop {
             if Instant::now() > deadline {
@@ -119,6 +127,7 @@ pub async fn serve_one() -> Result<()> {
     answer(execute(request).await)
 }
 
+/// Writes the answer to standard output, and exits the process.
 fn answer(outcome: Result<(bool, Vec<u8>)>) -> ! {
     let heading: Heading =
         outcome.as_ref().map(|(is_truncated, _)| *is_truncated).map_err(|error| (error.kind, error.to_string()));
@@ -128,6 +137,7 @@ fn answer(outcome: Result<(bool, Vec<u8>)>) -> ! {
     std::process::exit(written.and_then(|()| out.flush()).is_err().into())
 }
 
+/// Returns the process's anonymous resident memory in bytes, or 0 on a system without `/proc`.
 fn private_memory() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let kibibytes = status
@@ -140,11 +150,13 @@ async fn execute(request: Request) -> Result<(bool, Vec<u8>)> {
     let storage = Storage::new(request.profiles);
     let mut results =
         query::run(&Tables::of_stream(&request.definition, &storage).await?, &request.sql, request.memory / 2).await?;
-    let (mut batches, mut room, mut is_truncated) = (Vec::new(), request.max_rows, false);
+    let mut batches = Vec::new();
+    let mut rows_left = request.max_rows;
+    let mut is_truncated = false;
     while !is_truncated && let Some(batch) = results.try_next().await.map_err(query::refusal)? {
-        is_truncated = batch.num_rows() > room;
-        batches.push(batch.slice(0, batch.num_rows().min(room)));
-        room = room.saturating_sub(batch.num_rows());
+        is_truncated = batch.num_rows() > rows_left;
+        batches.push(batch.slice(0, batch.num_rows().min(rows_left)));
+        rows_left = rows_left.saturating_sub(batch.num_rows());
     }
     let body = encode(request.encoding, &results.schema(), &batches, is_truncated)
         .map_err(|error| Error::invalid(error.message))?;

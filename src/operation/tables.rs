@@ -1,4 +1,4 @@
-//! The four tables that SQL sees of a stream.
+//! The four tables that SQL can query for a stream: `output`, `quarantine`, `files` and `batches`.
 
 use std::sync::Arc;
 
@@ -10,10 +10,10 @@ use datafusion::prelude::SessionContext;
 use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::{Error, Result, excerpt, suggest};
-use crate::pipeline::{CHECKPOINTS, Places};
 use crate::record::{Counts, FileEntry, Summary};
 use crate::schema;
 use crate::sink::quarantine;
+use crate::sink::{CHECKPOINTS, StreamPaths};
 use crate::storage::{Folder, Location, Storage};
 use crate::table;
 
@@ -24,24 +24,25 @@ pub struct Tables<'a> {
     pub(super) storage: &'a Storage,
     pub(super) output: Option<Folder>,
     pub(super) checkpoints: Vec<Folder>,
-    /// Where the definition says; otherwise each checkpoint is asked.
+    /// The quarantine that the definition names. Without a definition, each checkpoint says where its quarantine is.
     quarantine: Option<Folder>,
+    /// Whether the tables were opened from a definition, and not from a table's path.
     is_defined: bool,
 }
 
 impl<'a> Tables<'a> {
     pub async fn of_stream(definition: &Definition, storage: &'a Storage) -> Result<Self> {
-        let places = Places::new(definition, storage).await?;
+        let paths = StreamPaths::new(definition, storage).await?;
         Ok(Self {
-            output: places.sinks().next().map(|sink| sink.folder.clone()),
-            quarantine: places.tables().last().map(|quarantine| quarantine.folder.clone()),
-            checkpoints: vec![places.checkpoint.clone()],
+            output: paths.tables.first().cloned(),
+            quarantine: Some(paths.quarantine.clone()),
+            checkpoints: vec![paths.checkpoint.clone()],
             is_defined: true,
             storage,
         })
     }
 
-    /// With every stream whose checkpoint is in the table's folder.
+    /// Opens a Delta table by its path, together with every stream whose checkpoint is in the table's folder.
     pub async fn of_table(path: &str, storage: &'a Storage) -> Result<Self> {
         let output = storage.folder(Location::parse(path)?, None)?;
         let names = output.subfolders(CHECKPOINTS).await?;
@@ -55,9 +56,11 @@ impl<'a> Tables<'a> {
 
     pub async fn provider(&self, name: &str, session: &SessionContext) -> Result<Arc<dyn TableProvider>> {
         let mut checkpoints = Vec::new();
-        for folder in self.checkpoints.iter().filter(|_| name != "output" && (name != "quarantine" || !self.is_defined))
-        {
-            checkpoints.push(Checkpoint::open(folder.clone()).await?);
+        let needs_checkpoints = name != "output" && (name != "quarantine" || !self.is_defined);
+        if needs_checkpoints {
+            for folder in &self.checkpoints {
+                checkpoints.push(Checkpoint::open(folder.clone()).await?);
+            }
         }
         let rows = match name {
             "output" => return self.output(session).await,
@@ -128,15 +131,16 @@ fn in_memory(parts: Vec<RecordBatch>) -> Result<Arc<dyn TableProvider>> {
     Ok(Arc::new(MemTable::try_new(parts[0].schema(), vec![parts]).map_err(Error::fatal)?))
 }
 
+/// Pairs each row with the name of the checkpoint's stream.
 fn named<'a, T: 'a>(
     checkpoint: &'a Checkpoint,
     rows: impl IntoIterator<Item = &'a T>,
 ) -> impl Iterator<Item = (&'a str, &'a T)> {
-    let stream = checkpoint.position().map_or("", |position| &position.name);
+    let stream = checkpoint.progress().map_or("", |position| &position.name);
     rows.into_iter().map(move |row| (stream, row))
 }
 
-/// Builds a table from rows that each have a stream's name.
+/// Builds a record batch column by column. Each row comes with its stream's name, which becomes the last column.
 struct Columns<'a, T> {
     rows: &'a [(&'a str, &'a T)],
     columns: Vec<(String, ArrayRef, bool)>,

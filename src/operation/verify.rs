@@ -10,12 +10,13 @@ use super::tables::Tables;
 use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, OutputMode};
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::pipeline::CHECKPOINTS;
-use crate::record::{Counts, Record, TableMark};
+use crate::record::{CommitRecord, Counts, TableProgress};
+use crate::sink::CHECKPOINTS;
 use crate::storage::{Location, Storage};
 use crate::table::{Audit, Origin, Rows, Table};
 
-/// Streams may move on, and any program may vacuum a table or clean its log, while these are read.
+/// How often an audit is tried. While it reads, a stream may commit, and any program may vacuum a table or clean its
+/// log.
 const TRIES: usize = 5;
 const NAMES_SHOWN: usize = 5;
 
@@ -34,11 +35,11 @@ struct VerifiedTable {
     rows_found: u64,
 }
 
-/// A stream that writes a table.
-struct Feeder<'a> {
+/// One of the streams that write to a table, and what its checkpoint says about that table.
+struct WritingStream<'a> {
     checkpoint: &'a Checkpoint,
-    last: &'a Record,
-    mark: &'a TableMark,
+    last: &'a CommitRecord,
+    mark: &'a TableProgress,
 }
 
 pub async fn verify(tables: &Tables<'_>) -> Result<VerifyReport> {
@@ -52,19 +53,22 @@ pub async fn verify(tables: &Tables<'_>) -> Result<VerifyReport> {
     Ok(attempt(tables, &checkpoints_of(tables).await?).await?.0)
 }
 
-/// The stream's own come first, and then those of the others that feed its table.
+/// Opens the audited stream's checkpoints, followed by those of the other streams that write to its table.
 async fn checkpoints_of(tables: &Tables<'_>) -> Result<Vec<Checkpoint>> {
     let mut folders = tables.checkpoints.clone();
     if let Some(table) = &tables.output {
         for name in table.subfolders(CHECKPOINTS).await? {
             let folder = table.child(&format!("{CHECKPOINTS}/{name}"))?;
-            folders.extend(folders.iter().all(|other| other.location != folder.location).then_some(folder));
+            if folders.iter().all(|other| other.location != folder.location) {
+                folders.push(folder);
+            }
         }
     }
     futures::future::try_join_all(folders.into_iter().map(Checkpoint::open)).await
 }
 
-/// Also says whether a problem may only be that a stream has moved on.
+/// Audits once. The flag is true if a problem may only mean that a stream committed meanwhile, so that the audit is
+/// worth repeating.
 async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(VerifyReport, bool)> {
     let own = tables.checkpoints.len();
     if checkpoints[..own].iter().all(|checkpoint| checkpoint.last().is_none()) {
@@ -72,43 +76,47 @@ async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(Ver
             "there is no checkpoint to audit against; if it is not in the table's folder, give the definition",
         ));
     }
-    let (mut report, mut by_table) = (VerifyReport::default(), BTreeMap::<&str, Vec<Feeder>>::new());
+    let mut report = VerifyReport::default();
+    let mut by_table = BTreeMap::<&str, Vec<WritingStream>>::new();
     for (at, checkpoint) in checkpoints.iter().enumerate() {
         let Some(last) = checkpoint.last() else { continue };
         if at < own {
             report.problems.extend(unbalanced(checkpoint, last));
             report.problems.extend(lost_state(checkpoint, last).await?);
         }
-        // A quarantine that was deleted and made anew has an earlier mark too.
-        let marks: BTreeMap<_, _> = last.position.tables.iter().map(|mark| (mark.location.as_str(), mark)).collect();
+        // A quarantine that was deleted and created again has several entries for one location. The map keeps the last.
+        let marks: BTreeMap<_, _> = last.progress.tables.iter().map(|mark| (mark.location.as_str(), mark)).collect();
         for (location, mark) in marks {
             if at < own || by_table.contains_key(location) {
-                by_table.entry(location).or_default().push(Feeder { checkpoint, last, mark });
+                by_table.entry(location).or_default().push(WritingStream { checkpoint, last, mark });
             }
         }
     }
     let mut is_unsure = false;
-    for feeders in by_table.values() {
-        is_unsure |= !report.add_table(tables.storage, feeders).await?;
+    for writers in by_table.values() {
+        is_unsure |= !report.add_table(tables.storage, writers).await?;
     }
     report.tables.sort_by_key(|table| table.is_quarantine);
     report.ok = report.problems.is_empty();
     Ok((report, is_unsure))
 }
 
-fn unbalanced(checkpoint: &Checkpoint, last: &Record) -> Option<String> {
-    let (totals, mut of_files) = (last.position.totals.counts, Counts::default());
+/// Returns a problem if the stream's totals do not add up, or differ from the sum over its files.
+fn unbalanced(checkpoint: &Checkpoint, last: &CommitRecord) -> Option<String> {
+    let totals = last.progress.totals.counts;
+    let mut of_files = Counts::default();
     checkpoint.ledger().entries().for_each(|entry| of_files += entry.counts);
-    let is_balanced = totals.is_balanced() && (of_files == totals || !last.position.offsets.is_empty());
+    let is_balanced = totals.is_balanced() && (of_files == totals || !last.progress.offsets.is_empty());
     (!is_balanced)
         .then(|| format!("{}: the counts of its files do not add up to its totals", checkpoint.folder.location))
 }
 
-async fn lost_state(checkpoint: &Checkpoint, last: &Record) -> Result<Option<String>> {
+/// Returns a problem if a state file that the last record names is missing or has the wrong size.
+async fn lost_state(checkpoint: &Checkpoint, last: &CommitRecord) -> Result<Option<String>> {
     let folder = &checkpoint.folder;
-    for file in last.position.state.values().flat_map(|chain| &chain.files) {
+    for file in last.progress.state.values().flat_map(|chain| &chain.files) {
         let is_whole = folder.head(&file.path).await?.is_some_and(|object| object.size == file.bytes);
-        // A later batch may have stored the state afresh.
+        // If the checkpoint has moved on, a later batch may have rewritten the state and removed this file.
         if !is_whole && !checkpoint.is_outdated().await? {
             return Ok(Some(format!("{}: the state {} is missing or damaged", folder.location, file.path)));
         }
@@ -117,31 +125,32 @@ async fn lost_state(checkpoint: &Checkpoint, last: &Record) -> Result<Option<Str
 }
 
 impl VerifyReport {
-    /// Returns false if the table is at another batch than a checkpoint.
-    async fn add_table(&mut self, storage: &Storage, feeders: &[Feeder<'_>]) -> Result<bool> {
-        let Feeder { mark, last, .. } = feeders[0];
+    /// Audits one table, and adds the result to the report. Returns false if the table and a checkpoint disagree, as
+    /// they do when they are at different batches.
+    async fn add_table(&mut self, storage: &Storage, writers: &[WritingStream<'_>]) -> Result<bool> {
+        let WritingStream { mark, last, .. } = writers[0];
         let folder = storage.folder(Location::parse(&mark.location)?, mark.storage.as_deref())?;
         let mut problem = |text: String| self.problems.push(format!("{}: {text}", mark.location));
         let Some(mut table) =
-            Table::open_to_audit(&folder, &last.position.name).await?.filter(|table| table.id() == mark.id)
+            Table::open_to_audit(&folder, &last.progress.name).await?.filter(|table| table.id() == mark.id)
         else {
             let is_sink =
-                last.position.sinks.iter().any(|sink| Location::parse(sink).is_ok_and(|at| at == folder.location));
+                last.progress.sinks.iter().any(|sink| Location::parse(sink).is_ok_and(|at| at == folder.location));
             if is_sink || (mark.is_quarantine && mark.rows_added > 0) {
                 problem("it was deleted or replaced".to_owned());
             }
             return Ok(true);
         };
         let mut running = Vec::new();
-        for feeder in feeders {
-            running.extend(
-                feeder.checkpoint.is_outdated().await?.then_some((&*feeder.last.position.name, feeder.mark.batch)),
-            );
+        for writer in writers {
+            if writer.checkpoint.is_outdated().await? {
+                running.push((&*writer.last.progress.name, writer.mark.batch));
+            }
         }
         table.rewind(&running).await?;
-        let mut expected = feeders.iter().map(|feeder| feeder.mark.rows_before as i64).min().unwrap_or(0);
-        for feeder in feeders {
-            match feeder.rows_due(&table).await? {
+        let mut expected = writers.iter().map(|writer| writer.mark.rows_before as i64).min().unwrap_or(0);
+        for writer in writers {
+            match writer.rows_due(&table).await? {
                 Ok(rows) => expected += rows,
                 Err(text) => {
                     problem(text);
@@ -151,17 +160,20 @@ impl VerifyReport {
         }
         let audit = table.audit(if mark.is_quarantine { "source" } else { "_file" }).await?;
         let expected = expected.max(0) as u64;
-        differences(&audit, expected, feeders).into_iter().for_each(problem);
-        let (location, is_quarantine) = (mark.location.clone(), mark.is_quarantine);
+        differences(&audit, expected, writers).into_iter().for_each(problem);
+        let location = mark.location.clone();
+        let is_quarantine = mark.is_quarantine;
         self.tables.push(VerifiedTable { location, is_quarantine, rows_expected: expected, rows_found: audit.rows });
         Ok(true)
     }
 }
 
-impl Feeder<'_> {
-    /// How many of the table's rows should be this stream's; or how it and its checkpoint disagree.
+impl WritingStream<'_> {
+    /// Returns how many of the table's rows should be this stream's. The inner error says how the table and the
+    /// checkpoint disagree.
     async fn rows_due(&self, table: &Table) -> Result<Result<i64, String>> {
-        let (position, mark) = (&self.last.position, self.mark);
+        let position = &self.last.progress;
+        let mark = self.mark;
         let table = table.as_of(&position.name, table.version()).await?;
         if let Err(error) = table.require_fed_by(Some(position.checkpoint_id), &self.checkpoint.folder) {
             return Ok(Err(error.message));
@@ -173,7 +185,7 @@ impl Feeder<'_> {
             return Ok(Ok(mark.rows_added as i64 - table.rows_removed()));
         }
         if is_pending {
-            // A running stream is about to publish it.
+            // A running stream is about to publish the batch, so the pause lets the next attempt see it.
             tokio::time::sleep(std::time::Duration::from_millis(300)).await;
             return Ok(Err(format!(
                 "{} is committed but not published; run the stream, which does that",
@@ -183,7 +195,8 @@ impl Feeder<'_> {
         Ok(Err(format!("it holds {}, and the checkpoint says {}", batch(table.batch()), batch(mark.batch))))
     }
 
-    /// Whether each record that is counted as written, or as quarantined, is one row of the table for good.
+    /// Whether every record that is counted as written, or as quarantined, becomes one row of the table and stays
+    /// there.
     fn takes_every_row(&self) -> bool {
         serde_json::from_value(self.last.definition.clone()).is_ok_and(|definition: Definition| {
             definition.output_mode == OutputMode::Append
@@ -199,7 +212,8 @@ impl Feeder<'_> {
     }
 }
 
-fn differences(audit: &Audit, expected: u64, feeders: &[Feeder]) -> Vec<String> {
+/// Describes each way in which the audited table differs from what the checkpoints expect.
+fn differences(audit: &Audit, expected: u64, writers: &[WritingStream]) -> Vec<String> {
     let mut found = Vec::new();
     let is_miscounted = expected != audit.rows;
     if is_miscounted {
@@ -207,21 +221,17 @@ fn differences(audit: &Audit, expected: u64, feeders: &[Feeder]) -> Vec<String> 
         let difference = expected.abs_diff(audit.rows);
         found.push(format!("it has {} rows and should have {expected}: {difference} {side}", audit.rows));
     }
-    found.extend(
-        audit
-            .unreadable
-            .iter()
-            .take(NAMES_SHOWN)
-            .map(|(path, cause)| format!("its file {path} cannot be read: {cause}")),
-    );
+    for (path, cause) in audit.unreadable.iter().take(NAMES_SHOWN) {
+        found.push(format!("its file {path} cannot be read: {cause}"));
+    }
     let kinds =
         [(&audit.missing, "missing"), (&audit.doubled, "doubled"), (&audit.unknown, "doubled, or not from the stream")];
-    let named: Vec<String> = kinds.iter().filter_map(|(rows, kind)| describe(rows, kind, feeders)).collect();
+    let named: Vec<String> = kinds.iter().filter_map(|(rows, kind)| describe(rows, kind, writers)).collect();
     if named.is_empty() && is_miscounted && !audit.rows_by_source.is_empty() {
-        for feeder in feeders.iter().filter(|feeder| feeder.takes_every_row()) {
-            let miscounted = feeder.checkpoint.ledger().entries().filter_map(|entry| {
-                let (rows, due) =
-                    (audit.rows_by_source.get(&entry.version.path).copied().unwrap_or(0), feeder.rows_of(entry.counts));
+        for writer in writers.iter().filter(|writer| writer.takes_every_row()) {
+            let miscounted = writer.checkpoint.ledger().entries().filter_map(|entry| {
+                let rows = audit.rows_by_source.get(&entry.version.path).copied().unwrap_or(0);
+                let due = writer.rows_of(entry.counts);
                 (rows != due)
                     .then(|| format!("it has {rows} row(s) from {}, and should have {due}", entry.version.path))
             });
@@ -241,12 +251,12 @@ fn differences(audit: &Audit, expected: u64, feeders: &[Feeder]) -> Vec<String> 
     found
 }
 
-fn describe(rows: &Rows, kind: &str, feeders: &[Feeder]) -> Option<String> {
+fn describe(rows: &Rows, kind: &str, writers: &[WritingStream]) -> Option<String> {
     let example = rows.example.as_ref()?;
     let origin = |(origin, count): (&Origin, &u64)| match origin {
         Origin::Source(name) => format!("{count} from {name}"),
         Origin::Batch(batch) => {
-            let entries = feeders.iter().flat_map(|feeder| feeder.checkpoint.ledger().entries());
+            let entries = writers.iter().flat_map(|writer| writer.checkpoint.ledger().entries());
             let files: Vec<String> =
                 entries.filter(|entry| entry.batch == *batch).map(|entry| entry.version.path).collect();
             let files = if files.is_empty() { String::new() } else { format!(" ({})", some_of(files)) };

@@ -1,4 +1,4 @@
-//! Spark's DDL for schemas: `id long, tags array<string>, fare decimal(8,2)`.
+//! Parses and prints schemas in Spark's DDL, such as `id long, tags array<string>, fare decimal(8,2)`.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 
@@ -9,7 +9,7 @@ const MAX_DEPTH: usize = 32;
 const TYPE_NAMES: &str =
     "string boolean byte short int long float double decimal date timestamp timestamp_ntz binary array map struct";
 
-/// A field is nullable unless it says `not null`.
+/// Parses a list of columns. A column is nullable unless it is declared `not null`.
 pub fn parse_columns(text: &str) -> Result<Vec<Field>> {
     let mut parser = Parser { rest: text };
     let fields = parser.fields(0)?;
@@ -70,7 +70,8 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn fields(&mut self, depth: usize) -> Result<Vec<Field>> {
-        let (mut fields, mut names) = (Vec::new(), DistinctNames::default());
+        let mut fields = Vec::new();
+        let mut names = DistinctNames::default();
         loop {
             let name = self.name()?;
             if !names.claim(&name) {
@@ -192,7 +193,9 @@ impl<'a> Parser<'a> {
     }
 
     fn take(&mut self, symbol: char) -> bool {
-        self.rest.trim_start().strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.trim_start().strip_prefix(symbol) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn expect(&mut self, symbol: char) -> Result<()> {

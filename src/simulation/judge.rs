@@ -1,4 +1,5 @@
-//! The end of a seed's run: the sinks against the model, and then one act of sabotage, which must stop the stream.
+//! The end of a seed's run: compares the sinks with the model, and then damages the stored data in one way, which must
+//! stop the stream.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,7 +30,7 @@ impl World {
 
     pub async fn judge(&mut self) -> Verdict {
         self.deliver_sound().await;
-        // Moving a plain file needs deleting, as does nothing else but upkeep.
+        // Only upkeep and the renaming of plain files need to delete, so other streams must work without deleting.
         let cannot_delete = !self.scenario.has_other_sinks && self.dice.u8(..4) == 0;
         self.run_well(Job::Run, Faults { cannot_delete, ..Faults::default() }).await?;
         if self.scenario.replays {
@@ -58,10 +59,11 @@ impl World {
         }
         if !matches!(self.scenario.kind, Kind::Replace | Kind::Snapshot) {
             let delivered: usize = self.files.iter().filter(|file| !file.fails).map(|file| file.rows.len()).sum();
-            let read = self.checkpoint().await?.position().map(|position| position.totals.counts.rows_read);
+            let read = self.checkpoint().await?.progress().map(|progress| progress.totals.counts.rows_read);
             same("`rows_read`", &[read], &[Some(delivered as u64)])?;
         }
-        let (definition, storage) = (self.scenario.definition(false, self.has_second_table), self.storage());
+        let definition = self.scenario.definition(false, self.has_second_table);
+        let storage = self.storage();
         let report = async { verify(&Tables::of_stream(&definition, &storage).await?).await }.await;
         report
             .map_err(|error| error.to_string())
@@ -69,7 +71,8 @@ impl World {
     }
 
     pub async fn sabotage(&mut self) -> Verdict {
-        let (objects, act) = (self.bucket.objects.clone(), self.dice.u8(..8));
+        let objects = self.bucket.objects.clone();
+        let act = self.dice.u8(..8);
         let lost = match act {
             0 => self.paths("progress").await,
             1 => self.paths("out").await,
@@ -113,9 +116,10 @@ impl World {
         }
     }
 
-    /// With delta-rs and the Parquet crate alone.
+    /// Reads a table's rows with delta-rs and the Parquet crate alone, independently of the stream's own reader.
     async fn read(&self, name: &str) -> Verdict<Vec<Value>> {
-        let (folder, mut rows) = (self.folder(name), Vec::new());
+        let folder = self.folder(name);
+        let mut rows = Vec::new();
         let Some(table) = crate::table::load(&folder).await.map_err(|error| error.to_string())? else {
             return Ok(rows);
         };
@@ -127,7 +131,9 @@ impl World {
             reader.map_err(|error| error.to_string())?.for_each(|batch| json.write(&batch.unwrap()).unwrap());
             json.finish().unwrap();
             for mut row in serde_json::from_slice::<Vec<Value>>(&json.into_inner()).unwrap() {
-                file.partition_values_map().into_iter().for_each(|(name, value)| row[name] = value.into());
+                for (name, value) in file.partition_values_map() {
+                    row[name] = value.into();
+                }
                 rows.push(row);
             }
         }

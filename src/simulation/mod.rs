@@ -1,6 +1,7 @@
 //! The real pipeline over a faulty store, compared with a plain model. See docs/development.md.
 
 mod judge;
+mod log;
 mod model;
 mod others;
 mod store;
@@ -28,7 +29,7 @@ async fn simulate(seed: u64) -> Result<(), String> {
         world.sabotage().await
     };
     let verdict = verdict.await;
-    verdict.map_err(|fault| format!("{:?}\n{}\nseed {seed} fails: {fault}", world.scenario, world.story.join("\n")))
+    verdict.map_err(|error| format!("{:?}\n{}\nseed {seed} fails: {error}", world.scenario, world.story.join("\n")))
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A stream to simulate, its input, and what a plain reading of that input says that its sinks must hold.
+//! A stream to simulate, its input, and a simple model of what its sinks must hold for that input.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ const MINUTE_MICROS: i64 = 60_000_000;
 pub enum Kind {
     Append,
     Dedup,
-    /// A row that fails the check holds its key.
+    /// `dedup` runs before the check, so a row that fails the check has already claimed its key.
     DedupThenCheck,
     Latest,
     Sums,
@@ -27,14 +27,16 @@ pub struct Scenario {
     pub kind: Kind,
     files_per_batch: u8,
     pub is_partitioned: bool,
-    /// If not, small files pile up for `Job::Compact`.
+    /// Whether the stream compacts its table. If not, small files accumulate for `Job::Compact`.
     compacts: bool,
     /// Logs are cleaned, and files vacuumed, as soon as they can be.
     pub forgets_at_once: bool,
-    /// A `files` sink and a custom one, beside two tables.
+    /// Whether the stream has a `files` sink and a custom sink besides its tables.
     pub has_other_sinks: bool,
     pub cleans_source: bool,
     pub replays: bool,
+    /// The rows come as Kafka messages, and not in files.
+    pub reads_kafka: bool,
     /// Files are renamed, rotated, and overwritten with new or overlapping rows.
     pub moves_files: bool,
     /// A row that another program put into the table before the stream began.
@@ -54,9 +56,9 @@ pub struct Row {
 pub struct File {
     pub name: String,
     pub rows: Vec<Row>,
-    /// It is over `max_error_rate`, which shows only once its rows have been written.
+    /// Whether the file is over `max_error_rate`, which shows only once its rows have been written.
     pub fails: bool,
-    /// It has loaded, and its name now holds other bytes.
+    /// Whether the file has loaded and its name now holds other bytes.
     pub is_overwritten: bool,
 }
 
@@ -85,8 +87,9 @@ impl Scenario {
             .choice([Append, Append, Append, Dedup, DedupThenCheck, Latest, Sums, AllSums, Windows, Replace, Snapshot])
             .unwrap();
         let only_appends = matches!(kind, Append | Dedup | DedupThenCheck | Windows);
-        let cleans_source = kind == Append && dice.u8(..3) == 0;
-        // Its key is odd, so the second table is not meant to have it. It is older or newer than all of the input.
+        let reads_kafka = !matches!(kind, Replace | Snapshot) && dice.u8(..3) == 0;
+        let cleans_source = kind == Append && !reads_kafka && dice.u8(..3) == 0;
+        // The row's key is odd, so the second table should not have it. It is older or newer than all of the input.
         let first_row = Row { id: dice.choice([-1, 1_000_000]).unwrap(), k: 1, v: 5, is_malformed: false };
         let first_row = (matches!(kind, Dedup | Latest) && dice.bool()).then_some(first_row);
         Self {
@@ -95,7 +98,11 @@ impl Scenario {
             compacts: dice.bool(),
             forgets_at_once: dice.u8(..3) == 0,
             has_other_sinks: only_appends && first_row.is_none() && dice.bool(),
-            moves_files: matches!(kind, Append | Sums | AllSums | Replace) && !cleans_source && dice.bool(),
+            moves_files: matches!(kind, Append | Sums | AllSums | Replace)
+                && !cleans_source
+                && !reads_kafka
+                && dice.bool(),
+            reads_kafka,
             cleans_source,
             first_row,
             replays: kind == DedupThenCheck || (kind == Append && dice.bool()),
@@ -107,9 +114,10 @@ impl Scenario {
         !self.has_other_sinks && !self.cleans_source && !self.moves_files && self.first_row.is_none()
     }
 
-    /// A replay has the check turned off.
+    /// Builds the stream's definition. `is_lenient` lets every row pass the check, as a replay needs.
     pub fn definition(&self, is_lenient: bool, has_second_table: bool) -> Definition {
-        let (min, rate) = (if is_lenient { -9 } else { 0 }, if self.has_failing_files() { "0.6" } else { "null" });
+        let min = if is_lenient { -9 } else { 0 };
+        let rate = if self.has_failing_files() { "0.6" } else { "null" };
         let check =
             format!("{{check: {{max_error_rate: {rate}, rules: [{{rule: range, columns: [v], min: {min}}}]}}}}");
         let sums = "{aggregate: {by: [k], columns: {v: sum(v), id: max(id)}}}";
@@ -142,25 +150,41 @@ impl Scenario {
             "{{delta: {{path: s3://sim/out, compact: {compacts}, partition_by: [{}], {upkeep}}}}}",
             if self.is_partitioned { "k" } else { "" }
         )];
-        sinks.extend(has_second_table.then(|| "{delta: {path: s3://sim/even, where: k % 2 = 0}}".to_owned()));
-        sinks.extend(
-            self.has_other_sinks
-                .then(|| "{files: {path: s3://sim/plain, format: json}}, {custom: {name: sent}}".to_owned()),
-        );
-        let (files_per_batch, sinks) = (self.files_per_batch, sinks.join(", "));
+        if has_second_table {
+            sinks.push("{delta: {path: s3://sim/even, where: k % 2 = 0}}".to_owned());
+        }
+        if self.has_other_sinks {
+            sinks.push("{files: {path: s3://sim/plain, format: json}}, {custom: {name: sent}}".to_owned());
+        }
+        let files_per_batch = self.files_per_batch;
+        let sinks = sinks.join(", ");
+        let source = match self.reads_kafka {
+            true => format!(
+                "kafka: {{bootstrap_servers: sim, topics: {}, starting_offsets: earliest, max_offsets_per_trigger: {}}}",
+                super::log::TOPIC,
+                3 * files_per_batch
+            ),
+            false => format!("files: {{path: s3://sim/in, max_files_per_trigger: {files_per_batch}, {source}}}"),
+        };
         let yaml = format!(
-            "name: sim\nsource: {{files: {{path: s3://sim/in, max_files_per_trigger: {files_per_batch}, {source}}}}}\n\
+            "name: sim\nsource: {{{source}}}\n\
              schema: id long, k long, v long, at timestamp\nsteps: [{steps}]\nsinks: [{sinks}]\n\
              checkpoint: s3://sim/progress\nquarantine: s3://sim/bad\ntrigger: available_now\n{rest}"
         );
         from_yaml(&yaml).unwrap_or_else(|error| panic!("{error}\n{yaml}"))
     }
 
-    pub fn has_failing_files(&self) -> bool {
-        !matches!(self.kind, Kind::DedupThenCheck | Kind::Snapshot)
+    /// Order holds only within a partition, so a stream whose result depends on order gets one.
+    pub fn partitions(&self) -> usize {
+        if matches!(self.kind, Kind::Dedup | Kind::DedupThenCheck | Kind::Windows) { 1 } else { 2 }
     }
 
-    /// Each `[id, k, v]`, sorted; and the records of the quarantine. `files` are in the order of their delivery.
+    pub fn has_failing_files(&self) -> bool {
+        !self.reads_kafka && !matches!(self.kind, Kind::DedupThenCheck | Kind::Snapshot)
+    }
+
+    /// Returns the table's expected rows as sorted `[id, k, v]`, and the quarantine's expected records. `files` must be
+    /// in the order of their delivery.
     pub fn expected(&self, files: &[File]) -> (Vec<[i64; 3]>, Vec<String>) {
         let loaded =
             files.iter().filter(|file| !file.fails).skip(if self.kind == Kind::Snapshot { files.len() - 1 } else { 0 });

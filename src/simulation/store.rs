@@ -1,4 +1,4 @@
-//! A bucket in memory, and one process's faulty way to it.
+//! A bucket in memory, and each process's access to it, which injects faults.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -20,7 +20,7 @@ use tokio::sync::watch;
 #[derive(Default)]
 pub struct Bucket {
     pub objects: Arc<InMemory>,
-    /// Writes that were given up on, and are still on their way.
+    /// Writes that the sender has given up on, but that may still reach the bucket.
     pub late: Mutex<Vec<BoxFuture<'static, ()>>>,
 }
 
@@ -35,7 +35,7 @@ pub enum Verb {
 /// A verb, and one of `AREAS`.
 pub type Request = (Verb, &'static str);
 
-/// By what a path holds, first match.
+/// The areas of the bucket. A path belongs to the first area whose text it contains.
 const AREAS: [&str; 12] = [
     "in/",
     "/log",
@@ -58,7 +58,7 @@ pub enum Life {
     Dead,
 }
 
-/// A process becomes `then` at the `nth` request of a kind, before or after that takes effect.
+/// A trap puts a process in the state `then` at its `nth` request of a kind, before or after that request takes effect.
 #[derive(Clone, Copy, Debug)]
 pub struct Trap {
     pub request: Request,
@@ -67,11 +67,12 @@ pub struct Trap {
     pub then: Life,
 }
 
-/// A request's fate follows from the seed, its kind and its number among those, however the threads run.
+/// The faults of one process. A request's outcome depends only on the seed, the request's kind and its number among the
+/// requests of that kind, however the threads run.
 #[derive(Clone, Debug, Default)]
 pub struct Faults {
     pub seed: u64,
-    /// Of a write. Reads, which are many, fail an eighth as often.
+    /// The chance that a write has a fault. Reads, which are many, fail an eighth as often.
     pub percent: u64,
     pub traps: Vec<Trap>,
     pub cannot_delete: bool,
@@ -82,7 +83,7 @@ pub struct Access {
     bucket: Arc<Bucket>,
     faults: Arc<Faults>,
     counts: Arc<Mutex<HashMap<Request, u64>>>,
-    /// The version of each source file that it last asked about.
+    /// The ETag that this process last got from a HEAD request, for each source file.
     headed: Arc<Mutex<HashMap<Path, Option<String>>>>,
     pub life: watch::Sender<Life>,
 }
@@ -124,7 +125,8 @@ impl Access {
         let nth = *self.counts.lock().entry(request).and_modify(|count| *count += 1).or_default();
         let mut hasher = DefaultHasher::new();
         (self.faults.seed, request, nth).hash(&mut hasher);
-        let (mut dice, writes) = (fastrand::Rng::with_seed(hasher.finish()), matches!(verb, Verb::Put | Verb::Delete));
+        let mut dice = fastrand::Rng::with_seed(hasher.finish());
+        let writes = matches!(verb, Verb::Put | Verb::Delete);
         let send = || send(Arc::clone(&self.bucket.objects));
         let later = || self.bucket.late.lock().push(send().map(drop).boxed());
 
@@ -135,9 +137,9 @@ impl Access {
             _ if !is_faulty => send().await,
             _ if !writes => Err(outage()),
             0 => Err(outage()),
-            // Its answer is lost.
+            // The write takes effect, but its answer is lost.
             1 => send().await.and(Err(outage())),
-            // It is sent again, and the second answer comes.
+            // The write is sent twice, and only the second answer arrives.
             2 => send().await.map(drop).or(Ok(())).and(send().await),
             3 => {
                 later();
@@ -151,11 +153,13 @@ impl Access {
         self.pass(request, nth, true).await.and(answer)
     }
 
-    /// S3 cannot delete one version only, so we take it that no upload comes between the look and the deletion.
+    /// S3 cannot delete one version only, so the simulation assumes that no upload comes between the HEAD request and
+    /// the deletion.
     async fn delete(self, path: Path) -> Result<Path> {
         let seen = self.headed.lock().get(&path).cloned();
         let delete = |objects: Arc<InMemory>| {
-            let (path, seen) = (path.clone(), seen.clone());
+            let path = path.clone();
+            let seen = seen.clone();
             async move {
                 let is_newer = seen.is_some() && objects.head(&path).await.is_ok_and(|now| Some(now.e_tag) != seen);
                 if is_newer { Ok(path) } else { objects.delete(&path).await.map(|()| path) }
@@ -169,7 +173,9 @@ impl Access {
 impl ObjectStore for Access {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         let put = |objects: Arc<InMemory>| {
-            let (path, payload, options) = (path.clone(), payload.clone(), options.clone());
+            let path = path.clone();
+            let payload = payload.clone();
+            let options = options.clone();
             async move { objects.put_opts(&path, payload, options).await }
         };
         self.request(Verb::Put, path, put).await
@@ -181,7 +187,8 @@ impl ObjectStore for Access {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let get = |objects: Arc<InMemory>| {
-            let (path, options) = (path.clone(), options.clone());
+            let path = path.clone();
+            let options = options.clone();
             async move { objects.get_opts(&path, options).await }
         };
         let got = self.request(Verb::Get, path, get).await?;
@@ -197,7 +204,8 @@ impl ObjectStore for Access {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (access, prefix) = (self.clone(), prefix.cloned().unwrap_or_default());
+        let access = self.clone();
+        let prefix = prefix.cloned().unwrap_or_default();
         let listed = async move {
             let list = |objects: Arc<InMemory>| objects.list(Some(&prefix)).try_collect::<Vec<_>>();
             access.request(Verb::List, &prefix, list).await
@@ -216,7 +224,9 @@ impl ObjectStore for Access {
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         let copy = |objects: Arc<InMemory>| {
-            let (from, to, options) = (from.clone(), to.clone(), options.clone());
+            let from = from.clone();
+            let to = to.clone();
+            let options = options.clone();
             async move { objects.copy_opts(&from, &to, options).await }
         };
         self.request(Verb::Put, from, copy).await

@@ -11,24 +11,27 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::log::MemoryLog;
 use super::model::{File, Kind, Row, Scenario};
 use super::store::{Access, Bucket, Faults, Life, Request, Trap, Verb::*};
 use crate::checkpoint::Checkpoint;
 use crate::definition::Codec;
 use crate::error::{Error, ErrorKind};
-use crate::pipeline::{self, Context, Control, Errand, Unobserved};
+use crate::pipeline::{self, Context, RepairJob};
 use crate::resources::Resources;
-use crate::sink::{Answer, Courier, Message};
+use crate::run::{Control, Unobserved};
+use crate::sink::{Answer, Message, MessageClient};
 use crate::storage::{Folder, Location, Storage};
 use crate::table::Table;
 
-/// What went wrong.
+/// The result of a part of the simulation. The error describes what went wrong.
 pub type Verdict<T = ()> = Result<T, String>;
 
 const STEPS: usize = 10;
 const MAX_PAUSED: usize = 3;
 const HANG: Duration = Duration::from_secs(300);
-/// Where a process may be stopped, each with how many such requests it may have made before.
+/// The kinds of request at which a process may be stopped. Each has a limit on how many requests of that kind the
+/// process makes first.
 const TRAPS: [(Request, u64); 21] = [
     ((Get, "in/"), 4),
     ((List, "in/"), 1),
@@ -53,7 +56,8 @@ const TRAPS: [(Request, u64); 21] = [
     ((List, ""), 2),
 ];
 
-/// A job, the request at which it pauses, whether after it, and the job that runs meanwhile. With none, a file changes.
+/// The races that `ambush` sets up. Each names a job, the request at which it pauses, whether it pauses after that
+/// request, and the job that runs meanwhile. If there is no second job, a file changes instead.
 const AMBUSHES: [(Job, Request, bool, Option<Job>); 5] = [
     (Job::Run, (List, "in/"), true, None),
     (Job::Run, (Put, "/log"), true, None),
@@ -66,10 +70,12 @@ pub struct World {
     pub dice: Rng,
     pub scenario: Scenario,
     pub bucket: Arc<Bucket>,
-    /// As they should load, which for one that is rewritten in `Replace` is its last version.
+    log: Arc<MemoryLog>,
+    /// The source files as they should load. For a file that is rewritten under `Kind::Replace`, this is its last
+    /// version.
     pub files: Vec<File>,
     pub has_second_table: bool,
-    /// The batch that was committed for the second table as that was dropped from the stream.
+    /// The batch that was committed for the second table just before that table was dropped from the stream.
     pub owed_to_second_table: Option<u64>,
     pub sent: Arc<Inbox>,
     pub story: Vec<String>,
@@ -80,7 +86,7 @@ pub struct World {
 #[derive(Default)]
 pub struct Inbox(pub Mutex<Vec<Message>>);
 
-impl Courier for Inbox {
+impl MessageClient for Inbox {
     fn send(&self, messages: &[&Message], _: &CancellationToken) -> Result<Answer, Error> {
         self.0.lock().extend(messages.iter().map(|&message| message.clone()));
         Ok(Answer::Taken)
@@ -106,8 +112,11 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let mut dice = Rng::with_seed(seed);
         let (bucket, files, sent, story, paused) = Default::default();
-        let (scenario, has_second_table) = (Scenario::new(&mut dice), dice.bool());
+        let scenario = Scenario::new(&mut dice);
+        let has_second_table = dice.bool();
+        let log = Arc::new(MemoryLog::new(scenario.partitions()));
         Self {
+            log,
             dice,
             scenario,
             bucket,
@@ -149,11 +158,12 @@ impl World {
         Ok(())
     }
 
-    /// Between a batch's commit and its publication.
+    /// Drops the second table from the stream between a batch's commit and its publication.
     async fn drop_second_table(&mut self) -> Verdict {
         self.deliver_sound().await;
         self.start_trapped(Job::Run, (Put, "/log"), true, Life::Dead).await?;
-        let (checkpoint, table) = (self.checkpoint().await?, self.second_table().await?);
+        let checkpoint = self.checkpoint().await?;
+        let table = self.second_table().await?;
         if let (Some(record), Some(table)) = (checkpoint.last(), table)
             && record.writes.iter().any(|write| write.table_id == table.id())
         {
@@ -169,7 +179,8 @@ impl World {
         Table::open(&self.folder("even"), &stream).await.map_err(|error| error.to_string())
     }
 
-    /// Pauses a process where it is most exposed, and does what would hurt it most. Chance alone seldom does both.
+    /// Pauses a process at a critical request, and runs the action most likely to conflict with it. Random faults alone
+    /// seldom produce such a race.
     async fn ambush(&mut self) -> Verdict {
         let (job, request, is_after, rival) = self.dice.choice(AMBUSHES).unwrap();
         let paused = self.paused.len();
@@ -185,7 +196,8 @@ impl World {
         if self.paused.len() > paused { self.wake(paused).await } else { Ok(()) }
     }
 
-    /// The next batch then removes a file that is worth joining.
+    /// Loads several files and rewrites the last, so that the next batch removes a data file that a compaction would
+    /// join.
     async fn rewrite_one_of_several_loaded(&mut self) -> Verdict {
         for _ in 0..4 {
             self.deliver_sound().await;
@@ -212,7 +224,8 @@ impl World {
         Row { id: self.next_id, k: self.dice.i64(0..3) + spread, v, is_malformed }
     }
 
-    /// They differ in length, so that a rewritten file, cut to its earlier size, ends within a row.
+    /// Returns a few valid rows. They differ in length, so that a rewritten file, cut to its earlier size, ends within
+    /// a row.
     pub fn sound_rows(&mut self) -> Vec<Row> {
         let values: Vec<i64> = (0..self.dice.u8(2..=4)).map(|_| 10_i64.pow(self.dice.u32(..9))).collect();
         values.into_iter().map(|v| self.row(v, false)).collect()
@@ -231,7 +244,7 @@ impl World {
         self.put(self.files.len() - 1).await;
     }
 
-    /// One that has rows for every sink.
+    /// Delivers a file of valid rows, which has rows for every sink.
     pub async fn deliver_sound(&mut self) {
         let rows = self.sound_rows();
         self.files.push(File::new(format!("{:03}.csv", self.files.len()), rows));
@@ -241,19 +254,23 @@ impl World {
     pub async fn put(&mut self, file: usize) {
         let file = &self.files[file];
         self.story.push(format!("{} is {:?}", file.name, file.text()));
+        if self.scenario.reads_kafka {
+            return self.log.produce(&file.rows);
+        }
         self.bucket.objects.put(&format!("in/{}", file.name).into(), file.text().into()).await.unwrap();
     }
 
     async fn change_a_file(&mut self, of_the_last: usize) -> Verdict {
-        let (at, rows) =
-            (self.files.len() - 1 - self.dice.usize(..self.files.len().min(of_the_last)), self.sound_rows());
+        let at = self.files.len() - 1 - self.dice.usize(..self.files.len().min(of_the_last));
+        let rows = self.sound_rows();
         match self.scenario.kind {
             _ if self.files[at].fails || self.files[at].is_overwritten => return Ok(()),
             // A file that is both renamed and rewritten between two runs is a new file.
             Kind::Replace if self.scenario.moves_files && !self.has_loaded(at).await? => return Ok(()),
-            // Its name is used again, once what it held has loaded.
+            // The file's name is used again, once all that the file held has loaded.
             Kind::Append if self.scenario.cleans_source => {
-                let (name, checkpoint) = (self.files[at].name.clone(), self.checkpoint().await?);
+                let name = self.files[at].name.clone();
+                let checkpoint = self.checkpoint().await?;
                 let due: usize = self.files.iter().filter(|file| file.name == name).map(|file| file.rows.len()).sum();
                 if checkpoint.ledger().get(&name).is_none_or(|entry| entry.counts.rows_read < due as u64) {
                     return Ok(());
@@ -273,7 +290,7 @@ impl World {
     async fn land_late_writes(&mut self, all: bool) {
         let mut late = std::mem::take(&mut *self.bucket.late.lock());
         self.story.push(format!("of {} late writes, {} land", late.len(), if all { "all" } else { "half" }));
-        // They have dice of their own, since how many there are depends on the threads.
+        // The late writes use their own random generator, since their number depends on the timing of threads.
         self.dice.fork().shuffle(&mut late);
         *self.bucket.late.lock() = late.split_off(if all { late.len() } else { late.len().div_ceil(2) });
         futures::future::join_all(late).await;
@@ -282,7 +299,8 @@ impl World {
     pub async fn start_faulty(&mut self, job: Job) -> Verdict {
         let mut traps = Vec::new();
         for _ in 0..self.dice.u8(..=3) {
-            let ((request, most), pauses) = (self.dice.choice(TRAPS).unwrap(), self.dice.u8(..3) > 0);
+            let (request, most) = self.dice.choice(TRAPS).unwrap();
+            let pauses = self.dice.u8(..3) > 0;
             let then = if pauses && self.paused.len() < MAX_PAUSED { Life::Paused } else { Life::Dead };
             traps.push(Trap { request, nth: self.dice.u64(..most), is_after: self.dice.bool(), then });
         }
@@ -303,7 +321,7 @@ impl World {
         self.watch(process).await
     }
 
-    /// Until it pauses or ends. Faults of the store alone never call for a person.
+    /// Waits until the process pauses or ends. Faults of the store alone must never stop a stream permanently.
     async fn watch(&mut self, mut process: Process) -> Verdict {
         let mut life = process.access.life.subscribe();
         let paused = async { drop(life.wait_for(|life| *life == Life::Paused).await) };
@@ -319,9 +337,7 @@ impl World {
         process.access.life.send_replace(Life::Dead);
         self.story.push(format!("it ends: {ended:?}"));
         match ended {
-            Err(error) if error.message.contains("is being written") || error.message.contains("has no records") => {
-                Ok(())
-            }
+            Err(error) if error.message.contains("is being written") || error.message.contains(" no records") => Ok(()),
             Err(error) if error.kind != ErrorKind::Transient => Err(format!("a process stopped for good: {error}")),
             _ => Ok(()),
         }
@@ -334,20 +350,21 @@ impl World {
     async fn start(&mut self, job: Job, faults: Faults) -> Process {
         self.story.push(format!("{job:?} starts, with {faults:?}"));
         self.expire_holds().await;
-        let (definition, access) =
-            (self.scenario.definition(job == Job::Replay, self.has_second_table), Access::new(&self.bucket, faults));
+        let definition = self.scenario.definition(job == Job::Replay, self.has_second_table);
+        let access = Access::new(&self.bucket, faults);
         let context = Context {
             storage: Arc::new(Storage::with_bucket("sim", Arc::new(access.clone()))),
             resources: Resources::new(1, 64 << 20),
             allowlist: None,
-            custom_sinks: [("sent".to_owned(), Arc::clone(&self.sent) as Arc<dyn Courier>)].into(),
+            cluster: Some(Arc::clone(&self.log) as _),
+            custom_sinks: [("sent".to_owned(), Arc::clone(&self.sent) as Arc<dyn MessageClient>)].into(),
         };
         let vacuums = self.scenario.forgets_at_once;
         let task = tokio::spawn(async move {
             let control = Control::default();
             match job {
                 Job::Run => pipeline::run(&definition, &context, &control, &Unobserved).await,
-                Job::Replay => Errand::Replay(None).run(&definition, &context, &control).await.map(drop),
+                Job::Replay => RepairJob::Replay(None).run(&definition, &context, &control).await.map(drop),
                 Job::Compact | Job::Sweep => {
                     let folder = context.storage.folder(Location::parse("s3://sim/out")?, None)?;
                     let Some(mut table) = Table::open(&folder, &definition.name).await? else { return Ok(()) };
@@ -358,16 +375,16 @@ impl World {
                             .await
                             .map(drop),
                     };
-                    // Upkeep may fail.
+                    // Upkeep is allowed to fail, so its errors count as transient.
                     tended.map_err(Error::transient)
                 }
-                Job::Rebuild => Errand::Rebuild.run(&definition, &context, &control).await.map(drop),
+                Job::Rebuild => RepairJob::Rebuild.run(&definition, &context, &control).await.map(drop),
             }
         });
         Process { access, task }
     }
 
-    /// Any length of time may pass between two steps.
+    /// Deletes the requests that the stream wait, because any length of time may pass between two steps.
     async fn expire_holds(&self) {
         for path in self.paths("progress/snapshots").await.iter().filter(|path| path.as_ref().contains("hold")) {
             self.bucket.objects.delete(path).await.unwrap();

@@ -14,9 +14,9 @@ use crate::schema::{self, Column, arrow_schema};
 const AS_SENT: &str = "`record` is as it was sent";
 
 pub struct Rejected {
-    /// `None` for a result of a fold, which is no record of any file.
+    /// The record's line. It is `None` for a result of a fold, which does not come from any one record.
     pub line: Option<u64>,
-    /// Its place among the records of its batch, which it takes again when it is replayed.
+    /// The record's position in its batch, which it takes again when it is replayed.
     pub position: Option<u64>,
     pub reason: Reason,
     pub column: Option<String>,
@@ -72,7 +72,7 @@ pub fn rows(rejected: &[Rejected], provenance: &Provenance) -> Result<RecordBatc
     Ok(RecordBatch::try_new(schema(), columns)?)
 }
 
-/// For a row that was counted as written before its sink refused it.
+/// Builds the quarantine row for a message that was counted as written before its sink refused it.
 pub fn refused(message: &Message, sink: &str, batch: u64, now: i64) -> Result<RecordBatch> {
     let (source, line) = message.origin.as_ref().map(|(source, line)| (source.as_str(), *line)).unzip();
     let detail =
@@ -89,22 +89,48 @@ pub fn refused(message: &Message, sink: &str, batch: u64, now: i64) -> Result<Re
     rows(&[rejected], &Provenance { batch, source, header: None, now })
 }
 
+/// What the `record` of a row in the quarantine is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowKind {
+    /// A record as it arrived. Only such a row can be replayed.
+    Record,
+    /// A record that was not UTF-8, whose invalid bytes are stored as `\xNN`.
+    Spelled,
+    /// A row as it was sent to a sink that refused it.
+    Refused,
+    /// A result of a fold.
+    Result,
+}
+
+impl RowKind {
+    /// The table has no column for the kind, so it is read from what `rows` and `refused` have written.
+    fn of(line: Option<u64>, detail: &str) -> Self {
+        match line {
+            _ if detail.ends_with(AS_SENT) => Self::Refused,
+            _ if detail.starts_with(NOT_UTF8) => Self::Spelled,
+            None => Self::Result,
+            Some(_) => Self::Record,
+        }
+    }
+}
+
 /// A row that is read back, for a replay.
-pub struct Kept {
+pub struct QuarantinedRow {
     pub batch: u64,
     pub source: String,
     pub line: Option<u64>,
-    /// Format 2 kept none, so its records count as the first of their batch.
+    /// The record's position in its batch. Format 2 did not store it, so its records count as the first of their batch.
     pub position: u64,
     detail: String,
+    pub kind: RowKind,
     pub record: String,
     pub quarantined_at: i64,
     pub header: Option<Arc<str>>,
     pub claimed: String,
 }
 
-impl Kept {
-    /// `rows` have the quarantine's schema.
+impl QuarantinedRow {
+    /// Converts `rows`, which must have the quarantine's schema.
     pub fn all_of(rows: &RecordBatch) -> impl Iterator<Item = Self> {
         let number = |name: &str, row| {
             Some(rows[name].as_primitive::<Int64Type>())
@@ -127,6 +153,7 @@ impl Kept {
                 position: number("position", row).unwrap_or(0),
 
                 detail: owned("detail"),
+                kind: RowKind::of(number("line", row), text("detail", row).unwrap_or_default()),
                 record: owned("record"),
                 quarantined_at: rows["quarantined_at"].as_primitive::<TimestampMicrosecondType>().value(row),
                 header: header.clone(),
@@ -139,21 +166,19 @@ impl Kept {
         size_of::<Self>() + self.source.len() + self.detail.len() + self.record.len()
     }
 
-    /// Unlike a fold's result, a row that a sink refused, or bytes that had to be spelled.
-    pub fn is_as_it_arrived(&self) -> bool {
-        self.line.is_some() && !self.detail.ends_with(AS_SENT) && !self.detail.starts_with(NOT_UTF8)
-    }
-
-    /// Whether the two can be decoded as one chunk.
+    /// Whether this row and `next` can be decoded as one chunk.
     pub fn is_followed_by(&self, next: &Self) -> bool {
         (self.batch, self.quarantined_at) == (next.batch, next.quarantined_at)
             && (&self.source, &self.header, &self.claimed) == (&next.source, &next.header, &next.claimed)
     }
 }
 
-/// The columns that tell these rows from all others. The members of a zip share a source and its lines.
-pub fn keys(rows: &[Kept]) -> Result<RecordBatch> {
-    let text = |value: fn(&Kept) -> &str| Arc::new(StringArray::from_iter_values(rows.iter().map(value))) as ArrayRef;
+/// Returns the columns that tell these rows from all others. Source and line are not enough, because the members of a
+/// zip share a source and its line numbers.
+pub fn keys(rows: &[QuarantinedRow]) -> Result<RecordBatch> {
+    let text = |value: fn(&QuarantinedRow) -> &str| {
+        Arc::new(StringArray::from_iter_values(rows.iter().map(value))) as ArrayRef
+    };
     let times = TimestampMicrosecondArray::from_iter_values(rows.iter().map(|row| row.quarantined_at));
     Ok(RecordBatch::try_from_iter_with_nullable([
         ("quarantined_at", Arc::new(times.with_data_type(schema::timestamp())) as ArrayRef, true),
@@ -162,4 +187,19 @@ pub fn keys(rows: &[Kept]) -> Result<RecordBatch> {
         ("detail", text(|row| &row.detail), true),
         ("record", text(|row| &row.record), true),
     ])?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kind_of_a_row_is_read_from_the_text_that_releases_have_stored() {
+        let refused =
+            "sinks[1].http refuses the row, as too large (9 bytes) or by `quarantine_on`; `record` is as it was sent";
+        assert_eq!(RowKind::of(Some(2), refused), RowKind::Refused);
+        assert_eq!(RowKind::of(Some(2), "it is not UTF-8 text; `record` spells such bytes \\xNN"), RowKind::Spelled);
+        assert_eq!(RowKind::of(None, "check_range(n)"), RowKind::Result);
+        assert_eq!(RowKind::of(Some(2), "check_range(n)"), RowKind::Record);
+    }
 }

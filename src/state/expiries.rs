@@ -1,4 +1,5 @@
-//! The keys that will close, soonest first. Like the entries, they move to disk when memory is short.
+//! An index of the keys that a watermark will close, soonest first. Like the entries themselves, it
+//! moves to disk when memory is short.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use crate::resources::{Reservation, Resources};
 pub struct Expiries {
     memory: BTreeSet<(i64, Key)>,
     disk: Option<Disk>,
-    /// Nothing on disk closes sooner. A search starts here, past the marks that removals leave in the store.
+    /// No key on disk closes before this time. Searches start here, to skip the tombstones that removals leave.
     earliest_on_disk: i64,
     reservation: Reservation,
 }
@@ -21,7 +22,7 @@ impl Expiries {
         Self { memory: BTreeSet::new(), disk: None, earliest_on_disk: NEVER, reservation: resources.reserve() }
     }
 
-    /// Leaves this one empty.
+    /// Moves the contents out, and leaves `self` empty.
     pub fn take(&mut self) -> Self {
         let empty = Self::new(&self.reservation.resources);
         std::mem::replace(self, empty)
@@ -54,7 +55,10 @@ impl Expiries {
             .iter()
             .take_while(|(expires, _)| *expires <= watermark)
             .try_for_each(|&(expires, key)| visit(expires, key))?;
-        let Some(disk) = self.disk.as_ref().filter(|_| self.earliest_on_disk <= watermark) else { return Ok(()) };
+        let Some(disk) = &self.disk else { return Ok(()) };
+        if self.earliest_on_disk > watermark {
+            return Ok(());
+        }
         for stored in
             disk.keyspace.range(encode(self.earliest_on_disk, Key(0, 0))..=encode(watermark, Key(u64::MAX, u64::MAX)))
         {
@@ -79,9 +83,10 @@ impl Expiries {
 
     pub fn keep_within_budget(&mut self) -> Result<()> {
         self.reservation.set(self.bytes());
-        let Some(&(earliest, _)) = self.memory.first().filter(|_| self.reservation.must_spill(0)) else {
+        let Some(&(earliest, _)) = self.memory.first() else { return Ok(()) };
+        if !self.reservation.must_spill(0) {
             return Ok(());
-        };
+        }
         let disk = match &self.disk {
             Some(disk) => disk,
             None => self.disk.insert(Disk::new(&self.reservation.resources)?),
@@ -94,7 +99,7 @@ impl Expiries {
     }
 }
 
-/// With its sign bit flipped, a time sorts as its bytes do.
+/// Flips the sign bit of the time, so that the bytes sort in the order of the times.
 fn encode(expires: i64, key: Key) -> [u8; 24] {
     let mut bytes = [0; 24];
     bytes[..8].copy_from_slice(&(expires ^ i64::MIN).to_be_bytes());

@@ -1,25 +1,25 @@
-//! Turns a definition's steps into stages, following each column through them.
+//! Turns a definition's steps into stages, and tracks where each column comes from and goes to.
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
 use super::check::{self, Check};
-use super::dedup::{KeepFirst, Keys, describe};
+use super::dedup::{KeepFirst, Keys};
 use super::event_time::{EventTime, Watch, Windows};
 use super::expression::parse;
 use super::fold::{Aggregation, Fold, KeepLatest};
 use super::seed::{Kind, Seed};
 use super::transform::{Filter, Projection};
-use super::{Expression, Folding, Stage, Steps};
+use super::{Expression, Folding, Stage, Steps, signature};
 use crate::definition::NullKeys;
 use crate::definition::{Aggregate, Dedup, Definition, Keep, OutputMode, Span, Step};
 use crate::error::{Error, Result};
-use crate::record::{KeyWindow, StateShape};
-use crate::record::{LiteralTypes, Shape};
+use crate::record::{KeyWindow, StoredState};
+use crate::record::{LiteralTypes, StoredPlan};
 use crate::schema::{Column, find_column, find_columns};
 
-/// What can be refused before the columns are known.
+/// Finds the mistakes in the steps that can be found before the input's columns are known.
 pub fn precheck(definition: &Definition) -> Result<()> {
     let mut folds = false;
     for (position, step) in definition.steps.iter().enumerate() {
@@ -77,15 +77,17 @@ fn precheck_fold(window: Option<Span>, definition: &Definition) -> Result<()> {
 }
 
 fn needs_watermark(definition: &Definition, what: &str) -> Result<()> {
-    let missing = || Error::invalid(format!("{what} a `watermark`, such as {{column: event_time, delay: 10m}}"));
-    definition.watermark.as_ref().map(drop).ok_or_else(missing)
+    if definition.watermark.is_none() {
+        return Err(Error::invalid(format!("{what} a `watermark`, such as {{column: event_time, delay: 10m}}")));
+    }
+    Ok(())
 }
 
 fn place(position: usize, step: &Step) -> String {
     format!("steps[{position}].{}", step.name())
 }
 
-/// A stage, the schema it takes, and the input column that each of its columns is, if any.
+/// A planned stage, with its input schema and, for each output column, the input column that it copies, if any.
 struct Link {
     stage: Box<dyn Stage>,
     input: SchemaRef,
@@ -94,16 +96,16 @@ struct Link {
 
 struct Planner<'a> {
     definition: &'a Definition,
-    stored: &'a [StateShape],
-    /// Those since the start, or since the fold.
+    stored: &'a [StoredState],
+    /// The stages planned since the start or, once there is a fold, since the fold.
     links: Vec<Link>,
     has_event_time: bool,
     steps: Steps,
 }
 
 impl Steps {
-    /// `stored` is what earlier batches left.
-    pub fn plan(definition: &Definition, input: SchemaRef, stored: Option<&Shape>) -> Result<Self> {
+    /// Plans the steps for rows of the `input` schema. `stored` is the plan that earlier batches recorded, if any.
+    pub fn plan(definition: &Definition, input: SchemaRef, stored: Option<&StoredPlan>) -> Result<Self> {
         let (stored, literals) =
             stored.map_or((&[][..], LiteralTypes::Decimal), |shape| (&shape.states[..], shape.literals));
         let steps = Self {
@@ -151,12 +153,13 @@ impl Planner<'_> {
                         "the `duplicates` rule",
                         Kind::Keys(Keys { null_keys: NullKeys::Keep, ..keys.clone() }, None),
                     );
-                    self.slot(format!("duplicates ({})", keys.described), true)
+                    self.slot(signature::duplicates(keys, &schema), true)
                 };
                 let check = Check::new(rules, position, &schema, &mut new_slot)?;
                 self.note(check.expressions());
                 self.steps.codes.extend(check.codes());
-                let (output, marks) = (Arc::clone(&check.schema), check.marks);
+                let output = Arc::clone(&check.schema);
+                let marks = check.marks;
                 self.push(check, output, |column| Some(column).filter(|column| !marks.contains(column)));
             }
             Step::Dedup(dedup) => {
@@ -170,8 +173,7 @@ impl Planner<'_> {
 
     fn keep_first(&mut self, dedup: &Dedup, keys: Keys) -> Result<()> {
         let event_time = dedup.within_watermark.then(|| self.event_time()).transpose()?;
-        let forgets = event_time.as_ref().map(|time| format!(" within the watermark of {}", time.name.to_lowercase()));
-        let slot = self.slot(format!("first per ({}){}", keys.described, forgets.unwrap_or_default()), false)?;
+        let slot = self.slot(signature::keep_first(&keys, event_time.as_ref(), &self.schema()), false)?;
         self.add_seed("`dedup`", Kind::Keys(keys.clone(), event_time.clone()));
         self.push(KeepFirst { keys, event_time, rejects_late: self.closes(), slot }, self.schema(), Some);
         Ok(())
@@ -184,17 +186,20 @@ impl Planner<'_> {
             None => vec![self.event_time()?.column],
         };
         let (windows, in_windows) = self.windows(dedup.window, None)?;
-        let slot =
-            self.slot(format!("latest by ({}) per ({}){in_windows}", describe(&by, &schema), keys.described), false)?;
+        let slot = self.slot(signature::keep_latest(&keys, &by, &in_windows, &schema), false)?;
         let cells = KeepLatest::place_columns(&schema, &mut self.steps.states[slot].columns)?;
         let delete_when = dedup.delete_when.as_ref().map(|text| Expression::condition(text, &schema));
         let delete_when = delete_when.transpose().map_err(|error| error.at("delete_when"))?;
         self.note(&delete_when);
         let mut key_columns = keys.columns.clone();
-        // An event time that is a key itself already tells the windows apart.
-        let by_window = windows.as_ref().filter(|(time, _)| !keys.columns.contains(&time.column));
-        key_columns.extend(by_window.map(|(time, _)| time.column));
-        let window = by_window.map(|(_, windows)| KeyWindow { column: String::new(), micros: windows.length });
+        let mut window = None;
+        // If the event time is itself a key, it already tells the windows apart, and is not added again.
+        if let Some((time, windows)) = &windows
+            && !keys.columns.contains(&time.column)
+        {
+            key_columns.push(time.column);
+            window = Some(KeyWindow { column: String::new(), micros: windows.length });
+        }
         let appends = self.definition.output_mode == OutputMode::Append;
         let latest = KeepLatest {
             keys,
@@ -217,15 +222,16 @@ impl Planner<'_> {
         let mut aggregation = Aggregation::new(aggregate, windows, self.closes(), &self.schema(), self.steps.literals)?;
         self.add_seed("`aggregate`", Kind::Aggregate);
         self.steps.seeds.iter_mut().for_each(|seed| seed.outputs.fill(None));
-        aggregation.slot = self.slot(format!("{}{in_windows}", aggregation.described), false)?;
+        aggregation.slot = self.slot(signature::aggregate(&aggregation, &in_windows, &self.schema()), false)?;
         self.note(aggregation.functions.iter().flat_map(|function| &function.arguments));
-        // A window's end follows from its start.
+        // `window_end`, the second column, is left out of the keys because it follows from `window_start`.
         let keys = (0..aggregation.key_count()).filter(|&column| !(has_windows && column == 1)).collect();
-        let (slot, schema) = (aggregation.slot, Arc::clone(&aggregation.schema));
+        let slot = aggregation.slot;
+        let schema = Arc::clone(&aggregation.schema);
         self.fold(aggregation, slot, schema, keys, None)
     }
 
-    /// Every slot has one.
+    /// Must be called once for each slot, because `seeds` and `states` are matched by position.
     fn add_seed(&mut self, step: &'static str, kind: Kind) {
         self.steps.seeds.push(Seed::new(step, self.schema(), kind));
     }
@@ -244,7 +250,8 @@ impl Planner<'_> {
 
     fn project(&mut self, projection: Projection) {
         self.note(&projection.computed);
-        let (output, sources) = (Arc::clone(&projection.schema), projection.sources.clone());
+        let output = Arc::clone(&projection.schema);
+        let sources = projection.sources.clone();
         self.push(projection, output, |column| sources[column]);
     }
 
@@ -260,32 +267,29 @@ impl Planner<'_> {
         });
     }
 
+    /// Adds a state with this signature, made unique by a number if need be, and returns its slot.
     fn slot(&mut self, described: String, optional: bool) -> Result<usize> {
         if self.steps.folding.is_some() {
             return Err(Error::invalid(
                 "nothing that keeps state can follow `aggregate` or `keep: latest`; put it before",
             ));
         }
-        let mut signatures =
-            std::iter::once(described.clone()).chain((2..).map(|number| format!("{described} #{number}")));
-        let signature = signatures
-            .find(|signature| self.steps.states.iter().all(|state| state.signature != *signature))
-            .unwrap_or_default();
+        let signature = signature::unique(&described, &self.steps.states);
         let stored = self.stored.iter().find(|state| state.signature == signature);
         let columns: Vec<Column> = stored.map(|state| state.columns.clone()).unwrap_or_default();
-        self.steps.states.push(StateShape { signature, optional, columns });
+        self.steps.states.push(StoredState { signature, optional, columns });
         Ok(self.steps.states.len() - 1)
     }
 
-    /// Also in words, for a signature.
+    /// Returns a step's windows, if it has any, and the text that describes them in its signature.
     fn windows(&mut self, length: Option<Span>, slide: Option<Span>) -> Result<(Option<(EventTime, Windows)>, String)> {
         let Some(length) = length else { return Ok((None, String::new())) };
-        let (time, [long, apart]) = (self.event_time()?, [length, slide.unwrap_or(length)].map(String::from));
-        let described = format!(" in windows of {long} every {apart} on {}", time.name.to_lowercase());
+        let time = self.event_time()?;
+        let described = signature::windows(length, slide, &time);
         Ok((Some((time, Windows::new(length, slide)?)), described))
     }
 
-    /// The event time in the rows as they now are. The first call places the stage that watches it.
+    /// Finds the event time in the current schema. The first call also adds the stages that check and watch it.
     fn event_time(&mut self) -> Result<EventTime> {
         let watermark = self.definition.watermark.as_ref().ok_or_else(|| Error::invalid("needs a `watermark`"))?;
         let time = EventTime::new(watermark, &self.schema()).map_err(|error| error.at("watermark.column"))?;
@@ -293,12 +297,14 @@ impl Planner<'_> {
         Ok(time)
     }
 
-    /// Rows without a usable time are turned away before `link`, so earlier steps can deal with them. The
-    /// watermark is watched as far before it as the column has the same values, so no step hides a record's time.
+    /// Adds the two event-time stages, unless they are there. The one that rejects unusable times goes just before
+    /// `link`, so that earlier steps can deal with such rows first. `Watch` goes as early as the column has the same
+    /// values, so that a record moves the watermark even if a step drops it.
     fn watch(&mut self, mut time: EventTime, mut link: usize) {
-        if std::mem::replace(&mut self.has_event_time, true) {
+        if self.has_event_time {
             return;
         }
+        self.has_event_time = true;
         self.insert(link, time.clone());
         while let Some(source) = link.checked_sub(1).and_then(|earlier| self.links[earlier].sources[time.column]) {
             (time.column, link) = (source, link - 1);
@@ -312,11 +318,12 @@ impl Planner<'_> {
         self.links.insert(link, Link { stage: Box::new(stage), input, sources });
     }
 
-    /// A watermark that no step uses still advances, on the last rows that have its column.
+    /// A watermark that no step uses must still advance, so it is watched at the last stage that has its column.
     fn watch_unused_watermark(&mut self) -> Result<()> {
-        let Some(watermark) = self.definition.watermark.as_ref().filter(|_| !self.has_event_time) else {
+        if self.has_event_time {
             return Ok(());
-        };
+        }
+        let Some(watermark) = self.definition.watermark.as_ref() else { return Ok(()) };
         let schemas: Vec<SchemaRef> =
             self.links.iter().map(|link| Arc::clone(&link.input)).chain([self.schema()]).collect();
         let link =

@@ -6,19 +6,20 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::{ObjectMeta, path};
 
 use super::{Folder, causes};
-use crate::error::Result;
+use crate::error::{Error, Result, printable};
 
 const PAGE: usize = 1000;
 
 pub enum Listed {
     Object(ObjectMeta),
-    /// The key, below the folder.
+    /// An object whose key is not a valid path, and so cannot be read. The key is relative to the folder.
     Unaddressable(String),
 }
 
 impl Folder {
     pub async fn list(&self, mut found: impl FnMut(Listed)) -> Result<()> {
-        let (mut objects, mut last) = (self.store.list(Some(&self.prefix)), None);
+        let mut objects = self.store.list(Some(&self.prefix));
+        let mut last = None;
         loop {
             match (objects.try_next().await, &self.pages) {
                 (Ok(None), _) => return Ok(()),
@@ -34,7 +35,8 @@ impl Folder {
         }
     }
 
-    /// Halves a page that fails until the invalid key is alone in it, and then goes on after that key.
+    /// Lists the objects after `offset`. A page that fails is halved until the invalid key is alone in it, and the
+    /// listing then goes on after that key.
     async fn list_in_small_pages(
         &self,
         store: &dyn PaginatedListStore,
@@ -42,7 +44,9 @@ impl Folder {
         mut found: impl FnMut(Listed),
     ) -> Result<()> {
         let prefix = if self.prefix.as_ref().is_empty() { String::new() } else { format!("{}/", self.prefix) };
-        let (mut size, mut page_token) = (PAGE / 2, None);
+        let mut size = PAGE / 2;
+        let mut page_token = None;
+        let mut last_invalid = String::new();
         loop {
             let options = PaginatedListOptions {
                 offset: offset.clone(),
@@ -56,10 +60,19 @@ impl Folder {
                     let Some(next) = page.page_token else { return Ok(()) };
                     (offset, page_token, size) = (None, Some(next), PAGE.min(2 * size));
                 }
-                Err(error) => match invalid_key(&error).filter(|key| offset.as_ref() != Some(key)) {
+                Err(error) => match invalid_key(&error) {
                     None => return Err(self.explain(&error)),
                     Some(_) if size > 1 => size /= 2,
+                    // Keys are listed in order, so this store has ignored where the listing was to start.
+                    Some(key) if key <= last_invalid => {
+                        let key = printable(&key);
+                        return Err(Error::fatal(format!(
+                            "{} cannot be listed past the key `{key}`; rename that object",
+                            self.location
+                        )));
+                    }
                     Some(key) => {
+                        last_invalid.clone_from(&key);
                         found(Listed::Unaddressable(key.strip_prefix(&prefix).unwrap_or(&key).to_owned()));
                         (offset, page_token) = (Some(key), None);
                     }

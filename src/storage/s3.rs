@@ -1,12 +1,14 @@
-//! The S3 client, and its errors in plain words.
+//! Sets up the S3 client, and words its errors for users.
 
 use std::sync::Arc;
 
 use object_store::ClientConfigKey;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 
+use super::failure::StoreFailure;
+use super::location::Service;
 use super::metered::Metered;
-use super::{Connection, Location, RETRY, S3Requests, answer_in, causes};
+use super::{Connection, Location, RETRY, S3Requests, causes};
 use crate::error::{Error, Result};
 use crate::settings::StorageProfile;
 
@@ -17,7 +19,7 @@ pub fn connect(bucket: &str, profile: Option<&StorageProfile>) -> Result<Connect
     };
     let endpoint = builder.get_config_value(&Key::S3Endpoint).or_else(|| builder.get_config_value(&Key::Endpoint));
     if let Some(endpoint) = endpoint {
-        // object_store panics on an endpoint that is no URL.
+        // object_store would panic on an endpoint that is not a URL.
         let url = url::Url::parse(&endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| Error::invalid("the S3 endpoint must be a URL such as http://localhost:9000"))?;
         if url.scheme() == "http" {
@@ -30,14 +32,15 @@ pub fn connect(bucket: &str, profile: Option<&StorageProfile>) -> Result<Connect
         || has(Key::ContainerCredentialsRelativeUri)
         || has(Key::ContainerCredentialsFullUri)
         || builder.get_config_value(&Key::SkipSignature).as_deref() == Some("true");
-    // object_store would ask the instance metadata service regardless.
+    // object_store ignores this variable, and would ask the instance metadata service regardless.
     let no_metadata = std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
     if no_metadata && !has_credentials {
         return Err(Error::fatal(format!(
             "no credentials for s3://{bucket}; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         )));
     }
-    let (region, connector) = (builder.get_config_value(&Key::Region), Metered::default());
+    let region = builder.get_config_value(&Key::Region);
+    let connector = Metered::default();
     let store = builder.with_bucket_name(bucket).with_retry(RETRY).with_http_connector(connector.clone()).build();
     let store = store.map_err(|error| Error::fatal(format!("cannot set up s3://{bucket}: {error}")))?;
     let requests = connector.last_client().map(|client| S3Requests::new(store.clone(), client, region));
@@ -65,28 +68,28 @@ fn from_profile(profile: &StorageProfile) -> Result<AmazonS3Builder> {
 
 pub fn explain(location: &Location, bucket: &str, error: &(dyn std::error::Error + 'static)) -> Error {
     let text = error.to_string();
-    match answer_in(&text) {
-        (Some(code), _) if code == "NoSuchBucket" => {
+    match StoreFailure::classify(Service::S3, &text) {
+        StoreFailure::NoBucket => {
             Error::missing(format!("the bucket s3://{bucket} does not exist; create it, or correct the path"))
         }
-        (Some(answer), Some(401 | 403)) => Error::fatal(format!(
+        StoreFailure::Denied { answer } => Error::fatal(format!(
             "{location}: access denied ({answer}); check the credentials (AWS_ACCESS_KEY_ID and \
              AWS_SECRET_ACCESS_KEY, or the storage profile) and their permissions"
         )),
-        (Some(answer), Some(400)) if answer != "RequestTimeout" => {
+        StoreFailure::BadRequest { answer } => {
             Error::fatal(format!("{location}: S3 refused the request ({answer}); check AWS_REGION and the credentials"))
         }
-        (Some(answer), _) => Error::transient(format!("{location}: S3 answered {answer}")),
-        (None, _) if text.contains("/latest/api/token") => Error::transient(format!(
+        StoreFailure::OtherAnswer { answer } => Error::transient(format!("{location}: S3 answered {answer}")),
+        StoreFailure::NoCredentials => Error::transient(format!(
             "no credentials for {location}; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give the machine a role"
         )),
-        (None, _) if text.contains("Received redirect without LOCATION") => {
+        StoreFailure::WrongRegion => {
             Error::fatal(format!("{location}: the bucket is in another region; set AWS_REGION"))
         }
-        (None, _) if text.contains("Error performing") || text.contains("HTTP error") => {
+        StoreFailure::Unreachable => {
             let cause = causes(error).last().map(ToString::to_string).unwrap_or_default();
             Error::transient(format!("cannot reach {location}: {cause}; check the endpoint (AWS_ENDPOINT_URL)"))
         }
-        (None, _) => Error::fatal(format!("{location}: {text}")),
+        StoreFailure::Unknown => Error::fatal(format!("{location}: {text}")),
     }
 }

@@ -1,4 +1,4 @@
-//! Replay and rebuild, for a stream of the daemon.
+//! Runs a replay or a rebuild for one of the daemon's streams.
 
 use std::sync::Arc;
 
@@ -8,38 +8,46 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::Hold;
 use crate::definition::Definition;
 use crate::error::Result;
-use crate::pipeline::{Control, Errand, Places};
+use crate::pipeline::RepairJob;
 use crate::record::Totals;
+use crate::run::Control;
+use crate::sink::StreamPaths;
 
 impl Supervisor {
     pub async fn replay(&self, slot: &Arc<Slot>, condition: Option<&str>) -> Result<Totals> {
         let (definition, context) = self.permitted(slot)?;
-        let totals = Errand::Replay(condition).run(&definition, &context, &self.until_shutdown()).await?;
-        let _turn = self.turn(&slot.name).await;
+        let totals = RepairJob::Replay(condition).run(&definition, &context, &self.until_shutdown()).await?;
+        let _guard = self.lock_stream(&slot.name).await;
         self.mirror().await?;
-        if let Some(stored) = slot.stored().filter(|_| totals.batches > 0 && self.slot(&slot.name).is_some()) {
+        if totals.batches > 0
+            && self.slot(&slot.name).is_some()
+            && let Some(stored) = slot.stored()
+        {
             self.refresh(slot, stored).await?;
         }
         Ok(totals)
     }
 
-    /// A new definition takes effect only once the table has been rebuilt under it. Gives `None` if the stream was
-    /// deleted while the rebuild waited for its turn.
+    /// Rebuilds the stream's tables. An `edited` definition takes effect only once the tables have been rebuilt under
+    /// it. Returns `None` if the stream was deleted while the rebuild waited for the stream's lock.
     pub async fn rebuild(&self, slot: &Arc<Slot>, edited: Option<Definition>) -> Result<Option<Totals>> {
-        let _turn = self.turn(&slot.name).await;
+        let _guard = self.lock_stream(&slot.name).await;
         self.mirror().await?;
         let Some(slot) = &self.slot(&slot.name).filter(|now| Arc::ptr_eq(now, slot)) else { return Ok(None) };
         let (definition, context) = match &edited {
             Some(edited) => (slot.effective(edited.clone())?, self.confine(edited)?),
             None => self.permitted(slot)?,
         };
-        // So that no batch runs under the old definition afterwards, on whichever replica.
-        let hold = Hold::place(&Places::new(&definition, &context.storage).await?.checkpoint).await?;
+        // The hold pauses the stream on whichever replica runs it, so that no batch runs under the old definition after
+        // the rebuild.
+        let hold = Hold::place(&StreamPaths::new(&definition, &context.storage).await?.checkpoint).await?;
         let rebuilt = async {
-            if let Some(stored) = slot.stored().filter(|_| edited.is_some()) {
+            if edited.is_some()
+                && let Some(stored) = slot.stored()
+            {
                 self.save(slot, Stored { pending: edited.clone(), ..stored }).await?;
             }
-            let totals = Errand::Rebuild.run(&definition, &context, &self.until_shutdown()).await;
+            let totals = RepairJob::Rebuild.run(&definition, &context, &self.until_shutdown()).await;
             self.mirror().await?;
             let totals = match totals {
                 Ok(totals) => totals,
@@ -60,7 +68,8 @@ impl Supervisor {
         rebuilt
     }
 
-    /// A rebuild that fails may have been committed all the same.
+    /// Settles the pending definition after a failed rebuild. The rebuild may have been committed in spite of the
+    /// error, in which case the definition takes effect. Otherwise it is dropped.
     async fn recover_from_rebuild(&self, slot: &Arc<Slot>) -> Result<()> {
         let Some(stored) = slot.stored().filter(|stored| stored.pending.is_some()) else { return Ok(()) };
         match self.as_rebuilt(slot, &stored).await? {
@@ -69,18 +78,21 @@ impl Supervisor {
         }
     }
 
-    /// The stream under its pending definition, if the rebuild under that has been committed.
+    /// Returns the stream with its pending definition in effect, if the rebuild under that definition has been
+    /// committed.
     pub(super) async fn as_rebuilt(&self, slot: &Slot, stored: &Stored) -> Result<Option<Stored>> {
         let Some(pending) = &stored.pending else { return Ok(None) };
         let definition = slot.effective(pending.clone())?;
-        let checkpoint = Checkpoint::open(Places::new(&definition, &self.context.storage).await?.checkpoint).await?;
-        let is_committed = checkpoint.last().is_some_and(|last| last.starts_over && last.is_by(&definition));
+        let checkpoint =
+            Checkpoint::open(StreamPaths::new(&definition, &self.context.storage).await?.checkpoint).await?;
+        let is_committed =
+            checkpoint.last().is_some_and(|last| last.starts_over && definition.is_stored_as(&last.definition));
         Ok(is_committed.then(|| Stored { definition: pending.clone(), is_trusted: false, pending: None, ..*stored }))
     }
 
-    /// Has the stream, and its status, take in a batch that was committed beside it.
+    /// Brings the stream and its status up to date with a batch that a replay or a rebuild has committed.
     async fn refresh(&self, slot: &Arc<Slot>, stored: Stored) -> Result<()> {
-        // One that has ended would load again.
+        // On a single daemon, a stream that has ended is not restarted, because it would start loading again.
         if self.replica.is_some() || slot.state().is_active() {
             return self.change(slot, stored).await;
         }

@@ -1,11 +1,11 @@
-//! What the daemon says of a stream.
+//! The status and progress of a stream, as the API returns them.
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::checkpoint::Checkpoint;
-use crate::record::{Position, Summary, Totals};
+use crate::record::{StreamProgress, Summary, Totals};
 
 const BATCHES_SHOWN: usize = 100;
 
@@ -55,7 +55,7 @@ pub struct Status {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
-    /// The one that it has acted on.
+    /// The revision that the holder has acted on.
     pub revision: Option<i64>,
     pub state: StreamState,
     pub error: Option<String>,
@@ -117,15 +117,16 @@ struct SinkProgress {
 }
 
 impl Progress {
-    /// Of the last batches, oldest first.
+    /// Returns the progress of the most recent batches, oldest first.
     pub fn recent(checkpoint: &Checkpoint) -> Vec<Self> {
-        let (history, Some(position)) = (checkpoint.history(), checkpoint.position()) else { return Vec::new() };
+        let (history, Some(position)) = (checkpoint.history(), checkpoint.progress()) else { return Vec::new() };
         let shown = history.len().saturating_sub(BATCHES_SHOWN)..history.len();
         shown.map(|at| Self::new(&history[at], at.checked_sub(1).map(|before| &history[before]), position)).collect()
     }
 
-    fn new(summary: &Summary, previous: Option<&Summary>, position: &Position) -> Self {
-        let (totals, rows) = (&summary.totals, summary.totals.counts.rows_read);
+    fn new(summary: &Summary, previous: Option<&Summary>, position: &StreamProgress) -> Self {
+        let totals = &summary.totals;
+        let rows = summary.totals.counts.rows_read;
         let rate = |milliseconds: i64| rows as f64 * 1e3 / milliseconds.max(1) as f64;
         let sink = position.sinks.join(", ");
         Self {
@@ -140,9 +141,11 @@ impl Progress {
             processed_rows_per_second: rate(summary.duration_ms as i64),
             duration_ms: Durations { trigger_execution: summary.duration_ms },
             event_time: EventTime { watermark: summary.watermark.and_then(DateTime::from_timestamp_micros) },
-            state_operators: Vec::from_iter(
-                (!position.state.is_empty()).then_some(StateOperator { num_rows_total: summary.state_keys }),
-            ),
+            state_operators: if position.state.is_empty() {
+                Vec::new()
+            } else {
+                vec![StateOperator { num_rows_total: summary.state_keys }]
+            },
             sources: vec![SourceProgress { description: position.source.clone(), num_input_rows: rows }],
             sink: SinkProgress { description: sink, num_output_rows: totals.counts.rows_written + totals.rows_emitted },
             totals: totals.clone(),

@@ -1,4 +1,4 @@
-//! What a table's files really hold, and what other programs have done to them.
+//! Audits a table for `verify`: counts the rows that its files really hold, and finds what other programs changed.
 
 use std::collections::BTreeMap;
 
@@ -16,19 +16,20 @@ use crate::format::write::json_lines;
 use crate::schema::same_name;
 
 const COMMITS_AT_ONCE: usize = 16;
-/// Other programs' changes are compared row by row up to this many rows, which take 64 bytes each.
+/// Other programs' changes are compared row by row up to this many rows. Each takes 64 bytes of memory.
 const MAX_COMPARED_ROWS: usize = 5_000_000;
 
 #[derive(Default)]
 pub struct Audit {
     pub rows: u64,
-    /// By the value of the column that names a row's source, if there is one.
+    /// The number of rows from each source, if the table has a column that names a row's source.
     pub rows_by_source: HashMap<String, u64>,
-    /// Each with the cause.
+    /// The path of each file that cannot be read, and the cause.
     pub unreadable: Vec<(String, String)>,
     /// The versions at which other programs changed rows, newest first, each with its operation.
     pub changes: Vec<(u64, String)>,
-    /// What those come to. Empty if their files are gone.
+    /// The net effect of `changes`: the rows that they removed, the stream's rows that they added again (`doubled`),
+    /// and the other rows that they added (`unknown`). All three are empty if the changed files are gone.
     pub missing: Rows,
     pub doubled: Rows,
     pub unknown: Rows,
@@ -37,7 +38,7 @@ pub struct Audit {
 #[derive(Default)]
 pub struct Rows {
     pub count: u64,
-    /// As JSON.
+    /// One of the rows, as JSON.
     pub example: Option<String>,
     pub origins: BTreeMap<Origin, u64>,
 }
@@ -48,23 +49,32 @@ pub enum Origin {
     Batch(u64),
 }
 
-/// How often other programs have added each row, less how often they have removed it.
+/// Maps a row's hash to the number of times that other programs added the row, less the times that they removed it.
 type Balance = HashMap<u128, i64>;
 
 impl Table {
-    /// Goes back to the last version at which no stream is past its batch. Each is given by its name.
+    /// Goes back to the last version at which none of the streams, each given by name, is past its given batch.
     pub async fn rewind(&mut self, streams: &[(&str, Option<u64>)]) -> Result<()> {
         let mut ahead = Vec::new();
         for &(stream, batch) in streams {
             let app_id = super::app_id("", stream);
-            ahead.extend((self.transaction_of(&app_id).await? > batch).then_some((app_id, batch)));
+            if self.transaction_of(&app_id).await? > batch {
+                ahead.push((app_id, batch));
+            }
         }
-        let (mut version, mut target) = (self.version, self.version);
-        while let Some(commit) = read_commit(&self.folder, version).await?.filter(|_| !ahead.is_empty() && version > 0)
+        let mut version = self.version;
+        let mut target = self.version;
+        while let Some(commit) = read_commit(&self.folder, version).await?
+            && !ahead.is_empty()
+            && version > 0
         {
             for txn in commit.iter().filter_map(|action| if let Action::Txn(txn) = action { Some(txn) } else { None }) {
                 let Some(at) = ahead.iter().position(|(app_id, _)| *app_id == txn.app_id) else { continue };
-                if Some(txn.version as u64) > ahead[at].1 { target = version - 1 } else { drop(ahead.swap_remove(at)) }
+                if Some(txn.version as u64) > ahead[at].1 {
+                    target = version - 1;
+                } else {
+                    ahead.swap_remove(at);
+                }
             }
             version -= 1;
         }
@@ -72,17 +82,20 @@ impl Table {
         Ok(())
     }
 
-    /// Reads every row. `source_column` is the one that may name a row's source.
+    /// Reads every row of the table. If it has a column named `source_column`, rows are also counted by source.
     pub async fn audit(&self, source_column: &str) -> Result<Audit> {
-        let (mut audit, schema) = (Audit::default(), self.layout().schema());
+        let mut audit = Audit::default();
+        let schema = self.layout().schema();
         let source = schema.fields().iter().position(|field| same_name(field.name(), source_column));
         let touched = self.changes_by_others(&mut audit).await?;
         let mut balance = self.balance(&touched, &schema).await?.unwrap_or_default();
-        // The files that replace rows also take along the neighbours of those, wherever they came from.
+        // A file's name tells the batch of its rows only if the stream never replaced any, since replacing a row copies
+        // the rest of its file into a file of a later batch.
         let names_tell_origins = self.rows_removed() == 0;
         for file in self.files().await? {
-            let (stored, mut found) = (StoredFile::from(&file), 0);
-            // A row that was added, and that the stream's own files hold too, is doubled.
+            let stored = StoredFile::from(&file);
+            let mut found = 0;
+            // A row is doubled if another program added it, and one of the stream's own files holds it too.
             let is_own = names_tell_origins && Author::of(&stored.path).is_some() && !balance.is_empty();
             let count = |rows: RecordBatch| {
                 found += rows.num_rows() as u64;
@@ -105,7 +118,10 @@ impl Table {
             }
         }
         self.require_still_live(&audit.unreadable).await?;
-        for (file, sign) in touched.iter().filter(|_| !balance.is_empty()).collect::<Vec<_>>() {
+        if balance.is_empty() {
+            return Ok(audit);
+        }
+        for (file, sign) in &touched {
             let rows = if *sign < 0 { &mut audit.missing } else { &mut audit.unknown };
             self.scan(file, &schema, |batch| rows.claim(&batch, file, source, &mut balance, *sign).map(|()| true))
                 .await?;
@@ -114,7 +130,7 @@ impl Table {
         Ok(audit)
     }
 
-    /// A file that was removed and vacuumed during the audit is not lost.
+    /// Asks for a retry if an unreadable file has left the table. It was vacuumed during the audit, and is not lost.
     async fn require_still_live(&self, unreadable: &[(String, String)]) -> Result<()> {
         if unreadable.is_empty() {
             return Ok(());
@@ -127,13 +143,16 @@ impl Table {
         Err(Error::transient(format!("{} was vacuumed while it was read; try again", self.folder.location)))
     }
 
-    /// The files that others added (1) and removed (-1) since the stream's first commit or last overwrite.
+    /// Returns the files that other programs added (1) or removed (-1) since the stream's first commit
+    /// or last overwrite.
     async fn changes_by_others(&self, audit: &mut Audit) -> Result<Vec<(StoredFile, i64)>> {
         let read = |version| async move { read_commit(&self.folder, version).await.map(|commit| (version, commit)) };
-        let (mut commits, mut touched) =
-            (futures::stream::iter((0..=self.version).rev()).map(read).buffered(COMMITS_AT_ONCE), Vec::new());
+        let mut commits = futures::stream::iter((0..=self.version).rev()).map(read).buffered(COMMITS_AT_ONCE);
+        let mut touched = Vec::new();
         while let Some((version, Some(commit))) = commits.try_next().await? {
-            let (mut operation, known, is_ours) = (String::new(), touched.len(), is_by_alluvium(&commit));
+            let mut operation = String::new();
+            let known = touched.len();
+            let is_ours = is_by_alluvium(&commit);
             for action in commit {
                 match action {
                     Action::Txn(txn) if txn.app_id == self.app_id("-checkpoint") => return Ok(touched),
@@ -154,12 +173,14 @@ impl Table {
                     _ => {}
                 }
             }
-            audit.changes.extend((touched.len() > known).then_some((version, operation)));
+            if touched.len() > known {
+                audit.changes.push((version, operation));
+            }
         }
         Ok(touched)
     }
 
-    /// `None` if a file is gone, or there are too many rows.
+    /// Sums up the rows of the touched files. Returns `None` if a file cannot be read, or there are too many rows.
     async fn balance(&self, touched: &[(StoredFile, i64)], schema: &SchemaRef) -> Result<Option<Balance>> {
         let mut balance = Balance::new();
         for (file, sign) in touched {
@@ -182,7 +203,7 @@ impl Table {
 }
 
 impl Rows {
-    /// Takes from `balance` those of these rows that it has with this sign.
+    /// Counts those of `rows` whose balance has the given sign, and removes them from `balance`.
     fn claim(
         &mut self,
         rows: &RecordBatch,
@@ -191,10 +212,8 @@ impl Rows {
         balance: &mut Balance,
         sign: i64,
     ) -> Result<()> {
-        let (sources, batch) = (
-            source.and_then(|at| rows.column(at).as_string_opt::<i32>()),
-            Author::of(&file.path).and_then(|by| by.batch),
-        );
+        let sources = source.and_then(|at| rows.column(at).as_string_opt::<i32>());
+        let batch = Author::of(&file.path).and_then(|by| by.batch);
         for (at, row) in json_lines(rows)?.lines().enumerate() {
             let key = xxh3_128(row.as_bytes());
             let Some(times) =

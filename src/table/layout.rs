@@ -1,4 +1,4 @@
-//! How a stream's rows fit a table: its names, types, partitioning and NOT NULL columns.
+//! Fits a stream's rows to a table's column names, types, partitioning and NOT NULL constraints.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// `table` is `None` while there is none yet.
+    /// Fits the rows to `table`, which is `None` if the table does not exist yet.
     pub fn new(rows: &Schema, partition_by: &[String], table: Option<&Table>) -> Result<Self> {
         let mut layout = Self { columns: Column::all_of(rows), partition_by: Vec::new(), required: Vec::new() };
         let mut partitions = find_columns(rows.fields(), partition_by).map_err(|error| error.at("partition_by"))?;
@@ -42,9 +42,11 @@ impl Layout {
         Ok(layout)
     }
 
-    /// For a rebuild. Only the table's features still bind it, and NOT NULL on the columns that stay as they are.
+    /// Makes the layout for a rebuild, which replaces the table's schema. Only the table's features still constrain it,
+    /// and NOT NULL on the columns that do not change.
     pub fn replacing(rows: &Schema, partition_by: &[String], table: &Table) -> Result<Self> {
-        let (mut layout, stored) = (Self::new(rows, partition_by, None)?, table.columns());
+        let mut layout = Self::new(rows, partition_by, None)?;
+        let stored = table.columns();
         for (position, column) in layout.columns.iter().enumerate() {
             table.require_type_of(column)?;
             if stored.iter().position(|other| other == column).is_some_and(|at| !table.schema.field(at).is_nullable()) {
@@ -54,7 +56,7 @@ impl Layout {
         Ok(layout)
     }
 
-    /// Returns the positions of the table's partition columns.
+    /// Takes over the table's names, types and NOT NULL constraints. Returns the positions of its partition columns.
     fn adopt(&mut self, table: &Table, wanted: &[usize]) -> Result<Vec<usize>> {
         let refuse = |message: String| Err(Error::conflict(format!("the table {} {message}", table.folder.location)));
         let stored = table.columns();
@@ -65,7 +67,8 @@ impl Layout {
             };
             let merged = merged(&stored[at].data_type, &column.data_type);
             if merged.is_none() && !widens(&column.data_type, &stored[at].data_type) {
-                let (theirs, ours) = (type_name(&stored[at].data_type), type_name(&column.data_type));
+                let theirs = type_name(&stored[at].data_type);
+                let ours = type_name(&column.data_type);
                 return refuse(format!(
                     "has `{}` as {theirs}, and the stream gives {ours}; declare or cast it as {theirs}, or use `rebuild`",
                     column.name
@@ -98,7 +101,8 @@ impl Layout {
 impl Table {
     fn require_type_of(&self, column: &Column) -> Result<()> {
         if matches!(column.data_type, DataType::Timestamp(_, None)) && !self.has_local_timestamps {
-            let (table, name) = (&self.folder.location, &column.name);
+            let table = &self.folder.location;
+            let name = &column.name;
             return Err(Error::conflict(format!(
                 "the table {table} cannot take the timestamp_ntz column `{name}`; use timestamp"
             )));
@@ -107,7 +111,7 @@ impl Table {
     }
 }
 
-/// Whether every value of one type is a value of the other.
+/// Whether `to` can hold every value of `from` exactly.
 fn widens(from: &DataType, to: &DataType) -> bool {
     use DataType::*;
     match (from, to) {
@@ -126,7 +130,7 @@ pub(super) fn columns_of(schema: &Schema) -> Vec<Column> {
     schema.fields().iter().map(|field| Column::new(field.name(), ours(field.data_type()))).collect()
 }
 
-/// The columns of `schema`, taken from `batch` by name. One that it lacks is null.
+/// Gives `batch` the columns of `schema`, matched by name. A column that `batch` lacks is filled with nulls.
 pub(super) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let given = batch.schema_ref().fields();
     let columns = schema.fields().iter().enumerate().map(|(at, field)| {
@@ -156,7 +160,7 @@ pub fn conform_column(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     })
 }
 
-/// A writer must uphold these, and we do not.
+/// Refuses a table that has constraints or features which every writer must uphold, and Alluvium does not.
 pub(super) fn refuse_unenforced(schema: &StructType, metadata: &Metadata) -> Result<(), String> {
     const COLUMN_FEATURES: [(&str, &str); 3] = [
         ("delta.invariants", "has an invariant"),

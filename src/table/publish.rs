@@ -1,4 +1,4 @@
-//! Lands a batch's write in a table, once and in order.
+//! Publishes a committed batch to a table, exactly once and in the order of the batches.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,11 +8,11 @@ use deltalake::kernel::transaction::CommitData;
 use deltalake::kernel::{Action, Add, MetadataExt, StructField, StructType, Transaction};
 use deltalake::protocol::{DeltaOperation, OutputMode};
 
-use super::rivals::Loser;
+use super::conflicts::ConflictedCommit;
 use super::spelling::PathSpellings;
 use super::{RESTORE_ALL, Table, delta_fields, nonce};
 use crate::error::{Error, Result};
-use crate::record::{DataFile, Intent, TableWrite};
+use crate::record::{DataFile, TableWrite, WriteMode};
 use crate::safeguard::Safeguard;
 use crate::schema::{Column, merged, same_name, type_name};
 use crate::storage::Folder;
@@ -21,15 +21,17 @@ pub struct Publication<'a> {
     pub write: &'a TableWrite,
     pub batch: u64,
     pub checkpoint_id: i64,
-    /// Holds the write's file of keys.
+    /// The checkpoint's folder, which holds the file of keys that the write replaces.
     pub checkpoint: &'a Folder,
 }
 
 impl Table {
-    /// Does nothing if the table has the batch.
+    /// Commits the batch to the table, unless the table already has it.
     pub async fn publish(&mut self, publication: &Publication<'_>) -> Result<()> {
-        let gate = Arc::clone(&self.gate);
-        let (_turn, mut earlier, mut spellings) = (gate.lock().await, None, PathSpellings::default());
+        let commit_lock = Arc::clone(&self.commit_lock);
+        let _guard = commit_lock.lock().await;
+        let mut earlier = None;
+        let mut spellings = PathSpellings::default();
         loop {
             let seen = Instant::now();
             self.refresh().await?;
@@ -46,17 +48,17 @@ impl Table {
             }
             let version = self.version;
             let commit = match earlier.take() {
-                Some(loser) => self.refit(loser, &publication.write.intent).await?,
+                Some(conflicted) => self.rebase(conflicted, &publication.write.mode).await?,
                 None => None,
             };
             let commit = if let Some(commit) = commit { Ok(commit) } else { self.commit_for(publication).await };
             match commit {
                 Ok(commit) if self.append(&commit, &mut spellings).await? => {
-                    let changes_metadata = commit.actions.iter().any(super::log::changes_the_rules);
+                    let changes_metadata = commit.actions.iter().any(super::log::changes_metadata_or_protocol);
                     return if changes_metadata { self.reopen().await } else { Ok(()) };
                 }
-                Ok(commit) => earlier = Some(Loser { commit, version, seen }),
-                // Whoever has gone on may have cleared away what we were reading.
+                Ok(commit) => earlier = Some(ConflictedCommit { commit, version, seen }),
+                // If another writer has committed meanwhile, it may have deleted what we were reading, so try again.
                 Err(error) => {
                     self.refresh().await?;
                     if self.version == version {
@@ -67,12 +69,12 @@ impl Table {
         }
     }
 
-    /// Whether a write with no rows would still change the table.
+    /// Whether the write would change the table even without rows, by adding the checkpoint's id or new metadata.
     pub fn lacks_any_of(&self, write: &TableWrite) -> Result<bool> {
         Ok(self.checkpoint_id().is_none() || self.evolved_metadata(write)?.is_some())
     }
 
-    /// `checkpoint_id` is `None` for a checkpoint that is empty.
+    /// Fails if another checkpoint loaded this stream's rows into the table. An empty checkpoint has `None` as its id.
     pub fn require_fed_by(&self, checkpoint_id: Option<i64>, checkpoint: &Folder) -> Result<()> {
         if self.checkpoint_id().is_none() || self.checkpoint_id() == checkpoint_id || !Safeguard::MatchIds.holds() {
             return Ok(());
@@ -87,13 +89,13 @@ impl Table {
     async fn commit_for(&self, publication: &Publication<'_>) -> Result<CommitData> {
         let write = publication.write;
         let mut actions = Vec::from_iter(self.evolved_metadata(write)?);
-        let (output_mode, rows_removed) = match &write.intent {
-            Intent::Append => (OutputMode::Append, self.rows_removed()),
-            Intent::Overwrite | Intent::Rebuild { .. } => {
+        let (output_mode, rows_removed) = match &write.mode {
+            WriteMode::Append => (OutputMode::Append, self.rows_removed()),
+            WriteMode::Overwrite | WriteMode::Rebuild { .. } => {
                 actions.extend(self.files().await?.iter().map(|file| Action::Remove(file.remove_action(true))));
                 (OutputMode::Complete, 0)
             }
-            Intent::Replace { keys, window } => {
+            WriteMode::Replace { keys, window } => {
                 let rows = self.delete_keys(publication, keys, window.as_ref(), &mut actions).await?;
                 (OutputMode::Update, self.rows_removed() + rows as i64)
             }
@@ -107,7 +109,8 @@ impl Table {
         }
         actions.extend(write.files.iter().map(add).map(Action::Add));
 
-        let (app_id, batch) = (self.app_id(""), publication.batch as i64);
+        let app_id = self.app_id("");
+        let batch = publication.batch as i64;
         let mut transactions = vec![Transaction::new(&app_id, batch)];
         if self.checkpoint_id().is_none() {
             transactions.push(Transaction::new(self.app_id("-checkpoint"), publication.checkpoint_id));
@@ -120,11 +123,12 @@ impl Table {
     }
 
     fn evolved_metadata(&self, write: &TableWrite) -> Result<Option<Action>> {
-        let (mut stored, mut metadata) = (self.columns(), self.metadata.clone());
+        let mut stored = self.columns();
+        let mut metadata = self.metadata.clone();
         let mut fields: Vec<StructField> = metadata.parse_schema().map_err(Error::fatal)?.fields().cloned().collect();
         let mut has_grown = false;
-        if let Intent::Rebuild { partition_by } = &write.intent {
-            // A column that stays as it is keeps its comment, and NOT NULL.
+        if let WriteMode::Rebuild { partition_by } = &write.mode {
+            // A column that does not change keeps its comment and its NOT NULL constraint.
             let kept = |column: &Column| stored.iter().position(|other| other == column).map(|at| fields[at].clone());
             let new = write.columns.iter().zip(delta_fields(&write.columns)?);
             fields = new.map(|(column, field)| kept(column).unwrap_or(field)).collect();
@@ -163,7 +167,7 @@ impl Table {
     }
 
     pub fn is_append_only(&self) -> bool {
-        self.property("delta.appendOnly") == Some("true")
+        self.property("delta.appendOnly").is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
     pub fn property(&self, key: &str) -> Option<&str> {

@@ -41,13 +41,16 @@ impl From<&LogicalFileView> for StoredFile {
 }
 
 impl Table {
-    /// Shows `visit` the rows of every file but those that bear another stream's name.
+    /// Calls `visit` with the rows of every file, except the files that another Alluvium stream wrote.
     pub async fn scan_own(&self, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let is_own = |file: &StoredFile| Author::of(&file.path).is_none_or(|author| author.stream == self.tag());
         let mut files = Vec::new();
         for file in self.files().await? {
             self.refuse_deletion_vector(&file)?;
-            files.extend(Some(StoredFile::from(&file)).filter(is_own));
+            let stored = StoredFile::from(&file);
+            if is_own(&stored) {
+                files.push(stored);
+            }
         }
         for file in &files {
             self.scan(file, schema, |rows| visit(rows).map(|()| true)).await?;
@@ -61,12 +64,13 @@ impl Table {
         Ok(self.files().await?.iter().any(|file| file.num_records() != Some(deleted(file))))
     }
 
-    /// Shows `visit` every row that a reader of the table sees, oldest file first. Blocks.
+    /// Calls `visit` with every row that a reader of the table sees, oldest file first. This blocks the thread.
     pub async fn scan_live(&self, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let mut files = self.files().await?;
         files.sort_by_key(LogicalFileView::modification_time);
         for file in &files {
-            let (deleted, mut numbers) = (self.deleted_rows(file)?, 0..);
+            let deleted = self.deleted_rows(file)?;
+            let mut numbers = 0..;
             self.scan(&file.into(), schema, |rows| {
                 let is_live =
                     numbers.by_ref().take(rows.num_rows()).map(|number| Some(deleted.binary_search(&number).is_err()));
@@ -77,7 +81,7 @@ impl Table {
         Ok(())
     }
 
-    /// Ascending.
+    /// Returns the numbers of the rows that the file's deletion vector removes, in ascending order.
     fn deleted_rows(&self, file: &LogicalFileView) -> Result<Vec<u64>> {
         let (Some(vector), url) = (file.deletion_vector_descriptor(), self.folder.url()?) else {
             return Ok(Vec::new());
@@ -97,13 +101,14 @@ impl Table {
     }
 
     pub(super) fn refuse_deletion_vector(&self, file: &LogicalFileView) -> Result<()> {
+        if file.deletion_vector_descriptor().is_none() {
+            return Ok(());
+        }
         let location = &self.folder.location;
-        let refusal =
-            |_| Err(Error::conflict(format!("{location} has deletion vectors; purge them (REORG TABLE) to go on")));
-        file.deletion_vector_descriptor().map_or(Ok(()), refusal)
+        Err(Error::conflict(format!("{location} has deletion vectors; purge them (REORG TABLE) to go on")))
     }
 
-    /// Shows these columns of a file to `visit`, until it returns false.
+    /// Reads the columns of `schema` from a file, and calls `visit` with each batch of rows until it returns false.
     pub(super) async fn scan(
         &self,
         file: &StoredFile,
@@ -126,7 +131,8 @@ impl Table {
         let mut batches = builder.with_projection(mask).with_batch_size(8192).build()?;
         while let Some(batch) = batches.try_next().await.map_err(explain)? {
             let batch = if let Some(calendar) = &calendar { calendar.rebase(&batch)? } else { batch };
-            let (mut fields, mut columns) = (batch.schema().fields().to_vec(), batch.columns().to_vec());
+            let mut fields = batch.schema().fields().to_vec();
+            let mut columns = batch.columns().to_vec();
             for (field, value) in file.partition.iter().filter_map(|(name, value)| Some((wanted(name)?, value))) {
                 fields.push(Arc::clone(field));
                 columns.push(partition::column(value.as_deref(), field.data_type(), batch.num_rows())?);
@@ -141,7 +147,7 @@ impl Table {
     }
 }
 
-/// By its statistics, or else by its footer.
+/// Counts a file's live rows from its statistics or, if it has none, from its footer.
 pub(super) async fn rows_in(folder: &Folder, file: &LogicalFileView) -> Result<u64> {
     let rows = match file.num_records() {
         Some(rows) => rows as i64,
@@ -176,7 +182,8 @@ impl AsyncFileReader for StoredParquet {
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
-        let (size, reader) = (self.size, ParquetMetaDataReader::new().with_prefetch_hint(Some(64 << 10)));
+        let size = self.size;
+        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(64 << 10));
         reader.load_and_finish(self, size).map_ok(Arc::new).boxed()
     }
 }

@@ -13,7 +13,7 @@ use prometheus::{
 use crate::definition::Level;
 use crate::error::{Error, ErrorKind, Result};
 use crate::record::Totals;
-use crate::record::{Counts, FileStatus, Record};
+use crate::record::{CommitRecord, Counts, FileStatus};
 
 const SECONDS: [f64; 14] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 3600.0];
 
@@ -143,7 +143,8 @@ impl Metrics {
         [failed_files, backlog_files, backlog_bytes, backlog_records, watermark, last_commit, state_keys, state_bytes]
     }
 
-    /// Each counter's series but those of rules, by the label beside `stream`.
+    /// Lists a stream's counter series, each as its counter and the value of its second label, if it has one. The
+    /// series of rules are left out, because they depend on the definition.
     fn counters(&self) -> impl Iterator<Item = (&IntCounterVec, Option<&'static str>)> {
         let rows = Counts::default().outcomes().map(|(outcome, _)| (&self.rows, Some(outcome)));
         let files = FileStatus::ALL.map(|status| (&self.files, Some(status.label())));
@@ -161,7 +162,8 @@ impl Metrics {
     }
 }
 
-/// One stream's series. They exist from `export` to `remove`, so that only the replica that runs it has them.
+/// The series of one stream. They exist only between `export` and `remove`, so that only the replica that runs the
+/// stream reports them.
 pub struct StreamMetrics {
     pub all: Arc<Metrics>,
     stream: String,
@@ -181,8 +183,10 @@ impl StreamMetrics {
         }
     }
 
+    /// Creates the stream's series at zero, so that they can be scraped before anything has been counted.
     pub fn export(&self) {
-        let (all, stream) = (&self.all, self.stream.as_str());
+        let all = &self.all;
+        let stream = self.stream.as_str();
         self.is_exported.store(true, Relaxed);
         for (counter, label) in all.counters() {
             counter.with_label_values(&Vec::from_iter([stream].into_iter().chain(label)));
@@ -194,17 +198,22 @@ impl StreamMetrics {
     }
 
     pub fn remove(&self) {
-        let (all, stream) = (&self.all, self.stream.as_str());
+        let all = &self.all;
+        let stream = self.stream.as_str();
         self.is_exported.store(false, Relaxed);
-        // A series that is not there needs no removing.
-        all.counters().for_each(|(counter, label)| {
-            drop(counter.remove_label_values(&Vec::from_iter([stream].into_iter().chain(label))))
-        });
-        [&all.batch_duration, &all.ingest_latency]
-            .iter()
-            .for_each(|histogram| drop(histogram.remove_label_values(&[stream])));
-        all.gauges().iter().for_each(|gauge| drop(gauge.remove_label_values(&[stream])));
-        self.states.iter().for_each(|state| drop(all.state.remove_label_values(&[stream, state])));
+        // Removal fails only for a series that does not exist, so its errors are ignored.
+        for (counter, label) in all.counters() {
+            let _ = counter.remove_label_values(&Vec::from_iter([stream].into_iter().chain(label)));
+        }
+        for histogram in [&all.batch_duration, &all.ingest_latency] {
+            let _ = histogram.remove_label_values(&[stream]);
+        }
+        for gauge in all.gauges() {
+            let _ = gauge.remove_label_values(&[stream]);
+        }
+        for &state in self.states {
+            let _ = all.state.remove_label_values(&[stream, state]);
+        }
         self.set_codes(&[]);
     }
 
@@ -213,14 +222,18 @@ impl StreamMetrics {
     }
 
     pub fn set_state(&self, current: &str) {
-        self.states
-            .iter()
-            .filter(|_| self.is_exported.load(Relaxed))
-            .for_each(|&state| self.all.state.with_label_values(&[&self.stream, state]).set((state == current).into()));
+        if !self.is_exported.load(Relaxed) {
+            return;
+        }
+        for &state in self.states {
+            self.all.state.with_label_values(&[self.stream.as_str(), state]).set((state == current).into());
+        }
     }
 
+    /// Creates a failure counter for each of these rule codes, and removes the counters of all other codes.
     pub fn set_codes(&self, codes: &[(Arc<str>, Level)]) {
-        let (mut known, codes) = (self.codes.lock(), BTreeSet::from_iter(codes.iter().cloned()));
+        let mut known = self.codes.lock();
+        let codes = BTreeSet::from_iter(codes.iter().cloned());
         for (code, level) in known.difference(&codes) {
             drop(self.all.check_failures.remove_label_values(&[&self.stream, &**code, level.label()]));
         }
@@ -238,15 +251,14 @@ impl StreamMetrics {
         }
     }
 
-    pub fn count_batch(&self, record: &Record) {
-        let (all, stream, summary) = (&self.all, self.stream.as_str(), &record.summary);
+    pub fn count_batch(&self, record: &CommitRecord) {
+        let all = &self.all;
+        let stream = self.stream.as_str();
+        let summary = &record.summary;
         all.rows_read.with_label_values(&[stream]).inc_by(summary.totals.counts.rows_read);
-        summary
-            .totals
-            .counts
-            .outcomes()
-            .iter()
-            .for_each(|&(outcome, rows)| all.rows.with_label_values(&[stream, outcome]).inc_by(rows));
+        for (outcome, rows) in summary.totals.counts.outcomes() {
+            all.rows.with_label_values(&[stream, outcome]).inc_by(rows);
+        }
         for (outcome, results) in summary.totals.results() {
             all.results.with_label_values(&[stream, outcome]).inc_by(results);
         }

@@ -92,7 +92,8 @@ fn the_whole_records_of_a_file_that_never_rests_load() {
     let sandbox = Sandbox::new();
     sandbox.set("trigger", "asap").source("settle: 100ms").deliver("app.csv", "id,v\n1");
     let mut log = OpenOptions::new().append(true).open(sandbox.path("in/app.csv")).unwrap();
-    let (process, mut last) = (sandbox.start(), 1);
+    let process = sandbox.start();
+    let mut last = 1;
     eventually(|| {
         last += 1;
         write!(log, ",whole\n{last}").unwrap();
@@ -106,4 +107,25 @@ fn the_whole_records_of_a_file_that_never_rests_load() {
         sandbox.sql("select count(*), count(distinct id), min(v), count(v) from output"),
         json!([[last, last, "whole", last]])
     );
+}
+
+#[test]
+fn a_slow_upload_of_bytes_that_were_loaded_adds_no_rows() {
+    for (options, name) in
+        [("on_repeat: skip", "b.csv"), ("on_change: reload", "a.csv"), ("on_change: replace, metadata: true", "a.csv")]
+    {
+        let sandbox = Sandbox::new();
+        let text = rows(0..5000);
+        sandbox.source(&format!("settle: 50ms, {options}")).deliver("a.csv", &text).run();
+        let mut upload = std::fs::File::create(sandbox.path("in").join(name)).unwrap();
+        let process = sandbox.set("trigger", "asap").start();
+        let mut lines = text.split_inclusive('\n');
+        eventually(|| {
+            upload.write_all(lines.next().unwrap().as_bytes()).unwrap();
+            if process.log().contains("keeps changing") { Ok(()) } else { Err(process.log()) }
+        });
+        upload.write_all(lines.collect::<String>().as_bytes()).unwrap();
+        drop((upload, process));
+        sandbox.set("trigger", "available_now").run().read_nothing();
+    }
 }

@@ -1,4 +1,4 @@
-//! Matches a file's columns to the stream's.
+//! Matches the fields of a CSV file, and the `key=value` folders on its path, to the columns of the stream's schema.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use crate::schema::loose_name_with_symbols;
 use crate::schema::{loose_name, safe_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Supply {
+pub enum ColumnSource {
     Field(usize),
     Folder(usize),
     Missing,
@@ -21,8 +21,8 @@ pub enum Supply {
 #[derive(Debug)]
 pub struct Binding {
     /// Where each of the schema's columns comes from.
-    pub supplies: Vec<Supply>,
-    /// Fields that no column takes.
+    pub sources: Vec<ColumnSource>,
+    /// The file's fields that match no column of the schema.
     pub new_fields: Vec<usize>,
     pub new_folders: Vec<usize>,
     pub warnings: Vec<String>,
@@ -35,33 +35,35 @@ impl Binding {
         schema: &InputSchema,
         options: &Options,
     ) -> Result<Self, String> {
-        let mut supplies = vec![Supply::Missing; schema.columns.len()];
+        let mut sources = vec![ColumnSource::Missing; schema.columns.len()];
         let mut new_folders = Vec::new();
         for (position, folder) in folders.iter().enumerate() {
             let is_it = |name: &str| loose_name(name) == loose_name(&folder.name);
             match schema.columns.iter().position(|input| is_it(&input.column.name)) {
                 _ if layout.names.iter().any(|name| is_it(name)) => {}
-                Some(column) => supplies[column] = Supply::Folder(position),
+                Some(column) => sources[column] = ColumnSource::Folder(position),
                 None => new_folders.push(position),
             }
         }
         let mut binding =
-            Self { supplies, new_fields: (0..layout.names.len()).collect(), new_folders, warnings: vec![] };
+            Self { sources, new_fields: (0..layout.names.len()).collect(), new_folders, warnings: vec![] };
         if options.by_position() {
             binding.match_positions(layout, schema, options)?;
         } else {
             binding.match_names(layout, schema, options)?;
         }
-        binding.judge(layout, schema, options)?;
+        binding.validate(layout, schema, options)?;
         Ok(binding)
     }
 
     fn match_positions(&mut self, layout: &Layout, schema: &InputSchema, options: &Options) -> Result<(), String> {
-        let columns = self.supplies.iter_mut().zip(&schema.columns);
-        let open = columns.filter(|(supply, input)| **supply == Supply::Missing && input.origin != Origin::Folder);
-        let (mut taken, mut differing) = (0, Vec::new());
-        for ((supply, input), name) in open.zip(&layout.names) {
-            *supply = Supply::Field(taken);
+        let columns = self.sources.iter_mut().zip(&schema.columns);
+        let open =
+            columns.filter(|(source, input)| **source == ColumnSource::Missing && input.origin != Origin::Folder);
+        let mut taken = 0;
+        let mut differing = Vec::new();
+        for ((source, input), name) in open.zip(&layout.names) {
+            *source = ColumnSource::Field(taken);
             taken += 1;
             if options.has_header() && loose_name(name) != loose_name(&input.column.name) {
                 differing.push(format!("`{}` as `{}`", excerpt(name), excerpt(&input.column.name)));
@@ -77,13 +79,13 @@ impl Binding {
         Ok(())
     }
 
-    /// Exact names first, then ever looser ones.
+    /// Matches fields to columns in several passes: by exact name first, and then by ever looser spellings.
     fn match_names(&mut self, layout: &Layout, schema: &InputSchema, options: &Options) -> Result<(), String> {
         type Spelling = fn(&str) -> String;
         if layout.spelled.iter().eq(schema.columns.iter().map(|input| &input.column.name))
-            && self.supplies.iter().all(|supply| *supply == Supply::Missing)
+            && self.sources.iter().all(|source| *source == ColumnSource::Missing)
         {
-            self.supplies = self.new_fields.drain(..).map(Supply::Field).collect();
+            self.sources = self.new_fields.drain(..).map(ColumnSource::Field).collect();
             return Ok(());
         }
         let passes: [(&[String], Spelling); 5] = [
@@ -100,13 +102,16 @@ impl Binding {
             }
             unmatched.remove("");
             let mut is_taken = vec![false; names.len()];
-            for (supply, input) in self.supplies.iter_mut().zip(&schema.columns).filter(|(s, _)| **s == Supply::Missing)
+            let ignores_symbols = pass == passes.len() - 1;
+            for (source, input) in
+                self.sources.iter_mut().zip(&schema.columns).filter(|(s, _)| **s == ColumnSource::Missing)
             {
                 let name = &input.column.name;
-                // In the last pass, a name without symbols that the user gave takes a header with any.
-                let own = Some(name).filter(|_| pass < passes.len() - 1 || input.origin == Origin::Declared);
+                // The last pass ignores symbols such as `%`. It is open only to names that the user gave (declared
+                // columns and aliases) and that have no symbols themselves.
+                let own = if !ignores_symbols || input.origin == Origin::Declared { Some(name) } else { None };
                 let may_match =
-                    |wanted: &&String| pass < passes.len() - 1 || loose_name(wanted) == loose_name_with_symbols(wanted);
+                    |wanted: &&String| !ignores_symbols || loose_name(wanted) == loose_name_with_symbols(wanted);
                 let mut wanted = own.into_iter().chain(options.aliases_of(name)).filter(may_match);
                 match wanted.find_map(|wanted| unmatched.remove(&spell(wanted))).as_deref() {
                     Some([first, second, ..]) if pass > 0 => {
@@ -114,7 +119,7 @@ impl Binding {
                             [name, &layout.spelled[*first], &layout.spelled[*second]].map(|n| excerpt(n));
                         return Err(format!("both `{first}` and `{second}` could be `{name}`; name one in `aliases`"));
                     }
-                    Some(&[field, ..]) => (*supply, is_taken[field]) = (Supply::Field(field), true),
+                    Some(&[field, ..]) => (*source, is_taken[field]) = (ColumnSource::Field(field), true),
                     _ => {}
                 }
             }
@@ -126,20 +131,24 @@ impl Binding {
         Ok(())
     }
 
-    fn judge(&mut self, layout: &Layout, schema: &InputSchema, options: &Options) -> Result<(), String> {
-        let columns = || schema.columns.iter().zip(&self.supplies);
-        // Columns that later files brought are not expected of every file.
+    /// Fails if the header is too unlike the schema, and adds warnings for smaller differences.
+    fn validate(&mut self, layout: &Layout, schema: &InputSchema, options: &Options) -> Result<(), String> {
+        let columns = || schema.columns.iter().zip(&self.sources);
+        // A column that was added by a later file is not expected in every file.
         let expected = || columns().filter(|(input, _)| matches!(input.origin, Origin::Declared | Origin::Inferred));
         let quoted = |name: &str| format!("`{}`", excerpt(name));
-        let lacking = expected().filter(|(_, supply)| **supply == Supply::Missing);
+        let lacking = expected().filter(|(_, source)| **source == ColumnSource::Missing);
         let lacking: Vec<String> = lacking.map(|(input, _)| quoted(&input.column.name)).collect();
         let new: Vec<String> = self.new_fields.iter().map(|&field| quoted(&layout.names[field])).collect();
-        let (count, is_first) = (lacking.len(), schema.columns.is_empty());
+        let count = lacking.len();
+        let is_first = schema.columns.is_empty();
         let is_far_off = count * 2 > expected().count();
         if layout.header_is_data && (is_far_off || (is_first && options.given.header.is_none())) {
             return Err(no_header(layout));
         }
-        let (has_new, lacking, new) = (!new.is_empty() && !is_first, listed(lacking), listed(new));
+        let has_new = !new.is_empty() && !is_first;
+        let lacking = listed(lacking);
+        let new = listed(new);
         if is_far_off {
             return Err(format!(
                 "the header `{}` lacks most of the schema: {lacking}. If the file has no header, set `header: false`; \

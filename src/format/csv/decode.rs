@@ -8,9 +8,9 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray, new_null_array};
 
 use arrow::datatypes::{DataType, SchemaRef};
 
-use super::binding::Supply;
-use super::column::{Misfits, Parser};
-use super::reading::Misfit;
+use super::binding::ColumnSource;
+use super::column::{Parser, ValueErrors};
+use super::reading::ValueError;
 use super::records::{Class, classify};
 use super::text::TextColumn;
 use super::tokenize::Record;
@@ -22,10 +22,12 @@ use crate::record::{InputColumn, Origin};
 use crate::schema::type_name;
 
 impl Reader<'_> {
-    /// `schema` is that of the input's columns, and then `_rescued` if new columns are rescued.
+    /// Decodes a chunk. `schema` has the input's columns, followed by `_rescued` if new columns are rescued.
     pub fn decode(&self, text: &Text, schema: &SchemaRef) -> Result<Decoded, ReadError> {
         let is_permissive = self.options.given.mode == Some(Mode::Permissive);
-        let (mut rows, mut origins, mut malformed) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let mut rows = Vec::new();
+        let mut origins = Vec::new();
+        let mut malformed = BTreeMap::new();
         let mut asides = 0;
         for (origin, (record, class)) in (0..).zip(text.index.records.iter().zip(classify(text, self.options))) {
             if class.is_loaded(self.options) {
@@ -33,37 +35,41 @@ impl Reader<'_> {
                 origins.push(origin);
             } else if class != Class::Nothing {
                 asides +=
-                    u64::from(matches!(class, Class::RepeatedHeader | Class::Ruling | Class::Note | Class::Totals));
+                    u64::from(matches!(class, Class::RepeatedHeader | Class::Underline | Class::Note | Class::Totals));
                 malformed.insert(origin, Malformed { column: None, cause: class.cause(record, &text.part.layout) });
             }
         }
-        let (mut columns, mut currencies) = (Vec::with_capacity(schema.fields().len()), Vec::new());
+        let mut columns = Vec::with_capacity(schema.fields().len());
+        let mut currencies = Vec::new();
         for (position, input) in self.schema.columns.iter().enumerate() {
             let mut reject = |row: usize, cause: String| {
                 malformed.entry(origins[row]).or_insert(Malformed { column: Some(input.column.name.clone()), cause });
             };
-            let mut misfits = Misfits::new();
-            let array = self.column(text, &rows, position, &mut misfits, &mut currencies);
-            for (row, misfit) in misfits {
-                let value = excerpt(&value_of(text, text.part.binding.supplies[position], &rows[row]));
-                match misfit {
-                    Misfit::Ambiguous if text.part.is_messages => reject(row, ambiguous(input, &value)),
-                    Misfit::Ambiguous | Misfit::Surprising if self.survey.is_none() => {
-                        return Err(ReadError::NeedsSurvey);
+            let mut value_errors = ValueErrors::new();
+            let array = self.column(text, &rows, position, &mut value_errors, &mut currencies);
+            for (row, value_error) in value_errors {
+                let value = excerpt(&value_of(text, text.part.binding.sources[position], &rows[row]));
+                match value_error {
+                    ValueError::Ambiguous if text.part.is_messages => reject(row, ambiguity_message(input, &value)),
+                    ValueError::Ambiguous | ValueError::ContradictsAssumption if self.inference.is_none() => {
+                        return Err(ReadError::NeedsInference);
                     }
-                    Misfit::Ambiguous => {
+                    ValueError::Ambiguous => {
                         let line = text.lines([origins[row]])[0];
-                        return Err(ReadError::Unreadable(format!("line {line}, {}", ambiguous(input, &value))));
+                        return Err(ReadError::Unreadable(format!(
+                            "line {line}, {}",
+                            ambiguity_message(input, &value)
+                        )));
                     }
                     _ if is_permissive => {}
-                    Misfit::Currency(usual) => reject(
+                    ValueError::Currency(usual) => reject(
                         row,
                         format!(
                             "column `{}`: `{value}` is in another currency than the column's {usual}; declare it a string to keep the signs",
                             input.column.name
                         ),
                     ),
-                    _ => reject(row, unfit(input, &value)),
+                    _ => reject(row, mismatch_message(input, &value)),
                 }
             }
             columns.push(array);
@@ -80,25 +86,30 @@ impl Reader<'_> {
         text: &Text,
         rows: &[Record],
         position: usize,
-        misfits: &mut Misfits,
+        value_errors: &mut ValueErrors,
         currencies: &mut Vec<(String, char)>,
     ) -> ArrayRef {
-        let (input, part, fields) = (&self.schema.columns[position], &text.part, text.fields());
+        let input = &self.schema.columns[position];
+        let part = &text.part;
+        let fields = text.fields();
         let data_type = &input.column.data_type;
 
-        match part.binding.supplies[position] {
-            Supply::Missing => new_null_array(data_type, rows.len()),
-            Supply::Field(field) if matches!(data_type, DataType::Utf8 | DataType::Binary) => {
-                let (has_quotes, is_padded) = (text.has_quotes, part.layout.padded[field]);
+        match part.binding.sources[position] {
+            ColumnSource::Missing => new_null_array(data_type, rows.len()),
+            ColumnSource::Field(field) if matches!(data_type, DataType::Utf8 | DataType::Binary) => {
+                let has_quotes = text.has_quotes;
+                let is_padded = part.layout.padded[field];
                 TextColumn { fields, rows, field, has_quotes, is_padded, given: &self.options.given }.array(data_type)
             }
-            supply => {
-                let (name, mut parser) =
-                    (input.column.name.to_lowercase(), Parser::new(input, part.readings[position], self.options));
-                parser.currency = self.schema.habits.currencies.get(&name).copied();
-                let array = match supply {
-                    Supply::Field(field) => parser.typed(rows.iter().map(|record| fields.bare(record, field)), misfits),
-                    folder => parser.typed(rows.iter().map(|record| value_of(text, folder, record)), misfits),
+            source => {
+                let name = input.column.name.to_lowercase();
+                let mut parser = Parser::new(input, part.readings[position], self.options);
+                parser.currency = self.schema.hints.currencies.get(&name).copied();
+                let array = match source {
+                    ColumnSource::Field(field) => {
+                        parser.typed(rows.iter().map(|record| fields.bare(record, field)), value_errors)
+                    }
+                    folder => parser.typed(rows.iter().map(|record| value_of(text, folder, record)), value_errors),
                 };
                 currencies.extend(parser.new_currencies.take().into_iter().map(|sign| (name.clone(), sign)));
                 array
@@ -107,16 +118,17 @@ impl Reader<'_> {
     }
 }
 
-fn value_of<'a>(text: &'a Text, supply: Supply, record: &Record) -> Cow<'a, str> {
-    match supply {
-        Supply::Field(field) => text.fields().bare(record, field),
-        Supply::Folder(folder) => text.part.folders[folder].value.as_deref().unwrap_or("").into(),
-        Supply::Missing => "".into(),
+fn value_of<'a>(text: &'a Text, source: ColumnSource, record: &Record) -> Cow<'a, str> {
+    match source {
+        ColumnSource::Field(field) => text.fields().bare(record, field),
+        ColumnSource::Folder(folder) => text.part.folders[folder].value.as_deref().unwrap_or("").into(),
+        ColumnSource::Missing => "".into(),
     }
 }
 
 fn rescued(text: &Text, rows: &[Record]) -> ArrayRef {
-    let (fields, part) = (text.fields(), &text.part);
+    let fields = text.fields();
+    let part = &text.part;
     let json = |record: &Record| {
         let values =
             part.binding.new_fields.iter().map(|&field| (&part.layout.names[field], fields.bare(record, field)));
@@ -128,7 +140,7 @@ fn rescued(text: &Text, rows: &[Record]) -> ArrayRef {
     Arc::new(rows.iter().map(json).collect::<StringArray>())
 }
 
-fn unfit(input: &InputColumn, value: &str) -> String {
+fn mismatch_message(input: &InputColumn, value: &str) -> String {
     let advice = match (&input.column.data_type, input.origin) {
         (DataType::Date32, _) => "; see `date_format`",
         (DataType::Timestamp(..), _) => "; see `timestamp_format`",
@@ -138,7 +150,7 @@ fn unfit(input: &InputColumn, value: &str) -> String {
     format!("column `{}`: `{value}` does not fit {}{advice}", input.column.name, type_name(&input.column.data_type))
 }
 
-fn ambiguous(input: &InputColumn, value: &str) -> String {
+fn ambiguity_message(input: &InputColumn, value: &str) -> String {
     let advice = match input.column.data_type {
         DataType::Date32 => "the day or the month may come first; set `date_format`, such as dd/MM/yyyy or MM/dd/yyyy",
         DataType::Timestamp(..) => {

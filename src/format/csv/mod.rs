@@ -1,4 +1,4 @@
-//! CSV. One thread opens a file, decides how it is laid out and cuts it into chunks; any thread decodes them.
+//! Reads CSV. One thread opens a file, decides how it is laid out and cuts it into chunks; any thread decodes them.
 
 mod binding;
 mod column;
@@ -7,6 +7,7 @@ mod dialect;
 mod fields;
 mod header;
 mod infer;
+mod inference;
 mod layout;
 mod messages;
 mod options;
@@ -14,7 +15,6 @@ mod reading;
 mod records;
 mod separator;
 mod split;
-mod survey;
 mod text;
 mod tokenize;
 
@@ -31,9 +31,9 @@ use self::layout::Layout;
 pub use self::options::Options;
 use self::reading::Reading;
 
+pub use self::inference::SchemaInference;
 use self::split::{Piece, Splitter};
-pub use self::survey::Survey;
-use self::tokenize::{Index, QuoteFault, tokenize};
+use self::tokenize::{Index, QuoteFault, sample, tokenize};
 use super::compression::{compression_of, unpack};
 use super::{CHUNK_BYTES, FolderColumn, Input, MAX_RECORD_BYTES, Outcome, ReadError, spelling};
 use crate::definition::{FileCompression, OnNewColumns};
@@ -44,13 +44,13 @@ use crate::record::{InputSchema, Resume};
 pub struct Reader<'a> {
     pub options: &'a Options,
     pub schema: &'a InputSchema,
-    /// What a pass over the whole batch found, if one was needed.
-    pub survey: Option<&'a Survey>,
-    /// This is that pass.
-    pub is_surveying: bool,
+    /// The result of schema inference over the whole batch, if that was needed.
+    pub inference: Option<&'a SchemaInference>,
+    /// Whether this reader is running the schema inference pass.
+    pub is_inferring: bool,
 }
 
-/// One text, which is a file or a member of a zip, and all that was decided about it.
+/// One text (a file, or a member of a zip) and the decisions about how to read it.
 pub struct Part {
     pub file: usize,
     member: usize,
@@ -59,7 +59,7 @@ pub struct Part {
     folders: Vec<FolderColumn>,
     binding: Binding,
     readings: Vec<Reading>,
-    /// Its records stand alone: none can fail the others.
+    /// Whether the records are independent messages, so that a fault in one must not fail the others.
     is_messages: bool,
 }
 
@@ -68,7 +68,8 @@ pub type Emit<'a> = dyn FnMut(Chunk) -> Result<(), ReadError> + 'a;
 impl Reader<'_> {
     pub fn read(&self, raw: &mut dyn Read, input: &Input, emit: &mut Emit) -> Result<Outcome, ReadError> {
         let compression = compression_of(input.path, self.options.compression);
-        let (mut outcome, mut members) = (Outcome::default(), 0..);
+        let mut outcome = Outcome::default();
+        let mut members = 0..;
         let passed_over = unpack(raw, compression, &["csv", "tsv"], |bytes, name| {
             let mut text = spelling::decoded(bytes, self.options.encoding);
             let splitter = Splitter::new(&mut text, input.size);
@@ -93,7 +94,8 @@ impl Reader<'_> {
             outcome.resume = Some(Resume { offset: 0, unterminated: false, open_quote: None });
             return Ok(());
         };
-        let (part, options) = (Arc::new(part), self.options);
+        let part = Arc::new(part);
+        let options = self.options;
         let dialect = &part.layout.dialect;
         splitter.skip_to(part.layout.data_start as u64, dialect)?;
         let mut unterminated = false;
@@ -103,24 +105,31 @@ impl Reader<'_> {
             let first_line = splitter.buffered().split(|&byte| byte == b'\n').next().unwrap_or_default();
             let closes_a_quote = first_line.iter().filter(|&&byte| Some(byte) == dialect.quote).count() % 2 == 1;
             let is_continued = unterminated && dialect.line_break(splitter.buffered()).is_none();
-            if let Some(line) = resume.open_quote.filter(|_| closes_a_quote).or(is_continued.then_some(splitter.line)) {
+            if closes_a_quote && let Some(line) = resume.open_quote {
                 return Err(ReadError::grown(line));
+            }
+            if is_continued {
+                return Err(ReadError::grown(splitter.line));
             }
         }
         let reserve = (16 + 4 * options.given.skip_footer.unwrap_or(0)) << 10;
-        let (mut number, mut open_quote) = (0, None);
+        let mut number = 0;
+        let mut open_quote = None;
         while let Some(piece) = splitter.next(dialect, reserve)? {
             unterminated = !dialect.ends_line(&piece.bytes);
-            let mut records =
-                piece.index.iter().filter(|_| piece.is_last && dialect.multi_line).flat_map(|index| &index.records);
-            let unclosed = records.rfind(|record| record.fault == Some(QuoteFault::Unclosed));
+            let unclosed = match &piece.index {
+                Some(index) if piece.is_last && dialect.multi_line => {
+                    index.records.iter().rfind(|record| record.fault == Some(QuoteFault::Unclosed))
+                }
+                _ => None,
+            };
             open_quote =
                 unclosed.map(|record| piece.first_line + dialect.count_lines(&piece.bytes[..record.start as usize]));
             emit(Chunk { part: Arc::clone(&part), piece, number })?;
             number += 1;
         }
         if number == 0 {
-            // A header alone still brings its columns.
+            // A file that has only a header still adds its columns, so it emits an empty chunk.
             let piece = Piece { bytes: Bytes::new(), index: None, first_line: splitter.line, lines: 0, is_last: true };
             emit(Chunk { part: Arc::clone(&part), piece, number })?;
         }
@@ -128,7 +137,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Gives `None` for a text with nothing in it.
+    /// Decides how to read a text from its first lines. Returns `None` if the text is empty.
     fn open(
         &self,
         splitter: &mut Splitter,
@@ -148,14 +157,14 @@ impl Reader<'_> {
         let binding =
             Binding::new(&layout, &input.folders, self.schema, self.options).map_err(ReadError::Unreadable)?;
         let adds_fields = self.schema.columns.is_empty() || self.options.new_columns() == OnNewColumns::Add;
-        if !self.is_surveying && (!binding.new_folders.is_empty() || (adds_fields && !binding.new_fields.is_empty())) {
-            return Err(match self.survey {
-                None => ReadError::NeedsSurvey,
+        if !self.is_inferring && (!binding.new_folders.is_empty() || (adds_fields && !binding.new_fields.is_empty())) {
+            return Err(match self.inference {
+                None => ReadError::NeedsInference,
                 Some(_) => ReadError::Unreadable("brings more columns than the schema has room for".to_owned()),
             });
         }
-        let surveyed = self.survey.and_then(|survey| survey.findings(input.file, member));
-        let findings = match surveyed.filter(|findings| findings.len() == layout.names.len()) {
+        let inferred = self.inference.and_then(|inference| inference.findings(input.file, member));
+        let findings = match inferred.filter(|findings| findings.len() == layout.names.len()) {
             Some(findings) => findings.to_vec(),
             None => self.sample_findings(
                 &head(splitter, self.options)?[layout.data_start..],
@@ -164,34 +173,39 @@ impl Reader<'_> {
                 splitter.is_drained,
             ),
         };
-        let mut earlier = self.schema.habits.clone();
-        self.survey.inspect(|survey| earlier += survey.habits());
-        let (readings, habits) = survey::readings(&binding, self.schema, &findings, &layout.dialect.sep, &earlier);
-        outcome.habits += &habits;
+        let mut earlier = self.schema.hints.clone();
+        if let Some(inference) = self.inference {
+            earlier += inference.hints();
+        }
+        let (readings, hints) = inference::readings(&binding, self.schema, &findings, &layout.dialect.sep, &earlier);
+        outcome.hints += &hints;
         outcome.warnings.extend_from_slice(&binding.warnings);
         if layout.titles > 0 {
             outcome
                 .warnings
                 .push(format!("passed over {} line(s) above the header; `skip_rows` sets how many", layout.titles));
         }
-        outcome.warnings.extend(layout.missed_sep.map(|mark| {
-            format!("loads as one column, though {mark:?} parts every line alike; see `sep`, and `quote` if whole lines are quoted")
-        }));
-        let (member_name, folders) = (member_name.map(String::from), input.folders.clone());
+        if let Some(mark) = layout.missed_sep {
+            outcome.warnings.push(format!(
+                "loads as one column, though {mark:?} parts every line alike; see `sep`, and `quote` if whole lines are quoted"
+            ));
+        }
+        let member_name = member_name.map(String::from);
+        let folders = input.folders.clone();
         Ok(Some(Part { file: input.file, member, member_name, layout, folders, binding, readings, is_messages: false }))
     }
 
     fn sample_findings(&self, text: &str, layout: &Layout, binding: &Binding, is_final: bool) -> Vec<Findings> {
         let width = layout.names.len();
         let mut findings = vec![Findings::default(); width];
-        let questions = survey::questions(binding, self.schema, width);
+        let questions = inference::questions(binding, self.schema, width);
         if questions.iter().any(Option::is_some) {
-            let mut index = layout::sample(text, &layout.dialect, is_final);
+            let mut index = sample(text, &layout.dialect, is_final);
             index.records.retain(|record| {
                 record.fault.is_none() && (width..=layout.max_fields).contains(&(record.fields as usize))
             });
             let fields = Fields { text, index: &index, dialect: &layout.dialect };
-            survey::observe(fields, &index.records, &questions, self.options, &mut findings);
+            inference::observe(fields, &index.records, &questions, self.options, &mut findings);
         }
         findings
     }
@@ -219,7 +233,7 @@ fn checked<'a>(bytes: &'a [u8], first_line: u64, options: &Options) -> Result<&'
     spelling::checked(bytes, options.encoding, |at| first_line + options.dialect.count_lines(&bytes[..at]))
 }
 
-/// Whole records of one text.
+/// A run of whole records from one text.
 pub struct Chunk {
     pub part: Arc<Part>,
     piece: Piece,
@@ -231,7 +245,8 @@ impl Chunk {
         self.piece.bytes.len()
     }
 
-    /// The last part is the longest, so that a file's footer is seen as a whole.
+    /// Splits the chunk into parts of `most` records. The last part also takes the remainder, so that a file's footer
+    /// is not split.
     pub fn in_parts(self, most: usize) -> Vec<Self> {
         let Self { part, piece, number } = &self;
         if piece.lines < 2 * most as u64 {
@@ -240,10 +255,12 @@ impl Chunk {
         let dialect = &part.layout.dialect;
         let records = tokenize(&piece.bytes, dialect, usize::MAX, true).records;
         let cuts = records.iter().step_by(most).take(records.len() / most).skip(1).map(|record| record.start as usize);
-        let (mut start, mut first_line) = (0, piece.first_line);
+        let mut start = 0;
+        let mut first_line = piece.first_line;
         let up_to = |end: usize| {
             let bytes = piece.bytes.slice(std::mem::replace(&mut start, end)..end);
-            let (lines, is_last) = (dialect.count_lines(&bytes), piece.is_last && end == piece.bytes.len());
+            let lines = dialect.count_lines(&bytes);
+            let is_last = piece.is_last && end == piece.bytes.len();
             first_line += lines;
             Self {
                 part: Arc::clone(part),
@@ -262,7 +279,7 @@ impl Chunk {
         Ok(Text { has_quotes: dialect.has_quotes(&bytes), part: self.part, bytes, index, first_line, is_last })
     }
 
-    /// Spreads the sampled chunks evenly, starting with the first.
+    /// Whether schema inference examines this chunk. The sampled chunks are spread evenly, starting with the first.
     fn is_sampled(&self, ratio: f64) -> bool {
         (self.number as f64 * ratio).fract() < ratio
     }
@@ -285,14 +302,15 @@ impl Text {
         Fields { text, index: &self.index, dialect: &self.part.layout.dialect }
     }
 
-    /// A record as it arrived.
+    /// Returns a record's text as it arrived.
     pub fn record(&self, origin: u32) -> &str {
         self.fields().whole(&self.index.records[origin as usize])
     }
 
-    /// The first line of each of these records, which must ascend.
+    /// Returns the number of the line on which each of these records starts. `origins` must ascend.
     pub fn lines(&self, origins: impl IntoIterator<Item = u32>) -> Vec<u64> {
-        let (mut at, mut line) = (0, self.first_line);
+        let mut at = 0;
+        let mut line = self.first_line;
         let line_of = |origin: u32| {
             let start = self.index.records[origin as usize].start as usize;
             line += self.part.layout.dialect.count_lines(&self.bytes[std::mem::replace(&mut at, start)..start]);

@@ -1,4 +1,4 @@
-//! Sorts a chunk's lines into rows, faults and things that are no records at all, before any value is read.
+//! Classifies a chunk's lines as rows, malformed records or lines without data, before any value is parsed.
 
 use super::Text;
 use super::fields::{Fields, Kind};
@@ -14,11 +14,11 @@ pub enum Class {
     Nothing,
     WrongWidth,
     Quote(QuoteFault),
-    /// Two stray quotes, with what look like whole records between them.
-    Swallowing,
+    /// Two stray quotes enclose what look like several whole records.
+    MergedRecords,
     RepeatedHeader,
     /// Dashes under the header, as database consoles print them.
-    Ruling,
+    Underline,
     Note,
     Totals,
 }
@@ -32,7 +32,8 @@ impl Class {
         let cause = match self {
             Self::Row | Self::Nothing => "",
             Self::WrongWidth => {
-                let (found, wanted) = (record.fields as usize, layout.names.len());
+                let found = record.fields as usize;
+                let wanted = layout.names.len();
                 let advice =
                     if found < wanted { "`short_rows: pad` fills in nulls" } else { "a value may lack its quotes" };
                 return format!("expected {wanted} fields, found {found}; {advice}");
@@ -43,11 +44,11 @@ impl Class {
             Self::Quote(QuoteFault::Unclosed) => "a quote is not closed on its line, and `multi_line` is false",
             Self::Quote(QuoteFault::Unescaped) => "a quote inside a quoted value is not doubled",
             Self::Quote(QuoteFault::Backslash) => "a quote follows a backslash; if that escapes it, set `escape: \\`",
-            Self::Swallowing => {
+            Self::MergedRecords => {
                 "a quoted value spans lines that all look like records; set `multi_line: false` if the quote is a \
                  stray, or `multi_line: true` if it is meant"
             }
-            Self::Ruling => "the line is a rule of dashes",
+            Self::Underline => "the line is a rule of dashes",
             Self::RepeatedHeader => "the line repeats the header",
             Self::Note => "the line looks like a note below the data; `skip_footer` says how many lines to pass over",
             Self::Totals => {
@@ -59,7 +60,8 @@ impl Class {
 }
 
 pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
-    let (fields, layout) = (text.fields(), &text.part.layout);
+    let fields = text.fields();
+    let layout = &text.part.layout;
     let width = layout.names.len();
     let pads = options.given.short_rows == Some(ShortRows::Pad);
     let repeats_header = |record: &Record| {
@@ -68,7 +70,7 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
         };
         layout.header.is_some() && width > 1 && layout.spelled.iter().enumerate().all(is_name)
     };
-    let is_ruling = |line: &str| {
+    let is_underline = |line: &str| {
         let is_drawn = |character| "-=+".contains(character) || layout.dialect.sep.contains(character);
         line.starts_with(['-', '='])
             && width > 1
@@ -77,10 +79,10 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
             && (line.contains("---") || line.contains("==="))
     };
     let doubts_line_breaks = options.given.multi_line.is_none() && width > 1 && text.has_quotes;
-    // `""` is how a null is written in a file of one column, so that it is no blank line.
+    // A file of one column writes a null as `""` to tell it from a blank line, so such a line is kept as a row.
     let keeps_empty = options.given.keep_empty_strings == Some(true) || width == 1;
     let first_of_header = layout.spelled.first().and_then(|name| name.bytes().next()).unwrap_or(0);
-    // Such a line is neither blank, nor the header, nor a ruling.
+    // This quick test rules out a blank line, a repeated header and an underline from the first character alone.
     let starts_like_a_row = |record: &Record| {
         fields.first_character(record).is_some_and(|first| !first.eq_ignore_ascii_case(&first_of_header))
     };
@@ -96,10 +98,10 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
             Class::Nothing
         } else if repeats_header(record) {
             Class::RepeatedHeader
-        } else if is_ruling(fields.whole(record)) {
-            Class::Ruling
-        } else if doubts_line_breaks && swallows_records(fields, record, layout) {
-            Class::Swallowing
+        } else if is_underline(fields.whole(record)) {
+            Class::Underline
+        } else if doubts_line_breaks && merges_records(fields, record, layout) {
+            Class::MergedRecords
         } else if count == width
             || (count < width && pads)
             || (count > width && count <= layout.max_fields && fields.used(record) <= width)
@@ -112,22 +114,22 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
     let mut classes: Vec<Class> = text.index.records.iter().map(class).collect();
     match options.given.skip_footer {
         _ if !text.is_last => {}
-        Some(lines) => classes
-            .iter_mut()
-            .rev()
-            .filter(|class| **class != Class::Nothing)
-            .take(lines)
-            .for_each(|class| *class = Class::Nothing),
+        Some(lines) => {
+            for class in classes.iter_mut().rev().filter(|class| **class != Class::Nothing).take(lines) {
+                *class = Class::Nothing;
+            }
+        }
         None if width > 1 => mark_footer(fields, &mut classes),
         None => {}
     }
     classes
 }
 
-fn swallows_records(fields: Fields, record: &Record, layout: &Layout) -> bool {
+fn merges_records(fields: Fields, record: &Record, layout: &Layout) -> bool {
     /// Fewer lines than this could have the right number of separators by chance.
     const MANY_LINES: usize = 4;
-    let (whole, sep) = (fields.whole(record), fields.dialect.sep.as_str());
+    let whole = fields.whole(record);
+    let sep = fields.dialect.sep.as_str();
     if memchr::memchr(b'\n', whole.as_bytes()).is_none()
         || !whole.lines().all(|line| line.split(sep).count() == record.fields as usize)
         || (!layout.padded.contains(&true) && quotes_prose(fields, record))
@@ -152,7 +154,8 @@ fn is_end_mark(text: &str) -> bool {
     ["trailer", "eof", "end"].iter().any(|mark| text.eq_ignore_ascii_case(mark))
 }
 
-/// A spreadsheet pads its notes with separators, so their width does not give them away.
+/// Marks notes and a row of totals at the end of a file. They are recognised by their content, because a spreadsheet
+/// pads them with separators to the width of the table.
 fn mark_footer(fields: Fields, classes: &mut [Class]) {
     const TOTALS: [&str; 9] =
         ["total", "totals", "grand total", "sum", "summe", "gesamt", "gesamtsumme", "totaal", "totale"];
@@ -165,7 +168,8 @@ fn mark_footer(fields: Fields, classes: &mut [Class]) {
     let is_lone_text =
         |&at: &usize| fields.used(&records[at]) == margin + 1 && fields.kind(&records[at], margin) == Kind::Text;
     let Some(last) = filled.iter().rposition(|at| !is_lone_text(at)) else { return };
-    let (last_row, label_field) = (&records[filled[last]], first_used(filled[last]));
+    let last_row = &records[filled[last]];
+    let label_field = first_used(filled[last]);
 
     let label = fields.bare(last_row, label_field);
     let is_under_data = last > 0 && fields.kind(&records[filled[last - 1]], margin).is_data();

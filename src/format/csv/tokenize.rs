@@ -1,5 +1,5 @@
-//! Finds records and fields. Regular text goes 64 bytes at a time; a record with anything else in it,
-//! and any record of an unusual dialect, goes byte by byte.
+//! Finds the boundaries of records and fields. Regular text is scanned 64 bytes at a time. A record with irregular
+//! quotes, and any record of an unusual dialect, is scanned byte by byte.
 
 use memchr::memchr2;
 use wide::u8x16;
@@ -8,18 +8,20 @@ use super::MAX_RECORD_BYTES;
 use super::dialect::Dialect;
 use crate::cpu::tuned;
 
+pub const SAMPLE_RECORDS: usize = 200;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record {
     pub start: u32,
-    /// Before its line break.
+    /// Where the record ends, not counting its line break.
     pub end: u32,
-    /// Its first entry in `Index::ends`.
+    /// The position of the record's first field in `Index::ends`.
     pub first: u32,
     pub fields: u32,
     pub fault: Option<QuoteFault>,
 }
 
-/// A record with one of these ends with the line of its faulty quote, so that the lines after it are not lost.
+/// A misuse of quotes. The faulty record ends with the line that holds the quote, so that later lines are not lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QuoteFault {
     Unclosed,
@@ -32,15 +34,31 @@ pub struct Index {
     pub records: Vec<Record>,
     /// Where each field ends, quotes included.
     pub ends: Vec<u32>,
-    /// The bytes that these records take.
+    /// How many bytes of the text these records take.
     pub length: usize,
 }
 
 /// Indexes the whole records that start before `target`. Unless `is_final`, more text may follow `bytes`.
 pub fn tokenize(bytes: &[u8], dialect: &Dialect, target: usize, is_final: bool) -> Index {
     let is_usual = dialect.escape.is_none() && dialect.comment.is_none() && dialect.line_sep.is_none();
-    let vector_sep = if let [sep] = dialect.sep.as_bytes() { Some(*sep).filter(|_| is_usual) } else { None };
+    let vector_sep = match dialect.sep.as_bytes() {
+        [sep] if is_usual => Some(*sep),
+        _ => None,
+    };
     Tokenizer { bytes, dialect, is_final, index: Index::default() }.run(target.min(bytes.len()), vector_sep)
+}
+
+/// Indexes the first records of a text, up to `SAMPLE_RECORDS`.
+pub fn sample(text: &str, dialect: &Dialect, is_final: bool) -> Index {
+    let mut target = 32 << 10;
+    loop {
+        let mut index = tokenize(text.as_bytes(), dialect, target, is_final);
+        if index.records.len() >= SAMPLE_RECORDS / 4 || index.length < target || target >= text.len() {
+            index.records.truncate(SAMPLE_RECORDS);
+            return index;
+        }
+        target *= 4;
+    }
 }
 
 struct Tokenizer<'a> {
@@ -76,18 +94,23 @@ impl Tokenizer<'_> {
         self.index
     }
 
-    /// Stops at `target`, near the end of the text, or before a record whose quotes are not by the book.
+    /// The vectorised path. It stops at `target`, near the end of the text, or before a record with irregular quotes.
     #[inline(always)]
     fn regular_records(&mut self, sep: u8, target: usize) {
         let quote = self.dialect.quote;
-        let (mut base, mut was_quoted, mut was_boundary) = (self.index.length, 0_u64, 1_u64);
+        let mut base = self.index.length;
+        let mut was_quoted = 0_u64;
+        let mut was_boundary = 1_u64;
         while let Some((block, [after, ..])) = self.bytes[base..].split_first_chunk::<64>() {
             let block = Block::new(block);
-            let (seps, feeds, returns) = (block.find(sep), block.find(b'\n'), block.find(b'\r'));
+            let seps = block.find(sep);
+            let feeds = block.find(b'\n');
+            let returns = block.find(b'\r');
             let quotes = quote.map_or(0, |quote| block.find(quote));
             let breaks = feeds | returns & !(feeds >> 1 | u64::from(*after == b'\n') << 63);
             let boundaries = seps | feeds | returns | quotes;
-            let (mut quoted, mut irregular) = (0, 0);
+            let mut quoted = 0;
+            let mut irregular = 0;
             if quotes | was_quoted != 0 {
                 quoted = prefix_xor(quotes) ^ was_quoted;
                 let boundary_after = [sep, b'\n', b'\r'].contains(after) || quote == Some(*after);
@@ -124,7 +147,7 @@ impl Tokenizer<'_> {
         self.drop_unfinished();
     }
 
-    /// Gives `None` if the record does not end within the text.
+    /// Scans one record byte by byte. Returns `None` if the record does not end within the text.
     fn any_record(&mut self) -> Option<()> {
         let mut at = self.index.length;
         if self.dialect.comment.as_ref().is_some_and(|comment| self.bytes[at..].starts_with(comment.as_bytes())) {
@@ -148,7 +171,8 @@ impl Tokenizer<'_> {
     }
 
     fn closing(&self, opening: usize) -> Option<Closing> {
-        let (bytes, quote) = (self.bytes, self.bytes[opening]);
+        let bytes = self.bytes;
+        let quote = self.bytes[opening];
         let escape = self.dialect.escape.unwrap_or(quote);
         let mut limit = bytes.len().min(opening + MAX_RECORD_BYTES);
         if !self.dialect.multi_line {
@@ -172,7 +196,8 @@ impl Tokenizer<'_> {
         if end == bytes.len() && !self.is_final {
             return None;
         }
-        let (inside, tail) = (&bytes[opening..closing], bytes[closing + 1..end].trim_ascii_end());
+        let inside = &bytes[opening..closing];
+        let tail = bytes[closing + 1..end].trim_ascii_end();
         Some(if self.skip_spaces(closing + 1) >= end {
             Closing::At(end)
         } else if self.dialect.find_line_break(inside).is_some() {
@@ -219,7 +244,8 @@ impl Tokenizer<'_> {
 
     #[inline]
     fn finish_record(&mut self, ends: usize, next: usize, fault: Option<QuoteFault>) {
-        let (start, first) = (self.index.length as u32, self.finished_ends());
+        let start = self.index.length as u32;
+        let first = self.finished_ends();
         let record = Record { start, end: self.index.ends[ends - 1], first, fields: ends as u32 - first, fault };
         self.index.records.push(record);
         self.index.length = next;
@@ -243,7 +269,7 @@ impl Block {
         Self(std::array::from_fn(|lane| u8x16::from_array(lanes[lane])))
     }
 
-    /// A bit for each place that holds `byte`.
+    /// Returns a mask with a bit set for each position that holds `byte`.
     #[inline]
     fn find(&self, byte: u8) -> u64 {
         let lane = |lane: usize| u64::from(self.0[lane].simd_eq(u8x16::splat(byte)).to_bitmask()) << (16 * lane);
@@ -257,7 +283,8 @@ fn prefix_xor(quotes: u64) -> u64 {
     [1, 2, 4, 8, 16, 32].iter().fold(quotes, |bits, shift| bits ^ (bits << shift))
 }
 
-/// Writes eight positions at a time and cuts the surplus off, which spares a hard-to-predict branch per field.
+/// Appends the position of each set bit. It writes eight at a time and truncates the surplus, which avoids a
+/// hard-to-predict branch for each field.
 #[inline(always)]
 fn push_positions(positions: &mut Vec<u32>, base: u32, mut bits: u64) {
     let length = positions.len() + bits.count_ones() as usize;
@@ -319,7 +346,8 @@ mod tests {
             multi_line: bool,
             cut: prop::sample::Index,
         ) {
-            let (bytes, dialect) = (text.as_bytes(), dialect(multi_line));
+            let bytes = text.as_bytes();
+            let dialect = dialect(multi_line);
             let scalar = Tokenizer { bytes, dialect: &dialect, is_final: true, index: Index::default() }.run(bytes.len(), None);
             prop_assert_eq!(&tokenize(bytes, &dialect, usize::MAX, true), &scalar);
             let part = tokenize(&bytes[..cut.index(bytes.len() + 1)], &dialect, usize::MAX, false);

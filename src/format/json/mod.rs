@@ -1,12 +1,12 @@
-//! JSON. Each record is parsed straight into the columns, with no tree in between.
+//! Decodes JSON. Each record is parsed straight into the columns, with no document tree in between.
 
 mod column;
 mod flat;
+mod inference;
 mod names;
 mod object;
 mod scalar;
 mod shape;
-mod survey;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use indexmap::IndexMap;
 use serde::de::{DeserializeSeed, IgnoredAny};
 use serde_json::Value;
 
+pub use self::inference::SchemaInference;
 pub use self::names::Names;
 use self::object::Object;
-pub use self::survey::Survey;
 use super::decoded::{Decoded, Malformed};
 use super::options::Kind;
 use super::split::Nesting;
@@ -31,46 +31,53 @@ use crate::schema::{MAX_COLUMNS, leaf_count};
 
 const MAX_DEPTH: usize = 100;
 const MAX_NEW_COLUMNS_PER_RECORD: usize = 200;
-/// Each element of an array of objects takes a cell for every field, however few it has. This bounds those cells.
+/// Each element of an array of objects takes a cell for every field of the column, however few fields the element has.
+/// This constant and the next limit how many such cells a record may take.
 const MAX_CELLS_PER_BYTE: usize = 32;
 const MAX_EMPTY_CELLS: usize = 4 << 20;
 const IGNORED_NAMES_KEPT: usize = 6;
 
-/// Text goes the same way, as a record with one member.
+/// Decodes JSON records, and also lines of text, each of which is treated as a record with one member.
 pub fn decode(reader: &Reader, records: &Records, schema: &SchemaRef) -> Result<Decoded, ReadError> {
     let mut builder = Builder::new(reader, &records.folders)?;
     for (origin, text) in records.texts() {
         match text {
             Ok(line) if matches!(reader.options.kind, Kind::Text) => builder.push_line(origin, line)?,
             Ok(json) => builder.push_json(origin, json)?,
-            Err(fault) => drop(builder.malformed.insert(origin, fault)),
+            Err(fault) => {
+                builder.malformed.insert(origin, fault);
+            }
         }
     }
     builder.finish(schema)
 }
 
-/// The records that may bring columns. One that is going to the quarantine must not decide their types.
-fn sound_records<'r>(reader: &Reader, records: &'r Records) -> Result<Vec<&'r str>, ReadError> {
+/// Returns the records that schema inference may use. A record that is going to the quarantine must not decide the
+/// types of new columns.
+fn valid_records<'r>(reader: &Reader, records: &'r Records) -> Result<Vec<&'r str>, ReadError> {
     let mut builder = Builder::new(reader, &[])?;
-    (builder.is_partial, builder.notes.new_columns) = (true, OnNewColumns::Ignore);
-    let mut sound = Vec::new();
+    builder.is_partial = true;
+    builder.state.new_columns = OnNewColumns::Ignore;
+    let mut valid = Vec::new();
     for (origin, json) in records.texts().filter_map(|(origin, text)| Some((origin, text.ok()?))) {
         builder.push_json(origin, json)?;
-        let is_flood =
-            builder.notes.members.1 > if builder.root.is_empty() { MAX_COLUMNS } else { MAX_NEW_COLUMNS_PER_RECORD };
-        sound.extend((builder.origins.last() == Some(&origin) && !is_flood).then_some(json));
+        let (_, unknown_keys) = builder.state.members;
+        let limit = if builder.root.is_empty() { MAX_COLUMNS } else { MAX_NEW_COLUMNS_PER_RECORD };
+        if builder.origins.last() == Some(&origin) && unknown_keys <= limit {
+            valid.push(json);
+        }
     }
-    Ok(sound)
+    Ok(valid)
 }
 
-/// The columns of one chunk.
+/// Builds the columns of one chunk.
 pub struct Builder<'a> {
     root: Object<'a>,
-    notes: Notes<'a>,
-    is_surveyed: bool,
-    /// The records are only some columns of each row.
+    state: ParseState<'a>,
+    is_inferred_already: bool,
+    /// Whether the records hold only some of each row's columns, so that one with no known column is not an error.
     pub is_partial: bool,
-    /// How many records the quick way has given up on.
+    /// How many records the fast path has given up on.
     not_flat: usize,
     /// How many cells a row takes.
     width: usize,
@@ -79,13 +86,13 @@ pub struct Builder<'a> {
     malformed: BTreeMap<u32, Malformed>,
 }
 
-/// What reading a record finds beside its values.
-struct Notes<'a> {
+/// What parsing a record needs and finds, apart from its values.
+struct ParseState<'a> {
     options: &'a Options,
     new_columns: OnNewColumns,
-    /// What made serde stop, if it was not the syntax.
+    /// Why serde was stopped, if the cause was not a syntax error.
     stop: Option<Stop>,
-    /// As JSON, by path. Within an array, a path may have several.
+    /// The JSON text of the rescued values, by path. A path inside an array may have several values.
     rescued: IndexMap<String, Vec<String>>,
     ignored: Vec<String>,
     /// How many of the last object's members have a column, and how many have none.
@@ -95,13 +102,13 @@ struct Notes<'a> {
 }
 
 enum Stop {
-    Misfit(Malformed),
-    /// Unlike a misfit, it cannot be read as null.
+    Invalid(Malformed),
+    /// The record takes too many cells. Unlike an invalid value, this is not read as null in permissive mode.
     Oversized(Malformed),
     NewColumn(String),
 }
 
-impl Notes<'_> {
+impl ParseState<'_> {
     fn take_cells<E: serde::de::Error>(&mut self, count: usize) -> Result<(), E> {
         let cause =
             "its arrays hold too many objects that lack most of their column's fields; declare the column a string";
@@ -132,13 +139,14 @@ impl<'a> Builder<'a> {
                 matches!(input.origin, Origin::Inferred | Origin::Added),
             )
         });
-        let (options, mut root) = (reader.options, Object::new("", columns.collect(), reader.options));
-        if !root.default_to(folders) && reader.survey.is_none() {
-            return Err(ReadError::NeedsSurvey);
+        let options = reader.options;
+        let mut root = Object::new("", columns.collect(), reader.options);
+        if !root.default_to(folders) && reader.inference.is_none() {
+            return Err(ReadError::NeedsInference);
         }
         Ok(Self {
             root,
-            notes: Notes {
+            state: ParseState {
                 options,
                 new_columns: options.new_columns,
                 stop: None,
@@ -147,7 +155,7 @@ impl<'a> Builder<'a> {
                 members: (0, 0),
                 cells_left: 0,
             },
-            is_surveyed: reader.survey.is_some(),
+            is_inferred_already: reader.inference.is_some(),
             is_partial: false,
             not_flat: 0,
             width: reader.schema.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum(),
@@ -158,26 +166,27 @@ impl<'a> Builder<'a> {
     }
 
     pub fn note_ignored(&mut self, name: &str) {
-        self.notes.note_ignored(name);
+        self.state.note_ignored(name);
     }
 
     pub fn push_json(&mut self, origin: u32, json: &str) -> Result<(), ReadError> {
         if self.read_flat(json) {
-            return self.settle(origin, Ok(()));
+            return self.finish_record(origin, Ok(()));
         }
         let outcome =
-            refusal(json).map_or_else(|| self.read(json), |cause| Err(Stop::Misfit(Malformed::record(cause))));
-        self.settle(origin, outcome)
+            exceeded_limit(json).map_or_else(|| self.read(json), |cause| Err(Stop::Invalid(Malformed::record(cause))));
+        self.finish_record(origin, outcome)
     }
 
     fn push_line(&mut self, origin: u32, line: &str) -> Result<(), ReadError> {
         let outcome = self.root.push_only(line, self.origins.len());
-        self.settle(origin, outcome.map_err(Stop::Misfit))
+        self.finish_record(origin, outcome.map_err(Stop::Invalid))
     }
 
     fn read_flat(&mut self, json: &str) -> bool {
         let row = self.origins.len();
-        // A failed try is wasted work, so few are allowed.
+        // A failed attempt is wasted work, so the fast path is skipped while it has failed on over an eighth of the
+        // rows.
         if self.not_flat > row / 8 || json.len() > MAX_RECORD_BYTES {
             return false;
         }
@@ -186,64 +195,68 @@ impl<'a> Builder<'a> {
             self.not_flat += 1;
             return false;
         };
-        self.notes.members = (known, 0);
+        self.state.members = (known, 0);
         true
     }
 
     fn read(&mut self, json: &str) -> Result<(), Stop> {
-        self.notes.cells_left = 4 * self.width + json.len() / 2 + MAX_EMPTY_CELLS.min(MAX_CELLS_PER_BYTE * json.len());
+        self.state.cells_left = 4 * self.width + json.len() / 2 + MAX_EMPTY_CELLS.min(MAX_CELLS_PER_BYTE * json.len());
         let mut parser = serde_json::Deserializer::from_str(json);
         let parsed =
-            self.root.seed(self.origins.len(), &mut self.notes).deserialize(&mut parser).and_then(|()| parser.end());
+            self.root.seed(self.origins.len(), &mut self.state).deserialize(&mut parser).and_then(|()| parser.end());
         if let Err(error) = parsed {
-            // A broken record is that, whatever came before the break.
+            // A syntax error anywhere in the record takes precedence over any fault that was found before it.
             let broken = serde_json::from_str::<IgnoredAny>(json).err();
-            let stop = self.notes.stop.take().filter(|_| broken.is_none());
-            return Err(stop.unwrap_or_else(|| Stop::Misfit(not_json(&broken.unwrap_or(error)))));
+            return Err(match (broken, self.state.stop.take()) {
+                (Some(syntax_error), _) => Stop::Invalid(not_json(&syntax_error)),
+                (None, Some(stop)) => stop,
+                (None, None) => Stop::Invalid(not_json(&error)),
+            });
         }
-        let (options, (known, unknown)) = (self.notes.options, self.notes.members);
+        let options = self.state.options;
+        let (known, unknown) = self.state.members;
         let is_all_ignored =
             unknown > 0 && options.new_columns == OnNewColumns::Ignore && options.mode != Mode::Permissive;
         if known == 0 && !self.is_partial && (is_all_ignored || self.root.is_empty()) {
-            return Err(Stop::Misfit(Malformed::record("it has none of the schema's columns")));
+            return Err(Stop::Invalid(Malformed::record("it has none of the schema's columns")));
         }
         Ok(())
     }
 
-    fn settle(&mut self, origin: u32, outcome: Result<(), Stop>) -> Result<(), ReadError> {
+    fn finish_record(&mut self, origin: u32, outcome: Result<(), Stop>) -> Result<(), ReadError> {
         let fault = match outcome {
             Ok(()) => {
                 self.origins.push(origin);
                 self.keep_rescued();
                 return Ok(());
             }
-            Err(Stop::Misfit(fault) | Stop::Oversized(fault)) => fault,
-            Err(Stop::NewColumn(path)) if self.notes.options.new_columns == OnNewColumns::Fail => {
+            Err(Stop::Invalid(fault) | Stop::Oversized(fault)) => fault,
+            Err(Stop::NewColumn(path)) if self.state.options.new_columns == OnNewColumns::Fail => {
                 let cause = format!("brings `{}`, and `on_new_columns` is `fail`; extend `schema`", excerpt(&path));
                 return Err(ReadError::Unreadable(cause));
             }
-            Err(Stop::NewColumn(_)) if !self.is_surveyed => return Err(ReadError::NeedsSurvey),
+            Err(Stop::NewColumn(_)) if !self.is_inferred_already => return Err(ReadError::NeedsInference),
             Err(Stop::NewColumn(path)) => Malformed::record(format!(
                 "no column can be added for `{}`: it clashes with one that the stream makes, or there are too many; \
                  see `on_new_columns`",
                 excerpt(&path)
             )),
         };
-        self.notes.rescued.clear();
+        self.state.rescued.clear();
         self.root.truncate(self.origins.len());
         self.malformed.insert(origin, fault);
         Ok(())
     }
 
     fn keep_rescued(&mut self) {
-        if self.notes.options.new_columns != OnNewColumns::Rescue {
+        if self.state.options.new_columns != OnNewColumns::Rescue {
             return;
         }
         let member = |(path, values): (String, Vec<String>)| match &values[..] {
             [only] => format!("{}:{only}", Value::from(path)),
             several => format!("{}:[{}]", Value::from(path), several.join(",")),
         };
-        let members: Vec<String> = self.notes.rescued.drain(..).map(member).collect();
+        let members: Vec<String> = self.state.rescued.drain(..).map(member).collect();
         self.rescued.append_option((!members.is_empty()).then(|| format!("{{{}}}", members.join(","))));
     }
 
@@ -254,12 +267,12 @@ impl<'a> Builder<'a> {
         }
         let count = RecordBatchOptions::new().with_row_count(Some(self.origins.len()));
         let batch = RecordBatch::try_new_with_options(Arc::clone(schema), columns, &count).map_err(Error::from)?;
-        Ok(Decoded { malformed: self.malformed, ignored: self.notes.ignored, ..Decoded::new(batch, self.origins) })
+        Ok(Decoded { malformed: self.malformed, ignored: self.state.ignored, ..Decoded::new(batch, self.origins) })
     }
 }
 
-/// Why a record is not worth parsing.
-fn refusal(json: &str) -> Option<String> {
+/// Returns the cause if a record is too long or too deeply nested to be parsed.
+fn exceeded_limit(json: &str) -> Option<String> {
     if json.len() > MAX_RECORD_BYTES {
         return Some(format!("it is over {} MiB, the limit", MAX_RECORD_BYTES >> 20));
     }

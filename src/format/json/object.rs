@@ -1,4 +1,4 @@
-//! The columns that the members of a JSON object go to.
+//! Routes the members of a JSON object to their columns.
 
 use std::fmt;
 
@@ -10,25 +10,25 @@ use serde_json::value::RawValue;
 
 use super::column::Column;
 use super::names::{Match, Names, Text};
-use super::{Notes, Stop, flat};
+use super::{ParseState, Stop, flat};
 use crate::definition::OnNewColumns;
 use crate::error::Result;
 use crate::format::decoded::Malformed;
 use crate::format::{FolderColumn, Options};
 
 pub struct Object<'a> {
-    /// Such as `data.address.`, and empty at the top.
+    /// The path to this object, such as `data.address.`. It is empty at the top level.
     prefix: String,
     keys: Vec<&'a str>,
     columns: Vec<Column<'a>>,
     names: Names,
     seen: HashMap<String, Option<Match>>,
-    /// By column: what stands for a missing member.
+    /// For each column, the folder value that is used when a record lacks the member.
     defaults: Vec<Option<&'a str>>,
 }
 
 impl<'a> Object<'a> {
-    /// Each member has its name, its type, and whether that was inferred.
+    /// Each of `members` is a name, a type, and whether that type was inferred.
     pub fn new(prefix: &str, members: Vec<(&'a str, &'a DataType, bool)>, options: &'a Options) -> Self {
         Self {
             prefix: prefix.to_owned(),
@@ -45,7 +45,7 @@ impl<'a> Object<'a> {
         }
     }
 
-    /// Returns false if a folder has no column.
+    /// Makes each folder's value the default of its column. Returns false if a folder has no column.
     pub fn default_to(&mut self, folders: &'a [FolderColumn]) -> bool {
         let mut has_all = true;
         for folder in folders {
@@ -61,8 +61,8 @@ impl<'a> Object<'a> {
         self.columns.is_empty()
     }
 
-    pub fn seed<'s>(&'s mut self, row: usize, notes: &'s mut Notes<'a>) -> Seed<'s, 'a> {
-        Seed { object: self, row, notes }
+    pub fn seed<'s>(&'s mut self, row: usize, state: &'s mut ParseState<'a>) -> Seed<'s, 'a> {
+        Seed { object: self, row, state }
     }
 
     /// Reads an object as row number `row`.
@@ -70,40 +70,45 @@ impl<'a> Object<'a> {
         &mut self,
         mut members: A,
         row: usize,
-        notes: &mut Notes<'a>,
+        state: &mut ParseState<'a>,
     ) -> Result<(), A::Error> {
-        let (mut next, mut loose, mut known, mut unknown) = (0, Vec::new(), 0, 0);
+        let mut next = 0;
+        let mut loose = Vec::new();
+        let mut known = 0;
+        let mut unknown = 0;
         while let Some(Text(key)) = members.next_key()? {
             match self.find(&key, next) {
                 Some(Match::Exact(at)) if self.columns[at].len() > row => {
-                    return Err(notes.stop(Stop::Misfit(self.columns[at].fault("the record has it twice"))));
+                    return Err(state.stop(Stop::Invalid(self.columns[at].fault("the record has it twice"))));
                 }
                 Some(Match::Exact(at)) => {
-                    members.next_value_seed(self.columns[at].seed(notes))?;
+                    members.next_value_seed(self.columns[at].seed(state))?;
                     (next, known) = (at + 1, known + 1);
                 }
                 Some(Match::Loose(at)) => loose.push((at, key, members.next_value::<&RawValue>()?)),
                 None => {
-                    self.stray(&key, members.next_value()?, notes)?;
+                    self.handle_unknown_key(&key, members.next_value()?, state)?;
                     unknown += 1;
                 }
             }
         }
         for (at, key, value) in loose {
             if self.columns[at].len() > row {
-                self.stray(&key, value, notes)?;
+                self.handle_unknown_key(&key, value, state)?;
             } else {
-                self.columns[at].seed(notes).deserialize(value).map_err(de::Error::custom)?;
+                self.columns[at].seed(state).deserialize(value).map_err(de::Error::custom)?;
                 known += 1;
             }
         }
-        notes.members = (known, unknown);
-        self.fill(row).map_err(|fault| notes.stop(Stop::Misfit(fault)))
+        state.members = (known, unknown);
+        self.fill(row).map_err(|fault| state.stop(Stop::Invalid(fault)))
     }
 
-    /// Reads a flat record whose members all fit a column, and counts them. After `None`, part of the row may be there.
+    /// Reads a flat record whose members all fit a column, and returns how many there are. After `None`, part of the
+    /// row may have been appended, and the caller must truncate it.
     pub fn read_flat(&mut self, json: &str, row: usize) -> Option<usize> {
-        let (mut next, mut known) = (0, 0);
+        let mut next = 0;
+        let mut known = 0;
         flat::members(json, |key, value| {
             let Match::Exact(at) = self.find(key, next)? else { return None };
             (next, known) = (at + 1, known + 1);
@@ -115,13 +120,13 @@ impl<'a> Object<'a> {
         Some(known)
     }
 
-    /// A row whose only member is the first.
+    /// Appends a row that has `text` in its first column, and defaults in the others.
     pub fn push_only(&mut self, text: &str, row: usize) -> Result<(), Malformed> {
         self.columns[0].push_text(text)?;
         self.fill(row)
     }
 
-    /// Gives every column that lacks the row a value for it.
+    /// Appends a default or a null to every column that has no value for `row` yet.
     pub fn fill(&mut self, row: usize) -> Result<(), Malformed> {
         for (column, default) in self.columns.iter_mut().zip(&self.defaults).filter(|(column, _)| column.len() == row) {
             match default {
@@ -155,15 +160,15 @@ impl<'a> Object<'a> {
         *self.seen.entry_ref(key).or_insert_with(|| self.names.find(key))
     }
 
-    fn stray<E: de::Error>(&self, key: &str, value: &RawValue, notes: &mut Notes) -> Result<(), E> {
-        match notes.new_columns {
-            OnNewColumns::Ignore if self.prefix.is_empty() => notes.note_ignored(key),
+    fn handle_unknown_key<E: de::Error>(&self, key: &str, value: &RawValue, state: &mut ParseState) -> Result<(), E> {
+        match state.new_columns {
+            OnNewColumns::Ignore if self.prefix.is_empty() => state.note_ignored(key),
             OnNewColumns::Ignore => {}
             OnNewColumns::Rescue => {
-                notes.rescued.entry(format!("{}{key}", self.prefix)).or_default().push(value.get().to_owned())
+                state.rescued.entry(format!("{}{key}", self.prefix)).or_default().push(value.get().to_owned())
             }
             OnNewColumns::Add | OnNewColumns::Fail => {
-                return Err(notes.stop(Stop::NewColumn(format!("{}{key}", self.prefix))));
+                return Err(state.stop(Stop::NewColumn(format!("{}{key}", self.prefix))));
             }
         }
         Ok(())
@@ -173,7 +178,7 @@ impl<'a> Object<'a> {
 pub struct Seed<'s, 'a> {
     object: &'s mut Object<'a>,
     row: usize,
-    notes: &'s mut Notes<'a>,
+    state: &'s mut ParseState<'a>,
 }
 
 impl<'de> DeserializeSeed<'de> for Seed<'_, '_> {
@@ -192,6 +197,6 @@ impl<'de> Visitor<'de> for Seed<'_, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<(), A::Error> {
-        self.object.read(members, self.row, self.notes)
+        self.object.read(members, self.row, self.state)
     }
 }

@@ -1,10 +1,11 @@
-//! Writes a Parquet file. The parquet crate frames it, and encodes whatever is nested or rare. Flat text
-//! and numbers are encoded here, straight from the chosen rows of a batch, since that is most of a load's time.
+//! Writes a Parquet file. The parquet crate writes the file's structure, and encodes nested and rare types. Flat text
+//! and numbers are encoded here, straight from the chosen rows of a batch, because they take most of a load's time.
 
+mod compressor;
 mod number;
-mod packer;
 mod pages;
 mod text;
+mod varint;
 
 use std::io;
 use std::sync::Arc;
@@ -21,15 +22,15 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 
+use self::compressor::PageCompressor;
 use self::number::Numbers;
-use self::packer::Packer;
 use self::pages::Pages;
 use self::text::Texts;
 use crate::definition::Codec;
 use crate::error::Result;
 
 const ROWS_PER_GROUP: usize = 1 << 20;
-/// Limits on pages and dictionaries are checked this often.
+/// The limits on pages and dictionaries are checked after every this many rows.
 const ROWS_PER_STEP: usize = 2048;
 const BLOCK_BYTES: usize = 256 << 10;
 
@@ -41,7 +42,8 @@ pub struct ParquetWriter {
     rows: usize,
 }
 
-/// In blocks, so that what has been uploaded is freed, though the end of its row group waits for the next part.
+/// The output is kept in blocks, so that uploaded bytes are freed even while the end of their row group waits for the
+/// next part of the upload.
 struct Output(PutPayloadMut);
 
 impl Default for Output {
@@ -62,21 +64,22 @@ impl io::Write for Output {
 }
 
 enum Column {
-    Own(Box<dyn Values>, Box<Pages>, Packer),
-    /// One for each leaf, from the first rows of a group to its end.
+    /// A column that this module encodes.
+    Own(Box<dyn Values>, Box<Pages>, PageCompressor),
+    /// A column that the parquet crate encodes. It has one writer for each leaf while a row group is open.
     Library(Vec<ArrowColumnWriter>),
 }
 
-/// What depends on a column's type.
+/// The part of encoding a column that depends on its type.
 trait Values: Send {
-    /// None of these rows is null.
+    /// Encodes the given rows of `array`, none of which may be null.
     fn push(&mut self, array: &ArrayRef, rows: &[u32], pages: &mut Pages);
 
     fn forget_dictionary(&mut self);
 
     fn held(&self) -> usize;
 
-    /// Of the values since the last call.
+    /// Returns the statistics of the values that were pushed since the last call.
     fn take_statistics(&mut self, nulls: u64) -> Statistics;
 }
 
@@ -109,14 +112,14 @@ impl ParquetWriter {
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let (file, factory) = ArrowWriter::try_new_with_options(Output::default(), Arc::clone(&schema), options)?
             .into_serialized_writer()?;
-        let column = |field: &Arc<Field>| match values_for(field).zip(Packer::of(compression)) {
-            Some((values, packer)) => Column::Own(values, Box::default(), packer),
+        let column = |field: &Arc<Field>| match values_for(field).zip(PageCompressor::of(compression)) {
+            Some((values, compressor)) => Column::Own(values, Box::default(), compressor),
             None => Column::Library(Vec::new()),
         };
         Ok(Self { columns: schema.fields().iter().map(column).collect(), file, factory, schema, rows: 0 })
     }
 
-    /// `rows` ascend.
+    /// Writes the given rows of `batch`. `rows` must ascend.
     pub fn write(&mut self, batch: &RecordBatch, rows: &[u32]) -> Result<()> {
         if self.rows == 0 {
             self.start_row_group()?;
@@ -124,10 +127,10 @@ impl ParquetWriter {
         let mut present = Vec::new();
         for ((column, array), field) in self.columns.iter_mut().zip(batch.columns()).zip(self.schema.fields()) {
             match column {
-                Column::Own(values, pages, packer) => {
+                Column::Own(values, pages, compressor) => {
                     for rows in rows.chunks(ROWS_PER_STEP) {
                         values.push(array, pages.note_nulls(array.nulls(), rows, &mut present), pages);
-                        if pages.keep_within_limits(packer)? {
+                        if pages.keep_within_limits(compressor)? {
                             values.forget_dictionary();
                         }
                     }
@@ -150,11 +153,11 @@ impl ParquetWriter {
         if self.columns.iter().all(|column| matches!(column, Column::Own(..))) {
             return Ok(());
         }
-        self.columns.iter_mut().for_each(|column| {
+        for column in &mut self.columns {
             if let Column::Library(leaves) = column {
-                leaves.clear()
+                leaves.clear();
             }
-        });
+        }
         for (leaf, writer) in
             self.factory.create_column_writers(self.file.flushed_row_groups().len())?.into_iter().enumerate()
         {
@@ -178,13 +181,14 @@ impl ParquetWriter {
         if std::mem::take(&mut self.rows) == 0 {
             return Ok(());
         }
-        let (leaves, mut leaf) = (self.file.schema_descr().columns().to_vec(), 0);
+        let leaves = self.file.schema_descr().columns().to_vec();
+        let mut leaf = 0;
         let mut group = self.file.next_row_group()?;
         for column in &mut self.columns {
             match column {
-                Column::Own(values, pages, packer) => {
+                Column::Own(values, pages, compressor) => {
                     let statistics = values.take_statistics(pages.nulls);
-                    let (bytes, chunk) = pages.take_chunk(Arc::clone(&leaves[leaf]), statistics, packer)?;
+                    let (bytes, chunk) = pages.take_chunk(Arc::clone(&leaves[leaf]), statistics, compressor)?;
                     values.forget_dictionary();
                     group.append_column(&bytes, chunk)?;
                     leaf += 1;
@@ -198,7 +202,7 @@ impl ParquetWriter {
         Ok(group.close().map(drop)?)
     }
 
-    /// The file's next bytes.
+    /// Returns the bytes of the file that were written since the last call.
     pub fn take_output(&mut self) -> PutPayload {
         std::mem::take(self.file.inner_mut()).0.freeze()
     }

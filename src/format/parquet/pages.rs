@@ -1,4 +1,5 @@
-//! The pages of one flat, optional column in one row group: a dictionary's indices while it pays, and then plain values.
+//! Builds the pages of one flat, optional column in one row group. Pages hold dictionary indices for as long as the
+//! dictionary saves space, and plain values after that.
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::NullBuffer;
@@ -11,7 +12,8 @@ use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::packer::Packer;
+use super::compressor::PageCompressor;
+use super::varint::push_varint;
 use crate::cpu::tuned;
 use crate::error::Result;
 use crate::safeguard::scaled;
@@ -19,19 +21,19 @@ use crate::safeguard::scaled;
 const PAGE_ROWS: usize = scaled(16_384, 100) as usize;
 const PAGE_BYTES: usize = 256 << 10;
 const DICTIONARY_BYTES: usize = scaled(1 << 20, 4000) as usize;
-/// A dictionary is dropped if, after this many values, hardly any has come twice.
+/// A dictionary is abandoned if, after this many values, hardly any value has been repeated.
 const TRIAL_VALUES: u64 = scaled(2048, 200);
-/// One that overflowed is tried again in the next row group if its values came this often.
-const USES_THAT_PAY: u64 = 4;
+/// A dictionary that overflowed is tried again in the next row group if its entries were used this often on average.
+const MIN_USES_PER_ENTRY: u64 = 4;
 
 #[derive(Default)]
 pub struct Pages {
-    /// Its values, plain.
+    /// The dictionary's values, in plain encoding.
     pub dictionary: Vec<u8>,
     pub entries: u32,
     pub is_plain: bool,
     stays_plain: bool,
-    /// Of the page at hand, which has one or the other.
+    /// The values of the current page, which are either all in `indices` or all in `plain`.
     pub indices: Vec<u32>,
     pub plain: Vec<u8>,
     page_rows: usize,
@@ -44,7 +46,7 @@ pub struct Pages {
 }
 
 impl Pages {
-    /// Gives the rows that have a value.
+    /// Records which of `rows` are null, and returns the others.
     pub fn note_nulls<'a>(
         &mut self,
         nulls: Option<&NullBuffer>,
@@ -52,9 +54,12 @@ impl Pages {
         present: &'a mut Vec<u32>,
     ) -> &'a [u32] {
         let before = self.page_rows;
-        (self.page_rows, self.rows) = (before + rows.len(), self.rows + rows.len() as u64);
+        self.page_rows += rows.len();
+        self.rows += rows.len() as u64;
         let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) else {
-            self.validity.iter_mut().for_each(|validity| validity.append_n(rows.len(), true));
+            if let Some(validity) = &mut self.validity {
+                validity.append_n(rows.len(), true);
+            }
             return rows;
         };
         let validity = self.validity.get_or_insert_with(|| BooleanBufferBuilder::new(PAGE_ROWS));
@@ -68,16 +73,20 @@ impl Pages {
         present
     }
 
-    /// Returns true if it has just given up its dictionary.
-    pub fn keep_within_limits(&mut self, packer: &mut Packer) -> Result<bool> {
-        let (values, entries) = (self.rows - self.nulls, u64::from(self.entries));
-        let is_in_vain = values >= TRIAL_VALUES && entries * 100 > values * 98;
-        let gives_up = !self.is_plain && (is_in_vain || self.dictionary.len() > DICTIONARY_BYTES);
+    /// Ends the page or abandons the dictionary if either has reached its limit. Returns true if the dictionary was
+    /// abandoned by this call.
+    pub fn keep_within_limits(&mut self, compressor: &mut PageCompressor) -> Result<bool> {
+        let values = self.rows - self.nulls;
+        let entries = u64::from(self.entries);
+        let is_mostly_distinct = values >= TRIAL_VALUES && entries * 100 > values * 98;
+        let gives_up = !self.is_plain && (is_mostly_distinct || self.dictionary.len() > DICTIONARY_BYTES);
         if gives_up || self.page_rows >= PAGE_ROWS || self.plain.len() >= PAGE_BYTES {
-            self.end_page(packer)?;
+            self.end_page(compressor)?;
         }
         if gives_up {
-            (self.is_plain, self.stays_plain, self.indices) = (true, values < USES_THAT_PAY * entries, Vec::new());
+            self.is_plain = true;
+            self.stays_plain = values < MIN_USES_PER_ENTRY * entries;
+            self.indices = Vec::new();
         }
         Ok(gives_up)
     }
@@ -86,7 +95,7 @@ impl Pages {
         self.done_bytes + self.dictionary.capacity() + self.plain.capacity() + 4 * self.indices.capacity()
     }
 
-    fn end_page(&mut self, packer: &mut Packer) -> Result<()> {
+    fn end_page(&mut self, compressor: &mut PageCompressor) -> Result<()> {
         let rows = std::mem::take(&mut self.page_rows);
         if rows == 0 {
             return Ok(());
@@ -94,9 +103,9 @@ impl Pages {
         let mut page = vec![0; 4];
         match self.validity.take() {
             None => push_run(rows, 1, 1, &mut page),
-            // Arrow's bitmap is Parquet's packing at a width of one bit.
+            // Arrow's validity bitmap has the same layout as Parquet's bit packing at a width of one bit.
             Some(validity) => {
-                push_number(rows.div_ceil(8) << 1 | 1, &mut page);
+                push_varint(rows.div_ceil(8) << 1 | 1, &mut page);
                 page.extend_from_slice(validity.as_slice());
             }
         }
@@ -109,32 +118,38 @@ impl Pages {
                 || push_indices(&self.indices, self.entries, &mut page),
             );
         }
-        let (size, buf) = (page.len() + self.plain.len(), packer.pack(&page, &self.plain)?);
+        let size = page.len() + self.plain.len();
+        let buf = compressor.compress(&page, &self.plain)?;
         self.indices.clear();
         self.plain.clear();
         self.done_bytes += buf.len();
-        let (def_level_encoding, rep_level_encoding, num_values) = (Encoding::RLE, Encoding::RLE, rows as u32);
+        let def_level_encoding = Encoding::RLE;
+        let rep_level_encoding = Encoding::RLE;
+        let num_values = rows as u32;
         let page =
             Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None };
         self.done.push(CompressedPage::new(page, size));
         Ok(())
     }
 
-    /// Leaves it ready for the next row group.
+    /// Returns the finished column chunk, and resets the pages for the next row group.
     pub fn take_chunk(
         &mut self,
         column: ColumnDescPtr,
         statistics: Statistics,
-        packer: &mut Packer,
+        compressor: &mut PageCompressor,
     ) -> Result<(Bytes, ColumnCloseResult)> {
-        self.end_page(packer)?;
+        self.end_page(compressor)?;
         let next = Self { is_plain: self.stays_plain, stays_plain: self.stays_plain, ..Self::default() };
         let Self { dictionary, entries, done, done_bytes, rows, .. } = std::mem::replace(self, next);
         let mut sink = TrackedWrite::new(Vec::with_capacity(done_bytes + dictionary.len() + 64 * (done.len() + 1)));
-        let (mut writer, mut encodings) = (SerializedPageWriter::new(&mut sink), vec![Encoding::PLAIN, Encoding::RLE]);
-        let (mut first_data_page, mut uncompressed) = (0, 0);
+        let mut writer = SerializedPageWriter::new(&mut sink);
+        let mut encodings = vec![Encoding::PLAIN, Encoding::RLE];
+        let mut first_data_page = 0;
+        let mut uncompressed = 0;
         if entries > 0 {
-            let (size, buf) = (dictionary.len(), packer.pack(&dictionary, &[])?);
+            let size = dictionary.len();
+            let buf = compressor.compress(&dictionary, &[])?;
             let page = Page::DictionaryPage { buf, num_values: entries, encoding: Encoding::PLAIN, is_sorted: false };
             let written = writer.write_page(CompressedPage::new(page, size))?;
             (first_data_page, uncompressed) = (written.bytes_written as i64, written.uncompressed_size);
@@ -145,7 +160,7 @@ impl Pages {
         }
         let bytes = Bytes::from(sink.into_inner()?);
         let metadata = ColumnChunkMetaData::builder(column)
-            .set_compression(packer.compression())
+            .set_compression(compressor.compression())
             .set_encodings(encodings)
             .set_num_values(rows as i64)
             .set_total_compressed_size(bytes.len() as i64)
@@ -154,7 +169,8 @@ impl Pages {
             .set_data_page_offset(first_data_page)
             .set_statistics(statistics)
             .build()?;
-        let (bytes_written, rows_written) = (bytes.len() as u64, rows);
+        let bytes_written = bytes.len() as u64;
+        let rows_written = rows;
         Ok((
             bytes,
             ColumnCloseResult {
@@ -169,20 +185,13 @@ impl Pages {
     }
 }
 
-pub fn push_number(mut number: usize, out: &mut Vec<u8>) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
-}
-
 fn push_run(count: usize, value: u32, width: u32, out: &mut Vec<u8>) {
-    push_number(count << 1, out);
+    push_varint(count << 1, out);
     out.extend_from_slice(&value.to_le_bytes()[..width.div_ceil(8) as usize]);
 }
 
-/// In Parquet's hybrid of runs and bit packing, found by groups of eight.
+/// Appends dictionary indices in Parquet's hybrid of run-length encoding and bit packing. Runs are looked for at every
+/// eighth index.
 #[inline(always)]
 fn push_indices(indices: &[u32], entries: u32, out: &mut Vec<u8>) {
     /// Some readers unpack a whole run into a buffer of this many groups.
@@ -190,7 +199,8 @@ fn push_indices(indices: &[u32], entries: u32, out: &mut Vec<u8>) {
     let width = (u32::BITS - (entries - 1).leading_zeros()).max(1);
     out.reserve(indices.len() * width as usize / 8 + 1024);
     out.push(width as u8);
-    let (mut rest, is_run) = (indices, |start: &[u32]| start.len() >= 16 && start[..16] == [start[0]; 16]);
+    let mut rest = indices;
+    let is_run = |start: &[u32]| start.len() >= 16 && start[..16] == [start[0]; 16];
     while let Some(&first) = rest.first() {
         let count = if is_run(rest) {
             let count = rest.iter().take_while(|index| **index == first).count();
@@ -199,9 +209,11 @@ fn push_indices(indices: &[u32], entries: u32, out: &mut Vec<u8>) {
         } else {
             let most = rest.len().div_ceil(8).min(GROUPS_PER_RUN);
             let groups = (1..most).find(|group| is_run(&rest[8 * group..])).unwrap_or(most);
-            let (count, end) = (rest.len().min(8 * groups), out.len() + 1 + groups * width as usize);
-            push_number(groups << 1 | 1, out);
-            let (mut bits, mut filled) = (0_u64, 0);
+            let count = rest.len().min(8 * groups);
+            let end = out.len() + 1 + groups * width as usize;
+            push_varint(groups << 1 | 1, out);
+            let mut bits = 0_u64;
+            let mut filled = 0;
             for &index in &rest[..count] {
                 bits |= u64::from(index) << filled;
                 filled += width;

@@ -1,5 +1,5 @@
-//! The values of a column of strings. One of up to 32 bytes is hashed, compared and copied as four words, with no
-//! branch on its length.
+//! Encodes the values of a column of strings. A string of up to 32 bytes is hashed, compared and copied as four words,
+//! with no branch on its length.
 
 use std::hash::BuildHasher;
 
@@ -13,9 +13,9 @@ use super::{Pages, Values};
 use crate::cpu::tuned;
 
 const SHORT: usize = 32;
-/// Longer bounds are cut, and rounded outwards.
+/// A minimum or maximum that is longer than this is truncated, and rounded outwards so that it is still a bound.
 const BOUND_BYTES: usize = 64;
-/// From its place `SHORT - n`, the mask for `n` bytes.
+/// When flattened, the `SHORT` bytes from offset `SHORT - n` are a mask that keeps the first `n` bytes.
 const MASKS: [[u8; SHORT]; 2] = [[0xff; SHORT], [0; SHORT]];
 
 pub struct Texts {
@@ -26,7 +26,8 @@ pub struct Texts {
 }
 
 struct Entry {
-    /// A short value, padded with zeroes. Of a long one, its hash and its place in the dictionary's page.
+    /// For a short value, its bytes padded with zeroes. For a long value, its hash and its offset in the dictionary
+    /// page.
     words: [u64; 4],
     length: u32,
     index: u32,
@@ -50,7 +51,7 @@ fn head(rest: &[u8], length: usize) -> [u8; SHORT] {
     }
 }
 
-/// Values whose ranks differ are in the order of their ranks.
+/// Returns a value's first 16 bytes as a number. If two values have different ranks, they sort as their ranks do.
 #[inline(always)]
 fn rank(head: &[u8; SHORT]) -> u128 {
     u128::from_be_bytes(head.as_chunks().0[0])
@@ -71,7 +72,7 @@ fn hash(words: &[u64; 4], length: usize, seeds: &[u64; 4]) -> u64 {
     }
 }
 
-/// The least and the greatest of the values that it has seen, each with its rank.
+/// The least and the greatest value seen so far, each with its rank.
 struct Extremes<'a>([(u128, &'a [u8]); 2]);
 
 impl<'a> Extremes<'a> {
@@ -94,9 +95,11 @@ impl<'a> Extremes<'a> {
 impl Texts {
     #[inline(always)]
     fn encode(&mut self, array: &ArrayRef, rows: &[u32], pages: &mut Pages) {
-        let (offsets, bytes) = (array.as_string::<i32>().value_offsets(), array.as_string::<i32>().value_data());
+        let offsets = array.as_string::<i32>().value_offsets();
+        let bytes = array.as_string::<i32>().value_data();
         let span = |row: u32| {
-            let (start, end) = (offsets[row as usize] as usize, offsets[row as usize + 1] as usize);
+            let start = offsets[row as usize] as usize;
+            let end = offsets[row as usize + 1] as usize;
             (&bytes[start..], end - start)
         };
         let Some((first, length)) = rows.first().map(|&row| span(row)) else { return };
@@ -107,7 +110,8 @@ impl Texts {
             pages.plain.resize(end + SHORT, 0);
             let page = &mut pages.plain[..];
             for (rest, length) in rows.iter().map(|&row| span(row)) {
-                let (head, value) = (head(rest, length), &rest[..length]);
+                let head = head(rest, length);
+                let value = &rest[..length];
                 extremes.see(rank(&head), value);
                 let room = &mut page[at..at + 4 + SHORT];
                 room[..4].copy_from_slice(&(length as u32).to_le_bytes());
@@ -123,13 +127,15 @@ impl Texts {
             let known = pages.indices.len();
             pages.indices.resize(known + rows.len(), 0);
             for (index, (rest, length)) in pages.indices[known..].iter_mut().zip(rows.iter().map(|&row| span(row))) {
-                let (head, value) = (head(rest, length), &rest[..length]);
+                let head = head(rest, length);
+                let value = &rest[..length];
                 let words = match length {
                     ..=SHORT => std::array::from_fn(|at| u64::from_ne_bytes(head.as_chunks().0[at])),
                     _ => [hasher.hash_one(value), pages.dictionary.len() as u64 + 4, 0, 0],
                 };
                 let hashed = hash(&words, length, seeds);
-                // Two searches, so that the common one is small enough to be inlined.
+                // Short and long values have separate searches, so that the common, short one is small enough to be
+                // inlined.
                 let found = match length {
                     ..=SHORT => dictionary.find(hashed, |entry| {
                         let lengths = u64::from(entry.length) ^ length as u64;
@@ -184,8 +190,10 @@ impl Values for Texts {
         let Some((min, max)) = self.bounds.take() else {
             return Statistics::byte_array(None, None, None, Some(nulls), false);
         };
-        let (min, max) = (String::from_utf8_lossy(&min), String::from_utf8_lossy(&max));
-        let (lower, upper) = (&min[..min.floor_char_boundary(BOUND_BYTES)], upper_bound(&max));
+        let min = String::from_utf8_lossy(&min);
+        let max = String::from_utf8_lossy(&max);
+        let lower = &min[..min.floor_char_boundary(BOUND_BYTES)];
+        let upper = upper_bound(&max);
         let [least, greatest] = [lower, &upper].map(|bound| Some(ByteArray::from(bound)));
         let statistics = ValueStatistics::new(least, greatest, None, Some(nulls), false);
         Statistics::ByteArray(statistics.with_min_is_exact(lower == min).with_max_is_exact(upper == max))

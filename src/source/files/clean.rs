@@ -6,27 +6,55 @@ use std::path::Path;
 
 use tokio::runtime::Handle;
 
-use super::{FileSource, Pinned, local};
+use super::LedgerUpdates;
+use super::{SourceFolder, VersionReader, local};
+use crate::checkpoint::Ledger;
+use crate::definition::CleanSource;
 use crate::error::{Error, Result};
 use crate::format::ReadError;
+use crate::record::{Departure, FileStatus};
 use crate::record::{FileEntry, FileVersion};
 use crate::safeguard::Safeguard;
 use crate::storage::{Folder, Location, Upload};
 
-impl FileSource {
-    /// Blocks, and says whether the file was removed. One that has changed or gone is left to the next listing.
-    pub fn clean(&self, entry: &FileEntry) -> Result<bool> {
+impl SourceFolder {
+    /// Removes or archives those of `files` that are loaded. Call it only while every sink has everything that the
+    /// ledger records.
+    pub(super) fn clean_loaded(&self, files: &[FileVersion], ledger: &Ledger, updates: &mut LedgerUpdates) {
+        if self.options.clean_source == CleanSource::Off {
+            return;
+        }
+        for version in files.iter().filter(|version| !version.is_prefix()) {
+            let Some(entry) = ledger.get(&version.path) else { continue };
+            if entry.version != *version || entry.status != FileStatus::Loaded {
+                continue;
+            }
+            let is_removed = tokio::task::block_in_place(|| self.clean(&entry)).unwrap_or_else(|error| {
+                self.warn_once(format!("`clean_source` cannot remove {}: {error}", version.path));
+                false
+            });
+            // The entry was committed as if the removal would succeed.
+            let departure = is_removed.then_some(Departure::Cleaned);
+            if entry.departure != departure {
+                updates.amend(ledger, FileEntry { departure, ..entry }, true);
+            }
+        }
+    }
+
+    /// Removes a file, and returns whether it did. A file that has changed or gone is left to the next listing. This
+    /// function blocks.
+    fn clean(&self, entry: &FileEntry) -> Result<bool> {
         let cleaned = self.archive.as_ref().map_or(Ok(()), |archive| self.copy(entry, archive)).and_then(|()| {
             match &self.folder.location {
                 Location::Local(root) => {
-                    remove_local(root, &entry.version, &Pinned::open(&self.folder, &entry.version)?)
+                    remove_local(root, &entry.version, &VersionReader::open(&self.folder, &entry.version)?)
                 }
                 Location::Cloud { .. } => Ok(Handle::current().block_on(self.remove_object(&entry.version))?),
             }
         });
         match cleaned {
             Ok(is_removed) => Ok(is_removed),
-            Err(ReadError::Changed | ReadError::NeedsSurvey) => Ok(false),
+            Err(ReadError::Changed | ReadError::NeedsInference) => Ok(false),
             Err(ReadError::Unreadable(cause)) => Err(Error::fatal(cause)),
             Err(ReadError::Batch(error)) => Err(error),
         }
@@ -41,7 +69,8 @@ impl FileSource {
                 &format!("-batch{}", entry.batch),
             );
         }
-        let (mut bytes, mut upload) = (Pinned::open(&self.folder, &entry.version)?, Upload::new(archive, &name)?);
+        let mut bytes = VersionReader::open(&self.folder, &entry.version)?;
+        let mut upload = Upload::new(archive, &name)?;
         loop {
             let mut part = Vec::new();
             let count = bytes.by_ref().take(1 << 20).read_to_end(&mut part).map_err(ReadError::from);
@@ -62,10 +91,11 @@ impl FileSource {
     }
 }
 
-/// Moves the file aside first: a check under its own name could be outdated by the time it is removed.
-fn remove_local(root: &Path, version: &FileVersion, pinned: &Pinned) -> Result<bool, ReadError> {
+/// Removes a local file if it is still the loaded version. The file is renamed before it is checked, because a check
+/// under its own name could be outdated by the time of the removal.
+fn remove_local(root: &Path, version: &FileVersion, reader: &VersionReader) -> Result<bool, ReadError> {
     use std::os::unix::fs::MetadataExt;
-    let Some(file) = pinned.file().filter(|file| local::has_writer(file) != Some(true)) else {
+    let Some(file) = reader.file().filter(|file| local::has_writer(file) != Some(true)) else {
         return Err(ReadError::Changed);
     };
     let path = root.join(&version.path);

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use object_store::ObjectMeta;
 use object_store::path::Path as Key;
 
-use super::{FileSource, local};
+use super::{SourceFolder, local};
 use crate::error::{Error, Result};
 use crate::record::FileVersion;
 use crate::storage::Listed;
@@ -16,16 +16,16 @@ use crate::storage::Location;
 
 #[derive(Default)]
 pub struct Listing {
-    /// In no order.
+    /// The wanted files, in no particular order.
     pub files: Vec<FileVersion>,
-    /// How many it met, wanted or not.
+    /// How many files the listing saw, whether or not they were wanted.
     pub seen: usize,
-    /// In a bucket.
+    /// The greatest key among the input objects. It is set only for a source in a bucket.
     pub last_key: Option<Key>,
 }
 
-impl FileSource {
-    /// On a disk, `within` narrows it to these files and folders.
+impl SourceFolder {
+    /// Lists the source. On a local disk, `within` narrows the listing to the given files and folders.
     pub async fn list(
         &self,
         within: Option<BTreeSet<PathBuf>>,
@@ -35,22 +35,33 @@ impl FileSource {
             return Ok(Listing::default());
         }
         let Location::Local(root) = self.folder.location.clone() else { return self.list_objects(is_wanted).await };
-        let (scope, allowlist) = (self.scope.clone(), self.allowlist.clone());
+        let scope = self.scope.clone();
+        let allowlist = self.allowlist.clone();
         let walk = move || {
-            let (mut listing, mut warnings, mut last) = (Listing::default(), Vec::new(), None);
-            for start in within.filter(|_| scope.only.is_none()).unwrap_or_else(|| [PathBuf::new()].into()) {
+            let mut listing = Listing::default();
+            let mut warnings = Vec::new();
+            let mut last = None;
+            let starts = match within {
+                Some(paths) if scope.only.is_none() => paths,
+                _ => BTreeSet::from([PathBuf::new()]),
+            };
+            for start in starts {
                 if last.as_ref().is_some_and(|last| start.starts_with(last)) {
                     continue;
                 }
                 warnings.extend(local::walk(&root, last.insert(start), &scope, allowlist.as_deref(), |file| {
                     listing.seen += 1;
-                    listing.files.extend(is_wanted(&file).then_some(file));
+                    if is_wanted(&file) {
+                        listing.files.push(file);
+                    }
                 })?);
             }
             Ok::<_, Error>((listing, warnings))
         };
         let (listing, warnings) = tokio::task::spawn_blocking(walk).await??;
-        warnings.into_iter().for_each(|warning| self.warn_once(warning));
+        for warning in warnings {
+            self.warn_once(warning);
+        }
         Ok(listing)
     }
 
@@ -65,19 +76,20 @@ impl FileSource {
                 listing.seen += 1;
                 match listed {
                     Listed::Object(object) if self.is_input(&object) => {
-                        listing
-                            .files
-                            .extend(Some(version(self.folder.relative(&object.location), &object)).filter(&is_wanted));
+                        let file = version(self.folder.relative(&object.location), &object);
+                        if is_wanted(&file) {
+                            listing.files.push(file);
+                        }
                         listing.last_key = listing.last_key.take().max(Some(object.location));
                     }
-                    // It fails when it is opened, so that it is accounted for.
+                    // Such an object is listed so that it fails when it is opened, and the ledger accounts for it.
                     Listed::Unaddressable(path)
                         if !path.ends_with('/') && self.scope.takes(Path::new(path.trim_start_matches('/'))) =>
                     {
-                        listing.files.extend(
-                            Some(FileVersion { path, size: 1, modified: 0, tag: "unaddressable".to_owned() })
-                                .filter(&is_wanted),
-                        );
+                        let file = FileVersion { path, size: 1, modified: 0, tag: "unaddressable".to_owned() };
+                        if is_wanted(&file) {
+                            listing.files.push(file);
+                        }
                     }
                     _ => {}
                 }
@@ -105,14 +117,15 @@ impl FileSource {
         }
     }
 
-    /// As a rule one request, however large the prefix. After a fault it says yes, and the whole listing meets the fault.
+    /// Whether any input object sorts after `key`. This usually takes one request, however large the prefix. After an
+    /// error it returns true, so that the full listing that follows reports the error.
     pub async fn has_objects_after(&self, key: &Key) -> bool {
         let objects = self.folder.store.list_with_offset(Some(&self.folder.prefix), key);
         objects.try_any(|object| std::future::ready(self.is_input(&object))).await.unwrap_or(true)
     }
 
     fn is_input(&self, object: &ObjectMeta) -> bool {
-        // An empty object is how a console makes a folder.
+        // A store's web console represents a folder as an empty object.
         object.size > 0 && self.scope.takes(Path::new(self.folder.relative(&object.location)))
     }
 }
@@ -121,7 +134,7 @@ fn version(path: &str, object: &ObjectMeta) -> FileVersion {
     FileVersion {
         path: path.to_owned(),
         size: object.size,
-        // Whole seconds, because a listing and a HEAD request differ below that.
+        // The time is cut to whole seconds, because a listing and a HEAD request differ in the fraction.
         modified: object.last_modified.timestamp().saturating_mul(1_000_000_000),
         tag: object.e_tag.clone().unwrap_or_default(),
     }

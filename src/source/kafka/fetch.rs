@@ -1,4 +1,4 @@
-//! The consumer, and where it stands.
+//! A Kafka consumer that tracks the offsets it will deliver next.
 
 use std::ffi::CStr;
 use std::ptr::NonNull;
@@ -9,11 +9,12 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::{Partition, to_offsets};
+use super::Partition;
+use super::offsets::to_offsets;
 use crate::definition::KafkaSource;
 use crate::error::{Error, Result};
 use crate::format::Envelope;
-use crate::kafka::{self, Client, Trouble};
+use crate::kafka::{self, Client, KafkaErrorContext};
 use crate::record::Offsets;
 
 const SETTINGS: [(&str, &str); 7] = [
@@ -28,11 +29,12 @@ const SETTINGS: [(&str, &str); 7] = [
 ];
 
 pub struct Fetcher {
-    /// Before the consumer, which it must not outlive.
+    /// An event that was polled but not yet used. It is declared before the consumer so that it is dropped first,
+    /// because it must not outlive the consumer.
     pub held: Option<Event>,
-    /// The offsets that come next, with `held`. `None` if that is not known.
+    /// The offsets that `poll` delivers next, counting `held`, or `None` if they are not known.
     pub at: Option<Offsets>,
-    consumer: Client<BaseConsumer<Trouble>>,
+    consumer: Client<BaseConsumer<KafkaErrorContext>>,
 }
 
 impl Fetcher {
@@ -40,10 +42,14 @@ impl Fetcher {
         // A seek waits for the fetch in flight, and not every broker ends a fetch early when a message comes.
         let wait = [("fetch.wait.max.ms", if is_live { "5" } else { "100" })];
         let config = kafka::config(&options.bootstrap_servers, &options.options, &[&SETTINGS[..], &wait].concat());
-        Ok(Self { held: None, at: None, consumer: Client::new(&config, Trouble::new(&options.bootstrap_servers))? })
+        Ok(Self {
+            held: None,
+            at: None,
+            consumer: Client::new(&config, KafkaErrorContext::new(&options.bootstrap_servers))?,
+        })
     }
 
-    /// Goes to the partitions' starts. If it is there, what it has fetched ahead stays.
+    /// Moves the consumer to the partitions' starts. If it is already there, it keeps what it has fetched ahead.
     pub fn seek(&mut self, partitions: &[Partition]) -> Result<()> {
         let starts = Some(to_offsets(partitions, |partition| partition.start));
         if self.at != starts {
@@ -58,7 +64,7 @@ impl Fetcher {
         Ok(())
     }
 
-    /// Gives a message, or the end of a partition.
+    /// Returns the next event, which is a message or the end of a partition.
     pub fn poll(&mut self, wait: Duration) -> Result<Option<Event>> {
         // The crate's own `poll` does not say which topic has ended, or at which offset.
         // SAFETY: the client is alive, and the message that it returns is ours to destroy.
@@ -67,7 +73,7 @@ impl Fetcher {
         let Some(event) = self.held.take().or_else(|| NonNull::new(poll()).map(Event)) else { return Ok(None) };
         match Code::from(event.fields().err) {
             Code::NoError | Code::PartitionEOF => Ok(Some(event)),
-            // Such as a refusal to find the group, which is never used.
+            // An error without a topic is ignored. One example is a refusal to find the group, which is never used.
             _ if event.fields().rkt.is_null() => Ok(None),
             code => Err(self.consumer.context().explain(Some(code), event.topic())),
         }
@@ -81,7 +87,7 @@ unsafe impl Send for Event {}
 
 impl Event {
     fn fields(&self) -> &native::rd_kafka_message_t {
-        // SAFETY: it lives until `drop`.
+        // SAFETY: the message lives until `drop`.
         unsafe { self.0.as_ref() }
     }
 
@@ -90,13 +96,13 @@ impl Event {
         unsafe { CStr::from_ptr(native::rd_kafka_topic_name(self.fields().rkt)) }.to_str().unwrap_or_default()
     }
 
-    /// `partitions` are in order.
+    /// Returns the index of the event's partition in `partitions`, which must be sorted by topic and id.
     pub fn place_in(&self, partitions: &[Partition]) -> Option<usize> {
         let ours = (self.topic(), self.fields().partition);
         partitions.binary_search_by(|other| (other.topic.as_str(), other.id).cmp(&ours)).ok()
     }
 
-    /// Of the message, or of the next one to be written.
+    /// The message's offset. At the end of a partition, it is the offset of the next message to be written.
     pub fn offset(&self) -> i64 {
         self.fields().offset
     }
@@ -110,7 +116,8 @@ impl Event {
         let bytes = |start: *mut std::ffi::c_void, length| {
             (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast::<u8>(), length) })
         };
-        let (fields, mut kind) = (self.fields(), native::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE);
+        let fields = self.fields();
+        let mut kind = native::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE;
         // SAFETY: both pointers are valid for the call.
         let timestamp = unsafe { native::rd_kafka_message_timestamp(fields, &mut kind) };
         let value = bytes(fields.payload, fields.len);
@@ -126,7 +133,7 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // SAFETY: we own it, and this is its last use.
+        // SAFETY: the event owns the message, and this is its last use.
         unsafe { native::rd_kafka_message_destroy(self.0.as_ptr()) };
     }
 }

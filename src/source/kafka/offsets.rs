@@ -1,21 +1,24 @@
 //! Where each partition's next batch starts and ends.
 
-use super::Topics;
-use super::identity::Sameness;
+use super::address::partition_name;
+use super::identity::{self, Sameness};
+use crate::definition::KafkaSource;
 use crate::definition::{Edge, StartingOffsets};
 use crate::error::{Error, Result};
 use crate::record::Offsets;
-use crate::record::Position;
+use crate::record::StreamProgress;
+use crate::record::TopicIdentity;
+use std::collections::BTreeMap;
 
 const EARLIEST: &str = "the earliest that is left";
 
-/// Some offsets of one partition.
+/// A range of offsets in one partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition {
     pub topic: String,
     pub id: i32,
     pub start: i64,
-    /// The first that is not among them.
+    /// The first offset after the range.
     pub end: i64,
 }
 
@@ -25,15 +28,33 @@ impl Partition {
     }
 
     pub fn name(&self) -> String {
-        format!("{}/{}", self.topic, self.id)
+        partition_name(&self.topic, self.id)
+    }
+
+    pub fn offset_in(&self, offsets: &Offsets) -> Option<i64> {
+        offsets.get(&self.topic)?.get(&self.id).copied()
     }
 }
 
-impl Topics {
+/// Decides where reading goes on, given what is stored and what the brokers hold now.
+pub struct Resumption<'a> {
+    pub options: &'a KafkaSource,
+    pub identities: BTreeMap<String, TopicIdentity>,
+}
+
+impl Resumption<'_> {
+    fn compare(&self, topic: &str, stored: &StreamProgress) -> Sameness {
+        match (stored.topics.get(topic), self.identities.get(topic)) {
+            (Some(then), Some(now)) => identity::compare(then, now, self.options.moved),
+            _ => Sameness::Unknown,
+        }
+    }
+
     /// Moves each start past what `stored` says is loaded. Returns true if a start rests on what the brokers hold
     /// just now, and so must be stored before anything is read.
-    pub fn skip_loaded(&self, partitions: &mut [Partition], stored: &Position) -> Result<bool> {
-        let (mut must_store, mut remade) = (false, Vec::new());
+    pub fn skip_loaded(&self, partitions: &mut [Partition], stored: &StreamProgress) -> Result<bool> {
+        let mut must_store = false;
+        let mut remade = Vec::new();
         for (topic, known) in
             stored.offsets.iter().filter(|(topic, _)| self.options.topics.items().contains(&topic.as_str()))
         {
@@ -70,7 +91,8 @@ impl Topics {
                 partition.start = next;
                 continue;
             }
-            let (name, Partition { start, end, .. }) = (partition.name(), partition.clone());
+            let name = partition.name();
+            let Partition { start, end, .. } = partition.clone();
             let short = format!("{name} ends at offset {end}, before the next to read, {next}; it was cut");
             if next < start {
                 self.lose(
@@ -89,7 +111,7 @@ impl Topics {
         Ok(must_store)
     }
 
-    /// `None` is the latest.
+    /// Returns the offset at which `starting_offsets` starts a partition of a new topic, or `None` for its end.
     fn first_offset(&self, partition: &Partition) -> Option<i64> {
         let given = match &self.options.starting_offsets {
             StartingOffsets::Edge(Edge::Latest) => Some(-1),
@@ -114,14 +136,20 @@ impl Topics {
     }
 }
 
-/// Cuts the partitions to `limit` offsets in all, each by its share, so that event times advance together.
+/// Shortens the ranges to `limit` offsets in total. Each keeps a share in proportion to its backlog, so that event
+/// times advance together.
 pub fn share_out(partitions: &mut [Partition], limit: u64) {
     let total: u64 = partitions.iter().map(Partition::count).sum();
-    let (mut before, mut given) = (0, 0);
-    for partition in partitions.iter_mut().filter(|_| total > limit) {
+    if total <= limit {
+        return;
+    }
+    let mut before = 0;
+    let mut given = 0;
+    for partition in partitions {
         before += partition.count();
         let due = (u128::from(before) * u128::from(limit) / u128::from(total)) as u64;
-        partition.end = partition.start + (due - std::mem::replace(&mut given, due)) as i64;
+        partition.end = partition.start + (due - given) as i64;
+        given = due;
     }
 }
 
@@ -154,6 +182,31 @@ mod tests {
                 prop_assert!(partition.count() <= count as u64);
                 prop_assert!(partition.count().abs_diff(count as u64 * limit.min(total) / total.max(1)) <= 1);
             }
+        }
+    }
+
+    fn resumed_at(options: &str, stored_id: &str, start: i64, end: i64) -> Result<i64> {
+        let options = crate::definition::from_yaml(&format!("{{bootstrap_servers: b, topics: t, {options}}}"))?;
+        let identity = |id: &str| {
+            BTreeMap::from([("t".to_owned(), TopicIdentity { cluster_id: None, topic_id: Some(id.to_owned()) })])
+        };
+        let offsets = Offsets::from([("t".to_owned(), [(0, 5)].into())]);
+        let stored = StreamProgress { offsets, topics: identity(stored_id), ..StreamProgress::default() };
+        let mut partitions = [Partition { topic: "t".to_owned(), id: 0, start, end }];
+        Resumption { options: &options, identities: identity("now") }.skip_loaded(&mut partitions, &stored)?;
+        Ok(partitions[0].start)
+    }
+
+    #[test]
+    fn reading_goes_on_at_the_stored_offset() {
+        assert_eq!(resumed_at("", "now", 0, 9).ok(), Some(5));
+    }
+
+    #[test]
+    fn lost_messages_stop_the_stream_unless_loss_is_allowed() {
+        for (stored_id, start, end, resumed) in [("now", 7, 9, 7), ("now", 0, 3, 3), ("earlier", 0, 9, 0)] {
+            assert!(resumed_at("", stored_id, start, end).is_err());
+            assert_eq!(resumed_at("fail_on_data_loss: false", stored_id, start, end).ok(), Some(resumed));
         }
     }
 }

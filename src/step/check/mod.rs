@@ -1,4 +1,4 @@
-//! `check`: tests rows against rules, marks them with codes, and applies `on_error`.
+//! The `check` step tests rows against rules, marks the failing rows with codes, and applies `on_error`.
 
 mod probe;
 mod rules;
@@ -32,22 +32,22 @@ pub struct Check {
     max_error_rate: Option<f64>,
     probes: Vec<Probe>,
     pub schema: SchemaRef,
-    /// Where `_errors` and `_warnings` are. An earlier check's are added to.
+    /// The positions of the `_errors` and `_warnings` columns. If an earlier check made them, this one appends to them.
     pub marks: [usize; 2],
 }
 
-/// One `duplicates` rule at work on a chunk.
+/// The working data of one `duplicates` rule for one chunk.
 struct DuplicatesRule<'a> {
     keys: Vec<Key>,
     keyless: BooleanBuffer,
     is_claimed: bool,
-    turns_away: bool,
+    rejects_repeats: bool,
     repeats: BooleanBufferBuilder,
     failing: &'a mut BooleanBuffer,
 }
 
 impl Check {
-    /// `new_slot` gives a `duplicates` rule its state.
+    /// `new_slot` is called for each `duplicates` rule, and returns the slot of that rule's state.
     pub fn new(
         check: &definition::Check,
         step: usize,
@@ -58,7 +58,8 @@ impl Check {
         for (position, rule) in check.rules.iter().enumerate() {
             all.extend(probes(rule, input, new_slot).map_err(|error| error.at(format!("rules[{position}]")))?);
         }
-        let (mut columns, mut marks) = (Column::all_of(input), [0; 2]);
+        let mut columns = Column::all_of(input);
+        let mut marks = [0; 2];
         for (mark, (name, _)) in marks.iter_mut().zip(MARK_COLUMNS) {
             *mark = columns.iter().position(|column| same_name(&column.name, name)).unwrap_or(columns.len());
             match columns.get(*mark) {
@@ -71,7 +72,8 @@ impl Check {
                 }
             }
         }
-        let (on_error, max_error_rate) = (check.on_error, check.max_error_rate);
+        let on_error = check.on_error;
+        let max_error_rate = check.max_error_rate;
         Ok(Self { step, on_error, max_error_rate, probes: all, schema: arrow_schema(&columns), marks })
     }
 
@@ -85,9 +87,10 @@ impl Check {
         self.probes.iter().map(|probe| (Arc::clone(&probe.code), probe.level))
     }
 
-    /// For each probe, the rows that fail it.
+    /// Returns, for each probe, the rows that fail it.
     fn failing(&self, batch: &RecordBatch, conditions: Vec<ArrayRef>, pass: &mut Pass) -> Result<Vec<BooleanBuffer>> {
-        let (mut conditions, none) = (conditions.into_iter(), BooleanBuffer::new_unset(batch.num_rows()));
+        let mut conditions = conditions.into_iter();
+        let none = BooleanBuffer::new_unset(batch.num_rows());
         let fails = |passes: &BooleanBuffer, values: &ArrayRef, null_fails: bool| match values.nulls() {
             None => !passes,
             Some(valid) if null_fails => !&(passes & valid.inner()),
@@ -105,22 +108,24 @@ impl Check {
                 Subject::Duplicates { .. } => none.clone(),
             });
         }
-        // A row that is turned away leaves its key free, so that it can be sent again corrected.
-        let turned_away =
+        // A rejected row does not claim its key, so that a corrected copy of the row is not taken for a duplicate.
+        let rejected =
             if self.on_error == OnError::Keep { none } else { self.any(&failing, Level::Error, batch.num_rows()) };
-        self.find_duplicates(batch, &turned_away, &mut failing, pass)?;
+        self.find_duplicates(batch, &rejected, &mut failing, pass)?;
         Ok(failing)
     }
 
-    /// Tests each row against all `duplicates` rules before it claims a key for any, since one of them may turn it away.
+    /// Tests each row against all `duplicates` rules before claiming its key for any of them, since one of those rules
+    /// may reject the row.
     fn find_duplicates(
         &self,
         batch: &RecordBatch,
-        turned_away: &BooleanBuffer,
+        rejected: &BooleanBuffer,
         failing: &mut [BooleanBuffer],
         pass: &mut Pass,
     ) -> Result<()> {
-        let (mut rules, mut slots) = (Vec::new(), Vec::new());
+        let mut rules = Vec::new();
+        let mut slots = Vec::new();
         for (probe, failing) in self.probes.iter().zip(failing) {
             let Subject::Duplicates { keys, slot } = &probe.subject else { continue };
             slots.push(*slot);
@@ -128,7 +133,7 @@ impl Check {
                 keys: keys.of(batch, pass.moment.seed),
                 keyless: keys.all_null(batch),
                 is_claimed: pass.claims.has(*slot),
-                turns_away: probe.level == Level::Error && self.on_error != OnError::Keep,
+                rejects_repeats: probe.level == Level::Error && self.on_error != OnError::Keep,
                 repeats: BooleanBufferBuilder::new(batch.num_rows()),
                 failing,
             });
@@ -138,15 +143,15 @@ impl Check {
         }
         pass.with_states(&slots, |states| {
             for row in 0..batch.num_rows() {
-                let mut is_turned_away = turned_away.value(row);
+                let mut is_rejected = rejected.value(row);
                 for (rule, state) in rules.iter_mut().zip(&*states) {
                     state.look_ahead(&rule.keys, row);
                     let repeats = !rule.keyless.value(row) && !rule.is_claimed && state.get(rule.keys[row])?.is_some();
                     rule.repeats.append(repeats);
-                    is_turned_away |= repeats && rule.turns_away;
+                    is_rejected |= repeats && rule.rejects_repeats;
                 }
                 for (rule, state) in rules.iter().zip(&mut *states) {
-                    if !is_turned_away && !rule.keyless.value(row) {
+                    if !is_rejected && !rule.keyless.value(row) {
                         state.claim(rule.keys[row], NEVER)?;
                     }
                 }
@@ -210,7 +215,8 @@ impl Stage for Check {
         let failing = self.failing(&batch, conditions, pass)?;
         for (probe, failing) in self.probes.iter().zip(&failing) {
             if let Some(first) = failing.set_indices().next() {
-                let (code, count) = (Arc::clone(&probe.code), failing.count_set_bits() as u64);
+                let code = Arc::clone(&probe.code);
+                let count = failing.count_set_bits() as u64;
                 pass.account.failures.push(Failures { code, level: probe.level, count, origin: origins[first] });
             }
         }

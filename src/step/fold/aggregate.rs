@@ -1,5 +1,6 @@
-//! `aggregate`. An entry's cells are its window's start and end, its `by` values, each function's, and then for each
-//! ordered function the arrival of the row that gave its result.
+//! The `aggregate` step. Each group is one entry in the state, whose cells are, in order: the window's
+//! start and end, the `by` values, the cells of each function and, for each ordered function, the
+//! arrival of the row that gave its result.
 
 use std::sync::Arc;
 
@@ -15,19 +16,17 @@ use crate::record::LiteralTypes;
 use crate::record::Reason;
 use crate::schema::{Column, DistinctNames, arrow_schema, find_columns, safe_name};
 use crate::state::{Cell, Entry, Key, NEVER, State};
-use crate::step::dedup::describe;
 use crate::step::event_time::{EventTime, Windows};
 use crate::step::{Pass, Reject, Rows};
 
 const UPDATES_PER_BUDGET_CHECK: usize = 8192;
 
 pub struct Aggregation {
-    by: Vec<usize>,
+    pub by: Vec<usize>,
     windows: Option<(EventTime, Windows)>,
     closes: bool,
     pub functions: Vec<Function>,
     pub schema: SchemaRef,
-    pub described: String,
     pub slot: usize,
 }
 
@@ -60,12 +59,10 @@ impl Aggregation {
         if functions.is_empty() {
             return Err(Error::invalid("name at least one, such as `n: count(*)`").at("columns"));
         }
-        let results: Vec<&str> = functions.iter().map(|function| function.described.as_str()).collect();
-        let described = format!("{} by ({})", results.join(", "), describe(&by, input));
-        Ok(Self { by, windows, closes, functions, schema: arrow_schema(&columns), described, slot: 0 })
+        Ok(Self { by, windows, closes, functions, schema: arrow_schema(&columns), slot: 0 })
     }
 
-    /// The columns, and cells, that name a group.
+    /// Returns how many leading columns of a result, and cells of an entry, identify the group.
     pub fn key_count(&self) -> usize {
         self.schema.fields().len() - self.functions.len()
     }
@@ -80,7 +77,9 @@ impl Aggregation {
 
 impl Fold for Aggregation {
     fn absorb(&self, mut rows: Rows, pass: &mut Pass) -> Result<()> {
-        if let Some((event_time, windows)) = self.windows.as_ref().filter(|_| self.closes) {
+        if self.closes
+            && let Some((event_time, windows)) = &self.windows
+        {
             rows = event_time.reject_late(rows, pass, |time| windows.last_start(time) + windows.length)?;
         }
         let (rows, values) = pass.evaluate(rows, self.functions.iter().flat_map(|function| &function.arguments))?;
@@ -90,14 +89,15 @@ impl Fold for Aggregation {
         let by: Vec<ArrayRef> = self.by.iter().map(|&at| Arc::clone(rows.batch.column(at))).collect();
         let keys = Key::of_rows(&by, rows.count(), pass.moment.seed);
         let windows = self.windows.as_ref().map(|(event_time, windows)| (event_time.of(&rows.batch), *windows));
-        let (watermark, can_overflow) =
-            (pass.moment.watermark.filter(|_| self.closes), self.functions.iter().any(Function::can_overflow));
+        let watermark = if self.closes { pass.moment.watermark } else { None };
+        let can_overflow = self.functions.iter().any(Function::can_overflow);
         let ordered = self.functions.iter().filter(|function| function.is_ordered()).count();
         let arrivals: Vec<_> = rows.origins.iter().map(|&origin| pass.arrival(origin)).collect();
         let width = self.key_count() + CELLS * self.functions.len();
         let overflowing = pass.with_state(self.slot, |state| {
             let mut updates = 0;
-            let (mut overflowing, mut groups) = (BooleanBufferBuilder::new(keys.len()), Vec::new());
+            let mut overflowing = BooleanBufferBuilder::new(keys.len());
+            let mut groups = Vec::new();
             for (row, &key) in keys.iter().enumerate() {
                 groups.clear();
                 match &windows {
@@ -122,10 +122,8 @@ impl Fold for Aggregation {
                         }
                         cells.resize(width + ordered, Cell::Null);
                         let (cells, winners) = cells.split_at_mut(width);
-                        let (functions, mut winners) = (
-                            self.functions.iter().zip(cells[self.key_count()..].chunks_mut(CELLS)),
-                            winners.iter_mut(),
-                        );
+                        let functions = self.functions.iter().zip(cells[self.key_count()..].chunks_mut(CELLS));
+                        let mut winners = winners.iter_mut();
                         for ((function, cells), values) in functions.zip(&arguments) {
                             match function.is_ordered().then(|| winners.next()).flatten() {
                                 Some(winner) => function.add_ordered(cells, winner, values, row, arrivals[row]),
@@ -134,7 +132,8 @@ impl Fold for Aggregation {
                         }
                     })?;
                 }
-                // Sliding windows make up to a thousand groups of one row.
+                // With sliding windows one row can update a thousand groups, so the budget is checked
+                // within the chunk too.
                 updates += groups.len();
                 if updates >= UPDATES_PER_BUDGET_CHECK {
                     updates = 0;

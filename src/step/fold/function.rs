@@ -1,4 +1,5 @@
-//! The functions of `aggregate`. Each keeps two cells per group, in a form that no library upgrade can change.
+//! The functions of the `aggregate` step. Each keeps two cells for each group, in a form of our own, so that no library
+//! upgrade can change stored state.
 
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{DataType, SchemaRef};
@@ -40,11 +41,11 @@ const KINDS: [(&str, Kind); 9] = [
 ];
 
 pub struct Function {
+    /// The name by which the function was called, in lowercase.
+    pub name: String,
     kind: Kind,
     pub arguments: Vec<Expression>,
     pub data_type: DataType,
-    /// The same for every spelling of it.
-    pub described: String,
 }
 
 impl Function {
@@ -81,19 +82,10 @@ impl Function {
             (Kind::Sum | Kind::Avg, _) => DataType::Float64,
             _ => given.clone(),
         };
-        // Every other part is within quotes, where case counts.
-        let folded = |text: &str| {
-            text.split('\'')
-                .enumerate()
-                .map(|(at, part)| if at % 2 == 0 { part.to_lowercase() } else { format!("'{part}'") })
-                .collect()
-        };
-        let texts: Vec<String> = arguments.iter().map(|argument| folded(&argument.text)).collect();
-        let described = format!("{name}({}) {}", texts.join(", "), type_name(&data_type));
         if kind == Kind::Avg {
             arguments[0].data_type = DataType::Float64;
         }
-        Ok(Self { kind, arguments, data_type, described })
+        Ok(Self { name, kind, arguments, data_type })
     }
 
     pub fn can_overflow(&self) -> bool {
@@ -114,7 +106,7 @@ impl Function {
         matches!(self.kind, Kind::First | Kind::Last | Kind::MaxBy | Kind::MinBy)
     }
 
-    /// `add`, for a function that `is_ordered`. `winner` is the arrival of the row that gave the result so far.
+    /// Like `add`, for a function that `is_ordered`. `winner` is the arrival of the row that gave the current result.
     pub fn add_ordered(
         &self,
         cells: &mut [Cell],
@@ -124,14 +116,13 @@ impl Function {
         arrival: Arrival,
     ) {
         let [result, rank] = cells else { return };
-        // The last argument is the value or, where there are two, what orders the values.
+        // A row is skipped if its last argument is null: the value for `first` and `last`, and the ordering for
+        // `max_by` and `min_by`.
         if values[values.len() - 1].is_null(row) {
             return;
         }
-        let (arrival, order) = (
-            Cell::Decimal(arrival.batch as i64, arrival.position),
-            values.get(1).map_or(Cell::Null, |order| Cell::of(order, row)),
-        );
+        let arrival = Cell::Decimal(arrival.batch as i64, arrival.position);
+        let order = values.get(1).map_or(Cell::Null, |order| Cell::of(order, row));
         let wins = match self.kind {
             Kind::First => *result == Cell::Null || arrival < *winner,
             Kind::MinBy if *rank != Cell::Null && order != *rank => order < *rank,
@@ -147,7 +138,8 @@ impl Function {
         if values[0].is_null(row) {
             return;
         }
-        let (value, is_first) = (|| Cell::of(&values[0], row), *result == Cell::Null);
+        let value = || Cell::of(&values[0], row);
+        let is_first = *result == Cell::Null;
         let count = |cell: &mut Cell| *cell = Cell::Integer(cell.exact().unwrap_or(0) as i64 + 1);
         match self.kind {
             Kind::Count => count(result),
@@ -174,14 +166,14 @@ impl Function {
     }
 }
 
-/// The name and arguments of a plain call.
+/// Splits a plain function call into its lowercase name and its arguments, and refuses anything else.
 fn call(text: &str) -> Result<(String, Vec<String>)> {
     let parsed = parse(text)?;
     if let Expr::Function(function) = &parsed.expr
         && let FunctionArguments::List(list) = &function.args
     {
         let arguments: Vec<String> = list.args.iter().map(ToString::to_string).collect();
-        // Anything more, such as DISTINCT or FILTER, would print too.
+        // A call with anything more, such as DISTINCT or FILTER, prints differently from its name and arguments alone.
         if parsed.to_string() == format!("{}({})", function.name, arguments.join(", ")) {
             return Ok((function.name.to_string().to_lowercase(), arguments));
         }
