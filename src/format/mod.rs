@@ -3,6 +3,7 @@
 
 mod columnar;
 mod compression;
+mod context;
 mod csv;
 mod decoded;
 mod json;

@@ -5,6 +5,7 @@ use std::io::Read;
 use arrow::datatypes::SchemaRef;
 
 use super::compression::{compression_of, unpack};
+use super::context::DecodeContext;
 use super::decoded::Decoded;
 use super::options::{Kind, Options};
 use super::originals::Originals;
@@ -117,14 +118,14 @@ impl<'a> Reader<'a> {
                 records.check_encoding(self.options.encoding)?;
                 let mut decoded = match kind {
                     Kind::Csv(options) => self.csv(options).decode_messages(&records, schema)?,
-                    _ => json::decode(self, &records, schema)?,
+                    _ => json::decode(self.context(), &records, schema)?,
                 };
                 if self.options.keeps_tombstones && !self.schema.columns.is_empty() {
                     decoded.add_null_rows(records.tombstones())?;
                 }
                 (decoded, Originals::Records(records))
             }
-            (Chunk::Columnar(chunk), _) => (chunk.decode(self, schema)?, Originals::Columnar(chunk)),
+            (Chunk::Columnar(chunk), _) => (chunk.decode(self.context(), schema)?, Originals::Columnar(chunk)),
             (Chunk::Csv(_), _) => unreachable!("only CSV is cut into such chunks"),
         };
         decoded.drop_malformed(self.schema)?;
@@ -132,6 +133,10 @@ impl<'a> Reader<'a> {
             decoded.empty = (records.count() - decoded.origins.len() - decoded.malformed.len()) as u64;
         }
         Ok((decoded, originals))
+    }
+
+    fn context(&self) -> DecodeContext<'a> {
+        DecodeContext { options: self.options, schema: self.schema, is_inferred: self.inference.is_some() }
     }
 
     fn csv(&self, options: &'a csv::Options) -> csv::Reader<'a> {
@@ -170,9 +175,11 @@ impl SchemaInference {
             (Chunk::Csv(chunk), Kind::Csv(options)) => self.csv.observe(chunk, reader.schema, options)?,
             (Chunk::Records(records), _) => {
                 records.check_encoding(reader.options.encoding)?;
-                self.others.observe(reader, place, &records)?;
+                self.others.observe(reader.context(), place, &records)?;
             }
-            (Chunk::Columnar(chunk), _) => self.others.observe_columns(place, &chunk),
+            (Chunk::Columnar(chunk), _) => {
+                self.others.observe_fields(place, chunk.file, chunk.rows.schema_ref().fields(), chunk.folders);
+            }
             (Chunk::Csv(_), _) => unreachable!("only CSV is cut into such chunks"),
         }
         Ok(())

@@ -15,9 +15,10 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, UInt32Array};
 use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, SchemaRef};
 
+use super::context::DecodeContext;
 use super::decoded::Decoded;
 use super::json::{Builder, Names};
-use super::{FolderColumn, Input, ReadError, Reader, write};
+use super::{FolderColumn, Input, ReadError, write};
 use crate::definition::OnNewColumns;
 use crate::error::Error;
 use crate::schema::storable;
@@ -89,9 +90,9 @@ impl Chunk {
         (0..count.max(1)).step_by(most).map(part).collect()
     }
 
-    pub fn decode(&self, reader: &Reader, schema: &SchemaRef) -> Result<Decoded, ReadError> {
-        let names = Names::new(reader.schema.columns.iter().map(|input| input.column.name.as_str()));
-        let mut builder = Builder::new(reader, &self.folders)?;
+    pub fn decode(&self, context: DecodeContext, schema: &SchemaRef) -> Result<Decoded, ReadError> {
+        let names = Names::new(context.schema.columns.iter().map(|input| input.column.name.as_str()));
+        let mut builder = Builder::new(context, &self.folders)?;
         let mut ready = Vec::<(usize, ArrayRef)>::new();
         let mut others = Vec::new();
         let mut is_related = false;
@@ -108,7 +109,7 @@ impl Chunk {
                         schema.field(at).name()
                     )));
                 }
-                None if reader.options.new_columns == OnNewColumns::Ignore => builder.note_ignored(field.name()),
+                None if context.options.new_columns == OnNewColumns::Ignore => builder.note_ignored(field.name()),
                 _ if open::holds_interval(field) => {
                     return Err(ReadError::Unreadable(format!(
                         "`{}` is an interval, which a Delta table cannot hold; export it as text, or declare a `schema` without it",
@@ -118,7 +119,7 @@ impl Chunk {
                 _ => others.push(position),
             }
         }
-        if !is_related && reader.options.new_columns == OnNewColumns::Ignore {
+        if !is_related && context.options.new_columns == OnNewColumns::Ignore {
             return Err(ReadError::Unreadable(
                 "has none of the schema's columns; correct `schema`, or set `glob`".to_owned(),
             ));

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use arrow::datatypes::Fields;
+
 use super::shape::Members;
 use super::valid_records;
 use crate::definition::OnNewColumns;
+use crate::format::context::DecodeContext;
 use crate::format::options::Kind;
-use crate::format::{FolderColumn, ReadError, Reader, Records, columnar};
+use crate::format::{FolderColumn, ReadError, Records};
 use crate::record::{InputColumn, InputSchema, Origin};
 use crate::schema::{Column, MAX_COLUMNS};
 
@@ -22,10 +25,10 @@ struct Found {
 }
 
 impl SchemaInference {
-    pub fn observe(&mut self, reader: &Reader, place: u64, records: &Records) -> Result<(), ReadError> {
+    pub fn observe(&mut self, context: DecodeContext, place: u64, records: &Records) -> Result<(), ReadError> {
         let mut members = Members::default();
-        if matches!(reader.options.kind, Kind::Json { .. }) {
-            for json in valid_records(reader, records)? {
+        if matches!(context.options.kind, Kind::Json { .. }) {
+            for json in valid_records(context, records)? {
                 members.observe_record(json);
             }
         }
@@ -33,9 +36,9 @@ impl SchemaInference {
         Ok(())
     }
 
-    pub fn observe_columns(&mut self, place: u64, chunk: &columnar::Chunk) {
-        let members = Members::of_fields(chunk.rows.schema_ref().fields());
-        self.0.insert(place, Found { file: chunk.file, members, folders: chunk.folders.clone() });
+    /// Notes the columns of a file that states its own schema, as Parquet and ORC do.
+    pub fn observe_fields(&mut self, place: u64, file: usize, fields: &Fields, folders: Vec<FolderColumn>) {
+        self.0.insert(place, Found { file, members: Members::of_fields(fields), folders });
     }
 
     pub fn merge(&mut self, other: Self) {

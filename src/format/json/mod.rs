@@ -20,10 +20,11 @@ use serde_json::Value;
 pub use self::inference::SchemaInference;
 pub use self::names::Names;
 use self::object::Object;
+use super::context::DecodeContext;
 use super::decoded::{Decoded, Malformed};
 use super::options::Kind;
 use super::split::Nesting;
-use super::{FolderColumn, MAX_RECORD_BYTES, Options, ReadError, Reader, Records};
+use super::{FolderColumn, MAX_RECORD_BYTES, Options, ReadError, Records};
 use crate::definition::{Mode, OnNewColumns};
 use crate::error::{Error, excerpt};
 use crate::record::Origin;
@@ -38,11 +39,11 @@ const MAX_EMPTY_CELLS: usize = 4 << 20;
 const IGNORED_NAMES_KEPT: usize = 6;
 
 /// Decodes JSON records, and also lines of text, each of which is treated as a record with one member.
-pub fn decode(reader: &Reader, records: &Records, schema: &SchemaRef) -> Result<Decoded, ReadError> {
-    let mut builder = Builder::new(reader, &records.folders)?;
+pub fn decode(context: DecodeContext, records: &Records, schema: &SchemaRef) -> Result<Decoded, ReadError> {
+    let mut builder = Builder::new(context, &records.folders)?;
     for (origin, text) in records.texts() {
         match text {
-            Ok(line) if matches!(reader.options.kind, Kind::Text) => builder.push_line(origin, line)?,
+            Ok(line) if matches!(context.options.kind, Kind::Text) => builder.push_line(origin, line)?,
             Ok(json) => builder.push_json(origin, json)?,
             Err(fault) => {
                 builder.malformed.insert(origin, fault);
@@ -54,8 +55,8 @@ pub fn decode(reader: &Reader, records: &Records, schema: &SchemaRef) -> Result<
 
 /// Returns the records that schema inference may use. A record that is going to the quarantine must not decide the
 /// types of new columns.
-fn valid_records<'r>(reader: &Reader, records: &'r Records) -> Result<Vec<&'r str>, ReadError> {
-    let mut builder = Builder::new(reader, &[])?;
+fn valid_records<'r>(context: DecodeContext, records: &'r Records) -> Result<Vec<&'r str>, ReadError> {
+    let mut builder = Builder::new(context, &[])?;
     builder.is_partial = true;
     builder.state.new_columns = OnNewColumns::Ignore;
     let mut valid = Vec::new();
@@ -131,17 +132,17 @@ impl ParseState<'_> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(reader: &Reader<'a>, folders: &'a [FolderColumn]) -> Result<Self, ReadError> {
-        let columns = reader.schema.columns.iter().map(|input| {
+    pub fn new(context: DecodeContext<'a>, folders: &'a [FolderColumn]) -> Result<Self, ReadError> {
+        let columns = context.schema.columns.iter().map(|input| {
             (
                 input.column.name.as_str(),
                 &input.column.data_type,
                 matches!(input.origin, Origin::Inferred | Origin::Added),
             )
         });
-        let options = reader.options;
-        let mut root = Object::new("", columns.collect(), reader.options);
-        if !root.default_to(folders) && reader.inference.is_none() {
+        let options = context.options;
+        let mut root = Object::new("", columns.collect(), context.options);
+        if !root.default_to(folders) && !context.is_inferred {
             return Err(ReadError::NeedsInference);
         }
         Ok(Self {
@@ -155,10 +156,10 @@ impl<'a> Builder<'a> {
                 members: (0, 0),
                 cells_left: 0,
             },
-            is_inferred_already: reader.inference.is_some(),
+            is_inferred_already: context.is_inferred,
             is_partial: false,
             not_flat: 0,
-            width: reader.schema.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum(),
+            width: context.schema.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum(),
             rescued: StringBuilder::new(),
             origins: Vec::new(),
             malformed: BTreeMap::new(),
