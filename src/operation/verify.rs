@@ -39,7 +39,7 @@ struct VerifiedTable {
 struct WritingStream<'a> {
     checkpoint: &'a Checkpoint,
     last: &'a CommitRecord,
-    mark: &'a TableProgress,
+    recorded: &'a TableProgress,
 }
 
 pub async fn verify(tables: &Tables<'_>) -> Result<VerifyReport> {
@@ -85,10 +85,11 @@ async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(Ver
             report.problems.extend(lost_state(checkpoint, last).await?);
         }
         // A quarantine that was deleted and created again has several entries for one location. The map keeps the last.
-        let marks: BTreeMap<_, _> = last.progress.tables.iter().map(|mark| (mark.location.as_str(), mark)).collect();
-        for (location, mark) in marks {
+        let by_location: BTreeMap<_, _> =
+            last.progress.tables.iter().map(|recorded| (recorded.location.as_str(), recorded)).collect();
+        for (location, recorded) in by_location {
             if at < own || by_table.contains_key(location) {
-                by_table.entry(location).or_default().push(WritingStream { checkpoint, last, mark });
+                by_table.entry(location).or_default().push(WritingStream { checkpoint, last, recorded });
             }
         }
     }
@@ -128,15 +129,15 @@ impl VerifyReport {
     /// Audits one table, and adds the result to the report. Returns false if the table and a checkpoint disagree, as
     /// they do when they are at different batches.
     async fn add_table(&mut self, storage: &Storage, writers: &[WritingStream<'_>]) -> Result<bool> {
-        let WritingStream { mark, last, .. } = writers[0];
-        let folder = storage.folder(Location::parse(&mark.location)?, mark.storage.as_deref())?;
-        let mut problem = |text: String| self.problems.push(format!("{}: {text}", mark.location));
+        let WritingStream { recorded, last, .. } = writers[0];
+        let folder = storage.folder(Location::parse(&recorded.location)?, recorded.storage.as_deref())?;
+        let mut problem = |text: String| self.problems.push(format!("{}: {text}", recorded.location));
         let Some(mut table) =
-            Table::open_to_audit(&folder, &last.progress.name).await?.filter(|table| table.id() == mark.id)
+            Table::open_to_audit(&folder, &last.progress.name).await?.filter(|table| table.id() == recorded.id)
         else {
             let is_sink =
                 last.progress.sinks.iter().any(|sink| Location::parse(sink).is_ok_and(|at| at == folder.location));
-            if is_sink || (mark.is_quarantine && mark.rows_added > 0) {
+            if is_sink || (recorded.is_quarantine && recorded.rows_added > 0) {
                 problem("it was deleted or replaced".to_owned());
             }
             return Ok(true);
@@ -144,11 +145,11 @@ impl VerifyReport {
         let mut running = Vec::new();
         for writer in writers {
             if writer.checkpoint.is_outdated().await? {
-                running.push((&*writer.last.progress.name, writer.mark.batch));
+                running.push((&*writer.last.progress.name, writer.recorded.batch));
             }
         }
         table.rewind(&running).await?;
-        let mut expected = writers.iter().map(|writer| writer.mark.rows_before as i64).min().unwrap_or(0);
+        let mut expected = writers.iter().map(|writer| writer.recorded.rows_before as i64).min().unwrap_or(0);
         for writer in writers {
             match writer.rows_due(&table).await? {
                 Ok(rows) => expected += rows,
@@ -158,11 +159,11 @@ impl VerifyReport {
                 }
             }
         }
-        let audit = table.audit(if mark.is_quarantine { "source" } else { "_file" }).await?;
+        let audit = table.audit(if recorded.is_quarantine { "source" } else { "_file" }).await?;
         let expected = expected.max(0) as u64;
         differences(&audit, expected, writers).into_iter().for_each(problem);
-        let location = mark.location.clone();
-        let is_quarantine = mark.is_quarantine;
+        let location = recorded.location.clone();
+        let is_quarantine = recorded.is_quarantine;
         self.tables.push(VerifiedTable { location, is_quarantine, rows_expected: expected, rows_found: audit.rows });
         Ok(true)
     }
@@ -172,27 +173,27 @@ impl WritingStream<'_> {
     /// Returns how many of the table's rows should be this stream's. The inner error says how the table and the
     /// checkpoint disagree.
     async fn rows_due(&self, table: &Table) -> Result<Result<i64, String>> {
-        let position = &self.last.progress;
-        let mark = self.mark;
-        let table = table.as_of(&position.name, table.version()).await?;
-        if let Err(error) = table.require_fed_by(Some(position.checkpoint_id), &self.checkpoint.folder) {
+        let progress = &self.last.progress;
+        let recorded = self.recorded;
+        let table = table.as_of(&progress.name, table.version()).await?;
+        if let Err(error) = table.require_fed_by(Some(progress.checkpoint_id), &self.checkpoint.folder) {
             return Ok(Err(error.message));
         }
         let batch = |batch: Option<u64>| batch.map_or_else(|| "no batch".to_owned(), |batch| format!("batch {batch}"));
         let is_pending =
-            self.last.writes.iter().any(|write| write.table_id == mark.id && write.previous == table.batch());
-        if table.batch() == mark.batch {
-            return Ok(Ok(mark.rows_added as i64 - table.rows_removed()));
+            self.last.writes.iter().any(|write| write.table_id == recorded.id && write.previous == table.batch());
+        if table.batch() == recorded.batch {
+            return Ok(Ok(recorded.rows_added as i64 - table.rows_removed()));
         }
         if is_pending {
             // A running stream is about to publish the batch, so the pause lets the next attempt see it.
             tokio::time::sleep(std::time::Duration::from_millis(300)).await;
             return Ok(Err(format!(
                 "{} is committed but not published; run the stream, which does that",
-                batch(mark.batch)
+                batch(recorded.batch)
             )));
         }
-        Ok(Err(format!("it holds {}, and the checkpoint says {}", batch(table.batch()), batch(mark.batch))))
+        Ok(Err(format!("it holds {}, and the checkpoint says {}", batch(table.batch()), batch(recorded.batch))))
     }
 
     /// Whether every record that is counted as written, or as quarantined, becomes one row of the table and stays
@@ -208,7 +209,7 @@ impl WritingStream<'_> {
     }
 
     fn rows_of(&self, counts: Counts) -> u64 {
-        if self.mark.is_quarantine { counts.rows_quarantined } else { counts.rows_written }
+        if self.recorded.is_quarantine { counts.rows_quarantined } else { counts.rows_written }
     }
 }
 

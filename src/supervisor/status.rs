@@ -119,19 +119,19 @@ struct SinkProgress {
 impl Progress {
     /// Returns the progress of the most recent batches, oldest first.
     pub fn recent(checkpoint: &Checkpoint) -> Vec<Self> {
-        let (history, Some(position)) = (checkpoint.history(), checkpoint.progress()) else { return Vec::new() };
+        let (history, Some(progress)) = (checkpoint.history(), checkpoint.progress()) else { return Vec::new() };
         let shown = history.len().saturating_sub(BATCHES_SHOWN)..history.len();
-        shown.map(|at| Self::new(&history[at], at.checked_sub(1).map(|before| &history[before]), position)).collect()
+        shown.map(|at| Self::new(&history[at], at.checked_sub(1).map(|before| &history[before]), progress)).collect()
     }
 
-    fn new(summary: &Summary, previous: Option<&Summary>, position: &StreamProgress) -> Self {
+    fn new(summary: &Summary, previous: Option<&Summary>, progress: &StreamProgress) -> Self {
         let totals = &summary.totals;
         let rows = summary.totals.counts.rows_read;
         let rate = |milliseconds: i64| rows as f64 * 1e3 / milliseconds.max(1) as f64;
-        let sink = position.sinks.join(", ");
+        let sink = progress.sinks.join(", ");
         Self {
-            id: position.checkpoint_id.to_string(),
-            name: position.name.clone(),
+            id: progress.checkpoint_id.to_string(),
+            name: progress.name.clone(),
             timestamp: summary.started_at,
             batch_id: summary.batch,
             batch_duration: summary.duration_ms,
@@ -141,12 +141,12 @@ impl Progress {
             processed_rows_per_second: rate(summary.duration_ms as i64),
             duration_ms: Durations { trigger_execution: summary.duration_ms },
             event_time: EventTime { watermark: summary.watermark.and_then(DateTime::from_timestamp_micros) },
-            state_operators: if position.state.is_empty() {
+            state_operators: if progress.state.is_empty() {
                 Vec::new()
             } else {
                 vec![StateOperator { num_rows_total: summary.state_keys }]
             },
-            sources: vec![SourceProgress { description: position.source.clone(), num_input_rows: rows }],
+            sources: vec![SourceProgress { description: progress.source.clone(), num_input_rows: rows }],
             sink: SinkProgress { description: sink, num_output_rows: totals.counts.rows_written + totals.rows_emitted },
             totals: totals.clone(),
         }

@@ -19,14 +19,14 @@ pub enum Scalar<'a> {
 #[inline]
 pub fn members<'a>(json: &'a str, mut take: impl FnMut(&'a str, Scalar<'a>) -> Option<()>) -> Option<()> {
     let mut cursor = Cursor { json, at: 0 };
-    cursor.mark(b'{')?;
+    cursor.punctuation(b'{')?;
     loop {
-        cursor.mark(b'"')?;
+        cursor.punctuation(b'"')?;
         let key = cursor.rest_of_string()?;
-        cursor.mark(b':')?;
+        cursor.punctuation(b':')?;
         take(key, cursor.scalar()?)?;
-        if cursor.mark(b',').is_none() {
-            cursor.mark(b'}')?;
+        if cursor.punctuation(b',').is_none() {
+            cursor.punctuation(b'}')?;
             return (cursor.at == json.len()).then_some(());
         }
     }
@@ -46,7 +46,7 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline(always)]
-    fn mark(&mut self, byte: u8) -> Option<()> {
+    fn punctuation(&mut self, byte: u8) -> Option<()> {
         while !self.skip(byte) {
             self.skip(b' ').then_some(())?;
         }
@@ -55,7 +55,7 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     fn scalar(&mut self) -> Option<Scalar<'a>> {
-        if self.mark(b'"').is_some() {
+        if self.punctuation(b'"').is_some() {
             return self.rest_of_string().map(Scalar::Text);
         }
         let start = self.at;
