@@ -57,7 +57,7 @@ struct Download {
     folder: Folder,
     requested: u64,
     parts: VecDeque<AbortOnDropHandle<Result<Bytes, ReadError>>>,
-    at_hand: Bytes,
+    buffered: Bytes,
 }
 
 impl VersionReader {
@@ -74,7 +74,7 @@ impl VersionReader {
             }
             Location::Cloud { .. } => {
                 let mut download =
-                    Download { folder: folder.clone(), requested: 0, parts: VecDeque::new(), at_hand: Bytes::new() };
+                    Download { folder: folder.clone(), requested: 0, parts: VecDeque::new(), buffered: Bytes::new() };
                 download.request(version, 1);
                 Origin::Store(Box::new(download))
             }
@@ -101,7 +101,7 @@ impl VersionReader {
                 file.read_exact_at(&mut start, 0).map_err(read_error)?;
                 start.into()
             }
-            (None, Origin::Store(download)) => download.at_hand(&self.version)?.clone(),
+            (None, Origin::Store(download)) => download.buffered(&self.version)?.clone(),
         };
         Ok(self.start.insert(start).clone())
     }
@@ -138,8 +138,8 @@ impl VersionReader {
         if std::mem::take(&mut self.offset) > 0 {
             self.hasher.reset();
             if let Origin::Store(download) = &mut self.origin {
-                download.at_hand = self.start.clone().unwrap_or_default();
-                (download.requested, download.parts) = (download.at_hand.len() as u64, VecDeque::new());
+                download.buffered = self.start.clone().unwrap_or_default();
+                (download.requested, download.parts) = (download.buffered.len() as u64, VecDeque::new());
             }
         }
     }
@@ -219,20 +219,20 @@ impl Download {
         }
     }
 
-    /// The rest of the part that is being read, or else the next part.
-    fn at_hand(&mut self, version: &FileVersion) -> Result<&Bytes, ReadError> {
-        if self.at_hand.is_empty() {
+    /// Returns the rest of the part that is being read, or else the next part.
+    fn buffered(&mut self, version: &FileVersion) -> Result<&Bytes, ReadError> {
+        if self.buffered.is_empty() {
             self.request(version, PARTS_AHEAD);
             if let Some(part) = self.parts.pop_front() {
-                self.at_hand = Handle::current().block_on(part).map_err(Error::from)??;
+                self.buffered = Handle::current().block_on(part).map_err(Error::from)??;
             }
         }
-        Ok(&self.at_hand)
+        Ok(&self.buffered)
     }
 
     fn read(&mut self, version: &FileVersion, buffer: &mut [u8]) -> Result<usize, ReadError> {
-        let count = buffer.len().min(self.at_hand(version)?.len());
-        self.at_hand.copy_to_slice(&mut buffer[..count]);
+        let count = buffer.len().min(self.buffered(version)?.len());
+        self.buffered.copy_to_slice(&mut buffer[..count]);
         Ok(count)
     }
 }
