@@ -14,8 +14,8 @@ use super::{Input, Outcome, ReadError, Records, columnar, csv, json, spelling};
 use crate::definition::FileCompression;
 use crate::record::InputSchema;
 use crate::schema::Column;
-use crate::schema::leaf_count;
 
+/// A chunk may decode to this many cells, which bounds its memory however short its records are.
 const MAX_CELLS: usize = 1 << 20;
 
 /// Reads the input of one attempt at a batch.
@@ -98,8 +98,7 @@ impl<'a> Reader<'a> {
 
     /// Splits a chunk that would decode to too many cells. However short a record is, it takes a cell in every column.
     pub fn in_parts(&self, chunk: Chunk) -> Vec<Chunk> {
-        let width: usize = self.schema.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum();
-        let most = (MAX_CELLS / width.max(1)).max(1);
+        let most = (MAX_CELLS / self.schema.cells_per_row().max(1)).max(1);
         match chunk {
             Chunk::Csv(chunk) => chunk.in_parts(most).into_iter().map(Chunk::Csv).collect(),
             Chunk::Records(records) => records.in_parts(most).into_iter().map(Chunk::Records).collect(),

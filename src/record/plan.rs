@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::schema::Column;
+use crate::schema::{Column, leaf_count};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -46,6 +46,13 @@ pub struct InputSchema {
     pub columns: Vec<InputColumn>,
     #[serde(rename = "habits")]
     pub hints: FormatHints,
+}
+
+impl InputSchema {
+    /// How many cells a row takes: one for each leaf of each column.
+    pub fn cells_per_row(&self) -> usize {
+        self.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum()
+    }
 }
 
 /// What earlier files have shown about their formats. It decides how to read a file whose own values are ambiguous.

@@ -28,7 +28,7 @@ use super::{FolderColumn, MAX_RECORD_BYTES, Options, ReadError, Records};
 use crate::definition::{Mode, OnNewColumns};
 use crate::error::{Error, excerpt};
 use crate::record::Origin;
-use crate::schema::{MAX_COLUMNS, leaf_count};
+use crate::schema::MAX_COLUMNS;
 
 const MAX_DEPTH: usize = 100;
 const MAX_NEW_COLUMNS_PER_RECORD: usize = 200;
@@ -159,7 +159,7 @@ impl<'a> Builder<'a> {
             is_inferred_already: context.is_inferred,
             is_partial: false,
             not_flat: 0,
-            width: context.schema.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum(),
+            width: context.schema.cells_per_row(),
             rescued: StringBuilder::new(),
             origins: Vec::new(),
             malformed: BTreeMap::new(),
