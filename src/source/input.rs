@@ -129,7 +129,7 @@ pub struct SourceProgress {
     /// How many files the batch read, how many failed, and how many it dealt with in any way.
     pub files_read: u64,
     pub files_failed: u64,
-    pub files_met: u64,
+    pub files_examined: u64,
     pub bytes: u64,
     /// The timestamp of the oldest message, in milliseconds since the epoch.
     pub oldest_message: Option<i64>,

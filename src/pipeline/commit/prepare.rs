@@ -165,7 +165,7 @@ fn totals(source: &SourceProgress, stats: &BatchStats) -> Result<Totals> {
         return Err(Error::fatal("a file's rows do not add up, which is a bug; nothing was committed"));
     }
     let mut totals = Totals {
-        batches: (source.files_met > 0 || !stats.splits.is_empty()).into(),
+        batches: (source.files_examined > 0 || !stats.splits.is_empty()).into(),
         files: source.files_read,
         files_failed: source.files_failed,
         counts: stats.counts(),

@@ -98,7 +98,7 @@ impl<'a> FileBatch<'a> {
 
     /// The totals of a batch with these results.
     pub fn progress(&self, results: &FileResults) -> SourceProgress {
-        let mut progress = SourceProgress { files_met: results.len() as u64, ..SourceProgress::default() };
+        let mut progress = SourceProgress { files_examined: results.len() as u64, ..SourceProgress::default() };
         for (&file, result) in results {
             match result {
                 FileResult::Read { .. } => {
@@ -121,7 +121,7 @@ impl<'a> FileBatch<'a> {
     ) -> Result<SplitResult, ReadError> {
         let version = &self.files[file];
         let note = |result: FileResult| drop(self.found.lock().insert(file, result));
-        let unread = match detector.judge(version, bytes)? {
+        let unread = match detector.classify(version, bytes)? {
             Verdict::Wait => return Ok(SplitResult::Deferred),
             Verdict::Touched => FileResult::Touched,
             Verdict::Renamed(predecessor) => FileResult::Renamed(predecessor),
@@ -225,7 +225,7 @@ impl BatchInput for FileBatch<'_> {
             let Some((file, bytes)) = opened.pop_front() else { break };
             let result = bytes.and_then(|mut bytes| {
                 let result = self.read_file(file, &mut bytes, &mut detector, out);
-                bytes.judge(result)
+                bytes.with_real_cause(result)
             });
             out.end_split(file, result);
         }
@@ -242,7 +242,7 @@ impl BatchInput for FileBatch<'_> {
                 refuse_repeated_records(&entry, change, chunk)?;
             }
         }
-        let sample = RecordSample::of_chunk(chunk.decoded, version.size)?;
+        let sample = RecordSample::of_chunk(chunk.decoded, version.size);
         self.samples.lock().add(chunk.split, chunk.place, sample);
         Ok(())
     }

@@ -46,7 +46,7 @@ impl<'a> ChangeDetector<'a> {
         Self { source, ledger, read: BTreeMap::new(), renamed: BTreeSet::new() }
     }
 
-    pub fn judge(&mut self, version: &FileVersion, bytes: &mut VersionReader) -> Result<Verdict, ReadError> {
+    pub fn classify(&mut self, version: &FileVersion, bytes: &mut VersionReader) -> Result<Verdict, ReadError> {
         if self.source.may_be_unfinished(version, bytes) {
             return Ok(Verdict::Wait);
         }

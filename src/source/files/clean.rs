@@ -74,7 +74,7 @@ impl SourceFolder {
         loop {
             let mut part = Vec::new();
             let count = bytes.by_ref().take(1 << 20).read_to_end(&mut part).map_err(ReadError::from);
-            if bytes.judge(count)? == 0 {
+            if bytes.with_real_cause(count)? == 0 {
                 return Ok(upload.finish_and_wait()?);
             }
             upload.send(part)?;

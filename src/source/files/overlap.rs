@@ -2,17 +2,17 @@
 //! each version, and every record of the next version is compared with them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use arrow::array::{Array, RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
-use xxhash_rust::xxh3::xxh3_64;
+use arrow::array::{Array, AsArray, RecordBatch};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::change::Change;
-use crate::error::Result;
+
 use crate::format::{CHUNK_BYTES, Decoded, ReadError};
 use crate::record::{FileEntry, RecordSample, SampledRecord};
 use crate::source::DecodedChunk;
-use crate::state::Key;
+use crate::state::Cell;
 
 const SAMPLE_SIZE: usize = 16;
 
@@ -33,26 +33,18 @@ impl Samples {
 
 impl RecordSample {
     /// A chunk of a large file gives fewer records, since the file's other chunks give some too.
-    pub fn of_chunk(decoded: &Decoded, file_bytes: u64) -> Result<Self> {
+    pub fn of_chunk(decoded: &Decoded, file_bytes: u64) -> Self {
         let rows = decoded.origins.len();
         let wanted = (2 * SAMPLE_SIZE * CHUNK_BYTES / file_bytes.max(1) as usize).clamp(2, SAMPLE_SIZE).min(rows);
-        let numbers: Vec<u32> = (0..wanted).map(|at| (at * (rows - 1) / (wanted - 1).max(1)) as u32).collect();
+        let numbers: Vec<usize> = (0..wanted).map(|at| at * (rows - 1) / (wanted - 1).max(1)).collect();
         let columns = decoded.batch.num_columns();
         let count = (rows + decoded.malformed.len()) as u64;
         let mut hashes = vec![0; wanted];
-        if wanted == rows {
-            add_columns(&mut hashes, &decoded.batch, 0..columns);
-        } else if columns > 0 {
-            add_columns(
-                &mut hashes,
-                &take_record_batch(&decoded.batch, &UInt32Array::from(numbers.clone()))?,
-                0..columns,
-            );
-        }
+        add_columns(&mut hashes, &decoded.batch, &numbers, 0..columns);
         let filled = numbers.into_iter().zip(hashes).filter(|&(_, hash)| hash != 0);
         let records =
-            filled.map(|(number, hash)| SampledRecord { number: number.into(), columns: columns as u64, hash });
-        Ok(Self { count, records: records.collect() })
+            filled.map(|(number, hash)| SampledRecord { number: number as u64, columns: columns as u64, hash });
+        Self { count, records: records.collect() }
     }
 
     /// The sample of both runs of records together. It drops the records that are closest to their neighbours.
@@ -70,15 +62,34 @@ impl RecordSample {
 
 /// Adds columns to each row's hash. A hash is a sum over the row's values, each with its column's name, so that it
 /// does not depend on how the file spells the record, on the order of its columns, or on columns without a value.
-fn add_columns(hashes: &mut [u64], rows: &RecordBatch, columns: std::ops::Range<usize>) {
+fn add_columns(hashes: &mut [u64], batch: &RecordBatch, rows: &[usize], columns: Range<usize>) {
+    let mut bytes = Vec::with_capacity(256);
     for at in columns {
-        let values = rows.column(at);
-        let seed = xxh3_64(rows.schema_ref().field(at).name().to_lowercase().as_bytes());
-        let texts = arrow::array::AsArray::as_string_opt::<i32>(values);
-        for (row, key) in Key::of_rows(std::slice::from_ref(values), hashes.len(), seed).into_iter().enumerate() {
-            if values.is_valid(row) && texts.is_none_or(|texts| !texts.value(row).is_empty()) {
-                hashes[row] = hashes[row].wrapping_add(u128::from_be_bytes(key.to_bytes()) as u64);
+        bytes.clear();
+        let name = batch.schema_ref().field(at).name();
+        if name.is_ascii() {
+            bytes.extend(name.bytes().map(|letter| letter.to_ascii_lowercase()));
+        } else {
+            bytes.extend(name.to_lowercase().bytes());
+        }
+        let seed = xxh3_64(&bytes);
+        let values = batch.column(at);
+        let nulls = values.nulls();
+        let texts = values.as_string_opt::<i32>();
+        for (hash, &row) in hashes.iter_mut().zip(rows) {
+            if nulls.is_some_and(|nulls| nulls.is_null(row)) {
+                continue;
             }
+            let value = match texts.map(|texts| texts.value(row)) {
+                Some("") => continue,
+                Some(text) => text.as_bytes(),
+                None => {
+                    bytes.clear();
+                    Cell::of(values, row).encode(&mut bytes);
+                    &bytes
+                }
+            };
+            *hash = hash.wrapping_add(xxh3_64_with_seed(value, seed));
         }
     }
 }
@@ -106,9 +117,10 @@ fn first_sampled_row(samples: &[&RecordSample], rows: &RecordBatch) -> Option<us
         sought.entry(rows.num_columns().min(record.columns as usize)).or_default().insert(record.hash);
     }
     let mut hashes = vec![0; rows.num_rows()];
+    let every_row: Vec<usize> = (0..rows.num_rows()).collect();
     let mut hashed = 0;
     let found = sought.into_iter().filter_map(|(columns, sought)| {
-        add_columns(&mut hashes, rows, std::mem::replace(&mut hashed, columns)..columns);
+        add_columns(&mut hashes, rows, &every_row, std::mem::replace(&mut hashed, columns)..columns);
         hashes.iter().position(|hash| sought.contains(hash))
     });
     found.min()

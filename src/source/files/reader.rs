@@ -145,7 +145,7 @@ impl VersionReader {
     }
 
     /// Returns `outcome`, unless the store failed or the file changed while it was read. Then it returns that error.
-    pub fn judge<T>(&mut self, outcome: Result<T, ReadError>) -> Result<T, ReadError> {
+    pub fn with_real_cause<T>(&mut self, outcome: Result<T, ReadError>) -> Result<T, ReadError> {
         if let Some(file) = self.file() {
             let now = local::version(String::new(), &file.metadata().map_err(read_error)?);
             if (now.size, now.modified) != (self.version.size, self.version.modified) && !self.has_only_grown()? {
