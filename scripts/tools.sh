@@ -62,26 +62,40 @@ need_azurite() {
     npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$tools/azurite" azurite@3.35.0
 }
 
-# Apache Kafka's broker and its libraries, as jars. The tests start it with the `java` on PATH.
+# Takes a folder and Maven coordinates, and copies those jars and all that they need into the folder.
+fetch_jars() {
+    local folder=$1 project=$tools/maven coordinates group artifact version
+    shift
+    has java || missing "$1" "Java 17 or later"
+    [[ -d $folder ]] && return
+    has mvn || missing "$1" Maven
+    mkdir -p "$project" "$(dirname "$folder")"
+    {
+        echo "<project><modelVersion>4.0.0</modelVersion>"
+        echo "<groupId>alluvium</groupId><artifactId>test-tools</artifactId><version>0</version><dependencies>"
+        for coordinates in "$@"; do
+            IFS=: read -r group artifact version <<<"$coordinates"
+            echo "<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId>"
+            echo "<version>$version</version></dependency>"
+        done
+        echo "</dependencies></project>"
+    } >"$project/pom.xml"
+    rm -rf "$project/target"
+    mvn --quiet --batch-mode --file "$project/pom.xml" -Dmaven.repo.local="$project/repository" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies
+    mv "$project/target/dependency" "$folder"
+}
+
+# Apache Kafka's broker. The tests start it with the `java` on PATH.
 need_kafka() {
     local version=4.4.0
     export ALLUVIUM_KAFKA_JARS=$tools/kafka/$version
-    has java || missing Kafka "Java 17 or later"
-    [[ -d $ALLUVIUM_KAFKA_JARS ]] && return
-    has mvn || missing Kafka Maven
-    mkdir -p "$tools/kafka"
-    cat >"$tools/kafka/pom.xml" <<END
-<project>
-  <modelVersion>4.0.0</modelVersion>
-  <groupId>alluvium</groupId><artifactId>test-broker</artifactId><version>0</version>
-  <dependencies>
-    <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>$version</version></dependency>
-    <dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version></dependency>
-  </dependencies>
-</project>
-END
-    rm -rf "$tools/kafka/target"
-    mvn --quiet --batch-mode --file "$tools/kafka/pom.xml" -Dmaven.repo.local="$tools/kafka/repository" \
-        org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies
-    mv "$tools/kafka/target/dependency" "$ALLUVIUM_KAFKA_JARS"
+    fetch_jars "$ALLUVIUM_KAFKA_JARS" "org.apache.kafka:kafka_2.13:$version" org.slf4j:slf4j-simple:1.7.36
+}
+
+# Spark's Delta connector. The 4.2 in its name is the version of PySpark in requirements-dev.txt.
+need_delta_spark() {
+    local version=4.4.1
+    export ALLUVIUM_DELTA_JARS=$tools/delta-spark/$version
+    fetch_jars "$ALLUVIUM_DELTA_JARS" "io.delta:delta-spark_4.2_2.13:$version"
 }

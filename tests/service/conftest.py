@@ -11,6 +11,7 @@ from brokers import ApacheKafka, mock_cluster, real_cluster
 from processes import free_address, server
 from product import Alluvium
 from s3 import Minio
+from spark_server import running_spark
 from stores import Store
 
 # The readers in this process get their keys from the tests alone.
@@ -136,3 +137,17 @@ def own_broker(kafka_server):
 def real_broker(request):
     """For what the mock cannot do."""
     return request.getfixturevalue("broker" if os.environ.get("ALLUVIUM_KAFKA") else "own_broker")
+
+
+@pytest.fixture(scope="session")
+def spark_server(tmp_path_factory):
+    """The one Spark of all tests. Change settings only in a `newSession()` of it."""
+    if "ALLUVIUM_DELTA_JARS" not in os.environ:
+        pytest.skip("Spark's Delta connector is not installed; run scripts/service-tests")
+    with running_spark(tmp_path_factory.mktemp("spark"), Path(os.environ["ALLUVIUM_DELTA_JARS"])) as session:
+        yield session
+
+
+@pytest.fixture
+def spark(spark_server):
+    return spark_server.newSession()

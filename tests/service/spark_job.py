@@ -1,10 +1,8 @@
-"""Real Spark, and a Structured Streaming job that it leaves behind when it fails."""
+"""A Structured Streaming job of real Spark, and what it leaves behind when it fails."""
 
 import json
 import os
-import shutil
 import time
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -19,30 +17,6 @@ NAMES = ["plain {}.csv", "100% {}.csv", "a%20b {}.csv", "café {}.csv", "a+b#{}.
 FILES_PER_BATCH = 2
 FAILED_BATCH = 12
 FILES = (FAILED_BATCH + 2) * FILES_PER_BATCH
-
-
-@contextmanager
-def spark_session(folder):
-    if not shutil.which("java"):
-        pytest.skip("Spark needs Java")
-    from pyspark.sql import SparkSession
-
-    settings = {
-        "spark.master": "local[1]",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
-        "spark.ui.enabled": "false",
-        "spark.local.dir": str(folder),
-        "spark.sql.warehouse.dir": str(folder / "warehouse"),
-        "spark.sql.session.timeZone": "UTC",
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        # Java takes the encoding of file names from the locale.
-        patch.setenv("LC_ALL", "C.UTF-8")
-        with SparkSession.builder.config(map=settings).getOrCreate() as session:
-            yield session
 
 
 def rows_of(files):

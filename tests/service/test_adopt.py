@@ -12,7 +12,7 @@ from pyarrow import fs
 from brokers import PARTITIONS
 from delta_log import contents
 from product import stream, summary
-from spark_job import COLUMNS, FAILED_BATCH, FILES, FILES_PER_BATCH, SCHEMA, SparkJob, rows_of, spark_session
+from spark_job import COLUMNS, FAILED_BATCH, FILES, FILES_PER_BATCH, SCHEMA, SparkJob, rows_of
 from stores import Store
 
 COMMITTED = FAILED_BATCH * FILES_PER_BATCH
@@ -20,15 +20,14 @@ TYPES = [pyarrow.int64(), pyarrow.decimal128(8, 2), pyarrow.timestamp("us", "UTC
 
 
 @pytest.fixture(scope="module")
-def left_by_spark(tmp_path_factory):
+def left_by_spark(spark_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("spark")
     job = SparkJob(folder / "job")
-    with spark_session(folder) as spark:
-        job.run_until_it_fails(spark)
-        spark.conf.set("spark.sql.shuffle.partitions", 1)
-        distinct = spark.readStream.csv(str(job.folder / "in"), SCHEMA, header=True).dropDuplicates(["id"])
-        writer = distinct.writeStream.trigger(availableNow=True)
-        writer.start(format="noop", checkpointLocation=str(job.folder / "distinct")).awaitTermination()
+    spark = spark_server.newSession()
+    job.run_until_it_fails(spark)
+    distinct = spark.readStream.csv(str(job.folder / "in"), SCHEMA, header=True).dropDuplicates(["id"])
+    writer = distinct.writeStream.trigger(availableNow=True)
+    writer.start(format="noop", checkpointLocation=str(job.folder / "distinct")).awaitTermination()
     assert (job.checkpoint / "sources/0/9.compact").exists()
     assert [(job.checkpoint / log / str(FAILED_BATCH)).exists() for log in ["offsets", "commits"]] == [True, False]
     return job.folder.rename(folder / "original")

@@ -12,7 +12,6 @@ from pyarrow import parquet
 
 from delta_log import actions, create_table
 from product import stream, summary
-from spark_job import spark_session
 
 # Spark's legacy calendar is Julian until October 1582. It is two days off in year 1, and ten from March 1500.
 DAYS = ["0001-01-01", "1000-03-01", "1500-02-28", "1500-03-01", "1582-10-04", "1582-10-15", "1850-06-01", "9999-12-31"]
@@ -114,22 +113,22 @@ IN_LOS_ANGELES = Writing("INT96", "LEGACY", "LEGACY", "America/Los_Angeles")
 
 
 @pytest.fixture(scope="module")
-def written_by_spark(tmp_path_factory):
+def written_by_spark(spark_server, tmp_path_factory):
     folder, files = tmp_path_factory.mktemp("spark"), {}
     values = ", ".join(f"({row['id']}L, date'{row['day']}', timestamp'{row['at'].isoformat()}')" for row in ROWS)
     query = f"""
         select id, 0L as version, day, at, named_struct('days', array(day), 'at', at) as nested
         from values {values} as rows(id, day, at)
     """
-    with spark_session(folder) as spark:
-        for writing in [*WRITINGS.values(), IN_LOS_ANGELES]:
-            spark.conf.set("spark.sql.parquet.outputTimestampType", writing.timestamps)
-            spark.conf.set("spark.sql.parquet.int96RebaseModeInWrite", writing.int96_mode)
-            spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", writing.mode)
-            spark.conf.set("spark.sql.session.timeZone", writing.zone)
-            spark.sql(query).coalesce(1).write.parquet(str(folder / "out"), mode="overwrite")
-            (path,) = (folder / "out").glob("*.parquet")
-            files[writing] = path.read_bytes()
+    spark = spark_server.newSession()
+    for writing in [*WRITINGS.values(), IN_LOS_ANGELES]:
+        spark.conf.set("spark.sql.parquet.outputTimestampType", writing.timestamps)
+        spark.conf.set("spark.sql.parquet.int96RebaseModeInWrite", writing.int96_mode)
+        spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", writing.mode)
+        spark.conf.set("spark.sql.session.timeZone", writing.zone)
+        spark.sql(query).coalesce(1).write.parquet(str(folder / "out"), mode="overwrite")
+        (path,) = (folder / "out").glob("*.parquet")
+        files[writing] = path.read_bytes()
     return files
 
 
