@@ -4,8 +4,21 @@ use arrow::array::timezone::Tz;
 use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone};
 
 pub const MICROS_PER_DAY: i64 = 86_400_000_000;
-const MONTHS: &str = "january february march april may june july august september october november december";
-const WEEKDAYS: &str = "monday tuesday wednesday thursday friday saturday sunday";
+const MONTHS: &[&str] = &[
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+const WEEKDAYS: &[&str] = &["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 /// A date, perhaps with a time and a zone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +88,9 @@ pub fn spelled(text: &str, day_first: bool) -> Option<Moment> {
 fn respelled(text: &str) -> Option<Moment> {
     let formats = ["%Y%m%d%H%M%S", "%a %b %e %H:%M:%S %Y", "%a %b %e %H:%M:%S UTC %Y"];
     let is_digits = text.len() == 14 && text.bytes().all(|byte| byte.is_ascii_digit());
+    if !is_digits && !text.contains(':') {
+        return None;
+    }
     let formats = if is_digits { &formats[..1] } else { &formats[1..] };
     let local = formats.iter().find_map(|format| NaiveDateTime::parse_from_str(text, format).ok())?;
     Some(Moment { local, has_time: true, offset: text.contains("UTC").then_some(0), is_certain: !is_digits })
@@ -196,13 +212,14 @@ impl<'a> Cursor<'a> {
 
     /// Consumes a word of three or more letters that is a prefix of one of `names`, and returns that name's position,
     /// counted from 1.
-    fn name_in(&mut self, names: &str) -> Option<u32> {
+    fn name_in(&mut self, names: &[&str]) -> Option<u32> {
         let (word, rest) = self.0.split_at(self.0.iter().take_while(|byte| byte.is_ascii_alphabetic()).count());
         if word.len() < 3 {
             return None;
         }
-        let starts = |name: &str| name.as_bytes().get(..word.len()).is_some_and(|name| name.eq_ignore_ascii_case(word));
-        let place = names.split(' ').position(starts)?;
+        let starts =
+            |name: &&str| name.as_bytes().get(..word.len()).is_some_and(|name| name.eq_ignore_ascii_case(word));
+        let place = names.iter().position(starts)?;
         self.0 = rest;
         Some(place as u32 + 1)
     }

@@ -18,6 +18,12 @@ pub struct Head<'a> {
 }
 
 impl Head<'_> {
+    /// Whether the first line has several fields, and they are exactly these names.
+    pub fn starts_with<'n>(&self, names: impl Iterator<Item = &'n str>) -> bool {
+        let first = self.records[0];
+        first.fields > 1 && (0..first.fields as usize).map(|field| self.fields.bare(first, field)).eq(names)
+    }
+
     /// The first line that holds more than half of the `wanted` columns, judged by the `known` loose names.
     pub fn line_with_names(&self, known: &HashSet<String>, wanted: usize) -> Option<usize> {
         let matches = |record: &Record| {

@@ -1,6 +1,7 @@
 //! Works out a file's separator, header and width from its first lines. This is decided once, so that the records can
 //! then be read at full speed.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 
 use super::dialect::Dialect;
@@ -54,7 +55,9 @@ impl Layout {
         let expected =
             || schema.columns.iter().filter(|input| matches!(input.origin, Origin::Declared | Origin::Inferred));
         let names = expected().flat_map(|input| options.aliases_of(&input.column.name).chain([&input.column.name]));
-        let known: HashSet<String> = names.map(|name| loose_name(name)).filter(|name| !name.is_empty()).collect();
+        let known = LazyCell::new(|| {
+            names.map(|name| loose_name(name)).filter(|name| !name.is_empty()).collect::<HashSet<_>>()
+        });
         loop {
             let index = sample(text, &dialect, is_final);
             let fields = Fields { text, index: &index, dialect: &dialect };
@@ -66,7 +69,10 @@ impl Layout {
             if head.records.is_empty() {
                 return Ok(None);
             }
+            // Most files start with exactly the stream's columns, and then their header need not be searched for.
+            let starts_with_names = head.starts_with(expected().map(|input| input.column.name.as_str()));
             if options.has_header()
+                && !starts_with_names
                 && options.given.sep.is_none()
                 && dialect.sep != separator::NONE
                 && head.is_one_column(&known)
@@ -75,7 +81,8 @@ impl Layout {
                 continue;
             }
             let mut layout = match options.has_header() {
-                true => Self::with_header(&head, options, head.line_with_names(&known, expected().count()))?,
+                true if starts_with_names => Self::with_header(&head, options, Some(0), schema)?,
+                true => Self::with_header(&head, options, head.line_with_names(&known, expected().count()), schema)?,
                 false => Self::bare(&head, schema)?,
             };
             layout.data_start += start;
@@ -84,7 +91,7 @@ impl Layout {
     }
 
     /// `named` is the line that holds the schema's column names, if one was found.
-    fn with_header(head: &Head, options: &Options, named: Option<usize>) -> Result<Self, String> {
+    fn with_header(head: &Head, options: &Options, named: Option<usize>, schema: &InputSchema) -> Result<Self, String> {
         let line =
             if options.given.skip_rows.is_some() { 0 } else { named.unwrap_or_else(|| head.line_after_titles()) };
         let record = head.records[line];
@@ -106,7 +113,7 @@ impl Layout {
         let alike = head.records[line..].iter().filter(|other| other.fields == record.fields);
         let width = alike.map(|other| head.fields.used(other)).max().unwrap_or(0);
         let spelled = (0..width).map(|field| head.fields.bare(record, field).into_owned()).collect();
-        let mut layout = Self::new(head, line + 1, spelled)?;
+        let mut layout = Self::new(head, line + 1, spelled, schema)?;
         layout.max_fields = layout.max_fields.max(record.fields as usize);
         layout.header = Some(head.fields.whole(record).to_owned());
         layout.header_is_data = named != Some(line) && head.looks_like_data(line);
@@ -127,10 +134,10 @@ impl Layout {
     /// The layout of a file that has no header.
     fn bare(head: &Head, schema: &InputSchema) -> Result<Self, String> {
         let declared = schema.columns.iter().filter(|input| input.origin == Origin::Declared).count();
-        Self::new(head, 0, vec![String::new(); if declared > 0 { declared } else { head.usual_width(0) }])
+        Self::new(head, 0, vec![String::new(); if declared > 0 { declared } else { head.usual_width(0) }], schema)
     }
 
-    fn new(head: &Head, first_record: usize, spelled: Vec<String>) -> Result<Self, String> {
+    fn new(head: &Head, first_record: usize, spelled: Vec<String>, schema: &InputSchema) -> Result<Self, String> {
         if spelled.len() > MAX_COLUMNS {
             return Err(too_wide());
         }
@@ -148,15 +155,11 @@ impl Layout {
             let name = first_record.checked_sub(1).and_then(|line| fields.raw(head.records[line], field));
             (padded * 2 > all && padded > 1) || (padded > 0 && name.is_some_and(|name| name != name.trim()))
         };
-        let mut distinct = DistinctNames::default();
-        let name = |(field, spelled): (usize, &String)| match spelled.as_str() {
-            "" => distinct.claim_like(&format!("_c{field}"), field),
-            spelled => distinct.claim_like(&safe_name(spelled), field),
-        };
+        let are_column_names = spelled.iter().eq(schema.columns.iter().map(|input| &input.column.name));
         Ok(Self {
             dialect: fields.dialect.clone(),
             header: None,
-            names: spelled.iter().enumerate().map(name).collect(),
+            names: if are_column_names { spelled.clone() } else { column_names(&spelled) },
             max_fields: if has_trailing_seps { usual } else { spelled.len() },
             padded: (0..spelled.len()).map(is_padded).collect(),
             header_is_data: false,
@@ -166,6 +169,16 @@ impl Layout {
             spelled,
         })
     }
+}
+
+/// Makes a header's names distinct, and safe for Delta.
+fn column_names(spelled: &[String]) -> Vec<String> {
+    let mut distinct = DistinctNames::default();
+    let name = |(field, spelled): (usize, &String)| match spelled.as_str() {
+        "" => distinct.claim_like(&format!("_c{field}"), field),
+        spelled => distinct.claim_like(&safe_name(spelled), field),
+    };
+    spelled.iter().enumerate().map(name).collect()
 }
 
 fn too_wide() -> String {
