@@ -27,6 +27,7 @@ mod simulation;
 mod sink;
 mod source;
 mod spark;
+mod sql;
 mod state;
 mod step;
 mod storage;

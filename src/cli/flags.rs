@@ -37,6 +37,7 @@ impl Input {
             .map(|part| part.split('.').next().unwrap_or_default())
             .find(|part| part.starts_with(char::is_alphanumeric));
         let mut definition = Definition {
+            dialect: None,
             version: None,
             name: folder.unwrap_or("stream").chars().take(60).collect(),
             source: Source::Files(FilesSource {

@@ -40,6 +40,8 @@ pub struct Definition {
     /// Any printable text. A checkpoint belongs to one name.
     #[serde(default, alias = "queryName")]
     pub name: String,
+    /// The SQL in which expressions are written. Default: DataFusion's, with a warning where Spark's differs.
+    pub dialect: Option<SqlDialect>,
     pub source: Source,
     #[serde(default)]
     pub format: Format,
@@ -98,6 +100,13 @@ pub enum OutputMode {
     Append,
     Update,
     Complete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SqlDialect {
+    Spark,
+    DataFusion,
 }
 
 /// When batches run.

@@ -55,6 +55,7 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
     Ok(format!(
         "# Inferred from {files} file(s); the rules from {rows} of their rows. Try it with `alluvium check`.\n\
          name: {name}\n\
+         dialect: spark  # expressions mean what they do in Spark SQL\n\
          source:\n  files:\n    path: {source}\n\
          format:\n  {format}:{options}\
          schema: >-\n  {columns}\n\

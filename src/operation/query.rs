@@ -16,7 +16,7 @@ pub use super::tables::Tables;
 use crate::error::{Error, Result, suggest};
 use crate::schema::DistinctNames;
 use crate::schema::same_name;
-use crate::step::sql_error_cause;
+use crate::sql::{self, error_cause};
 
 pub const MAX_SQL_BYTES: usize = 16 << 10;
 
@@ -30,6 +30,7 @@ pub async fn run(tables: &Tables<'_>, sql: &str, memory: usize) -> Result<Sendab
     config.options_mut().execution.parquet.schema_force_view_types = false;
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory, 1.0).build_arc().map_err(Error::fatal)?;
     let session = SessionContext::new_with_config_rt(config, runtime);
+    sql::spark_functions(&session.state()).into_iter().for_each(|function| session.register_udf(function));
     let mut statement = session.state().sql_to_statement(sql, &Dialect::Generic).map_err(refusal)?;
     let read_only = || Error::invalid("only a query can run here: the tables are read-only");
     let named = session.state().resolve_table_references(&statement).map_err(refusal)?;
@@ -53,7 +54,7 @@ pub async fn run(tables: &Tables<'_>, sql: &str, memory: usize) -> Result<Sendab
     let plan = session.state().statement_to_plan(statement).await.map_err(refusal)?;
     let options = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     options.verify_plan(&plan).map_err(|_| read_only())?;
-    let plan = crate::step::apply_patterns_in_query(plan).and_then(with_distinct_names).map_err(refusal)?;
+    let plan = sql::apply_patterns_in_query(plan).and_then(with_distinct_names).map_err(refusal)?;
     session.execute_logical_plan(plan).await.map_err(refusal)?.execute_stream().await.map_err(refusal)
 }
 
@@ -72,7 +73,7 @@ pub fn refusal(error: DataFusionError) -> Error {
         DataFusionError::ObjectStore(_) | DataFusionError::IoError(_) | DataFusionError::ParquetError(_) => {
             Error::transient("cannot read a file of the table; check the storage, and try again")
         }
-        _ => Error::invalid(sql_error_cause(&error)),
+        _ => Error::invalid(error_cause(&error)),
     }
 }
 

@@ -9,6 +9,7 @@ use crate::telemetry::best_effort;
 
 impl Loader {
     pub(super) fn report(&self, input: &dyn BatchInput, processed: &Processed, summary: &Summary) {
+        self.processor.warn_about_plan();
         for warning in input.warnings(&processed.results) {
             tracing::warn!("{warning}");
         }

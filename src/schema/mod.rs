@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use self::ddl::{parse_columns, quote_name, type_name};
+pub use self::ddl::{parse_columns, parse_type, quote_name, type_name};
 use crate::error::{Error, Result, excerpt, suggest};
 
 pub const MAX_COLUMNS: usize = 10_000;
@@ -53,20 +53,32 @@ pub fn list_of(item: DataType) -> DataType {
     DataType::List(Arc::new(Field::new("element", item, true)))
 }
 
-fn map_of(key: DataType, value: DataType) -> DataType {
+pub fn map_of(key: DataType, value: DataType) -> DataType {
     let pair = vec![Field::new("key", key, false), Field::new("value", value, true)];
     DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(pair.into()), false)), false)
 }
 
 /// The Delta type that holds the values of an Arrow type, if there is one.
+/// A timestamp without a zone is taken to be in UTC.
 pub fn storable(data_type: &DataType) -> Option<DataType> {
+    storable_with(data_type, &timestamp())
+}
+
+/// Like `storable`, for a type that says what it means: a timestamp without a zone stays one, at any depth.
+pub fn storable_as_declared(data_type: &DataType) -> Option<DataType> {
+    storable_with(data_type, &DataType::Timestamp(TimeUnit::Microsecond, None))
+}
+
+fn storable_with(data_type: &DataType, without_zone: &DataType) -> Option<DataType> {
     use DataType::*;
+    let storable = |part| storable_with(part, without_zone);
     Some(match data_type {
         Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 => data_type.clone(),
         UInt8 | UInt16 | UInt32 | UInt64 => Int64,
         Null | Utf8 | LargeUtf8 | Utf8View => Utf8,
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
         Date32 | Date64 => Date32,
+        Timestamp(_, None) => without_zone.clone(),
         Timestamp(..) => timestamp(),
         Decimal32(precision, scale) | Decimal64(precision, scale) | Decimal128(precision, scale) if *scale >= 0 => {
             Decimal128(*precision, *scale)

@@ -3,15 +3,11 @@
 mod check;
 mod dedup;
 mod event_time;
-mod exact;
-mod expression;
 mod fold;
 mod pass;
 mod planner;
 mod seed;
 mod signature;
-mod size_limit;
-mod spark_dates;
 mod transform;
 
 use std::sync::Arc;
@@ -22,16 +18,15 @@ use arrow::compute::{SortColumn, filter_record_batch, lexsort_to_indices, take_r
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
 pub use self::check::is_postcode;
-pub use self::expression::{Expression, cause as sql_error_cause};
 use self::fold::{Fold, Results};
 pub use self::pass::{Account, Arrival, BatchContext, Claims, ErrorRate, OrderedState, Pass, Reject, Rows, is_true};
 pub use self::planner::precheck;
 pub use self::seed::Seed;
-pub use self::spark_dates::apply_patterns_in_query;
 use crate::definition::Level;
 use crate::error::Result;
 use crate::record::LiteralTypes;
 use crate::record::{KeyWindow, StoredState};
+use crate::sql::Expression;
 use crate::state::{Entry, Selection, State};
 
 const RESULTS_PER_CHUNK: usize = 16_384;
@@ -53,6 +48,8 @@ pub struct Steps {
     pub codes: Vec<(Arc<str>, Level)>,
     /// Whether an expression has the time of planning built in, so that the plan is valid for one batch only.
     pub reads_clock: bool,
+    /// A line for each expression that Spark would read otherwise.
+    pub dialect_warnings: Vec<String>,
     /// For each output column, the column that it copies unchanged, if any. Positions refer to the fold's results if
     /// there is a fold, and otherwise to the input.
     pub sources: Vec<Option<usize>>,
@@ -70,6 +67,11 @@ pub struct Folding {
 }
 
 impl Steps {
+    /// Takes note of an expression from the definition.
+    pub fn note(&mut self, expression: &Expression) {
+        self.reads_clock |= expression.reads_clock;
+        self.dialect_warnings.extend(expression.dialect_warning());
+    }
     /// Runs a chunk through the steps. Returns `None` if a fold absorbed the rows.
     pub fn apply(&self, rows: Rows, pass: &mut Pass) -> Result<Option<Rows>> {
         let rows = through(&self.stages, rows, pass)?;

@@ -3,17 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{concat, filter, filter_record_batch};
+use arrow::compute::{filter, filter_record_batch};
 use parking_lot::MutexGuard;
 use parking_lot::{Condvar, Mutex};
 
-use super::Expression;
-use super::size_limit::size_of_values;
 use crate::definition::Level;
 use crate::error::Result;
 use crate::record::{Counts, Reason, StoredState};
+use crate::sql::{Evaluated, Expression};
 use crate::state::State;
 
 #[derive(Clone)]
@@ -266,10 +265,7 @@ impl<'a, 'state> Pass<'a, 'state> {
     ) -> Result<(Rows, Vec<ArrayRef>)> {
         let mut columns: Vec<ArrayRef> = Vec::new();
         for expression in expressions {
-            let mut evaluation =
-                Evaluation { expression, rows: rows.count(), bytes: 0, parts: Vec::new(), causes: Vec::new() };
-            evaluation.add(&rows.batch, 0);
-            let Evaluation { parts, causes, .. } = evaluation;
+            let Evaluated { values, failures: causes } = expression.evaluate_each(&rows.batch)?;
             self.account.unevaluated += causes.len() as u64;
             if !causes.is_empty() {
                 let mut failed = vec![false; rows.count()];
@@ -282,49 +278,9 @@ impl<'a, 'state> Pass<'a, 'state> {
                     Reject::new(Reason::Malformed, None, causes.next().unwrap_or_default())
                 })?;
             }
-            columns.push(match &parts[..] {
-                [] => new_empty_array(&expression.data_type),
-                parts => concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?,
-            });
+            columns.push(values);
         }
         Ok((rows, columns))
-    }
-}
-
-/// Once one expression has produced this many bytes for one chunk, a row is rejected if its value is larger than an
-/// equal share of this limit.
-const MAX_CHUNK_BYTES: usize = 128 << 20;
-
-/// Collects an expression's values for the rows of a chunk, and the cause for each row on which it fails.
-struct Evaluation<'a> {
-    expression: &'a Expression,
-    rows: usize,
-    bytes: usize,
-    parts: Vec<ArrayRef>,
-    causes: Vec<(usize, String)>,
-}
-
-impl Evaluation<'_> {
-    /// Evaluates the rows, and halves them on failure until each part succeeds or is a single row. Only a row that
-    /// fails on its own is at fault: over many rows at once, `b <> 0 and a / b > 1` divides by every `b`.
-    fn add(&mut self, batch: &RecordBatch, start: usize) {
-        let rows = batch.num_rows();
-        let half = batch.num_rows() / 2;
-        if rows == 0 {
-            return;
-        }
-        let room = MAX_CHUNK_BYTES.saturating_sub(self.bytes).max(MAX_CHUNK_BYTES / self.rows * rows);
-        match self.expression.evaluate_within(batch, room) {
-            Ok(values) => {
-                self.bytes += size_of_values(&values);
-                self.parts.push(values);
-            }
-            Err(cause) if rows == 1 => self.causes.push((start, cause)),
-            Err(_) => {
-                self.add(&batch.slice(0, half), start);
-                self.add(&batch.slice(half, rows - half), start + half);
-            }
-        }
     }
 }
 

@@ -7,29 +7,31 @@ use arrow::datatypes::SchemaRef;
 use super::check::{self, Check};
 use super::dedup::{KeepFirst, Keys};
 use super::event_time::{EventTime, Watch, Windows};
-use super::expression::parse;
 use super::fold::{Aggregation, Fold, KeepLatest};
 use super::seed::{Kind, Seed};
 use super::transform::{Filter, Projection};
-use super::{Expression, Folding, Stage, Steps, signature};
+use super::{Folding, Stage, Steps, signature};
 use crate::definition::NullKeys;
 use crate::definition::{Aggregate, Dedup, Definition, Keep, OutputMode, Span, Step};
 use crate::error::{Error, Result};
 use crate::record::{KeyWindow, StoredState};
 use crate::record::{LiteralTypes, StoredPlan};
 use crate::schema::{Column, find_column, find_columns};
+use crate::sql::Dialect;
+use crate::sql::Expression;
 
 /// Finds the mistakes in the steps that can be found before the input's columns are known.
 pub fn precheck(definition: &Definition) -> Result<()> {
+    let dialect = Dialect::for_conditions(definition);
     let mut folds = false;
     for (position, step) in definition.steps.iter().enumerate() {
         let checked = match step {
-            Step::Filter(text) => parse(text).map(drop),
-            Step::Derive(columns) => columns.values().try_for_each(|text| parse(text).map(drop)),
+            Step::Filter(text) => dialect.check_syntax(text),
+            Step::Derive(columns) => columns.values().try_for_each(|text| dialect.check_syntax(text)),
             Step::Check(rules) if folds && rules.max_error_rate.is_some() => {
                 Err(Error::invalid("`max_error_rate` fails a file, so it must come before rows are folded"))
             }
-            Step::Check(rules) => check::precheck(rules),
+            Step::Check(rules) => check::precheck(rules, dialect),
             Step::Dedup(dedup) => precheck_dedup(dedup, definition),
             Step::Aggregate(aggregate) if aggregate.window.is_none() && aggregate.slide.is_some() => {
                 Err(Error::invalid("`slide` needs `window`"))
@@ -96,6 +98,7 @@ struct Link {
 
 struct Planner<'a> {
     definition: &'a Definition,
+    dialect: Dialect,
     stored: &'a [StoredState],
     /// The stages planned since the start or, once there is a fold, since the fold.
     links: Vec<Link>,
@@ -117,9 +120,11 @@ impl Steps {
             literals,
             codes: vec![],
             reads_clock: false,
+            dialect_warnings: vec![],
             sources: vec![],
         };
-        let mut planner = Planner { definition, stored, links: Vec::new(), has_event_time: false, steps };
+        let dialect = Dialect::of(definition, literals);
+        let mut planner = Planner { definition, dialect, stored, links: Vec::new(), has_event_time: false, steps };
         for (position, step) in definition.steps.iter().enumerate() {
             planner.add(position, step).map_err(|error| match &error.field {
                 Some(field) if field.starts_with("watermark") => error,
@@ -135,19 +140,20 @@ impl Planner<'_> {
         let schema = self.schema();
         match step {
             Step::Filter(text) => {
-                let condition = Expression::condition(text, &schema)?;
+                let condition = Expression::condition(text, &schema, self.dialect)?;
                 self.note([&condition]);
                 self.push(Filter(condition), schema, Some);
             }
-            Step::Select(items) => self.project(Projection::select(items, &schema, self.steps.literals)?),
+            Step::Select(items) => self.project(Projection::select(items, &schema, self.dialect)?),
             Step::Derive(columns) => {
                 for (name, text) in columns {
-                    self.project(Projection::derive(name, text, &self.schema(), self.steps.literals)?);
+                    self.project(Projection::derive(name, text, &self.schema(), self.dialect)?);
                 }
             }
-            Step::Fill(values) => self.project(Projection::fill(values, &schema)?),
-            Step::Flatten(flatten) => self.project(Projection::flatten(flatten, &schema)?),
+            Step::Fill(values) => self.push_projection(Projection::fill(values, &schema)?),
+            Step::Flatten(flatten) => self.push_projection(Projection::flatten(flatten, &schema)?),
             Step::Check(rules) => {
+                let dialect = self.dialect;
                 let mut new_slot = |keys: &Keys| {
                     self.add_seed(
                         "the `duplicates` rule",
@@ -155,7 +161,7 @@ impl Planner<'_> {
                     );
                     self.slot(signature::duplicates(keys, &schema), true)
                 };
-                let check = Check::new(rules, position, &schema, &mut new_slot)?;
+                let check = Check::new(rules, position, &schema, dialect, &mut new_slot)?;
                 self.note(check.expressions());
                 self.steps.codes.extend(check.codes());
                 let output = Arc::clone(&check.schema);
@@ -188,7 +194,7 @@ impl Planner<'_> {
         let (windows, in_windows) = self.windows(dedup.window, None)?;
         let slot = self.slot(signature::keep_latest(&keys, &by, &in_windows, &schema), false)?;
         let cells = KeepLatest::place_columns(&schema, &mut self.steps.states[slot].columns)?;
-        let delete_when = dedup.delete_when.as_ref().map(|text| Expression::condition(text, &schema));
+        let delete_when = dedup.delete_when.as_ref().map(|text| Expression::condition(text, &schema, self.dialect));
         let delete_when = delete_when.transpose().map_err(|error| error.at("delete_when"))?;
         self.note(&delete_when);
         let mut key_columns = keys.columns.clone();
@@ -219,7 +225,7 @@ impl Planner<'_> {
     fn aggregate(&mut self, aggregate: &Aggregate) -> Result<()> {
         let (windows, in_windows) = self.windows(aggregate.window, aggregate.slide)?;
         let has_windows = windows.is_some();
-        let mut aggregation = Aggregation::new(aggregate, windows, self.closes(), &self.schema(), self.steps.literals)?;
+        let mut aggregation = Aggregation::new(aggregate, windows, self.closes(), &self.schema(), self.dialect)?;
         self.add_seed("`aggregate`", Kind::Aggregate);
         self.steps.seeds.iter_mut().for_each(|seed| seed.outputs.fill(None));
         aggregation.slot = self.slot(signature::aggregate(&aggregation, &in_windows, &self.schema()), false)?;
@@ -245,11 +251,16 @@ impl Planner<'_> {
     }
 
     fn note<'e>(&mut self, expressions: impl IntoIterator<Item = &'e Expression>) {
-        self.steps.reads_clock |= expressions.into_iter().any(|expression| expression.reads_clock);
+        expressions.into_iter().for_each(|expression| self.steps.note(expression));
     }
 
     fn project(&mut self, projection: Projection) {
         self.note(&projection.computed);
+        self.push_projection(projection);
+    }
+
+    /// The expressions of `fill` and `flatten` are not the user's, so they are not noted.
+    fn push_projection(&mut self, projection: Projection) {
         let output = Arc::clone(&projection.schema);
         let sources = projection.sources.clone();
         self.push(projection, output, |column| sources[column]);

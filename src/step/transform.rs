@@ -7,11 +7,12 @@ use arrow::datatypes::{DataType, SchemaRef};
 use indexmap::IndexMap;
 
 use super::pass::is_true;
-use super::{Expression, Pass, Rows, Stage};
+use super::{Pass, Rows, Stage};
 use crate::definition::Flatten;
 use crate::error::{Error, Result, excerpt};
-use crate::record::LiteralTypes;
 use crate::schema::{Column, DistinctNames, arrow_schema, find_column, safe_name, same_name, type_name};
+use crate::sql::Dialect;
+use crate::sql::Expression;
 
 pub struct Filter(pub Expression);
 
@@ -37,7 +38,7 @@ enum Source {
 type Columns = Vec<(String, Source)>;
 
 impl Projection {
-    pub fn select(items: &[String], input: &SchemaRef, literals: LiteralTypes) -> Result<Self> {
+    pub fn select(items: &[String], input: &SchemaRef, dialect: Dialect) -> Result<Self> {
         let mut columns = Columns::new();
         for item in items.iter().map(|item| item.trim()) {
             if item == "*" {
@@ -49,7 +50,7 @@ impl Projection {
             {
                 columns.push((input.field(position).name().clone(), Source::Input(position)));
             } else {
-                let expression = Expression::typed(item, input, literals)?;
+                let expression = Expression::new(item, input, dialect)?;
                 let unnamed = || Error::invalid(format!("`{}` needs a name; end it with `as name`", excerpt(item)));
                 columns.push((expression.name.clone().ok_or_else(unnamed)?, Source::Computed(expression)));
             }
@@ -57,9 +58,9 @@ impl Projection {
         Self::new(columns, input)
     }
 
-    pub fn derive(name: &str, text: &str, input: &SchemaRef, literals: LiteralTypes) -> Result<Self> {
+    pub fn derive(name: &str, text: &str, input: &SchemaRef, dialect: Dialect) -> Result<Self> {
         let mut columns = unchanged(input);
-        let source = Source::Computed(Expression::typed(text, input, literals)?);
+        let source = Source::Computed(Expression::new(text, input, dialect)?);
         match find_column(input.fields(), name) {
             Ok(position) => columns[position].1 = source,
             Err(_) => columns.push((name.to_owned(), source)),
@@ -82,8 +83,11 @@ impl Projection {
             };
             super::check::typed_value(value, field.data_type()).map_err(misfit)?;
             let literal = format!("arrow_cast('{}', '{}')", value.replace('\'', "''"), field.data_type());
-            columns[position].1 =
-                Source::Computed(Expression::new(&format!("coalesce({}, {literal})", quoted(field.name())), input)?);
+            columns[position].1 = Source::Computed(Expression::new(
+                &format!("coalesce({}, {literal})", quoted(field.name())),
+                input,
+                Dialect::INTERNAL,
+            )?);
         }
         Self::new(columns, input)
     }
@@ -140,14 +144,14 @@ fn unchanged(input: &SchemaRef) -> Columns {
 }
 
 fn fields_of(path: &str, prefix: &str, input: &SchemaRef) -> Result<Columns> {
-    let whole = Expression::new(path, input)?;
+    let whole = Expression::new(path, input, Dialect::INTERNAL)?;
     let DataType::Struct(fields) = &whole.data_type else {
         return Err(Error::invalid(format!("{} is a {}, not a struct", excerpt(path), type_name(&whole.data_type))));
     };
     let column = |name: &String| {
         // The struct is tested first, because Arrow may hold values in the fields of a struct that is null.
         let text = format!("case when {path} is not null then {path}.{} end", quoted(name));
-        Ok((format!("{prefix}{name}"), Source::Computed(Expression::new(&text, input)?)))
+        Ok((format!("{prefix}{name}"), Source::Computed(Expression::new(&text, input, Dialect::INTERNAL)?)))
     };
     fields.iter().map(|field| column(field.name())).collect()
 }

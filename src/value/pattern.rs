@@ -100,13 +100,13 @@ fn printed_field(letter: char, run: usize) -> Option<&'static str> {
     by_length.get(run - 1).copied()
 }
 
-enum Token {
+pub enum Token {
     Literal(char),
     /// A pattern letter, and how many times it is repeated.
     Field(char, usize),
 }
 
-fn tokens(pattern: &str) -> Vec<Token> {
+pub fn tokens(pattern: &str) -> Vec<Token> {
     let mut tokens = Vec::new();
     let mut in_literal = false;
     let mut characters = pattern.chars().peekable();

@@ -4,7 +4,7 @@ use arrow::array::timezone::Tz;
 use chrono::{Datelike, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone};
 
 pub const MICROS_PER_DAY: i64 = 86_400_000_000;
-const MONTHS: &[&str] = &[
+pub const MONTHS: &[&str] = &[
     "january",
     "february",
     "march",

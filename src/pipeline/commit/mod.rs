@@ -20,6 +20,7 @@ use crate::storage::Created;
 impl Loader {
     /// Publishes what the sinks lack of the last record. It does not read the input again.
     pub(super) async fn recover(&mut self, run: RunContext<'_>) -> Result<BatchResult> {
+        self.processor.warn_about_plan();
         if let Some(plan) = self.processor.plan() {
             run.observer.planned(&plan.steps.codes);
         }

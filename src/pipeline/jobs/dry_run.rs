@@ -55,10 +55,12 @@ impl Stream {
                 processed.quarantine.preview.first_rows(&quarantine::schema())?,
             ));
         }
+        let mut warnings = processed.plan.as_ref().map(|plan| plan.warnings(&loader.definition)).unwrap_or_default();
+        warnings.extend(input.warnings(&processed.results).into_iter().chain(processed.stats.ignored_columns()));
         Ok(DryRun {
             files: if input.splits_fail_alone() { input.splits().len() } else { 0 },
             files_failed: processed.results.values().filter(|result| matches!(result, SplitResult::Failed(_))).count(),
-            warnings: input.warnings(&processed.results).into_iter().chain(processed.stats.ignored_columns()).collect(),
+            warnings,
             plan: processed.plan,
             stats: processed.stats,
             rows,

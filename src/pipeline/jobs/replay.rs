@@ -19,7 +19,9 @@ use crate::source::{
     BatchInput, ChunkSender, FirstArrival, ProcessedSplits, RecordMetadata, SourceProgress, Split, SplitResult,
     SplitResults,
 };
-use crate::step::{Expression, is_true};
+use crate::sql::Dialect;
+use crate::sql::Expression;
+use crate::step::is_true;
 use crate::table::{KeyFile, Table};
 
 /// The records of one replay are held in memory, so they are limited to this many bytes.
@@ -29,7 +31,8 @@ pub async fn run(loader: &mut Loader, condition: Option<&str>, run: RunContext<'
     if loader.definition.is_snapshot() {
         return Err(Error::conflict("a snapshot is loaded as a whole; use `rebuild`").at("source.files.snapshot"));
     }
-    let condition = condition.map(|text| Expression::condition(text, &quarantine::schema()));
+    let dialect = Dialect::for_conditions(&loader.definition);
+    let condition = condition.map(|text| Expression::condition(text, &quarantine::schema(), dialect));
     let condition = condition.transpose().map_err(|error| error.at("where"))?;
     let Some(table) = &loader.sinks.quarantine.table else { return Ok(BatchResult::Done) };
     let mut rows = pick(table, condition).await?;

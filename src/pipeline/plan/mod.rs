@@ -4,13 +4,16 @@ mod edit;
 
 use arrow::datatypes::{DataType, SchemaRef};
 
+use crate::definition::Codec;
 use crate::definition::{self, Definition, OnNewColumns, OutputMode};
 use crate::error::{Error, Result, excerpt, suggest};
 use crate::format::Options;
 use crate::record::{InputColumn, InputSchema, Origin, StoredPlan};
 use crate::schema::{Column, DistinctNames, arrow_schema, loose_name, merged, same_name};
 use crate::sink::{Sink, SinkPlan, Sinks, quarantine};
-use crate::step::{Expression, Steps};
+use crate::sql::Dialect;
+use crate::sql::Expression;
+use crate::step::Steps;
 
 pub struct Plan {
     pub input: InputSchema,
@@ -129,9 +132,10 @@ impl Planner<'_> {
         let upserts = plan.steps.folding.is_some() && definition.output_mode != OutputMode::Append;
         let replaces_rows = upserts || definition.is_snapshot() || definition.replaces_files();
         for (position, (sink, given)) in self.sinks.defined.iter().zip(&definition.sinks).enumerate() {
-            let planned = plan_sink(&**sink, given, &plan.steps.output, replaces_rows)
-                .map_err(|error| error.at(given.field(position)))?;
-            plan.steps.reads_clock |= planned.condition.as_ref().is_some_and(|condition| condition.reads_clock);
+            let planned =
+                plan_sink(&**sink, given, &plan.steps.output, replaces_rows, Dialect::for_conditions(definition))
+                    .map_err(|error| error.at(given.field(position)))?;
+            planned.condition.iter().for_each(|condition| plan.steps.note(condition));
             plan.sinks.push(planned);
         }
         Ok(plan)
@@ -165,8 +169,14 @@ fn file_column(steps: &Steps, position: usize) -> Result<String> {
     }
 }
 
-fn plan_sink(sink: &dyn Sink, given: &definition::Sink, rows: &SchemaRef, replaces_rows: bool) -> Result<PlannedSink> {
-    let condition = given.condition().map(|text| Expression::condition(text, rows));
+fn plan_sink(
+    sink: &dyn Sink,
+    given: &definition::Sink,
+    rows: &SchemaRef,
+    replaces_rows: bool,
+    dialect: Dialect,
+) -> Result<PlannedSink> {
+    let condition = given.condition().map(|text| Expression::condition(text, rows, dialect));
     Ok(PlannedSink {
         condition: condition.transpose().map_err(|error| error.at("where"))?,
         plan: sink.plan(rows, replaces_rows)?,
@@ -196,6 +206,17 @@ impl Plan {
 
     pub fn has_columns(&self) -> bool {
         !self.input.columns.is_empty()
+    }
+
+    /// What the definition's author should know, though the stream can run.
+    pub fn warnings(&self, definition: &Definition) -> Vec<String> {
+        let mut warnings = if definition.dialect.is_none() { self.steps.dialect_warnings.clone() } else { Vec::new() };
+        if definition.delta_sinks().any(|sink| sink.compression == Codec::Lz4) {
+            warnings.push(
+                "Trino cannot read a table with `compression: lz4`; `snappy` and `zstd` suit every reader".to_owned(),
+            );
+        }
+        warnings
     }
 
     /// The parts of the plan that stored data depends on.

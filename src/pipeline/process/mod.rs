@@ -128,6 +128,11 @@ impl Processor {
         self.plan.as_ref().is_some_and(|plan| plan.has_columns())
     }
 
+    /// Logs the warnings of the current plan, each only once.
+    pub fn warn_about_plan(&self) {
+        self.plan.iter().flat_map(|plan| plan.warnings(&self.definition)).for_each(|warning| self.warned.once(warning));
+    }
+
     pub fn plan_known_columns(&mut self, sinks: &Sinks, checkpoint: &Checkpoint) -> Result<()> {
         let known = plan::known_input(&self.options, stored_plan(checkpoint));
         if !known.columns.is_empty() {

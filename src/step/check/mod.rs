@@ -16,11 +16,13 @@ use self::probe::{Probe, Subject, probes};
 pub use self::rules::{is_postcode, typed_value};
 use super::dedup::Keys;
 use super::pass::{ErrorRate, Failures};
-use super::{Expression, Pass, Reject, Rows, Stage};
+use super::{Pass, Reject, Rows, Stage};
 use crate::definition::{self, Level, OnError};
 use crate::error::{Error, Result};
 use crate::record::Reason;
 use crate::schema::{Column, arrow_schema, list_of, same_name};
+use crate::sql::Dialect;
+use crate::sql::Expression;
 use crate::state::Key;
 use crate::state::NEVER;
 
@@ -52,11 +54,12 @@ impl Check {
         check: &definition::Check,
         step: usize,
         input: &SchemaRef,
+        dialect: Dialect,
         new_slot: &mut dyn FnMut(&Keys) -> Result<usize>,
     ) -> Result<Self> {
         let mut all = Vec::new();
         for (position, rule) in check.rules.iter().enumerate() {
-            all.extend(probes(rule, input, new_slot).map_err(|error| error.at(format!("rules[{position}]")))?);
+            all.extend(probes(rule, input, dialect, new_slot).map_err(|error| error.at(format!("rules[{position}]")))?);
         }
         let mut columns = Column::all_of(input);
         let mut marks = [0; 2];

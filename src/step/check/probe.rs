@@ -9,9 +9,9 @@ use super::rules::{ColumnRule, RULES, Test};
 use crate::definition::{Check, Level, NullKeys, Rule};
 use crate::error::{Error, Result, excerpt, suggest};
 use crate::schema::find_columns;
-use crate::step::Expression;
+use crate::sql::Dialect;
+use crate::sql::Expression;
 use crate::step::dedup::Keys;
-use crate::step::expression::parse;
 
 pub struct Probe {
     pub code: Arc<str>,
@@ -32,12 +32,17 @@ enum Kind<'a> {
     Duplicates,
 }
 
-pub fn probes(rule: &Rule, schema: &SchemaRef, new_slot: &mut dyn FnMut(&Keys) -> Result<usize>) -> Result<Vec<Probe>> {
+pub fn probes(
+    rule: &Rule,
+    schema: &SchemaRef,
+    dialect: Dialect,
+    new_slot: &mut dyn FnMut(&Keys) -> Result<usize>,
+) -> Result<Vec<Probe>> {
     let code = rule.code.clone().unwrap_or_else(|| format!("check_{}", name(rule)));
     let probe = |code: String, column, subject| Probe { code: code.into(), level: rule.level, column, subject };
     let name_of = |&column: &usize| schema.field(column).name().as_str();
     match kind(rule)? {
-        Kind::Sql(text) => Ok(vec![probe(code, None, Subject::Sql(Expression::condition(text, schema)?))]),
+        Kind::Sql(text) => Ok(vec![probe(code, None, Subject::Sql(Expression::condition(text, schema, dialect)?))]),
         Kind::Duplicates => {
             let keys = Keys::new(&rule.columns, NullKeys::Keep, schema)?;
             let columns = keys.columns.iter().map(name_of).collect::<Vec<_>>().join(",");
@@ -65,14 +70,14 @@ pub fn probes(rule: &Rule, schema: &SchemaRef, new_slot: &mut dyn FnMut(&Keys) -
 }
 
 /// Finds the mistakes in a `check` step that can be found before the input's columns are known.
-pub fn precheck(check: &Check) -> Result<()> {
+pub fn precheck(check: &Check, dialect: Dialect) -> Result<()> {
     if check.max_error_rate.is_some_and(|rate| !(0.0..=1.0).contains(&rate)) {
         return Err(Error::invalid("is a share, from 0 to 1").at("max_error_rate"));
     }
     for (position, rule) in check.rules.iter().enumerate() {
         let checked = kind(rule).and_then(|kind| match kind {
             Kind::Column(kind) => (kind.build)(rule, &DataType::Utf8).map(drop),
-            Kind::Sql(text) => parse(text).map(drop),
+            Kind::Sql(text) => dialect.check_syntax(text),
             Kind::Duplicates => Ok(()),
         });
         checked.map_err(|error| error.at(format!("rules[{position}]")))?;

@@ -12,9 +12,9 @@ use super::function::{CELLS, Function};
 use super::{Fold, Results};
 use crate::definition::Aggregate;
 use crate::error::{Error, Result};
-use crate::record::LiteralTypes;
 use crate::record::Reason;
 use crate::schema::{Column, DistinctNames, arrow_schema, find_columns, safe_name};
+use crate::sql::Dialect;
 use crate::state::{Cell, Entry, Key, NEVER, State};
 use crate::step::event_time::{EventTime, Windows};
 use crate::step::{Pass, Reject, Rows};
@@ -36,7 +36,7 @@ impl Aggregation {
         windows: Option<(EventTime, Windows)>,
         closes: bool,
         input: &SchemaRef,
-        literals: LiteralTypes,
+        dialect: Dialect,
     ) -> Result<Self> {
         let by = find_columns(input.fields(), &aggregate.by).map_err(|error| error.at("by"))?;
         let mut columns = Vec::new();
@@ -47,7 +47,7 @@ impl Aggregation {
         columns.extend(Column::all_of(&input.project(&by)?));
         let mut functions = Vec::new();
         for (name, text) in &aggregate.columns {
-            let function = Function::new(text, input, literals)
+            let function = Function::new(text, input, dialect)
                 .map_err(|error| error.at(format!("columns.{}", safe_name(name))))?;
             columns.push(Column::new(safe_name(name), function.data_type.clone()));
             functions.push(function);

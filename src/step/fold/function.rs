@@ -3,15 +3,13 @@
 
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::sql::sqlparser::ast::{Expr, FunctionArguments};
 
 use crate::error::{Error, Result, excerpt, suggest};
-use crate::record::LiteralTypes;
 use crate::schema::type_name;
+use crate::sql::Dialect;
+use crate::sql::Expression;
 use crate::state::Cell;
 use crate::step::Arrival;
-use crate::step::Expression;
-use crate::step::expression::parse;
 
 pub const CELLS: usize = 2;
 
@@ -49,8 +47,8 @@ pub struct Function {
 }
 
 impl Function {
-    pub fn new(text: &str, schema: &SchemaRef, literals: LiteralTypes) -> Result<Self> {
-        let (name, mut arguments) = call(text)?;
+    pub fn new(text: &str, schema: &SchemaRef, dialect: Dialect) -> Result<Self> {
+        let (name, mut arguments) = dialect.split_call(text)?.ok_or_else(|| not_a_plain_call(text))?;
         let known = KINDS.iter().find(|(known, _)| *known == name);
         let unknown = || {
             Error::invalid(format!(
@@ -68,7 +66,7 @@ impl Function {
             arguments[0] = "1".to_owned();
         }
         let mut arguments =
-            arguments.iter().map(|text| Expression::typed(text, schema, literals)).collect::<Result<Vec<_>>>()?;
+            arguments.iter().map(|text| Expression::new(text, schema, dialect)).collect::<Result<Vec<_>>>()?;
         let given = arguments[0].data_type.clone();
         let data_type = match (kind, &given) {
             (Kind::Sum | Kind::Avg, given) if !given.is_numeric() => {
@@ -166,18 +164,7 @@ impl Function {
     }
 }
 
-/// Splits a plain function call into its lowercase name and its arguments, and refuses anything else.
-fn call(text: &str) -> Result<(String, Vec<String>)> {
-    let parsed = parse(text)?;
-    if let Expr::Function(function) = &parsed.expr
-        && let FunctionArguments::List(list) = &function.args
-    {
-        let arguments: Vec<String> = list.args.iter().map(ToString::to_string).collect();
-        // A call with anything more, such as DISTINCT or FILTER, prints differently from its name and arguments alone.
-        if parsed.to_string() == format!("{}({})", function.name, arguments.join(", ")) {
-            return Ok((function.name.to_string().to_lowercase(), arguments));
-        }
-    }
+fn not_a_plain_call(text: &str) -> Error {
     let advice = "write one plain call, such as `max(value)`, and `derive` the rest in a later step";
-    Err(Error::invalid(format!("`{}`: {advice}", excerpt(text))))
+    Error::invalid(format!("`{}`: {advice}", excerpt(text)))
 }

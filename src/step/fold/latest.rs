@@ -11,13 +11,14 @@ use super::{Fold, Results};
 use crate::definition::NullKeys;
 use crate::error::{Error, Result};
 use crate::schema::{Column, merged, same_name, type_name};
+use crate::sql::Expression;
 use crate::state::State;
 use crate::state::{Cell, Entry, Key, NEVER};
 use crate::step::Arrival;
 use crate::step::dedup::Keys;
 use crate::step::event_time::{EventTime, Windows};
 use crate::step::pass::is_true;
-use crate::step::{Expression, Pass, Rows};
+use crate::step::{Pass, Rows};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mark {

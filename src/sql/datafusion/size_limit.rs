@@ -11,8 +11,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 
-/// The most that one call of a function may produce, for all its rows together.
-const MAX_BYTES: f64 = (64 << 20) as f64;
+use crate::sql::{MAX_CALL_BYTES, size_of_values};
 
 /// An upper bound on the bytes of one row's result, given the size and the numeric value of each argument.
 type Estimate = fn(&[Argument]) -> f64;
@@ -38,11 +37,7 @@ const ESTIMATES: [(&[&str], Estimate); 7] = [
     (&["array_to_string"], |given| given[0].bytes / 4.0 * given[1].bytes),
 ];
 
-pub fn size_of_values(values: &ArrayRef) -> usize {
-    values.to_data().get_slice_memory_size().unwrap_or_else(|_| values.get_buffer_memory_size())
-}
-
-/// Wraps a call of a function in `ESTIMATES`, so that it fails rather than produce more than `MAX_BYTES`.
+/// Wraps a call of a function in `ESTIMATES`, so that it fails rather than produce more than `MAX_CALL_BYTES`.
 pub fn limit(mut node: Expr) -> Expr {
     if let Expr::ScalarFunction(call) = &mut node
         && let Some(estimate) = ESTIMATES.iter().position(|(names, _)| names.contains(&call.name()))
@@ -88,7 +83,7 @@ impl ScalarUDFImpl for Limited {
             });
             ESTIMATES[self.estimate].1(&given).max(0.0)
         };
-        if (0..rows).map(of_row).sum::<f64>() > MAX_BYTES {
+        if (0..rows).map(of_row).sum::<f64>() > MAX_CALL_BYTES as f64 {
             return exec_err!("`{}` would make a value of over 64 MiB, the limit", self.name());
         }
         self.function.invoke_with_args(call)

@@ -1,15 +1,21 @@
-//! Plans a SQL expression once against a schema, and evaluates it on chunks of rows.
+//! DataFusion's dialect, which is the default.
+
+mod differences;
+mod exact;
+mod messages;
+mod size_limit;
+mod spark_dates;
+mod spark_functions;
 
 use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, config::Dialect};
 use datafusion::error::DataFusionError;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{self as logical, ColumnarValue, ExprSchemable, Operator, Volatility, create_udf};
@@ -19,13 +25,14 @@ use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
 
-use super::{exact, size_limit, spark_dates};
-use crate::error::{Error, Result, excerpt, printable, suggest};
+pub use self::messages::cause;
+use self::messages::refusal;
+pub use self::spark_dates::apply_patterns_in_query;
+pub use self::spark_functions::spark_functions;
+use super::{Expression, MAX_DEPTH, unknown_function};
+use crate::error::{Error, Result, excerpt};
 use crate::record::LiteralTypes;
-use crate::schema::{self, find_column, storable, type_name};
-
-const MAX_BYTES: usize = 16 << 10;
-const MAX_DEPTH: usize = 100;
+use crate::schema::{self, find_column, storable};
 
 static SESSION: LazyLock<SessionState> = LazyLock::new(|| session(LiteralTypes::Decimal));
 static SESSION_OF_DOUBLES: LazyLock<SessionState> = LazyLock::new(|| session(LiteralTypes::Double));
@@ -36,7 +43,11 @@ fn session(literals: LiteralTypes) -> SessionState {
     config.options_mut().sql_parser.map_string_types_to_utf8view = false;
     config.options_mut().execution.time_zone = Some("UTC".to_owned());
     let builder = SessionStateBuilder::new().with_config(config).with_default_features();
-    builder.with_type_planner(Arc::new(DeltaTimestamps)).build()
+    let mut session = builder.with_type_planner(Arc::new(DeltaTimestamps)).build();
+    for function in spark_functions(&session) {
+        session.register_udf(Arc::new(function)).expect("a session takes any function");
+    }
+    session
 }
 
 /// Plans SQL's `timestamp` as Delta's, in microseconds. DataFusion's default is nanoseconds, which end in 2262.
@@ -50,117 +61,70 @@ impl TypePlanner for DeltaTimestamps {
     }
 }
 
-#[derive(Clone)]
-pub struct Expression {
-    physical: Arc<dyn PhysicalExpr>,
-    pub text: String,
-    /// The type of the result, which is always one that Delta can store.
-    pub data_type: DataType,
-    /// The expression's alias or, if it is a plain column or struct field, the name of that.
-    pub name: Option<String>,
-    /// The position of the input column, if the expression is nothing but a reference to one.
-    pub column: Option<usize>,
-    /// Whether the expression calls a function such as `now()`, whose value is fixed when it is planned.
-    pub reads_clock: bool,
-}
-
 pub fn parse(text: &str) -> Result<ast::ExprWithAlias> {
-    if text.len() > MAX_BYTES {
-        return Err(Error::invalid("an expression is at most 16 KiB"));
-    }
     SESSION.sql_to_expr_with_alias(text, &Dialect::Generic).map_err(|error| refusal(text, &error))
 }
 
-impl Expression {
-    pub fn new(text: &str, schema: &SchemaRef) -> Result<Self> {
-        Self::typed(text, schema, LiteralTypes::Decimal)
-    }
+pub fn split_call(text: &str) -> Result<Option<(String, Vec<String>)>> {
+    let parsed = parse(text)?;
+    let ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) = &parsed.expr else {
+        return Ok(None);
+    };
+    let arguments: Vec<String> = list.args.iter().map(ToString::to_string).collect();
+    // A call with anything more, such as DISTINCT or FILTER, prints differently from its name and arguments alone.
+    let is_plain = parsed.to_string() == format!("{name}({})", arguments.join(", "));
+    Ok(is_plain.then(|| (name.to_string().to_lowercase(), arguments)))
+}
 
-    pub fn typed(text: &str, schema: &SchemaRef, literals: LiteralTypes) -> Result<Self> {
-        let mut parsed = parse(text)?;
-        if let ControlFlow::Break(error) = parsed.expr.visit(&mut Resolver { schema, depth: 0 }) {
-            return Err(error);
-        }
-        let (column, own_name) = match &parsed.expr {
-            ast::Expr::Identifier(name) => (schema.index_of(&name.value).ok(), Some(name.value.clone())),
-            ast::Expr::CompoundIdentifier(path) => (None, path.last().map(|name| name.value.clone())),
-            _ => (None, None),
-        };
-        let name = parsed.alias.take().map(|alias| alias.value).or(own_name);
-        let (physical, given, reads_clock) =
-            plan_typed(parsed, schema, literals).map_err(|error| refusal(text, &error))?;
-        let data_type = match column {
-            Some(_) => given,
-            None => storable(&given).ok_or_else(|| {
-                Error::invalid(format!("`{}` gives {given}, which a table cannot hold; cast it", excerpt(text)))
-            })?,
-        };
-        Ok(Self { physical, text: text.to_owned(), data_type, name, column, reads_clock })
+pub fn plan(text: &str, schema: &SchemaRef, literals: LiteralTypes) -> Result<Expression> {
+    let mut parsed = parse(text)?;
+    let as_written = parsed.expr.clone();
+    if let ControlFlow::Break(error) = parsed.expr.visit(&mut Resolver { schema, depth: 0 }) {
+        return Err(error);
     }
-
-    pub fn condition(text: &str, schema: &SchemaRef) -> Result<Self> {
-        let expression = Self::new(text, schema)?;
-        if expression.data_type != DataType::Boolean {
-            let found = type_name(&expression.data_type);
-            return Err(Error::invalid(format!("`{}` gives a {found}, not true or false", excerpt(text))));
-        }
-        Ok(expression)
-    }
-
-    /// Evaluates the expression for all rows. If any row fails, the whole call fails with that row's cause.
-    pub fn evaluate(&self, batch: &RecordBatch) -> Result<ArrayRef, String> {
-        self.evaluate_within(batch, usize::MAX)
-    }
-
-    /// Like `evaluate`, but also fails if the result is more than `room` bytes larger than the input rows.
-    pub fn evaluate_within(&self, batch: &RecordBatch, room: usize) -> Result<ArrayRef, String> {
-        let evaluate = || {
-            let values = self.physical.evaluate(batch)?;
-            let bytes = match &values {
-                ColumnarValue::Array(values) => size_limit::size_of_values(values),
-                ColumnarValue::Scalar(value) => size_limit::size_of_values(&value.to_array()?) * batch.num_rows(),
-            };
-            if bytes > room && bytes - room > batch.columns().iter().map(size_limit::size_of_values).sum() {
-                return Err(DataFusionError::Execution(
-                    "its values for this part of the input take too much memory".to_owned(),
-                ));
-            }
-            let values = values.into_array(batch.num_rows())?;
-            Ok(cast_with_options(&values, &self.data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
-        };
-        // Some functions panic on extreme values. The panic is caught, because one row must never block a stream.
-        match std::panic::catch_unwind(std::panic::AssertUnwindSafe(evaluate)) {
-            Ok(result) => {
-                result.map_err(|error: DataFusionError| format!("`{}`: {}", excerpt(&self.text), cause(&error)))
-            }
-            Err(_) => Err(format!("`{}`: a value is out of range", excerpt(&self.text))),
-        }
-    }
+    let (column, own_name) = match &parsed.expr {
+        ast::Expr::Identifier(name) => (schema.index_of(&name.value).ok(), Some(name.value.clone())),
+        ast::Expr::CompoundIdentifier(path) => (None, path.last().map(|name| name.value.clone())),
+        _ => (None, None),
+    };
+    let name = parsed.alias.take().map(|alias| alias.value).or(own_name);
+    let explain = |error: DataFusionError| refusal(text, &error);
+    let columns = Arc::new(DFSchema::try_from(Arc::clone(schema)).map_err(explain)?);
+    let logical = SESSION.create_logical_expr_from_sql_expr(parsed.clone(), &columns).map_err(explain)?;
+    let difference = differences::in_syntax(&as_written).or_else(|| differences::in_meaning(&logical, &columns));
+    let (physical, given, reads_clock) = plan_typed(parsed, logical, &columns, literals).map_err(explain)?;
+    let data_type = match column {
+        Some(_) => given,
+        None => storable(&given).ok_or_else(|| {
+            Error::invalid(format!("`{}` gives {given}, which a table cannot hold; cast it", excerpt(text)))
+        })?,
+    };
+    let evaluator = Arc::new(move |batch: &RecordBatch| physical.evaluate(batch).map_err(|error| cause(&error)));
+    Ok(Expression { evaluator, text: text.to_owned(), data_type, name, column, reads_clock, difference })
 }
 
 /// Returns the planned expression, the type of its result, and whether it reads the clock.
 fn plan_typed(
     parsed: ast::ExprWithAlias,
-    schema: &SchemaRef,
+    expr: logical::Expr,
+    columns: &Arc<DFSchema>,
     literals: LiteralTypes,
 ) -> datafusion::error::Result<(Arc<dyn PhysicalExpr>, DataType, bool)> {
-    let columns = Arc::new(DFSchema::try_from(Arc::clone(schema))?);
     let planned = |expr, literals| {
-        let (physical, reads_clock) = plan(expr, &columns, literals)?;
-        physical.data_type(schema).map(|data_type| (physical, data_type, reads_clock))
+        let (physical, reads_clock) = plan_physical(expr, columns, literals)?;
+        physical.data_type(columns.as_arrow()).map(|data_type| (physical, data_type, reads_clock))
     };
-    let expr = SESSION.create_logical_expr_from_sql_expr(parsed.clone(), &columns)?;
     if literals == LiteralTypes::Decimal {
         return planned(expr, literals);
     }
-    let in_doubles = planned(SESSION_OF_DOUBLES.create_logical_expr_from_sql_expr(parsed, &columns)?, literals)?;
+    let in_doubles = planned(SESSION_OF_DOUBLES.create_logical_expr_from_sql_expr(parsed, columns)?, literals)?;
     if in_doubles.1.is_floating() && exact::has_unrounded_quotient(&expr)? {
         return Ok(in_doubles);
     }
     planned(expr, LiteralTypes::Decimal).map(|(physical, _, reads_clock)| (physical, in_doubles.1, reads_clock))
 }
 
-fn plan(
+fn plan_physical(
     expr: logical::Expr,
     schema: &Arc<DFSchema>,
     literals: LiteralTypes,
@@ -276,20 +240,5 @@ fn known_function(name: &str) -> Result<()> {
     if scalars.contains_key(name) || SESSION.aggregate_functions().contains_key(name) {
         return Ok(());
     }
-    let mut names: Vec<_> = scalars.keys().collect();
-    names.sort();
-    Err(Error::invalid(format!("unknown function `{}`{}", excerpt(name), suggest(name, names))))
-}
-
-fn refusal(text: &str, error: &DataFusionError) -> Error {
-    Error::invalid(format!("`{}`: {}", excerpt(text), cause(error)))
-}
-
-/// Returns the first line of the innermost error's message, without DataFusion's prefixes.
-pub fn cause(error: &DataFusionError) -> String {
-    let message = match error.find_root() {
-        DataFusionError::SQL(inner, _) => inner.to_string(),
-        root => root.message().into_owned(),
-    };
-    printable(&message.lines().next().unwrap_or_default().chars().take(300).collect::<String>())
+    Err(unknown_function(name, scalars.keys().map(String::as_str)))
 }
