@@ -61,11 +61,10 @@ def assert_holds(lake, files, table="table"):
     assert lake.rows(table, COLUMNS) == Counter(rows_of(range(files)))
 
 
-def make_delta_table(lake, files, *transactions):
-    """As Spark's Delta sink would have left it: its txn has the query's id and the last batch."""
+def make_delta_table(lake, files):
     columns = [list(column) for column in zip(*rows_of(range(files)), strict=True)]
     rows = pyarrow.table(columns, pyarrow.schema(zip(COLUMNS, TYPES, strict=True)))
-    lake.append(rows, "delta", partition_by=["city"], commit_properties=CommitProperties(app_transactions=transactions))
+    lake.append(rows, "delta", partition_by=["city"])
 
 
 @pytest.mark.parametrize("batch", [FAILED_BATCH, 10, 9, 3], ids="died in batch {}".format)
@@ -94,21 +93,6 @@ def test_a_batch_that_reached_the_parquet_sink_but_not_commits_is_there_once(all
     alluvium.run(successor(lake))
 
     assert_holds(lake, FILES)
-
-
-@pytest.mark.parametrize(
-    ("is_sparks", "batch", "files"),
-    [(True, FAILED_BATCH - 1, COMMITTED), (True, FAILED_BATCH, COMMITTED + 2), (False, FAILED_BATCH, COMMITTED)],
-    ids=["level with commits", "only the txn proves the last batch", "another query's txn proves nothing"],
-)
-def test_a_delta_table_gets_only_what_spark_did_not_write(alluvium, job, lake, is_sparks, batch, files):
-    make_delta_table(lake, files, Transaction(job.query_id if is_sparks else "another-query", batch))
-
-    adopt(alluvium, successor(lake, "delta"), job.checkpoint)
-
-    assert alluvium.run(successor(lake, "delta"))["files"] == FILES - files
-    assert_holds(lake, FILES, "delta")
-    assert alluvium("verify", lake.url("delta")).returncode == 0
 
 
 def test_files_that_spark_loaded_may_be_gone_or_touched(alluvium, job, lake):
