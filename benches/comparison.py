@@ -7,6 +7,7 @@ from pathlib import Path
 import buckets
 import inputs
 import peers
+import spark
 from bench import OURS, Bench, Result, stream
 from measure import Command, Usage, Variables, apart, measure, warm
 from tables import Contents, contents
@@ -33,6 +34,10 @@ def peer(name: str, job: str) -> Contender:
 
 def everyone(bench: Bench, job: str, **settings: object) -> dict[str, Contender]:
     return {OURS: ours(bench, job, **settings), "Polars": peer("Polars", job), "DuckDB": peer("DuckDB", job)}
+
+
+def with_spark(contenders: dict[str, Contender], job: str) -> dict[str, Contender]:
+    return contenders | {"Spark": lambda source, table, _folder: spark.command(job, source, table)}
 
 
 def race(
@@ -75,7 +80,8 @@ def load(bench: Bench, job: str, source: inputs.Input, **settings: object) -> li
 
 def append(bench: Bench) -> list[Result]:
     """5 million trips in 50 files, as text, into a partitioned table."""
-    return load(bench, "append", bench.trips())
+    trips = bench.trips()
+    return race(bench, with_spark(everyone(bench, "append"), "append"), trips.folder, trips.rows)
 
 
 def one_file(bench: Bench) -> list[Result]:
@@ -90,9 +96,9 @@ def gzip(bench: Bench) -> list[Result]:
 
 def clean(bench: Bench) -> list[Result]:
     """The same trips typed, checked by three rules and deduplicated."""
-    trips, contenders = bench.trips(), everyone(bench, "clean", steps=CLEAN)
+    trips, contenders = bench.trips(), with_spark(everyone(bench, "clean", steps=CLEAN), "clean")
     # Polars keeps the first of each id, as we do, and so vouches for every column.
-    return race(bench, contenders, trips.folder, trips.clean_rows, keep_any_duplicate=["DuckDB"])
+    return race(bench, contenders, trips.folder, trips.clean_rows, keep_any_duplicate=["DuckDB", "Spark"])
 
 
 def small_files(bench: Bench) -> list[Result]:

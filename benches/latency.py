@@ -1,14 +1,12 @@
 """How soon a small file is committed, beside Spark."""
 
-import sys
 import time
-from collections.abc import Callable
-from pathlib import Path
 
 import inputs
 from arrivals import delays, local_log
-from bench import OURS, Bench, Result, trip_stream
-from measure import Command, Usage, running
+from bench import OURS, Bench, Result
+from comparison import Contender, ours, with_spark
+from measure import Usage, running
 from tables import expect_rows
 
 
@@ -19,28 +17,17 @@ def latency(bench: Bench) -> list[Result]:
     trips = inputs.trips(bench.cache, 100 * (warm_up + timed), warm_up + timed)
     files = [path.read_bytes() for path in sorted(trips.folder.iterdir())]
 
-    def watch(name: str, command: Command, source: Path, has: Callable[[int], bool]) -> Result:
-        source.mkdir()
-        # Killed, Spark leaves its temporary files behind.
-        scratch = {"TMPDIR": str(source.parent), "JAVA_TOOL_OPTIONS": f"-Djava.io.tmpdir={source.parent}"}
-        with running(command, {**scratch, "SPARK_LOCAL_IP": "127.0.0.1"}) as process:
-            waits = delays(process, source, files, has)[warm_up:]
-            time.sleep(2)
-            idle = process.rss_with_children()
+    def watch(name: str, contender: Contender) -> Result:
+        with bench.scratch() as folder:
+            source, table = folder / "in", folder / "table"
+            source.mkdir()
+            log = local_log(table)
+            with running(contender(str(source), str(table), folder), {"TMPDIR": str(folder)}) as process:
+                waits = delays(process, source, files, log.has)[warm_up:]
+                time.sleep(2)
+                idle = process.rss_with_children()
+            expect_rows([table], trips.rows)
         return Result(name, [Usage(wait, idle) for wait in waits], f"worst {max(waits) * 1000:.0f} ms")
 
-    with bench.scratch() as folder:
-        source, table = folder / "in", folder / "table"
-        command = bench.command(trip_stream(source, table) | {"trigger": "asap"}, folder)
-        ours = watch(OURS, command, source, local_log(table).has)
-        expect_rows([table], trips.rows)
-    with bench.scratch() as folder:
-        source, table = folder / "in", folder / "table"
-
-        def spark_has(batches: int) -> bool:
-            return any((table / f"_spark_metadata/{batches - 1}{end}").exists() for end in ["", ".compact"])
-
-        command = [sys.executable, Path(__file__).with_name("spark.py"), source, table]
-        spark = watch("Spark", command, source, spark_has)
-        expect_rows([table], trips.rows)
-    return [ours, spark]
+    contenders = with_spark({OURS: ours(bench, "append", trigger="asap")}, "latency")
+    return [watch(name, contender) for name, contender in contenders.items()]

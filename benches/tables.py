@@ -45,9 +45,5 @@ def count_rows_and_files(tables: Sequence[Path]) -> list[tuple[int, int]]:
     import polars
     from deltalake import DeltaTable
 
-    # Spark's Parquet sink has no Delta log.
-    listings = [
-        DeltaTable(table).file_uris() if (table / "_delta_log").exists() else list(map(str, table.glob("*/*.parquet")))
-        for table in tables
-    ]
+    listings = [DeltaTable(table).file_uris() for table in tables]
     return [(polars.scan_parquet(files).select(polars.len()).collect().item(), len(files)) for files in listings]
