@@ -94,7 +94,7 @@ impl<'a> Tables<'a> {
                 folder.location
             ))
         };
-        delta(folder, session).await?.ok_or_else(missing)
+        table::provider(folder, session).await?.ok_or_else(missing)
     }
 
     async fn quarantine(&self, checkpoints: &[Checkpoint], session: &SessionContext) -> Result<Arc<dyn TableProvider>> {
@@ -112,19 +112,12 @@ impl<'a> Tables<'a> {
         let mut all =
             session.read_table(in_memory(vec![RecordBatch::new_empty(quarantine::schema())])?).map_err(Error::fatal)?;
         for folder in &folders {
-            if let Some(table) = delta(folder, session).await? {
+            if let Some(table) = table::provider(folder, session).await? {
                 all = session.read_table(table).and_then(|rows| all.union_by_name(rows)).map_err(Error::fatal)?;
             }
         }
         Ok(all.into_view())
     }
-}
-
-async fn delta(folder: &Folder, session: &SessionContext) -> Result<Option<Arc<dyn TableProvider>>> {
-    let Some(table) = table::load(folder).await? else { return Ok(None) };
-    table.update_datafusion_session(&session.state()).map_err(|error| folder.explain(&error))?;
-    let scan = table.table_provider().with_session(Arc::new(session.state())).build().await;
-    Ok(Some(Arc::new(scan.map_err(|error| folder.explain(&error))?)))
 }
 
 fn in_memory(parts: Vec<RecordBatch>) -> Result<Arc<dyn TableProvider>> {

@@ -13,9 +13,10 @@ use tracing::{Instrument, Span};
 
 use crate::checkpoint::{Checkpoint, Snapshot, batch_of};
 use crate::error::Result;
+use crate::record::receipts;
 use crate::record::{CommitRecord, WriteMode};
 use crate::resources::Resources;
-use crate::sink::{SinkCleanup, Sinks, receipts};
+use crate::sink::{SinkCleanup, Sinks};
 use crate::storage::Folder;
 use crate::table::{DueTasks, Table, TableUpkeep};
 use crate::telemetry::best_effort;
@@ -64,7 +65,7 @@ impl Upkeep {
     /// Call this once the checkpoint's last record is published. `ends` says that the run ends by itself.
     pub fn notify_published(&mut self, checkpoint: &mut Checkpoint, sinks: &Sinks, ends: bool) {
         let Some(record) = checkpoint.last().cloned() else { return };
-        let has_staged = record.writes.iter().any(|write| matches!(write.mode, WriteMode::Replace { .. }))
+        let has_staged = record.writes.iter().any(|write| matches!(write.mode, WriteMode::Replace(_)))
             || record.dispatches.iter().any(|staged| !staged.files.is_empty());
         let snapshot = checkpoint.snapshot_if_due();
         if let Some(sender) = &self.checkpoint {
@@ -188,7 +189,14 @@ impl TaskGroup {
 async fn sweep_checkpoint(folder: &Folder, record: &CommitRecord, has_staged: bool, is_thorough: bool) -> Result<()> {
     let batch = record.summary.batch;
     let chains = &record.progress.state;
-    let needed: HashSet<&str> = chains.values().flat_map(|chain| &chain.files).map(|file| file.path.as_str()).collect();
+    let mut needed: HashSet<&str> =
+        chains.values().flat_map(|chain| &chain.files).map(|file| file.path.as_str()).collect();
+    // The last batch's keys are needed again if another program overwrites its commit.
+    for write in &record.writes {
+        if let WriteMode::Replace(replaced) = &write.mode {
+            needed.insert(&replaced.keys);
+        }
+    }
     let is_settled = |name: &str| batch_of(name).is_some_and(|other| other <= batch);
     for (subfolder, is_used) in [("state", !chains.is_empty()), ("staged", has_staged)] {
         if is_used || is_thorough {

@@ -66,6 +66,50 @@ pub struct TableWrite {
     #[serde(rename = "intent")]
     pub mode: WriteMode,
     pub files: Vec<DataFile>,
+    #[serde(default, skip_serializing_if = "WriteTerms::is_plain")]
+    pub terms: WriteTerms,
+}
+
+impl TableWrite {
+    /// The columns that the stream gave, without those that the table's rules filled.
+    pub fn given_columns(&self) -> &[Column] {
+        &self.columns[..self.columns.len() - self.terms.filled]
+    }
+}
+
+/// What the table's features asked of a write's files. If the table asks something else by the time that the write is
+/// published, the files are written again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WriteTerms {
+    /// A hash of the rules that the rows were held to, and of the files' physical schema.
+    pub fingerprint: u64,
+    /// How many of the write's last columns are generated, default or identity columns that the stream did not give.
+    pub filled: usize,
+    pub mapping: Option<StoredMapping>,
+    pub identities: BTreeMap<String, IdentityRange>,
+}
+
+impl WriteTerms {
+    fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// The schema of a table with column mapping, in Delta's JSON, from which the physical names in its files follow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredMapping(pub serde_json::Value);
+
+/// The values that a write has taken from an identity column.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IdentityRange {
+    pub first: i64,
+    pub last: i64,
+}
+
+/// How the names start under which the checkpoint notes what sinks have made of a batch. Such files are kept as long as
+/// the batch is the last one.
+pub fn receipts(batch: u64) -> String {
+    format!("staged/{batch:020}-sent-")
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,11 +121,18 @@ pub enum WriteMode {
     Rebuild {
         partition_by: Vec<String>,
     },
-    /// Delete the rows whose keys are in `keys`, a Parquet file in the checkpoint, then append.
-    Replace {
-        keys: String,
-        window: Option<KeyWindow>,
-    },
+    /// Delete the rows that have these keys, then append.
+    Replace(ReplacedKeys),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReplacedKeys {
+    /// The name of a Parquet file in the checkpoint.
+    pub keys: String,
+    pub window: Option<KeyWindow>,
+    /// Whether a key has one row, so that a new row is an update of the old one.
+    #[serde(default)]
+    pub is_upsert: bool,
 }
 
 /// Makes a timestamp key match by its window, not its value.

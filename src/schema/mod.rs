@@ -167,6 +167,13 @@ pub fn find_column(fields: &Fields, name: &str) -> Result<usize> {
     })
 }
 
+/// Finds a table's column for one of a stream. Under column mapping, a table's name may have characters that a
+/// stream's cannot.
+pub fn find_stored(stored: &[Column], name: &str) -> Option<usize> {
+    let position = |is_it: &dyn Fn(&str) -> bool| stored.iter().position(|column| is_it(&column.name));
+    position(&|stored| same_name(stored, name)).or_else(|| position(&|stored| same_name(&safe_name(stored), name)))
+}
+
 pub fn find_columns(fields: &Fields, names: &[String]) -> Result<Vec<usize>> {
     let mut seen = HashSet::new();
     let find = |name: &String| match find_column(fields, name)? {

@@ -1,18 +1,24 @@
 //! The `delta` sink. The quarantine is one too.
 
-use arrow::array::{Array, RecordBatch};
+use std::sync::OnceLock;
+
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
 use super::{BadRow, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
+use super::{Message, Refusal};
 use crate::definition::{Definition, DeltaSink};
 use crate::error::{Error, Result};
 use crate::failpoint::{Step, crash_if_asked};
+use crate::record::WriteTerms;
 use crate::record::{CommitRecord, DataFile, StreamProgress, TableProgress, TableWrite, WriteMode};
 use crate::safeguard::Safeguard;
+use crate::schema::Column;
 use crate::storage::{Folder, Location, Storage};
-use crate::table::{Encoding, Layout, Publication, Table, TableWriter, Tag, Written, check_properties};
+use crate::table::{Confirming, Enforcer, Fit, IdentityValues, Request};
+use crate::table::{Encoding, Publication, Table, TableWriter, Tag, Written, check_properties};
 
 pub struct TableSink {
     pub folder: Folder,
@@ -24,6 +30,8 @@ pub struct TableSink {
     pub table: Option<Table>,
     /// Files that another program wrote into the folder, which the next batch adds to the table.
     pub adopted: Vec<DataFile>,
+    /// The values of identity columns that the current batch has taken.
+    identities: OnceLock<IdentityValues>,
     /// The name by which the table knows the stream.
     stream: String,
 }
@@ -45,6 +53,7 @@ impl TableSink {
             is_rebuilt: false,
             table: None,
             adopted: Vec::new(),
+            identities: OnceLock::new(),
             stream: definition.stream_id(),
         }
     }
@@ -65,11 +74,15 @@ impl TableSink {
             || self.table.as_ref().is_some_and(Table::is_append_only)
     }
 
-    fn layout(&self, rows: &SchemaRef) -> Result<Layout> {
-        match &self.table {
-            Some(table) if self.is_rebuilt => Layout::replacing(rows, &self.options.partition_by, table),
-            table => Layout::new(rows, &self.options.partition_by, table.as_ref()),
-        }
+    fn request<'a>(&'a self, columns: &'a [Column]) -> Request<'a> {
+        let DeltaSink { partition_by, properties, .. } = &self.options;
+        Request { columns, partition_by, properties, is_rebuild: self.is_rebuilt }
+    }
+
+    fn fit(&self, rows: &SchemaRef) -> Result<Fit> {
+        let columns = Column::all_of(rows);
+        let request = self.request(&columns);
+        self.table.as_ref().map_or_else(|| Fit::of_new_table(request), |table| table.fit(request))
     }
 
     /// Takes the table's entry out of the stream's progress, to be put back once it is up to date.
@@ -85,8 +98,29 @@ impl TableSink {
     }
 }
 
-fn layout_in(plan: &SinkPlan) -> &Layout {
-    plan.layout.as_ref().expect("a table's plan has a layout")
+fn planned(plan: &SinkPlan) -> (&Fit, &Enforcer) {
+    plan.table.as_ref().map(|(fit, enforcer)| (fit, enforcer)).expect("the plan is a table's")
+}
+
+/// Fills the columns that the table computes, and writes the rows.
+struct FillingWriter<'a> {
+    enforcer: &'a Enforcer,
+    identities: &'a IdentityValues,
+    files: Box<dyn SinkWriter>,
+}
+
+impl SinkWriter for FillingWriter<'_> {
+    fn write(&mut self, rows: &RecordBatch, chunk: u64) -> Result<Vec<Message>> {
+        self.files.write(&self.enforcer.fill(rows, self.identities)?, chunk)
+    }
+
+    fn buffered(&self) -> usize {
+        self.files.buffered()
+    }
+
+    fn finish(self: Box<Self>) -> Result<SinkOutput> {
+        self.files.finish()
+    }
 }
 
 #[async_trait]
@@ -98,52 +132,59 @@ impl Sink for TableSink {
                 "this stream replaces rows, and {table} is append-only; unset `delta.appendOnly`"
             )));
         }
-        Ok(SinkPlan { layout: Some(self.layout(rows)?), key: None })
+        let fit = self.fit(rows)?;
+        let enforcer = Enforcer::new(&fit)?;
+        if self.is_quarantine && enforcer.has_checks() {
+            return Err(Error::conflict(format!(
+                "{} has to take every row, so drop its constraints and computed columns",
+                self.folder.location
+            )));
+        }
+        Ok(SinkPlan { reads_clock: enforcer.reads_clock(), table: Some((fit, enforcer)), ..SinkPlan::default() })
     }
 
     fn bad_rows(&self, plan: &SinkPlan, rows: &RecordBatch) -> Result<Vec<BadRow>> {
-        let mut bad = Vec::new();
-        for &column in &layout_in(plan).required {
-            let name = rows.schema_ref().field(column).name();
-            let missing = (0..rows.num_rows()).filter(|&row| rows.column(column).is_null(row));
-            bad.extend(missing.map(|row| BadRow {
-                row,
-                column: Some(name.clone()),
-                detail: format!("the table declares `{name}` NOT NULL"),
-            }));
-        }
-        Ok(bad)
+        planned(plan).1.bad_rows(rows)
     }
 
     fn writer<'a>(&'a self, plan: &'a SinkPlan, context: WriterContext<'a>) -> Result<Box<dyn SinkWriter + 'a>> {
         let author = Tag::of(&self.stream).at(Some(context.batch));
-        Ok(Box::new(TableWriter::new(
-            &self.folder,
-            layout_in(plan),
-            Encoding::Delta(self.options.compression),
-            author,
-        )?))
+        let (fit, enforcer) = planned(plan);
+        let files = TableWriter::new(&self.folder, &fit.layout, Encoding::Delta(self.options.compression), author)?;
+        let identities =
+            self.identities.get_or_init(|| self.table.as_ref().map(IdentityValues::new).unwrap_or_default());
+        Ok(Box::new(FillingWriter { enforcer, identities, files: Box::new(files) }))
     }
 
-    async fn check(&mut self, output: &SinkOutput) -> Result<()> {
+    async fn check(&mut self, rows: &SchemaRef, plan: &SinkPlan, output: &SinkOutput) -> Result<()> {
         let Some(table) = &mut self.table else { return Ok(()) };
-        if output.files.iter().all(Written::is_empty) {
-            return Ok(());
-        }
-        match table.refresh().await {
+        let has_files = !output.files.iter().all(Written::is_empty);
+        let refresh = async {
+            table.confirm_commits(Confirming::Due).await?;
+            if has_files { table.refresh().await } else { Ok(()) }
+        };
+        match refresh.await {
             // Deleting the quarantine is how people empty it, also while the stream runs.
-            Err(_) if self.is_quarantine => self.open().await,
-            refreshed => refreshed,
+            Err(_) if self.is_quarantine => self.open().await?,
+            refreshed => refreshed?,
         }
+        if has_files && self.fit(rows)? != *planned(plan).0 {
+            return Err(Error::transient(format!(
+                "another program has changed the table {}, so the batch is made again",
+                self.folder.location
+            )));
+        }
+        Ok(())
     }
 
     async fn create(&mut self, rows: &SchemaRef, plan: &SinkPlan) -> Result<()> {
         if self.table.is_some() {
             return Ok(());
         }
-        self.table = Some(Table::create(&self.folder, &self.stream, layout_in(plan), &self.options.properties).await?);
+        self.table =
+            Some(Table::create(&self.folder, &self.stream, &planned(plan).0.layout, &self.options.properties).await?);
         self.folder.require_conditional_writes().await?;
-        if self.layout(rows)? != *layout_in(plan) {
+        if self.fit(rows)? != *planned(plan).0 {
             return Err(Error::transient("another writer made the table first, with other columns"));
         }
         Ok(())
@@ -151,14 +192,18 @@ impl Sink for TableSink {
 
     fn prepare(
         &mut self,
+        rows: &SchemaRef,
         plan: &SinkPlan,
         output: &mut SinkOutput,
         mode: &WriteMode,
         record: &mut CommitRecord,
     ) -> Result<()> {
         let files = output.files.drain(..).flat_map(Written::keep).chain(self.adopted.drain(..)).collect();
+        let identities = self.identities.take().unwrap_or_default().ranges();
         let table = self.table.as_ref().expect("a table is created before it is prepared");
-        let layout = layout_in(plan);
+        let (fit, _) = planned(plan);
+        let layout = &fit.layout;
+        let terms = WriteTerms { identities, ..table.terms_of(self.request(&Column::all_of(rows)), fit)? };
         let earlier = self.take_progress(table, &mut record.progress);
         let write = TableWrite {
             table_id: table.id().to_owned(),
@@ -172,6 +217,7 @@ impl Sink for TableSink {
                 mode.clone()
             },
             files,
+            terms,
         };
         let changes_table = !write.files.is_empty()
             || write.mode != WriteMode::Append
@@ -205,15 +251,17 @@ impl Sink for TableSink {
     }
 }
 
-/// Lands each of a record's writes in its table. `open` are the tables of today's definition.
+/// Lands each of a record's writes in its table. `open` are the tables of today's definition. Gives the rows that a
+/// table has refused, because it gained a constraint after the commit.
 pub async fn publish(
     record: &CommitRecord,
     mut open: Vec<&mut Table>,
     storage: &Storage,
     checkpoint: &Folder,
     is_recovering: bool,
-) -> Result<()> {
+) -> Result<Vec<Refusal>> {
     let batch = record.summary.batch;
+    let mut refused = Vec::new();
     for write in &record.writes {
         let mut dropped;
         let table = match open.iter_mut().find(|table| table.id() == write.table_id) {
@@ -224,23 +272,33 @@ pub async fn publish(
                 table
             }
         };
-        if is_recovering && table.batch() >= Some(batch) {
-            continue;
+        let publication = Publication { write, batch, checkpoint_id: record.progress.checkpoint_id, checkpoint };
+        if !is_recovering || table.batch() < Some(batch) {
+            if is_recovering { recover(table, &publication).await } else { table.publish(&publication).await }?;
+            crash_if_asked(Step::PublishedFirst, batch);
         }
-        if is_recovering
-            && Safeguard::RequireFiles.holds()
-            && let Err(error) = require_files(&table.folder, write, batch).await
-        {
-            // Another process may have published the files, and compacted them away.
-            table.refresh().await?;
-            if table.batch() < Some(batch) {
-                return Err(error);
-            }
-        }
-        table.publish(&Publication { write, batch, checkpoint_id: record.progress.checkpoint_id, checkpoint }).await?;
-        crash_if_asked(Step::PublishedFirst, batch);
+        refused.extend(table.refusals(&publication).await?.into_iter().map(|row| Refusal {
+            sink: format!("the table {}", table.folder.location),
+            row: row.json,
+            origin: None,
+            cause: format!("since {}", row.cause),
+        }));
     }
-    Ok(())
+    Ok(refused)
+}
+
+async fn recover(table: &mut Table, publication: &Publication<'_>) -> Result<()> {
+    let Publication { write, batch, .. } = *publication;
+    if Safeguard::RequireFiles.holds()
+        && let Err(error) = require_files(&table.folder, write, batch).await
+    {
+        // Another process may have published the files, and compacted them away.
+        table.refresh().await?;
+        if table.batch() < Some(batch) {
+            return Err(error);
+        }
+    }
+    table.publish_again(publication).await
 }
 
 /// A sink that the definition has dropped since the commit is still owed its write, unless its table is gone too.

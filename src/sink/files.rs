@@ -45,11 +45,11 @@ impl Sink for FileSink {
                 "this stream replaces rows, and files can only be added to; use `append` or a `delta` sink",
             ));
         }
-        let layout = Layout::new(rows, &self.options.partition_by, None)?;
+        let layout = Layout::new(rows, &self.options.partition_by)?;
         if self.options.format == FileFormat::Text && layout.columns.len() - layout.partition_by.len() > 1 {
             return Err(Error::invalid("text has one column; `select` it").at("format"));
         }
-        Ok(SinkPlan { layout: Some(layout), key: None })
+        Ok(SinkPlan { layout: Some(layout), ..SinkPlan::default() })
     }
 
     /// A partition's value is kept nowhere but in its folder's name, so it must fit there whole.
@@ -75,6 +75,7 @@ impl Sink for FileSink {
 
     fn prepare(
         &mut self,
+        _: &SchemaRef,
         _: &SinkPlan,
         output: &mut SinkOutput,
         _: &WriteMode,

@@ -20,12 +20,13 @@ use async_trait::async_trait;
 pub use self::console::render;
 pub use self::delta::TableSink;
 use self::message::MessageSink;
-pub use self::message::{Answer, Message, MessageClient, Refusal, RetryPolicy, RowId, receipts};
+pub use self::message::{Answer, Message, MessageClient, RetryPolicy, RowId};
 pub use self::paths::{CHECKPOINTS, StreamPaths, default_checkpoint};
 pub use self::preview::Preview;
 pub use self::set::{CustomSinks, Sinks};
 use crate::error::Result;
 use crate::record::{CommitRecord, WriteMode};
+use crate::table::{Enforcer, Fit};
 use crate::table::{Layout, TableWriter, Written};
 
 #[async_trait]
@@ -42,7 +43,7 @@ pub trait Sink: Send + Sync {
 
     /// Makes sure that the sink can still take the output, since a batch that is committed is owed to it. Every sink is
     /// checked before any is created.
-    async fn check(&mut self, _output: &SinkOutput) -> Result<()> {
+    async fn check(&mut self, _rows: &SchemaRef, _plan: &SinkPlan, _output: &SinkOutput) -> Result<()> {
         Ok(())
     }
 
@@ -54,6 +55,7 @@ pub trait Sink: Send + Sync {
     /// Says in the record what the sink is to get. From here on, the output's files are kept whatever happens.
     fn prepare(
         &mut self,
+        _rows: &SchemaRef,
         _plan: &SinkPlan,
         _output: &mut SinkOutput,
         _mode: &WriteMode,
@@ -117,8 +119,12 @@ pub trait SinkCleanup: Send + Sync {
 /// How a sink takes the rows of one schema.
 #[derive(Default)]
 pub struct SinkPlan {
-    /// This is set for a table or a folder of files.
+    /// This is set for a folder of files.
     pub layout: Option<Layout>,
+    /// This is set for a table.
+    pub table: Option<(Fit, Enforcer)>,
+    /// Whether the plan has the time of planning built in, and so is valid for one batch only.
+    pub reads_clock: bool,
     /// The column that is the key of a message.
     pub key: Option<usize>,
 }
@@ -129,10 +135,22 @@ pub struct WriterContext<'a> {
     pub retry: &'a RetryPolicy<'a>,
 }
 
-pub struct BadRow {
-    pub row: usize,
-    pub column: Option<String>,
-    pub detail: String,
+/// A row that a sink would not take after its batch was committed, or after it was sent ahead of that.
+pub struct Refusal {
+    /// How an error names the sink.
+    pub sink: String,
+    /// The row as JSON.
+    pub row: String,
+    /// The source and the line of the row's record, if they are known.
+    pub origin: Option<(String, u64)>,
+    pub cause: String,
+}
+
+impl Refusal {
+    pub fn of_message(sink: &str, message: Message) -> Self {
+        let cause = format!("as too large ({} bytes) or by `quarantine_on`", message.size());
+        Self { sink: sink.to_owned(), row: message.value, origin: message.origin, cause }
+    }
 }
 
 /// What the writers of one sink have made of a batch.
@@ -166,3 +184,5 @@ impl SinkWriter for TableWriter {
         Ok(SinkOutput { files: vec![TableWriter::finish(*self)?], ..SinkOutput::default() })
     }
 }
+
+pub use crate::table::BadRow;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimestampMicrosecondType};
 
-use super::Message;
+use super::Refusal;
 use crate::error::Result;
 use crate::format::NOT_UTF8;
 use crate::record::Reason;
@@ -73,17 +73,16 @@ pub fn rows(rejected: &[Rejected], provenance: &Provenance) -> Result<RecordBatc
 }
 
 /// Builds the quarantine row for a message that was counted as written before its sink refused it.
-pub fn refused(message: &Message, sink: &str, batch: u64, now: i64) -> Result<RecordBatch> {
-    let (source, line) = message.origin.as_ref().map(|(source, line)| (source.as_str(), *line)).unzip();
-    let detail =
-        format!("{sink} refuses the row, as too large ({} bytes) or by `quarantine_on`; {AS_SENT}", message.size());
+pub fn refused(refusal: &Refusal, batch: u64, now: i64) -> Result<RecordBatch> {
+    let (source, line) = refusal.origin.as_ref().map(|(source, line)| (source.as_str(), *line)).unzip();
+    let detail = format!("{} refuses the row, {}; {AS_SENT}", refusal.sink, refusal.cause);
     let rejected = Rejected {
         line,
         position: None,
         reason: Reason::Check,
         column: None,
         detail,
-        record: message.value.clone(),
+        record: refusal.row.clone(),
         claimed: String::new(),
     };
     rows(&[rejected], &Provenance { batch, source, header: None, now })

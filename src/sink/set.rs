@@ -103,13 +103,14 @@ impl Sinks {
     }
 
     /// Lands a record in its tables and folders. This follows the record and not the definition, which may have dropped
-    /// a sink since. `is_recovering` says that the record may be old, or another process's.
-    pub async fn publish_files(&mut self, record: &CommitRecord, is_recovering: bool) -> Result<()> {
+    /// a sink since. `is_recovering` says that the record may be old, or another process's. Gives the rows that a
+    /// table has refused.
+    pub async fn publish_files(&mut self, record: &CommitRecord, is_recovering: bool) -> Result<Vec<Refusal>> {
         let storage = Arc::clone(&self.storage);
         let checkpoint = self.checkpoint.clone();
         let open = self.tables_and_quarantine_mut().filter_map(|sink| sink.table.as_mut()).collect();
-        delta::publish(record, open, &storage, &checkpoint, is_recovering).await?;
-        files::publish(record, &storage).await
+        let refused = delta::publish(record, open, &storage, &checkpoint, is_recovering).await?;
+        files::publish(record, &storage).await.map(|()| refused)
     }
 
     /// Sends a record's staged messages, and gives those that a sink has refused.

@@ -12,9 +12,9 @@ mod transform;
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{SortColumn, filter_record_batch, lexsort_to_indices, take_record_batch};
+use arrow::compute::{SortColumn, lexsort_to_indices, take_record_batch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
 pub use self::check::is_postcode;
@@ -87,8 +87,8 @@ pub struct Emitted {
     pub rows: RecordBatch,
     /// A row's bit is unset if its key was deleted.
     pub is_live: BooleanBuffer,
-    /// The keys for which these rows replace earlier results.
-    pub replaced: RecordBatch,
+    /// A row's bit is set if it replaces an earlier result.
+    pub replaces: BooleanBuffer,
     /// The results that earlier batches may have written to a sink for these keys, if the caller asked for them. Their
     /// origins are positions in `rows`.
     pub earlier: Option<Rows>,
@@ -119,13 +119,13 @@ impl Folding {
 
     fn emitted(&self, entries: &[Entry], mut earlier: Vec<Option<Entry>>) -> Result<Emitted> {
         let Results { rows, is_live, replaces } = self.fold.results(entries)?;
-        let replaced = filter_record_batch(&self.keys_of(&rows)?, &BooleanArray::new(replaces, None))?;
+
         let order = self.order_of(&rows);
         let places = || order.values().iter().map(|&row| row as usize);
         let mut emitted = Emitted {
             rows: take_record_batch(&rows, &order)?,
             is_live: places().map(|row| is_live.value(row)).collect(),
-            replaced,
+            replaces: places().map(|row| replaces.value(row)).collect(),
             earlier: None,
         };
         if !earlier.is_empty() {
@@ -150,7 +150,7 @@ impl Folding {
         lexsort_to_indices(&keys.collect::<Vec<_>>(), None).unwrap_or_else(|_| (0..rows.num_rows() as u32).collect())
     }
 
-    fn keys_of(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+    pub fn keys_of(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let keys = rows.project(&self.keys)?;
         let fields = self
             .key_names

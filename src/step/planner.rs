@@ -218,7 +218,7 @@ impl Planner<'_> {
             cells,
             slot,
         };
-        self.add_seed("`keep: latest`", Kind::Latest(latest.clone()));
+        self.add_seed("`keep: latest`", Kind::Latest(Box::new(latest.clone())));
         self.fold(latest, slot, schema, key_columns, window)
     }
 
@@ -255,7 +255,7 @@ impl Planner<'_> {
     }
 
     fn project(&mut self, projection: Projection) {
-        self.note(&projection.computed);
+        self.note(projection.computed.iter().chain(&projection.references));
         self.push_projection(projection);
     }
 

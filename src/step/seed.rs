@@ -23,7 +23,7 @@ pub struct Seed {
 pub(super) enum Kind {
     /// The state holds only keys. The event time is given if the watermark makes the step forget them.
     Keys(Keys, Option<EventTime>),
-    Latest(KeepLatest),
+    Latest(Box<KeepLatest>),
     /// An aggregate cannot be seeded, because results do not determine its state: an average has lost its count.
     Aggregate,
 }

@@ -28,6 +28,8 @@ pub struct Projection {
     /// For each output column, the input column that it copies, if any. The other columns are `computed`, in order.
     pub sources: Vec<Option<usize>>,
     pub computed: Vec<Expression>,
+    /// The expressions that only name a column, and so are not computed.
+    pub references: Vec<Expression>,
 }
 
 enum Source {
@@ -107,7 +109,11 @@ impl Projection {
         let mut output = vec![];
         let mut sources = vec![];
         let mut computed = vec![];
+        let mut references = vec![];
         for (name, source) in columns {
+            if let Source::Computed(reference @ Expression { column: Some(_), .. }) = &source {
+                references.push(reference.clone());
+            }
             let name = safe_name(&name);
             if name.is_empty() || !names.claim(&name) {
                 return Err(Error::invalid(format!("two columns would be named `{}`; rename one", excerpt(&name))));
@@ -124,7 +130,7 @@ impl Projection {
                 }
             }
         }
-        Ok(Self { schema: arrow_schema(&output), sources, computed })
+        Ok(Self { schema: arrow_schema(&output), sources, computed, references })
     }
 }
 

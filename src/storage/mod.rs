@@ -164,6 +164,11 @@ impl Folder {
         self.optional(async { self.store.get(&path).await?.bytes().await }.await)
     }
 
+    /// Reads up to `length` bytes from the start of an object.
+    pub async fn read_start(&self, relative: String, length: usize) -> Result<Option<Bytes>> {
+        self.optional(self.store.get_range(&self.path(&relative)?, 0..length as u64).await)
+    }
+
     pub async fn head(&self, relative: &str) -> Result<Option<ObjectMeta>> {
         self.optional(self.store.head(&self.path(relative)?).await)
     }

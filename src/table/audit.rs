@@ -13,6 +13,7 @@ use super::stored::StoredFile;
 use super::{Author, Table, is_by_alluvium, read_commit};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::format::write::json_lines;
+use crate::schema::arrow_schema;
 use crate::schema::same_name;
 
 const COMMITS_AT_ONCE: usize = 16;
@@ -85,7 +86,7 @@ impl Table {
     /// Reads every row of the table. If it has a column named `source_column`, rows are also counted by source.
     pub async fn audit(&self, source_column: &str) -> Result<Audit> {
         let mut audit = Audit::default();
-        let schema = self.layout().schema();
+        let schema = arrow_schema(self.columns());
         let source = schema.fields().iter().position(|field| same_name(field.name(), source_column));
         let touched = self.changes_by_others(&mut audit).await?;
         let mut balance = self.balance(&touched, &schema).await?.unwrap_or_default();
@@ -108,9 +109,7 @@ impl Table {
                 Ok(true)
             };
             match self.scan(&stored, &schema, count).await {
-                Ok(()) => {
-                    audit.rows += found - file.deletion_vector_descriptor().map_or(0, |gone| gone.cardinality as u64)
-                }
+                Ok(()) => audit.rows += found,
                 Err(error) if error.kind == ErrorKind::Transient && self.folder.head(&stored.path).await?.is_some() => {
                     return Err(error);
                 }
@@ -164,11 +163,15 @@ impl Table {
                         operation = info.operation.unwrap_or_default();
                     }
                     Action::Add(add) if add.data_change && !is_ours => {
-                        touched.push((StoredFile { path: add.path, size: None, partition: add.partition_values }, 1));
+                        touched.push((StoredFile { size: None, ..add.into() }, 1));
                     }
                     Action::Remove(remove) if remove.data_change && !is_ours => {
                         let partition = remove.partition_values.unwrap_or_default();
-                        touched.push((StoredFile { path: remove.path, size: None, partition }, -1));
+                        let deletion_vector = remove.deletion_vector;
+                        touched.push((
+                            StoredFile { path: remove.path, partition, deletion_vector, ..StoredFile::default() },
+                            -1,
+                        ));
                     }
                     _ => {}
                 }

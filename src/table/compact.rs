@@ -51,6 +51,7 @@ impl Table {
             let fence = self.app_id("-upkeep");
             let conflicts = |action: &Action| match action {
                 Action::Remove(remove) => joined.contains(&remove.path) && Safeguard::CompactionYields.holds(),
+                Action::Add(add) => joined.contains(&add.path),
                 Action::Txn(txn) => txn.app_id == fence && Safeguard::FenceCompactions.holds(),
                 _ => false,
             };
@@ -69,7 +70,7 @@ impl Table {
     }
 
     async fn join(&self, files: &[&SmallFile], codec: Codec, cancel: &CancellationToken) -> Result<Vec<Action>> {
-        let layout = self.layout();
+        let layout = self.configuration.layout_of(self.configuration.columns_to_copy());
         let mut writer = TableWriter::new(&self.folder, &layout, Encoding::Delta(codec), self.tag().at(None))?;
         let schema = layout.schema();
         for file in files {
@@ -79,7 +80,7 @@ impl Table {
         }
         let written = block_in_place(|| writer.finish())?.keep();
         let adds = written.iter().map(|file| Action::Add(Add { data_change: false, ..add(file) }));
-        Ok(files.iter().map(|file| Action::Remove(file.removal())).chain(adds).collect())
+        Ok(files.iter().map(|file| Action::Remove(file.stored.removal(false))).chain(adds).collect())
     }
 }
 

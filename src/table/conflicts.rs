@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use deltalake::kernel::transaction::CommitData;
-use deltalake::kernel::{Action, Add, CommitInfo, Remove};
+use deltalake::kernel::{Action, Add, CommitInfo};
 
 use super::Table;
-use super::log::{changes_metadata_or_protocol, read_commit};
+use super::log::read_commit;
+use super::stored::StoredFile;
 use crate::error::Result;
 use crate::record::WriteMode;
 use crate::safeguard::Safeguard;
@@ -37,12 +38,13 @@ impl Table {
         let is_own = |action: &Action| matches!(action, Action::Txn(txn) if txn.app_id == self.app_id(""));
         for version in version + 1..=self.version {
             let Some(other) = read_commit(&self.folder, version).await? else { return Ok(None) };
-            if other.iter().any(|action| changes_metadata_or_protocol(action) || is_own(action)) {
+            if other.iter().any(|action| matches!(action, Action::Metadata(_) | Action::Protocol(_)) || is_own(action))
+            {
                 return Ok(None);
             }
             match mode {
-                WriteMode::Replace { .. } if is_harmless(&other, &commit.actions) => {}
-                WriteMode::Replace { .. } => return Ok(None),
+                WriteMode::Replace(_) if is_harmless(&other, &commit.actions) => {}
+                WriteMode::Replace(_) => return Ok(None),
                 _ => overwrite_too(&other, &mut commit.actions),
             }
         }
@@ -78,18 +80,5 @@ fn overwrite_too(other: &[Action], ours: &mut Vec<Action>) {
     let outdated: HashSet<&str> =
         other.iter().filter_map(removed_path).chain(added.iter().map(|add| &*add.path)).collect();
     ours.retain(|action| removed_path(action).is_none_or(|path| !outdated.contains(path)));
-    ours.extend(added.into_iter().map(removal).map(Action::Remove));
-}
-
-fn removal(add: &Add) -> Remove {
-    Remove {
-        path: add.path.clone(),
-        data_change: true,
-        deletion_timestamp: Some(chrono::Utc::now().timestamp_millis()),
-        extended_file_metadata: Some(true),
-        size: Some(add.size),
-        partition_values: Some(add.partition_values.clone()),
-        deletion_vector: add.deletion_vector.clone(),
-        ..Remove::default()
-    }
+    ours.extend(added.into_iter().map(|add| Action::Remove(StoredFile::from(add.clone()).removal(true))));
 }

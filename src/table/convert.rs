@@ -3,11 +3,11 @@
 use futures::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 
-use super::layout::columns_of;
 use super::partition::NULL_FOLDER;
 use super::{Layout, partition, stored};
 use crate::error::{Error, Result, printable};
 use crate::record::DataFile;
+use crate::schema::{Column, storable};
 use crate::schema::{merged, same_name, type_name};
 use crate::storage::Folder;
 
@@ -43,7 +43,9 @@ async fn describe(folder: &Folder, path: String, layout: &Layout) -> Result<Data
         values.insert(name.clone(), value);
     }
     let footer = stored::open_path(folder, &path, size).await?;
-    for theirs in columns_of(footer.schema()) {
+    for field in footer.schema().fields() {
+        let theirs =
+            Column::new(field.name(), storable(field.data_type()).unwrap_or_else(|| field.data_type().clone()));
         let ours = layout.columns.iter().find(|ours| ours.name == theirs.name).map(|ours| &ours.data_type);
         // Spark's default timestamp type, INT96, does not say whether it has a zone, so either kind of timestamp fits.
         let fits = |ours: &arrow::datatypes::DataType| {

@@ -1,8 +1,8 @@
 //! Encodes one data file, and uploads it while it is being written.
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
-use arrow::datatypes::{DataType, Float32Type, Float64Type, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use tokio::task::JoinHandle;
 
 use super::{Author, stats};
@@ -31,12 +31,7 @@ pub struct OpenFile {
 }
 
 enum Encoder {
-    Parquet {
-        writer: Box<ParquetWriter>,
-        schema: SchemaRef,
-        /// For each column that gets statistics, whether a NaN was written to it.
-        has_nan: Vec<bool>,
-    },
+    Parquet { writer: Box<ParquetWriter>, schema: SchemaRef, indexes_everything: bool },
     Text(FileFormat, Box<Packer>),
 }
 
@@ -48,6 +43,7 @@ impl OpenFile {
         author: Author,
         schema: SchemaRef,
         encoding: Encoding,
+        indexes_everything: bool,
     ) -> Result<Self> {
         let mut start = Vec::new();
         let name = author.new_name();
@@ -63,8 +59,7 @@ impl OpenFile {
             }
             Encoding::Delta(codec) | Encoding::Parquet(codec) => {
                 let writer = Box::new(ParquetWriter::new(schema.clone(), codec)?);
-                let has_nan = vec![false; schema.fields().len().min(stats::INDEXED_COLUMNS)];
-                (Encoder::Parquet { writer, schema, has_nan }, format!("{name}.parquet"))
+                (Encoder::Parquet { writer, schema, indexes_everything }, format!("{name}.parquet"))
             }
         };
         entry.path += &if matches!(encoding, Encoding::Delta(_)) { name } else { format!(".{name}.tmp") };
@@ -77,13 +72,7 @@ impl OpenFile {
         let mut text = Vec::new();
         let chosen = || take_record_batch(batch, &UInt32Array::from(rows.to_vec()));
         match &mut self.encoder {
-            Encoder::Parquet { writer, has_nan, .. } => {
-                has_nan
-                    .iter_mut()
-                    .zip(batch.columns())
-                    .for_each(|(has_nan, column)| *has_nan |= holds_nan(column, rows));
-                writer.write(batch, rows)?;
-            }
+            Encoder::Parquet { writer, .. } => writer.write(batch, rows)?,
             Encoder::Text(FileFormat::Csv, _) => CSV.rows(&chosen()?, &mut text)?,
             Encoder::Text(FileFormat::Json, _) => text = json_lines(&chosen()?)?.into_bytes(),
             Encoder::Text(..) => text
@@ -120,26 +109,13 @@ impl OpenFile {
     /// Finishes the file. It exists in the store only once the returned task has ended.
     pub fn close(mut self) -> Result<(DataFile, JoinHandle<Result<()>>)> {
         let (rest, stats) = match self.encoder {
-            Encoder::Parquet { mut writer, schema, has_nan } => {
-                let stats = stats::json(&schema, &writer.finish()?, &has_nan)?;
+            Encoder::Parquet { mut writer, schema, indexes_everything } => {
+                let stats = stats::json(&schema, &writer.finish()?, indexes_everything)?;
                 (writer.take_output(), stats)
             }
             Encoder::Text(_, packer) => (packer.finish().map_err(Error::fatal)?.into(), String::new()),
         };
         rest.into_iter().try_for_each(|block| self.upload.send(block))?;
         Ok((DataFile { size: self.upload.length, stats, ..self.entry }, self.upload.finish()))
-    }
-}
-
-fn holds_nan(column: &ArrayRef, rows: &[u32]) -> bool {
-    fn among<T: Copy>(values: &[T], rows: &[u32], is_nan: impl Fn(T) -> bool) -> bool {
-        // The first pass, over all values, has no branches and nearly always finds no NaN, so the second seldom runs.
-        values.iter().fold(false, |any, &value| any | is_nan(value))
-            && rows.iter().any(|&row| is_nan(values[row as usize]))
-    }
-    match column.data_type() {
-        DataType::Float64 => among(column.as_primitive::<Float64Type>().values(), rows, f64::is_nan),
-        DataType::Float32 => among(column.as_primitive::<Float32Type>().values(), rows, f32::is_nan),
-        _ => false,
     }
 }

@@ -1,96 +1,45 @@
-//! Fits a stream's rows to a table's column names, types, partitioning and NOT NULL constraints.
+//! Fits a stream's rows to a table: which columns its files have, under which names, and how they are partitioned.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, ListArray, RecordBatch, StructArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
-use deltalake::kernel::{DataType as DeltaType, Metadata, StructField, StructType};
+use deltalake::kernel::DataType as DeltaType;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Table;
-use crate::error::{Error, Result, excerpt};
-use crate::schema::{Column, arrow_schema, find_columns, merged, same_name, storable, type_name};
+use super::configuration::Configuration;
+use super::conform::fitted;
+use super::evolution::has_local_timestamp;
+use super::rules::{Rules, is_filled};
+use crate::error::{Error, Result};
+use crate::record::{StoredMapping, WriteTerms};
+use crate::schema::{Column, arrow_schema, find_columns, find_stored, same_name, type_name};
 
+/// What a writer of files needs to know.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layout {
-    /// The stream's columns in the stream's order, under the table's names and types.
     pub columns: Vec<Column>,
     pub partition_by: Vec<String>,
-    /// The positions of columns that the table declares NOT NULL.
-    pub required: Vec<usize>,
+    /// The same columns as the files name them.
+    pub(super) physical: SchemaRef,
+    /// Whether the files hold the partition columns too, and not just the log or the folders' names.
+    pub(super) stores_partitions: bool,
+    /// Whether every column and struct field gets statistics, and not just the first columns.
+    pub(super) indexes_everything: bool,
 }
 
 impl Layout {
-    /// Fits the rows to `table`, which is `None` if the table does not exist yet.
-    pub fn new(rows: &Schema, partition_by: &[String], table: Option<&Table>) -> Result<Self> {
-        let mut layout = Self { columns: Column::all_of(rows), partition_by: Vec::new(), required: Vec::new() };
-        let mut partitions = find_columns(rows.fields(), partition_by).map_err(|error| error.at("partition_by"))?;
-        if let Some(table) = table {
-            partitions = layout.adopt(table, &partitions)?;
-        }
-        for column in partitions.iter().map(|&position| &layout.columns[position]) {
-            if column.data_type.is_nested() || column.data_type == DataType::Binary {
-                let message = format!("cannot partition by `{}`, a {}", column.name, type_name(&column.data_type));
-                return Err(Error::invalid(message).at("partition_by"));
-            }
-            layout.partition_by.push(column.name.clone());
-        }
-        if partitions.len() == layout.columns.len() {
-            return Err(Error::invalid("cannot partition by every column; leave one out").at("partition_by"));
-        }
-        Ok(layout)
-    }
-
-    /// Makes the layout for a rebuild, which replaces the table's schema. Only the table's features still constrain it,
-    /// and NOT NULL on the columns that do not change.
-    pub fn replacing(rows: &Schema, partition_by: &[String], table: &Table) -> Result<Self> {
-        let mut layout = Self::new(rows, partition_by, None)?;
-        let stored = table.columns();
-        for (position, column) in layout.columns.iter().enumerate() {
-            table.require_type_of(column)?;
-            if stored.iter().position(|other| other == column).is_some_and(|at| !table.schema.field(at).is_nullable()) {
-                layout.required.push(position);
-            }
-        }
-        Ok(layout)
-    }
-
-    /// Takes over the table's names, types and NOT NULL constraints. Returns the positions of its partition columns.
-    fn adopt(&mut self, table: &Table, wanted: &[usize]) -> Result<Vec<usize>> {
-        let refuse = |message: String| Err(Error::conflict(format!("the table {} {message}", table.folder.location)));
-        let stored = table.columns();
-        for (position, column) in self.columns.iter_mut().enumerate() {
-            let Some(at) = stored.iter().position(|other| same_name(&other.name, &column.name)) else {
-                table.require_type_of(column)?;
-                continue;
-            };
-            let merged = merged(&stored[at].data_type, &column.data_type);
-            if merged.is_none() && !widens(&column.data_type, &stored[at].data_type) {
-                let theirs = type_name(&stored[at].data_type);
-                let ours = type_name(&column.data_type);
-                return refuse(format!(
-                    "has `{}` as {theirs}, and the stream gives {ours}; declare or cast it as {theirs}, or use `rebuild`",
-                    column.name
-                ));
-            }
-            *column = Column::new(&stored[at].name, merged.unwrap_or_else(|| stored[at].data_type.clone()));
-            if !table.schema.field(at).is_nullable() {
-                self.required.push(position);
-            }
-        }
-        let position_of = |name: &String| self.columns.iter().position(|column| same_name(&column.name, name));
-        let partition_by = table.metadata.partition_columns();
-        let required = table.schema.fields().iter().filter(|field| !field.is_nullable()).map(|field| field.name());
-        if let Some(name) = required.chain(partition_by.iter()).find(|name| position_of(name).is_none()) {
-            return refuse(format!("needs the column `{name}`, which the stream lacks; add it with `derive`"));
-        }
-        let partitions: Vec<usize> = partition_by.iter().filter_map(position_of).collect();
-        if !wanted.is_empty() && wanted != partitions {
-            let theirs = if partition_by.is_empty() { "nothing".to_owned() } else { partition_by.join(", ") };
-            return refuse(format!("is partitioned by {theirs}; to change `partition_by`, use `rebuild`"));
-        }
-        Ok(partitions)
+    /// The layout of plain files, or of a table that does not exist yet.
+    pub fn new(rows: &Schema, partition_by: &[String]) -> Result<Self> {
+        let columns = Column::all_of(rows);
+        let partition_by = partition_names(&columns, partition_by)?;
+        Ok(Self {
+            physical: arrow_schema(&columns),
+            columns,
+            partition_by,
+            stores_partitions: false,
+            indexes_everything: false,
+        })
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -98,117 +47,196 @@ impl Layout {
     }
 }
 
+/// Spells the partition columns as `columns` does, and refuses those that cannot be partitioned by.
+fn partition_names(columns: &[Column], given: &[String]) -> Result<Vec<String>> {
+    let refuse = |message: String| Err(Error::invalid(message).at("partition_by"));
+    let positions = find_columns(arrow_schema(columns).fields(), given).map_err(|error| error.at("partition_by"))?;
+    let chosen = || positions.iter().map(|&position| &columns[position]);
+    if let Some(column) = chosen().find(|column| column.data_type.is_nested() || column.data_type == DataType::Binary) {
+        return refuse(format!("cannot partition by `{}`, a {}", column.name, type_name(&column.data_type)));
+    }
+    if positions.len() == columns.len() {
+        return refuse("cannot partition by every column; leave one out".to_owned());
+    }
+    Ok(chosen().map(|column| column.name.clone()).collect())
+}
+
+impl Configuration {
+    /// The layout of files that hold these columns, which the table must have or hide.
+    pub fn layout_of(&self, columns: Vec<Column>) -> Layout {
+        Layout {
+            physical: self.mapping().physical_schema(&arrow_schema(&columns)),
+            partition_by: self.partition_by().to_vec(),
+            stores_partitions: self.protocol.has("materializePartitionColumns"),
+            // A clustered table needs statistics for its clustering columns, and those can change at any time.
+            indexes_everything: self.protocol.has("clustering"),
+            columns,
+        }
+    }
+}
+
+/// What a stream wants of a table.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub columns: &'a [Column],
+    /// If this is empty, a table that is not rebuilt keeps its partitioning.
+    pub partition_by: &'a [String],
+    pub properties: &'a BTreeMap<String, String>,
+    /// A rebuild replaces the table's columns and partitioning.
+    pub is_rebuild: bool,
+}
+
+/// How a stream's rows go into a table.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fit {
+    /// The columns are the stream's, in its order and under the table's names and types, and then those that the
+    /// table's rules fill.
+    pub layout: Layout,
+    pub rules: Rules,
+}
+
+impl Fit {
+    pub fn of_new_table(request: Request) -> Result<Self> {
+        let layout = Layout::new(&arrow_schema(request.columns), request.partition_by)?;
+        Configuration::of_new_table(&layout.columns, &layout.partition_by, request.properties)?;
+        Ok(Self { layout, rules: Rules::default() })
+    }
+
+    /// Sums up all that a file has to agree with, beside its columns. It is 0 for a table without features.
+    pub(super) fn fingerprint(&self) -> u64 {
+        let Layout { physical, stores_partitions, indexes_everything, .. } = &self.layout;
+        if self.rules == Rules::default()
+            && *physical == self.layout.schema()
+            && !stores_partitions
+            && !indexes_everything
+        {
+            return 0;
+        }
+        xxh3_64(
+            format!("{:?} {stores_partitions} {indexes_everything} {}", physical.fields(), self.rules.description())
+                .as_bytes(),
+        )
+    }
+}
+
 impl Table {
-    fn require_type_of(&self, column: &Column) -> Result<()> {
-        if matches!(column.data_type, DataType::Timestamp(_, None)) && !self.has_local_timestamps {
-            let table = &self.folder.location;
-            let name = &column.name;
-            return Err(Error::conflict(format!(
-                "the table {table} cannot take the timestamp_ntz column `{name}`; use timestamp"
-            )));
-        }
-        Ok(())
+    pub fn fit(&self, request: Request) -> Result<Fit> {
+        self.fit_and_evolve(request).map(|(fit, _)| fit)
     }
-}
 
-/// Whether `to` can hold every value of `from` exactly.
-fn widens(from: &DataType, to: &DataType) -> bool {
-    use DataType::*;
-    match (from, to) {
-        (Int8, Int16 | Int32 | Int64 | Float64) | (Int16, Int32 | Int64 | Float64) => true,
-        (Int32, Int64 | Float64) | (Float32, Float64) => true,
-        (Decimal128(p, s), Decimal128(wider_p, wider_s)) => wider_s >= s && *wider_p as i8 - wider_s >= *p as i8 - s,
-        _ => from == to,
+    /// What a commit record has to keep of a fit, so that the table can be published to even if it changes first.
+    pub fn terms_of(&self, request: Request, fit: &Fit) -> Result<WriteTerms> {
+        let mapping: Option<StoredMapping> = match self.configuration.mapping().is_active() {
+            true => self.fit_and_evolve(request)?.1.mapping().stored()?,
+            false => None,
+        };
+        Ok(WriteTerms {
+            fingerprint: fit.fingerprint(),
+            filled: fit.rules.filled(),
+            mapping,
+            identities: BTreeMap::new(),
+        })
     }
-}
 
-pub(super) fn columns_of(schema: &Schema) -> Vec<Column> {
-    let ours = |data_type: &DataType| match data_type {
-        DataType::Timestamp(_, None) => data_type.clone(),
-        _ => storable(data_type).unwrap_or_else(|| data_type.clone()),
-    };
-    schema.fields().iter().map(|field| Column::new(field.name(), ours(field.data_type()))).collect()
-}
-
-/// Gives `batch` the columns of `schema`, matched by name. A column that `batch` lacks is filled with nulls.
-pub(super) fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let given = batch.schema_ref().fields();
-    let columns = schema.fields().iter().enumerate().map(|(at, field)| {
-        let is_it = |&position: &usize| given.get(position).is_some_and(|other| same_name(other.name(), field.name()));
-        match std::iter::once(at).chain(0..given.len()).find(is_it) {
-            Some(position) => conform_column(batch.column(position), field.data_type()),
-            None => Ok(new_null_array(field.data_type(), batch.num_rows())),
+    /// Also returns the configuration that the table has once it holds the rows.
+    pub(super) fn fit_and_evolve(&self, request: Request) -> Result<(Fit, Configuration)> {
+        let mut table = Configuration::clone(&self.configuration);
+        let mut columns =
+            if request.is_rebuild { self.replace_columns(&mut table, request)? } else { self.adopt(request.columns)? };
+        if !table.protocol.has("timestampNtz") {
+            self.refuse_local_timestamps(&columns)?;
         }
-    });
-    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<Vec<ArrayRef>>>()?)?)
-}
+        table.add_columns(&columns)?;
+        table.set_properties(request.properties)?;
 
-pub fn conform_column(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(match (column.data_type(), to) {
-        (from, to) if from == to => Arc::clone(column),
-        (DataType::Struct(_), DataType::Struct(fields)) => {
-            let (given, members, nulls) = column.as_struct().clone().into_parts();
-            let members = RecordBatch::try_new(Arc::new(Schema::new(given)), members)?;
-            let members = conform(&members, &Arc::new(Schema::new(fields.clone())))?;
-            Arc::new(StructArray::try_new(fields.clone(), members.columns().to_vec(), nulls)?)
+        let given = columns.len();
+        for (field, column) in table.schema.fields().zip(table.columns.iter()) {
+            let is_needed = !field.is_nullable() || table.partition_by().contains(&column.name);
+            if (is_filled(field) || is_needed) && !columns[..given].iter().any(|ours| ours.name == column.name) {
+                if !is_filled(field) {
+                    return Err(self.refusal(format!(
+                        "needs the column `{}`, which the stream lacks; add it with `derive`",
+                        column.name
+                    )));
+                }
+                columns.push(column.clone());
+            }
         }
-        (DataType::List(_), DataType::List(item)) => {
-            let (_, offsets, items, nulls) = column.as_list::<i32>().clone().into_parts();
-            Arc::new(ListArray::try_new(Arc::clone(item), offsets, conform_column(&items, item.data_type())?, nulls)?)
+        let partition_by = partition_names(&columns, table.partition_by())?;
+        if !request.partition_by.is_empty() && partition_names(&columns, request.partition_by)? != partition_by {
+            let theirs = if partition_by.is_empty() { "nothing".to_owned() } else { partition_by.join(", ") };
+            let remedy = if table.protocol.has("clustering") {
+                "it is clustered, so leave `partition_by` out"
+            } else {
+                "to change `partition_by`, use `rebuild`"
+            };
+            return Err(self.refusal(format!("is partitioned by {theirs}; {remedy}")));
         }
-        _ => cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })?,
-    })
-}
+        let rules = Rules::of(&table, &columns, given).map_err(|cause| self.refusal(cause))?;
+        Ok((Fit { layout: table.layout_of(columns), rules }, table))
+    }
 
-/// Refuses a table that has constraints or features which every writer must uphold, and Alluvium does not.
-pub(super) fn refuse_unenforced(schema: &StructType, metadata: &Metadata) -> Result<(), String> {
-    const COLUMN_FEATURES: [(&str, &str); 3] = [
-        ("delta.invariants", "has an invariant"),
-        ("delta.generationExpression", "is generated"),
-        ("delta.identity.start", "is an identity column"),
-    ];
-    for field in schema.fields() {
-        if let Some((_, feature)) = COLUMN_FEATURES.iter().find(|(key, _)| field.metadata().contains_key(*key)) {
-            return Err(format!("its column `{}` {feature}, which Alluvium does not support", field.name()));
+    /// Gives the stream's columns the names and types that the table has for them.
+    fn adopt(&self, given: &[Column]) -> Result<Vec<Column>> {
+        let table = &self.configuration;
+        let adopted = |(position, column): (usize, &Column)| {
+            let is_in_place = table.columns.get(position).is_some_and(|stored| stored.name == column.name);
+            let found = if is_in_place { Some(position) } else { find_stored(&table.columns, &column.name) };
+            let Some(at) = found else { return Ok(column.clone()) };
+            let stored = &table.columns[at];
+            let is_variant = table
+                .schema
+                .field(&stored.name)
+                .is_some_and(|field| matches!(field.data_type(), DeltaType::Variant(_)));
+            match fitted(&stored.data_type, &column.data_type) {
+                _ if is_variant => Err(self
+                    .refusal(format!("has `{}` as a variant, which a stream cannot give; leave it out", stored.name))),
+                Some(data_type) => Ok(Column::new(&stored.name, data_type)),
+                None => {
+                    let (theirs, ours) = (type_name(&stored.data_type), type_name(&column.data_type));
+                    Err(self.refusal(format!(
+                        "has `{}` as {theirs}, and the stream gives {ours}; declare or cast it as {theirs}, or use `rebuild`",
+                        column.name
+                    )))
+                }
+            }
+        };
+        given.iter().enumerate().map(adopted).collect()
+    }
+
+    fn replace_columns(&self, table: &mut Configuration, request: Request) -> Result<Vec<Column>> {
+        table.replace_columns(request.columns, &[])?;
+        if table.protocol.has("clustering") {
+            let mapping = table.mapping();
+            let is_kept = |physical: &String| {
+                mapping
+                    .logical_name(physical)
+                    .is_some_and(|name| table.columns.iter().any(|column| same_name(&column.name, name)))
+            };
+            if !self.clustering_columns.iter().all(is_kept) {
+                return Err(self.refusal(
+                    "is clustered by a column that the rebuild would drop or change; alter its CLUSTER BY first",
+                ));
+            }
+        } else {
+            let partition_by = partition_names(&table.columns, request.partition_by)?;
+            *table = Configuration::clone(&self.configuration);
+            table.replace_columns(request.columns, &partition_by)?;
+        }
+        Ok(request.columns.to_vec())
+    }
+
+    /// The feature is not added to a table that has rows, because older readers could then no longer open it.
+    fn refuse_local_timestamps(&self, columns: &[Column]) -> Result<()> {
+        match columns.iter().find(|column| has_local_timestamp(&column.data_type)) {
+            Some(Column { name, .. }) => {
+                Err(self.refusal(format!("cannot take the timestamp_ntz column `{name}`; use timestamp")))
+            }
+            None => Ok(()),
         }
     }
-    if let Some(field) = schema.fields().find(|field| has_required_part(field.data_type())) {
-        return Err(format!(
-            "its column `{}` has a part that is NOT NULL, which Alluvium does not enforce",
-            field.name()
-        ));
-    }
-    let unenforced = metadata.configuration().iter().find_map(|(key, value)| unenforced_property(key, value));
-    unenforced.map_or(Ok(()), Err)
-}
 
-fn has_required_part(data_type: &DeltaType) -> bool {
-    let is_bound = |field: &StructField| !field.is_nullable() || field.metadata().contains_key("delta.invariants");
-    match data_type {
-        DeltaType::Struct(members) => {
-            members.fields().any(|field| is_bound(field) || has_required_part(field.data_type()))
-        }
-        DeltaType::Array(list) => !list.contains_null() || has_required_part(list.element_type()),
-        DeltaType::Map(map) => !map.value_contains_null() || has_required_part(map.value_type()),
-        _ => false,
+    pub(super) fn refusal(&self, cause: impl std::fmt::Display) -> Error {
+        Error::conflict(format!("the table {} {cause}", self.folder.location))
     }
-}
-
-fn unenforced_property(key: &str, value: &str) -> Option<String> {
-    if let Some(name) = key.strip_prefix("delta.constraints.") {
-        return Some(format!("Alluvium does not enforce the CHECK constraint `{}`; a `sql` rule can", excerpt(name)));
-    }
-    (key == "delta.columnMapping.mode" && value != "none").then(|| "Alluvium does not write column mapping".to_owned())
-}
-
-pub fn check_properties(properties: &BTreeMap<String, String>) -> Result<()> {
-    for (key, value) in properties {
-        if let Some(cause) = unenforced_property(key, value) {
-            return Err(Error::invalid(cause).at("properties"));
-        }
-        if key == "delta.checkpointInterval" && !value.parse::<u32>().is_ok_and(|commits| commits > 0) {
-            return Err(Error::invalid("`delta.checkpointInterval` is a whole number above 0").at("properties"));
-        }
-    }
-    Ok(())
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
+use bytes::Bytes;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::schema::{DataType, StructField, StructType};
 use delta_kernel::{Engine, SnapshotRef};
@@ -12,7 +13,7 @@ use deltalake::checkpoints::cleanup_expired_logs_for;
 use deltalake::kernel::transaction::CommitData;
 use deltalake::kernel::{Action, Transaction};
 use deltalake::logstore::get_actions;
-use deltalake::protocol::DeltaOperation;
+use deltalake::protocol::{DeltaOperation, OutputMode};
 use serde::Deserialize;
 
 use super::retention::respelled_for_kernel;
@@ -50,28 +51,49 @@ pub fn is_by_alluvium(commit: &[Action]) -> bool {
     commit.iter().any(|action| matches!(action, Action::Txn(txn) if txn.app_id.starts_with("alluvium")))
 }
 
-pub(super) fn changes_metadata_or_protocol(action: &Action) -> bool {
-    matches!(action, Action::Metadata(_) | Action::Protocol(_))
+pub(super) fn new_commit(
+    actions: Vec<Action>,
+    operation: DeltaOperation,
+    transactions: Vec<Transaction>,
+) -> CommitData {
+    let is_append = matches!(operation, DeltaOperation::StreamingUpdate { output_mode: OutputMode::Append, .. });
+    let mut commit = CommitData::new(actions, operation, super::nonce(), transactions);
+    if let Some(Action::CommitInfo(info)) = commit.actions.first_mut() {
+        // Databricks lets a merge or a delete commit beside an append only if the append says that it read nothing.
+        info.is_blind_append = Some(is_append);
+        info.engine_info = Some(super::ENGINE.to_owned());
+    }
+    commit
 }
 
 impl Table {
-    /// Writes the commit as the table's next version. If this returns false, the commit may or may not have landed, and
-    /// the caller must refresh the table to find out.
-    pub(super) async fn append(&mut self, commit: &CommitData, spellings: &mut PathSpellings) -> Result<bool> {
+    /// Writes the commit as the table's next version, and returns its bytes. If this returns `None`, the commit may or
+    /// may not have landed, and the caller must refresh the table to find out.
+    pub(super) async fn append(
+        &mut self,
+        commit: &mut CommitData,
+        spellings: &mut PathSpellings,
+    ) -> Result<Option<Bytes>> {
+        self.assign_row_ids(&mut commit.actions)?;
+        self.set_commit_time(&mut commit.actions).await?;
         let bytes = spellings.encode(commit, self).await?;
-        if self.folder.create(&commit_name(self.version + 1), bytes).await? == Created::Taken {
-            return Ok(false);
+        if self.folder.create(&commit_name(self.version + 1), bytes.clone()).await? == Created::Taken {
+            return Ok(None);
         }
         // The version's name may have been free only because the log was cleaned while this process was paused.
         if last_checkpoint(&self.folder).await?.version > self.version {
-            return self.reopen().await.map(|()| false);
+            return self.reopen().await.map(|()| None);
         }
-        self.advance(&commit.actions);
-        Ok(true)
+        if self.is_reconfigured_by(&commit.actions) {
+            self.reopen().await?;
+        } else {
+            self.advance(&commit.actions)?;
+        }
+        Ok(Some(bytes))
     }
 
     /// Commits actions that upkeep prepared from our version, unless a newer commit has an action for which `conflicts`
-    /// is true. As with `append`, false does not prove that the commit did not land.
+    /// is true. False does not prove that the commit did not land.
     pub(super) async fn append_unless(
         &mut self,
         actions: Vec<Action>,
@@ -79,15 +101,15 @@ impl Table {
         conflicts: impl Fn(&Action) -> bool,
     ) -> Result<bool> {
         let mark = Transaction::new(self.app_id("-upkeep"), self.version as i64);
-        let commit = CommitData::new(actions, operation, super::nonce(), vec![mark]);
+        let mut commit = new_commit(actions, operation, vec![mark]);
         let commit_lock = Arc::clone(&self.commit_lock);
         let mut guard = None;
         loop {
             while let Some(actions) = read_commit(&self.folder, self.version + 1).await? {
-                if actions.iter().any(|action| changes_metadata_or_protocol(action) || conflicts(action)) {
+                if self.is_reconfigured_by(&actions) || actions.iter().any(&conflicts) {
                     return Ok(false);
                 }
-                self.advance(&actions);
+                self.advance(&actions)?;
             }
             // The lock is taken only after catching up once, so that batches wait for just the last few
             // commits to be read.
@@ -99,7 +121,7 @@ impl Table {
             if self.folder.head(&commit_name(version)).await?.is_none() {
                 return Ok(false);
             }
-            let has_landed = self.append(&commit, &mut PathSpellings::default()).await?;
+            let has_landed = self.append(&mut commit, &mut PathSpellings::default()).await?.is_some();
             if has_landed || self.version != version {
                 return Ok(has_landed);
             }
@@ -109,11 +131,11 @@ impl Table {
     /// Whether the commits made since `when` are too young to have been cleaned away. Older ones cannot be trusted: a
     /// paused writer may resume and fill a cleaned version with a commit that never counted.
     pub(super) fn keeps_commits_since(&self, when: Instant) -> bool {
-        self.retention.log.is_none_or(|retention| when.elapsed() < retention / 2)
+        self.configuration.retention().log.is_none_or(|retention| when.elapsed() < retention / 2)
     }
 
     fn given_interval(&self) -> Option<u64> {
-        self.property("delta.checkpointInterval")?.parse().ok().filter(|commits| *commits > 0)
+        self.configuration.property("delta.checkpointInterval")?.parse().ok().filter(|commits| *commits > 0)
     }
 
     /// Returns the newest version that is a multiple of the checkpoint interval.
@@ -136,7 +158,7 @@ impl Table {
 
     /// Deletes the log files that are older than the log's retention and are covered by a checkpoint.
     pub async fn clean_log(&self) -> Result<()> {
-        let Some(retention) = self.retention.log else { return Ok(()) };
+        let Some(retention) = self.configuration.retention().log else { return Ok(()) };
         let cutoff = chrono::Utc::now().timestamp_millis() - retention.as_millis() as i64;
         let cleaned =
             cleanup_expired_logs_for(last_checkpoint(&self.folder).await?.version, &*self.log, cutoff, None).await;

@@ -2,25 +2,41 @@
 //! commit costs the same however many files the table has.
 
 mod audit;
+mod commit_time;
 mod compact;
+mod configuration;
 mod conflicts;
+mod conform;
 mod convert;
+mod enforcer;
+mod evolution;
 mod feed;
 mod file;
+mod identity;
+mod keys;
 mod layout;
 mod log;
 mod log_store;
+mod mapping;
 mod name;
+mod overwritten;
 mod partition;
+mod properties;
+mod protocol;
+mod provider;
 mod publish;
 mod reading;
+mod refit;
 mod replace;
 mod retention;
+mod row_tracking;
+mod rules;
 mod small_files;
 mod spelling;
 mod stats;
 mod stored;
 mod sweep;
+mod updates;
 mod upkeep;
 mod writer;
 
@@ -28,34 +44,38 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::datatypes::Schema;
+use delta_kernel::{Engine, SnapshotRef};
 use deltalake::DeltaTableError;
-use deltalake::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
-use deltalake::kernel::transaction::{CommitProperties, PROTOCOL};
-use deltalake::kernel::{Action, Metadata, StructField, StructType};
+use deltalake::kernel::{Action, CommitInfo};
 use deltalake::logstore::LogStoreRef;
-use deltalake::operations::create::CreateBuilder;
-use deltalake::table::config::TablePropertiesExt;
 
 pub use self::audit::{Audit, Origin, Rows};
+use self::configuration::Configuration;
+pub use self::conform::conform_column;
 pub use self::convert::describe_spark_files;
+pub use self::enforcer::{BadRow, Enforcer};
 pub use self::file::Encoding;
-pub use self::layout::{Layout, check_properties, conform_column};
+pub use self::identity::IdentityValues;
+pub use self::keys::KeyFile;
+pub use self::layout::{Fit, Layout, Request};
 use self::log::{is_by_alluvium, read_commit};
-use self::log_store::log_store;
 pub use self::name::{Author, Tag, visible_name};
+pub use self::overwritten::Confirming;
+use self::overwritten::RecentCommits;
 pub use self::partition::fits_folder;
+pub use self::properties::check_properties;
+pub use self::provider::provider;
 pub use self::publish::Publication;
 pub use self::reading::load;
 use self::reading::{despite_cleanup, load_once};
-pub use self::replace::KeyFile;
-use self::retention::Retention;
 use self::small_files::is_joinable;
 pub use self::upkeep::{DueTasks, TableUpkeep};
 pub use self::writer::{TableWriter, Written};
 use crate::error::{Error, ErrorKind, Result};
-use crate::schema::{Column, arrow_schema};
+use crate::schema::Column;
 use crate::storage::Folder;
+
+const ENGINE: &str = concat!("Alluvium/", env!("CARGO_PKG_VERSION"));
 
 pub const RESTORE_TABLE: &str =
     "restore it or, to load everything again, delete the checkpoint, the quarantine and the stream's other tables";
@@ -67,18 +87,23 @@ pub struct Table {
     pub folder: Folder,
     log: LogStoreRef,
     version: u64,
-    metadata: Metadata,
-    schema: Schema,
-    has_local_timestamps: bool,
+    configuration: Arc<Configuration>,
+    /// The greatest row id that the table has given out, or -1.
+    greatest_row_id: i64,
+    /// The physical names of the columns by which the table was clustered when it was opened.
+    clustering_columns: Vec<String>,
+    /// The in-commit timestamp of `version`, if it has been seen.
+    commit_time: Option<i64>,
     stream: String,
     /// The latest transaction version for each appId.
     transactions: HashMap<String, i64>,
-    retention: Retention,
+
     compaction: CompactionStats,
     /// The number of rows that other programs' files held when the table was opened.
     pub rows_of_others: u64,
     /// All clones of a table share this lock, so that upkeep never takes a batch's version and makes it redo its work.
     commit_lock: Arc<tokio::sync::Mutex<()>>,
+    recent_commits: Arc<RecentCommits>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -101,7 +126,7 @@ impl Table {
         despite_cleanup(folder, None, || Self::open_once(folder, stream, Purpose::Write)).await
     }
 
-    /// Opens the table for reading only, and so accepts constraints and features that `open` refuses.
+    /// Opens the table for reading only, and so accepts features that `open` refuses.
     pub async fn open_to_audit(folder: &Folder, stream: &str) -> Result<Option<Self>> {
         despite_cleanup(folder, None, || Self::open_once(folder, stream, Purpose::Audit(None))).await
     }
@@ -122,19 +147,22 @@ impl Table {
         let explain = |error: DeltaTableError| folder.explain(&error);
         let log = table.log_store();
         let snapshot = table.snapshot().map_err(explain)?.snapshot();
-        let schema = snapshot.schema();
-        if purpose == Purpose::Write {
-            PROTOCOL.can_write_to(snapshot).map_err(|cause| unsupported(folder, &cause))?;
-            layout::refuse_unenforced(&schema, snapshot.metadata()).map_err(|cause| unsupported(folder, &cause))?;
+        let protocol = serde_json::from_value(serde_json::to_value(snapshot.protocol())?)?;
+        let configuration = Configuration::new(protocol, snapshot.metadata().clone())?;
+        if let Some(feature) = configuration.protocol.unsupported().filter(|_| purpose == Purpose::Write) {
+            return Err(Error::conflict(format!(
+                "cannot write to the table {}: Alluvium does not support {feature}. Drop that from the table, or load into another",
+                folder.location
+            )));
         }
         let mut transactions = HashMap::new();
-        for app_id in ["", "-checkpoint", "-removed"].map(|kind| app_id(kind, stream)) {
+        for app_id in ["", "-checkpoint", "-removed", "-refused"].map(|kind| app_id(kind, stream)) {
             let version = snapshot.transaction_version(&*log, &app_id).await.map_err(explain)?;
             if let Some(version) = version {
                 transactions.insert(app_id, version);
             }
         }
-        let features = snapshot.protocol().writer_features().unwrap_or_default();
+
         let mut compaction = CompactionStats::default();
         let mut rows_of_others = 0;
         for file in Vec::from_iter(snapshot.log_data()) {
@@ -146,21 +174,38 @@ impl Table {
                     rows.or_else(|error| if error.kind == ErrorKind::Transient { Err(error) } else { Ok(0) })?;
             }
         }
-        let cleans_log = snapshot.table_properties().enable_expired_log_cleanup();
-        Ok(Some(Self {
-            retention: Retention::new(snapshot.metadata().configuration(), cleans_log),
+        let mut table = Self {
+            configuration: Arc::new(configuration),
+            greatest_row_id: -1,
+            clustering_columns: Vec::new(),
+            commit_time: None,
+            recent_commits: Arc::default(),
             commit_lock: Arc::default(),
             compaction,
             rows_of_others,
             folder: folder.clone(),
             version: snapshot.version(),
-            metadata: snapshot.metadata().clone(),
-            schema: schema.as_ref().try_into_arrow()?,
-            has_local_timestamps: features.iter().any(|feature| feature.to_string() == "timestampNtz"),
+
             stream: stream.to_owned(),
             transactions,
             log,
-        }))
+        };
+        if purpose == Purpose::Write && table.configuration.protocol.has("domainMetadata") {
+            table.read_domains().await?;
+        }
+        Ok(Some(table))
+    }
+
+    async fn read_domains(&mut self) -> Result<()> {
+        let read = |snapshot: SnapshotRef, engine: &dyn Engine| {
+            let row_tracking = snapshot.get_domain_metadata_internal(row_tracking::DOMAIN, engine)?;
+            Ok((row_tracking, snapshot.get_physical_clustering_columns(engine)?))
+        };
+        let (row_tracking, clustering) = self.with_kernel(self.version, read).await?;
+        self.greatest_row_id = row_tracking.as_deref().and_then(row_tracking::high_water_mark).unwrap_or(-1);
+        self.clustering_columns =
+            clustering.iter().flatten().filter_map(|column| column.path().first().cloned()).collect();
+        Ok(())
     }
 
     /// Creates an empty table. If another process creates it first, this opens that process's table.
@@ -170,26 +215,32 @@ impl Table {
         layout: &Layout,
         properties: &BTreeMap<String, String>,
     ) -> Result<Self> {
-        let created = CreateBuilder::new()
-            .with_log_store(log_store(folder)?)
-            .with_columns(delta_fields(&layout.columns)?)
-            .with_partition_columns(&layout.partition_by)
-            .with_configuration(properties.iter().map(|(key, value)| (key, Some(value))))
-            .with_raise_if_key_not_exists(false)
-            // Retries are off, because a process that lost the race would overwrite the first one's metadata.
-            .with_commit_properties(
-                CommitProperties::default().with_max_retries(0).with_cleanup_expired_logs(Some(false)),
-            )
-            .await;
+        let configuration = Configuration::of_new_table(&layout.columns, &layout.partition_by, properties)?;
+        let info = CommitInfo {
+            timestamp: Some(chrono::Utc::now().timestamp_millis()),
+            operation: Some("CREATE TABLE".to_owned()),
+            operation_parameters: Some(HashMap::new()),
+            engine_info: Some(ENGINE.to_owned()),
+            info: nonce(),
+            ..CommitInfo::default()
+        };
+        let mut actions = [vec![Action::CommitInfo(info)], configuration.actions_since(None)?].concat();
+        commit_time::set_first_commit_time(&mut actions, &configuration.metadata);
+        let commit = actions.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?.join("\n");
+        // A log that has been cleaned lacks its first version, which must not be written a second time.
+        let created = match folder.is_empty("_delta_log").await? || Self::open(folder, stream).await?.is_none() {
+            true => folder.create(&commit_name(0), commit.into()).await.map(drop),
+            false => Ok(()),
+        };
         match (Self::open(folder, stream).await?, created) {
             (Some(table), _) => Ok(table),
-            (None, Err(error)) => Err(folder.explain(&error)),
-            (None, Ok(_)) => Err(Error::transient(format!("{} was deleted as it was made", folder.location))),
+            (None, Err(error)) => Err(error),
+            (None, Ok(())) => Err(Error::transient(format!("{} was deleted as it was made", folder.location))),
         }
     }
 
     pub fn id(&self) -> &str {
-        self.metadata.id()
+        self.configuration.metadata.id()
     }
 
     pub fn version(&self) -> u64 {
@@ -226,21 +277,21 @@ impl Table {
         Tag::of(&self.stream)
     }
 
-    fn layout(&self) -> Layout {
-        Layout { columns: self.columns(), partition_by: self.metadata.partition_columns().to_vec(), required: vec![] }
+    pub fn columns(&self) -> &[Column] {
+        &self.configuration.columns
     }
 
-    pub fn columns(&self) -> Vec<Column> {
-        layout::columns_of(&self.schema)
+    pub fn is_append_only(&self) -> bool {
+        self.configuration.is_enabled("delta.appendOnly")
     }
 
     /// Catches up with the commits that other writers have made.
     pub async fn refresh(&mut self) -> Result<()> {
         while let Some(actions) = read_commit(&self.folder, self.version + 1).await? {
-            if actions.iter().any(log::changes_metadata_or_protocol) {
+            if self.is_reconfigured_by(&actions) {
                 return self.reopen().await;
             }
-            self.advance(&actions);
+            self.advance(&actions)?;
         }
         // Finding no next commit proves nothing if ours is gone too: the log was then cleaned past our
         // version, or deleted.
@@ -250,7 +301,13 @@ impl Table {
         Ok(())
     }
 
-    fn advance(&mut self, actions: &[Action]) {
+    fn is_reconfigured_by(&self, actions: &[Action]) -> bool {
+        actions.iter().any(|action| self.configuration.is_changed_by(action))
+    }
+
+    /// Applies the next commit, which must not reconfigure the table.
+    fn advance(&mut self, actions: &[Action]) -> Result<()> {
+        self.commit_time = commit_time::commit_time(actions);
         self.version += 1;
         let is_ours = is_by_alluvium(actions);
         let tag = self.tag();
@@ -263,9 +320,18 @@ impl Table {
                     self.compaction.small_files += 1;
                 }
                 Action::Remove(_) if !is_ours => self.compaction.removed_by_others = Some(Instant::now()),
+                Action::Metadata(metadata) => {
+                    self.configuration =
+                        Arc::new(Configuration::new(self.configuration.protocol.clone(), metadata.clone())?);
+                }
+                Action::DomainMetadata(domain) if domain.domain == row_tracking::DOMAIN => {
+                    self.greatest_row_id =
+                        row_tracking::high_water_mark(&domain.configuration).unwrap_or(self.greatest_row_id);
+                }
                 _ => {}
             }
         }
+        Ok(())
     }
 
     async fn reopen(&mut self) -> Result<()> {
@@ -276,21 +342,14 @@ impl Table {
                 self.folder.location
             ))
         })?;
-        *self = Self { commit_lock: Arc::clone(&self.commit_lock), compaction: self.compaction, ..reopened };
+        *self = Self {
+            commit_lock: Arc::clone(&self.commit_lock),
+            recent_commits: Arc::clone(&self.recent_commits),
+            compaction: self.compaction,
+            ..reopened
+        };
         Ok(())
     }
-}
-
-fn delta_fields(columns: &[Column]) -> Result<Vec<StructField>> {
-    let schema: StructType = arrow_schema(columns).as_ref().try_into_kernel()?;
-    Ok(schema.fields().cloned().collect())
-}
-
-fn unsupported(folder: &Folder, cause: &dyn std::fmt::Display) -> Error {
-    Error::conflict(format!(
-        "cannot write to the table {}: {cause}. Drop that from the table, or load into another",
-        folder.location
-    ))
 }
 
 fn commit_name(version: u64) -> String {

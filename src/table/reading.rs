@@ -31,6 +31,12 @@ pub(super) async fn load_once(folder: &Folder, version: Option<u64>) -> Result<O
             "the log of the table {} lacks a commit; restore it, or load into a new table and checkpoint",
             folder.location
         ))),
+        Err(error) if error.to_string().contains("when loading a catalog-managed table") => {
+            Err(Error::conflict(format!(
+                "the table {} commits through its catalog, and Alluvium does not support the table feature `catalogManaged`; load into another",
+                folder.location
+            )))
+        }
         Err(error) => Err(folder.explain(&error)),
     }
 }

@@ -1,221 +1,121 @@
-//! Deletes rows by key, rewriting only the files that hold one.
+//! Replaces rows by key, rewriting only the files that hold one.
 
-use std::collections::HashSet;
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
+use arrow::array::RecordBatch;
 use arrow::compute::{filter_record_batch, not};
-use arrow::datatypes::{DataType, Field, SchemaRef, TimestampMicrosecondType};
-use arrow::row::{RowConverter, Rows, SortField};
-use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
-use datafusion::logical_expr::Accumulator;
-use datafusion::scalar::ScalarValue;
-use deltalake::kernel::{Action, LogicalFileView};
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use deltalake::kernel::Action;
 use tokio::task::block_in_place;
 
-use super::layout::conform;
+use super::feed::Change;
+use super::keys::KeySet;
 use super::publish::add;
-use super::{Layout, Publication, Table, TableWriter};
+use super::refit::Refitted;
+use super::stored::StoredFile;
+use super::updates::ReplacedRows;
+use super::{Encoding, Publication, Table, TableWriter};
 use crate::error::{Error, Result};
-use crate::record::KeyWindow;
-use crate::schema::{arrow_schema, same_name};
-use crate::storage::{Folder, Upload};
+use crate::record::ReplacedKeys;
 
-/// Collects the keys whose rows a batch replaces, in a Parquet file that is stored in the checkpoint.
-#[derive(Default)]
-pub struct KeyFile(Option<ArrowWriter<Vec<u8>>>);
-
-impl KeyFile {
-    pub fn add(&mut self, keys: &RecordBatch) -> Result<()> {
-        if self.0.is_none() && keys.num_rows() > 0 {
-            self.0 = Some(ArrowWriter::try_new(Vec::new(), keys.schema(), None)?);
-        }
-        if let Some(writer) = &mut self.0 {
-            writer.write(keys)?;
-        }
-        Ok(())
-    }
-
-    /// Stores the file. If there are no keys, this stores nothing and returns false.
-    pub fn store(self, folder: &Folder, name: &str) -> Result<bool> {
-        let Some(writer) = self.0 else { return Ok(false) };
-        let mut upload = Upload::new(folder, name)?;
-        upload.send(writer.into_inner()?)?;
-        upload.finish_and_wait().map(|()| true)
-    }
-}
-
-struct KeySet<'a> {
-    schema: SchemaRef,
-    window: Option<&'a KeyWindow>,
-    partition_by: Vec<String>,
-    converter: RowConverter,
-    keys: HashSet<Box<[u8]>, foldhash::fast::RandomState>,
-    /// The name, least value and greatest value of each key column by which files can be skipped. A column with a null
-    /// among the keys has no bounds.
-    bounds: Vec<(String, ScalarValue, ScalarValue)>,
+pub(super) struct Replacement {
+    /// These actions add the write's new rows too.
+    pub actions: Vec<Action>,
+    pub rows_removed: u64,
 }
 
 impl Table {
-    /// Adds the actions that delete the rows whose keys are in the file `name`. Returns the number of rows deleted.
-    pub(super) async fn delete_keys(
+    /// The table must already have the configuration of `write`.
+    pub(super) async fn replace_rows(
         &self,
         publication: &Publication<'_>,
-        name: &str,
-        window: Option<&KeyWindow>,
-        actions: &mut Vec<Action>,
-    ) -> Result<u64> {
+        replaced: &ReplacedKeys,
+        write: &Refitted,
+    ) -> Result<Replacement> {
+        let new_files = write.files.iter().map(add).map(Action::Add);
+        let Some((keys, touched)) = self.touched_files(publication, replaced, write).await? else {
+            return Ok(Replacement { actions: new_files.collect(), rows_removed: 0 });
+        };
+        let layout = self.configuration.layout_of(self.configuration.columns_to_copy());
+        let schema = layout.schema();
+        let encoding = Encoding::Delta(publication.write.compression.into());
+        let author = self.tag().at(Some(publication.batch));
+        let mut rewritten = TableWriter::new(&self.folder, &layout, encoding, author)?;
+        let mut feed = self.change_feed(encoding, author)?;
+        let mut old_rows = ReplacedRows::new(self, &write.fit, &keys);
+        let pairs_rows = replaced.is_upsert && (feed.is_some() || old_rows.has_lasting_columns());
+
+        let mut rows_removed = 0;
+        for file in &touched {
+            let copy = |rows: RecordBatch| {
+                let is_kept = keys.rows_to_keep(&rows)?;
+                let removed = || filter_record_batch(&rows, &not(&is_kept)?);
+                rows_removed += is_kept.false_count() as u64;
+                if pairs_rows {
+                    old_rows.add(removed()?)?;
+                } else if let Some(feed) = &mut feed {
+                    feed.add(&removed()?, Change::Delete)?;
+                }
+                rewritten.write(&filter_record_batch(&rows, &is_kept)?).map(|()| true)
+            };
+            self.scan(file, &schema, copy).await?;
+        }
+
+        let rewrites_new_files = pairs_rows && old_rows.has_lasting_columns();
+        if rewrites_new_files || feed.is_some() {
+            for file in &write.files {
+                let mut pair = |rows| old_rows.pair(rows, feed.as_mut());
+                let take = |rows| {
+                    if rewrites_new_files { rewritten.write(&pair(rows)?) } else { pair(rows).map(drop) }.map(|()| true)
+                };
+                self.scan(&file.into(), &schema, take).await?;
+            }
+        }
+        let mut actions = Vec::new();
+        if let Some(mut feed) = feed {
+            old_rows.report_deletions(&mut feed)?;
+            actions = feed.finish()?;
+            // Without change files, readers of the feed would take every rewritten row for a change.
+            if actions.is_empty() {
+                return Ok(Replacement { actions, rows_removed });
+            }
+        }
+        actions.extend(touched.iter().map(|file| Action::Remove(file.removal(true))));
+        actions.extend(block_in_place(|| rewritten.finish())?.keep().iter().map(add).map(Action::Add));
+        if !rewrites_new_files {
+            actions.extend(new_files);
+        }
+        Ok(Replacement { actions, rows_removed })
+    }
+
+    /// Reads the keys, and finds the files that hold any. Returns `None` if no file does.
+    async fn touched_files(
+        &self,
+        publication: &Publication<'_>,
+        replaced: &ReplacedKeys,
+        write: &Refitted,
+    ) -> Result<Option<(KeySet, Vec<StoredFile>)>> {
         let files = self.files().await?;
         if files.is_empty() {
-            return Ok(0);
+            return Ok(None);
         }
-        let stored = publication.checkpoint.read(name).await?;
+        let checkpoint = publication.checkpoint;
+        let stored = checkpoint.read(&replaced.keys).await?;
         let stored =
-            stored.ok_or_else(|| Error::transient(format!("{}/{name} is gone", publication.checkpoint.location)))?;
-        let layout = self.layout();
-        let keys = block_in_place(|| KeySet::read(stored, &layout, window))?;
-        let schema = layout.schema();
-        let author = self.tag().at(Some(publication.batch));
-        let mut rewritten = TableWriter::new(
-            &self.folder,
-            &layout,
-            super::Encoding::Delta(publication.write.compression.into()),
-            author,
-        )?;
-        let mut deleted = 0;
-        let mut feed = self.change_feed(publication.write, author)?;
-        for file in files.into_iter().filter(|file| keys.may_be_in(file)).collect::<Vec<_>>() {
+            stored.ok_or_else(|| Error::transient(format!("{}/{} is gone", checkpoint.location, replaced.keys)))?;
+        let written = publication.write.given_columns();
+        let mut keys = block_in_place(|| KeySet::read(stored, written, &write.fit.layout, replaced.window.as_ref()))?;
+        if replaced.is_upsert {
+            write.refused_rows.iter().try_for_each(|rows| keys.remove(rows))?;
+        }
+        let mapping = self.configuration.mapping();
+        let mut touched = Vec::new();
+        for file in Vec::from_iter(files.iter().filter(|file| keys.may_be_in(file, &mapping)).map(StoredFile::from)) {
             let mut is_touched = false;
-            self.scan(&(&file).into(), &keys.schema, |rows| {
+            let look = |rows| {
                 is_touched |= keys.rows_to_keep(&rows)?.false_count() > 0;
                 Ok(!is_touched)
-            })
-            .await?;
-            if !is_touched {
-                continue;
-            }
-            self.refuse_deletion_vector(&file)?;
-            self.scan(&(&file).into(), &schema, |rows| {
-                let rows_to_keep = keys.rows_to_keep(&rows)?;
-                deleted += rows_to_keep.false_count() as u64;
-                if let Some(feed) = &mut feed {
-                    feed.add(&filter_record_batch(&rows, &not(&rows_to_keep)?)?, "delete")?;
-                }
-                rewritten.write(&filter_record_batch(&rows, &rows_to_keep)?).map(|()| true)
-            })
-            .await?;
-            actions.push(Action::Remove(file.remove_action(true)));
-        }
-        actions.extend(block_in_place(|| rewritten.finish())?.keep().iter().map(add).map(Action::Add));
-        if deleted > 0
-            && let Some(feed) = feed
-        {
-            actions.extend(feed.finish(self, publication.write).await?);
-        }
-        Ok(deleted)
-    }
-}
-
-impl<'a> KeySet<'a> {
-    fn read(parquet: bytes::Bytes, table: &Layout, window: Option<&'a KeyWindow>) -> Result<Self> {
-        let reader = ParquetRecordBatchReaderBuilder::try_new(parquet)?;
-        let given = Arc::clone(reader.schema());
-        let column_like =
-            |field: &Arc<Field>| table.columns.iter().find(|column| same_name(&column.name, field.name()));
-        let known: Option<Vec<_>> = given.fields().iter().map(column_like).collect();
-        // If the table lacks a key column, none of its rows can match, so the set is left empty.
-        let (schema, batches) = match known {
-            Some(columns) => (arrow_schema(columns), reader.build()?.collect::<Result<Vec<_>, _>>()?),
-            None => (given, Vec::new()),
-        };
-        let converter =
-            RowConverter::new(schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect())?;
-        let batches = batches.iter().map(|batch| conform(batch, &schema)).collect::<Result<Vec<_>>>()?;
-        let mut set = Self {
-            schema,
-            window,
-            partition_by: table.partition_by.clone(),
-            converter,
-            keys: HashSet::default(),
-            bounds: Vec::new(),
-        };
-        for batch in &batches {
-            let rows = set.encode(batch)?;
-            set.keys.extend(rows.iter().map(|row| row.as_ref().into()));
-        }
-        for (position, field) in set.schema.fields().iter().enumerate() {
-            let arrays: Vec<ArrayRef> = batches.iter().map(|batch| Arc::clone(batch.column(position))).collect();
-            if let Some((least, greatest)) = bounds(field, &arrays, window) {
-                set.bounds.push((field.name().clone(), least, greatest));
-            }
-        }
-        Ok(set)
-    }
-
-    fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
-        let mut columns = conform(batch, &self.schema)?.columns().to_vec();
-        for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
-            // The table reads an empty partition value back as null.
-            if self.partition_by.contains(field.name())
-                && let Some(text) = column.as_string_opt::<i32>()
-            {
-                *column =
-                    Arc::new(text.iter().map(|value| value.filter(|value| !value.is_empty())).collect::<StringArray>());
-            }
-            if let Some(window) = self.window.filter(|window| same_name(&window.column, field.name())) {
-                let times = column.as_primitive::<TimestampMicrosecondType>();
-                let starts = times.unary::<_, TimestampMicrosecondType>(|time| time - time.rem_euclid(window.micros));
-                *column = Arc::new(starts.with_data_type(field.data_type().clone()));
-            }
-        }
-        Ok(self.converter.convert_columns(&columns)?)
-    }
-
-    fn rows_to_keep(&self, batch: &RecordBatch) -> Result<BooleanArray> {
-        Ok(self.encode(batch)?.iter().map(|row| Some(!self.keys.contains(row.as_ref()))).collect())
-    }
-
-    /// Whether the file may hold one of the keys. This is false only if its statistics or partition rule them all out.
-    fn may_be_in(&self, file: &LogicalFileView) -> bool {
-        let stats: serde_json::Value =
-            file.stats().and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
-        let partition = file.partition_values_map();
-        let overlaps = |(name, least, greatest): &(String, ScalarValue, ScalarValue)| {
-            let limit = |side: &str| {
-                let text = match &stats[side][name] {
-                    serde_json::Value::String(text) => text.clone(),
-                    serde_json::Value::Number(number) => number.to_string(),
-                    _ => partition.get(name)?.clone()?,
-                };
-                ScalarValue::try_from_string(text, &least.data_type()).ok()
             };
-            !limit("minValues").is_some_and(|min| min > *greatest)
-                && !limit("maxValues").is_some_and(|max| max < *least)
-        };
-        !self.keys.is_empty() && self.bounds.iter().all(overlaps)
-    }
-}
-
-fn bounds(field: &Field, arrays: &[ArrayRef], window: Option<&KeyWindow>) -> Option<(ScalarValue, ScalarValue)> {
-    let data_type = field.data_type();
-    let has_exact_stats = data_type.is_integer() || data_type.is_temporal() || *data_type == DataType::Utf8;
-    if !has_exact_stats || arrays.iter().any(|array| array.null_count() > 0) {
-        return None;
-    }
-    let mut min = MinAccumulator::try_new(data_type).ok()?;
-    let mut max = MaxAccumulator::try_new(data_type).ok()?;
-    for array in arrays.chunks(1) {
-        min.update_batch(array).and(max.update_batch(array)).ok()?;
-    }
-    // The bounds are widened by a millisecond, because other writers truncate timestamps in their statistics.
-    let slack = 1000 + window.map_or(0, |window| window.micros);
-    let widened = |value, by: i64| match value {
-        ScalarValue::TimestampMicrosecond(time, zone) => {
-            ScalarValue::TimestampMicrosecond(time.map(|time| time.saturating_add(by)), zone)
+            self.scan(&file, &keys.schema, look).await?;
+            touched.extend(is_touched.then_some(file));
         }
-        other => other,
-    };
-    Some((widened(min.evaluate().ok()?, -slack), widened(max.evaluate().ok()?, slack)))
+        Ok((!touched.is_empty()).then_some((keys, touched)))
+    }
 }

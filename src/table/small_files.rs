@@ -4,10 +4,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use deltalake::kernel::{Action, Remove};
+use deltalake::kernel::Action;
 use futures::{StreamExt, TryStreamExt};
 
-use super::log::{changes_metadata_or_protocol, read_commit};
+use super::log::read_commit;
 use super::log_store::COMMITS_READ_AT_ONCE;
 use super::stored::StoredFile;
 use super::{Author, Table, Tag};
@@ -32,18 +32,6 @@ impl SmallFile {
     pub fn size(&self) -> i64 {
         self.stored.size.unwrap_or(0) as i64
     }
-
-    pub fn removal(&self) -> Remove {
-        Remove {
-            path: self.stored.path.clone(),
-            data_change: false,
-            deletion_timestamp: Some(chrono::Utc::now().timestamp_millis()),
-            extended_file_metadata: Some(true),
-            size: Some(self.size()),
-            partition_values: Some(self.stored.partition.clone()),
-            ..Remove::default()
-        }
-    }
 }
 
 /// The joinable files of one version of a table.
@@ -65,7 +53,7 @@ impl SmallFiles {
             return Ok(Self { seen, ..files });
         }
         let mut files = Self { version: table.version, seen, by_path: HashMap::new() };
-        for file in table.files().await?.iter().filter(|file| file.deletion_vector_descriptor().is_none()) {
+        for file in table.files().await?.iter().filter(|file| file.size() < SMALL_BYTES) {
             files.add(SmallFile { stored: file.into(), modified: file.modification_time() }, table.tag());
         }
         Ok(files)
@@ -87,7 +75,7 @@ impl SmallFiles {
         let mut commits = reads.buffered(COMMITS_READ_AT_ONCE.get());
         while let Some(commit) = commits.try_next().await? {
             match commit {
-                Some(actions) if !actions.iter().any(changes_metadata_or_protocol) => self.apply(actions, table.tag()),
+                Some(actions) if !table.is_reconfigured_by(&actions) => self.apply(actions, table.tag()),
                 _ => return Ok(false),
             }
         }
@@ -108,12 +96,8 @@ impl SmallFiles {
             }
         }
         for action in commit {
-            if let Action::Add(add) = action
-                && add.deletion_vector.is_none()
-            {
-                let stored =
-                    StoredFile { path: add.path, size: Some(add.size as u64), partition: add.partition_values };
-                self.add(SmallFile { stored, modified: add.modification_time }, stream);
+            if let Action::Add(add) = action {
+                self.add(SmallFile { modified: add.modification_time, stored: add.into() }, stream);
             }
         }
     }

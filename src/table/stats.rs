@@ -3,38 +3,66 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{SortOptions, sort_to_indices};
 use arrow::datatypes::{DataType, Schema, TimestampMicrosecondType};
+use arrow::datatypes::{Field, FieldRef};
 use arrow::util::display::array_value_to_string;
 use chrono::{DateTime, Datelike};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::ParquetMetaData;
 
 use crate::error::Result;
+use crate::schema::leaf_count;
 
 /// Delta's default for `delta.dataSkippingNumIndexedCols`.
-pub const INDEXED_COLUMNS: usize = 32;
+const INDEXED_COLUMNS: usize = 32;
 
-/// Returns a file's statistics as JSON. A column that `has_nan` gets no bounds, because Parquet's bounds ignore NaN
-/// while Spark sorts it above every number.
-pub fn json(schema: &Schema, footer: &ParquetMetaData, has_nan: &[bool]) -> Result<String> {
-    let mut mins = Vec::new();
-    let mut maxes = Vec::new();
-    let mut nulls = Vec::new();
-    for (field, has_nan) in schema.fields().iter().zip(has_nan).filter(|(field, _)| !field.data_type().is_nested()) {
-        let column = StatisticsConverter::try_new(field.name(), schema, footer.file_metadata().schema_descr())?;
-        let name = serde_json::to_string(field.name())?;
-        let groups = || footer.row_groups().iter();
-        nulls.push(format!("{name}:{}", column.row_group_null_counts(groups())?.iter().flatten().sum::<u64>()));
-        let bounds =
-            (extreme(&column.row_group_mins(groups())?, false), extreme(&column.row_group_maxes(groups())?, true));
-        if let (Some(min), Some(max), false) = (bounds.0, bounds.1, has_nan) {
-            mins.push(format!("{name}:{min}"));
-            maxes.push(format!("{name}:{max}"));
-        }
-    }
-    // The JSON is assembled as text, because a decimal would lose digits if it passed through a float.
+/// Returns a file's statistics as JSON. They cover its first flat columns or, with `indexes_everything`, every column
+/// and struct field.
+pub fn json(schema: &Schema, footer: &ParquetMetaData, indexes_everything: bool) -> Result<String> {
+    let count = if indexes_everything { usize::MAX } else { INDEXED_COLUMNS };
+    let fields = &schema.fields()[..count.min(schema.fields().len())];
+    let [mins, maxes, nulls] = members(fields, footer, &mut 0, indexes_everything)?;
     let rows = footer.file_metadata().num_rows();
-    let [mins, maxes, nulls] = [mins, maxes, nulls].map(|members| members.join(","));
-    Ok(format!(r#"{{"numRecords":{rows},"minValues":{{{mins}}},"maxValues":{{{maxes}}},"nullCount":{{{nulls}}}}}"#))
+    Ok(format!(r#"{{"numRecords":{rows},"minValues":{mins},"maxValues":{maxes},"nullCount":{nulls}}}"#))
+}
+
+/// Returns the least values, the greatest values and the counts of nulls, each as a JSON object. `leaf` is the number
+/// of the first field's column in the file. The JSON is assembled as text, because a decimal would lose digits if it
+/// passed through a float.
+fn members(
+    fields: &[FieldRef],
+    footer: &ParquetMetaData,
+    leaf: &mut usize,
+    enters_structs: bool,
+) -> Result<[String; 3]> {
+    let mut objects: [Vec<String>; 3] = Default::default();
+    for field in fields {
+        let values = match field.data_type() {
+            DataType::Struct(parts) if enters_structs => members(parts, footer, &mut leaf.clone(), true)?.map(Some),
+            nested if nested.is_nested() => Default::default(),
+            _ => of_leaf(field, footer, *leaf)?,
+        };
+        *leaf += leaf_count(field.data_type());
+        let name = serde_json::to_string(field.name())?;
+        objects
+            .iter_mut()
+            .zip(values)
+            .for_each(|(object, value)| object.extend(value.map(|value| format!("{name}:{value}"))));
+    }
+    Ok(objects.map(|members| format!("{{{}}}", members.join(","))))
+}
+
+fn of_leaf(field: &Field, footer: &ParquetMetaData, leaf: usize) -> Result<[Option<String>; 3]> {
+    let column = StatisticsConverter::from_column_index(leaf, field, footer.file_metadata().schema_descr())?;
+    let groups = || footer.row_groups().iter();
+    let (mins, nulls) = (column.row_group_mins(groups())?, column.row_group_null_counts(groups())?);
+    // A row group that has values and no bounds holds a NaN, which Spark sorts above every number.
+    let is_bounded = groups()
+        .zip(nulls.values())
+        .enumerate()
+        .all(|(at, (group, nulls))| mins.is_valid(at) || *nulls == group.num_rows() as u64);
+    let bounds = extreme(&mins, false).zip(extreme(&column.row_group_maxes(groups())?, true));
+    let (min, max) = bounds.filter(|_| is_bounded).unzip();
+    Ok([min, max, Some(nulls.iter().flatten().sum::<u64>().to_string())])
 }
 
 fn extreme(values: &ArrayRef, greatest: bool) -> Option<String> {

@@ -10,6 +10,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use deltalake::kernel::LogicalFileView;
+use deltalake::kernel::{Add, Remove};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use object_store::path::Path;
@@ -21,22 +22,72 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use tokio::task::block_in_place;
 
-use super::layout::conform;
+use super::conform::conform;
+use super::mapping::{Mapping, relabel};
 use super::{Author, Table, partition};
 use crate::error::{Error, Result};
 use crate::format::{LegacyCalendar, parquet_metadata};
+use crate::record::DataFile;
 use crate::schema::same_name;
 use crate::storage::Folder;
 
+#[derive(Default)]
 pub struct StoredFile {
     pub path: String,
     pub size: Option<u64>,
+    /// The partition values by their columns' physical names.
     pub partition: HashMap<String, Option<String>>,
+    pub deletion_vector: Option<deltalake::kernel::DeletionVectorDescriptor>,
+    /// With row tracking, these are the id of the file's first row and the version that added it.
+    pub base_row_id: Option<i64>,
+    pub commit_version: Option<i64>,
+}
+
+impl From<Add> for StoredFile {
+    fn from(add: Add) -> Self {
+        Self {
+            path: add.path,
+            size: Some(add.size as u64),
+            partition: add.partition_values,
+            deletion_vector: add.deletion_vector,
+            base_row_id: add.base_row_id,
+            commit_version: add.default_row_commit_version,
+        }
+    }
 }
 
 impl From<&LogicalFileView> for StoredFile {
+    #[expect(deprecated, reason = "delta-rs gives a file's row ids in no other way")]
     fn from(file: &LogicalFileView) -> Self {
-        Self { path: file.path().into_owned(), size: Some(file.size() as u64), partition: file.partition_values_map() }
+        file.add_action().into()
+    }
+}
+
+impl From<&DataFile> for StoredFile {
+    fn from(file: &DataFile) -> Self {
+        Self {
+            path: file.path.clone(),
+            size: Some(file.size),
+            partition: file.partition.clone().into_iter().collect(),
+            ..Self::default()
+        }
+    }
+}
+
+impl StoredFile {
+    pub fn removal(&self, data_change: bool) -> Remove {
+        Remove {
+            path: self.path.clone(),
+            data_change,
+            deletion_timestamp: Some(chrono::Utc::now().timestamp_millis()),
+            extended_file_metadata: Some(true),
+            size: self.size.map(|size| size as i64),
+            partition_values: Some(self.partition.clone()),
+            deletion_vector: self.deletion_vector.clone(),
+            base_row_id: self.base_row_id,
+            default_row_commit_version: self.commit_version,
+            tags: None,
+        }
     }
 }
 
@@ -44,15 +95,7 @@ impl Table {
     /// Calls `visit` with the rows of every file, except the files that another Alluvium stream wrote.
     pub async fn scan_own(&self, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let is_own = |file: &StoredFile| Author::of(&file.path).is_none_or(|author| author.stream == self.tag());
-        let mut files = Vec::new();
-        for file in self.files().await? {
-            self.refuse_deletion_vector(&file)?;
-            let stored = StoredFile::from(&file);
-            if is_own(&stored) {
-                files.push(stored);
-            }
-        }
-        for file in &files {
+        for file in &Vec::from_iter(self.files().await?.iter().map(StoredFile::from).filter(is_own)) {
             self.scan(file, schema, |rows| visit(rows).map(|()| true)).await?;
         }
         Ok(())
@@ -68,22 +111,15 @@ impl Table {
     pub async fn scan_live(&self, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let mut files = self.files().await?;
         files.sort_by_key(LogicalFileView::modification_time);
-        for file in &files {
-            let deleted = self.deleted_rows(file)?;
-            let mut numbers = 0..;
-            self.scan(&file.into(), schema, |rows| {
-                let is_live =
-                    numbers.by_ref().take(rows.num_rows()).map(|number| Some(deleted.binary_search(&number).is_err()));
-                visit(filter_record_batch(&rows, &is_live.collect())?).map(|()| true)
-            })
-            .await?;
+        for file in &Vec::from_iter(files.iter().map(StoredFile::from)) {
+            self.scan(file, schema, |rows| visit(rows).map(|()| true)).await?;
         }
         Ok(())
     }
 
     /// Returns the numbers of the rows that the file's deletion vector removes, in ascending order.
-    fn deleted_rows(&self, file: &LogicalFileView) -> Result<Vec<u64>> {
-        let (Some(vector), url) = (file.deletion_vector_descriptor(), self.folder.url()?) else {
+    fn deleted_rows(&self, file: &StoredFile) -> Result<Vec<u64>> {
+        let (Some(vector), url) = (file.deletion_vector.clone(), self.folder.url()?) else {
             return Ok(Vec::new());
         };
         let read = || {
@@ -100,17 +136,20 @@ impl Table {
         block_in_place(read).map_err(|error| self.folder.explain(&error))
     }
 
-    pub(super) fn refuse_deletion_vector(&self, file: &LogicalFileView) -> Result<()> {
-        if file.deletion_vector_descriptor().is_none() {
-            return Ok(());
-        }
-        let location = &self.folder.location;
-        Err(Error::conflict(format!("{location} has deletion vectors; purge them (REORG TABLE) to go on")))
-    }
-
-    /// Reads the columns of `schema` from a file, and calls `visit` with each batch of rows until it returns false.
+    /// Reads the columns of `schema` from a file's live rows, and calls `visit` with each batch until it returns false.
     pub(super) async fn scan(
         &self,
+        file: &StoredFile,
+        schema: &SchemaRef,
+        visit: impl FnMut(RecordBatch) -> Result<bool>,
+    ) -> Result<()> {
+        self.scan_with(&self.configuration.mapping(), file, schema, visit).await
+    }
+
+    /// Like `scan`, for a file that was written under another mapping than the table has.
+    pub(super) async fn scan_with(
+        &self,
+        mapping: &Mapping,
         file: &StoredFile,
         schema: &SchemaRef,
         mut visit: impl FnMut(RecordBatch) -> Result<bool>,
@@ -122,24 +161,45 @@ impl Table {
         };
         let builder = open_path(&self.folder, &file.path, size).await?;
         let wanted = |name: &str| schema.fields().iter().find(|field| same_name(field.name(), name));
-        let stored = builder.schema().fields().iter().enumerate();
-        let mask = ProjectionMask::roots(
-            builder.parquet_schema(),
-            stored.filter_map(|(at, field)| wanted(field.name()).map(|_| at)),
-        );
+        let partition: Vec<_> = file
+            .partition
+            .iter()
+            .filter_map(|(name, value)| Some((wanted(mapping.logical_name(name)?)?, value)))
+            .collect();
+        // The log's partition values are the ones that count, also where a file stores them too.
+        let is_read = |name: &str| wanted(name).is_some_and(|field| partition.iter().all(|(other, _)| *other != field));
+        let stored = mapping.logical_schema(builder.schema());
+        let roots: Vec<usize> = (0..stored.fields().len()).filter(|&at| is_read(stored.field(at).name())).collect();
+        let stored = Arc::new(stored.project(&roots)?);
+        let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
+        let deleted = self.deleted_rows(file)?;
+        let mut first = 0;
         let calendar = LegacyCalendar::of(builder.metadata().file_metadata());
         let mut batches = builder.with_projection(mask).with_batch_size(8192).build()?;
         while let Some(batch) = batches.try_next().await.map_err(explain)? {
+            let batch = if mapping.is_active() { relabel(&batch, &stored)? } else { batch };
             let batch = if let Some(calendar) = &calendar { calendar.rebase(&batch)? } else { batch };
             let mut fields = batch.schema().fields().to_vec();
             let mut columns = batch.columns().to_vec();
-            for (field, value) in file.partition.iter().filter_map(|(name, value)| Some((wanted(name)?, value))) {
+            for (field, value) in &partition {
                 fields.push(Arc::clone(field));
                 columns.push(partition::column(value.as_deref(), field.data_type(), batch.num_rows())?);
             }
             let options = arrow::array::RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             let rows = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;
-            if !block_in_place(|| visit(conform(&rows, schema)?))? {
+            let numbers = first..first + rows.num_rows() as u64;
+            first = numbers.end;
+            let live_rows = || {
+                let rows = self.with_row_ids(conform(&rows, schema)?, file, numbers.start)?;
+                if deleted.is_empty() {
+                    return Ok::<_, Error>(rows);
+                }
+                Ok(filter_record_batch(
+                    &rows,
+                    &numbers.map(|number| Some(deleted.binary_search(&number).is_err())).collect(),
+                )?)
+            };
+            if !block_in_place(|| visit(live_rows()?))? {
                 break;
             }
         }

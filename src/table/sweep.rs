@@ -9,6 +9,7 @@ use deltalake::protocol::DeltaOperation;
 use futures::TryStreamExt;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::Confirming;
 use super::{Author, Table, feed};
 use crate::error::Result;
 
@@ -27,7 +28,10 @@ fn is_data_file(path: &str) -> bool {
 impl Table {
     /// Deletes orphans and abandoned uploads and, if `vacuums` is set, expired files too. This blocks the thread.
     pub async fn sweep(&mut self, vacuums: bool) -> Result<()> {
+        // The files of an overwritten commit look like orphans.
+        self.confirm_commits(Confirming::All).await?;
         self.refresh().await?;
+        let retention = self.configuration.retention();
         let stream = self.tag();
         let settled = self.batch();
         let mut removed = HashMap::new();
@@ -35,8 +39,8 @@ impl Table {
             removed.entry(key).and_modify(|latest: &mut i64| *latest = time.max(*latest)).or_insert(time);
         }
         let live: HashSet<u128> = self.files().await?.iter().map(|file| key_of(&file.path())).collect();
-        let cutoff = Utc::now().timestamp_millis() - self.retention.files.as_millis() as i64;
-        let vacuums = vacuums && self.retention.is_understood;
+        let cutoff = Utc::now().timestamp_millis() - retention.files.as_millis() as i64;
+        let vacuums = vacuums && retention.is_understood;
 
         let mut unneeded = Vec::new();
         let mut unfenced = Vec::new();
@@ -50,7 +54,10 @@ impl Table {
             {
                 unneeded.push(path.to_owned());
             }
-            if !is_data_file(path) || live.contains(&key_of(path)) {
+            // Under column mapping, Spark puts its files into folders with random names.
+            let is_ours_to_judge = is_data_file(path)
+                || (path.ends_with(".parquet") && path.find('/') == Some(2) && removed.contains_key(&key_of(path)));
+            if !is_ours_to_judge || live.contains(&key_of(path)) {
                 continue;
             }
             // The log forgets a removal after the retention, so only a young file is known never to have been added.

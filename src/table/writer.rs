@@ -10,8 +10,9 @@ use arrow::row::{RowConverter, SortField};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
+use super::conform::conform_in_order;
 use super::file::{Encoding, OpenFile};
-use super::layout::conform;
+use super::mapping::relabel;
 use super::{Author, Layout, partition};
 
 use crate::error::Result;
@@ -30,6 +31,9 @@ const FILE_BYTES: u64 = 256 << 20;
 
 pub struct TableWriter {
     schema: SchemaRef,
+    /// The schema of the files, and the name under which the log or a folder has each column.
+    physical: SchemaRef,
+    indexes_everything: bool,
     partition_columns: Vec<usize>,
     data_columns: Vec<usize>,
     encoding: Encoding,
@@ -68,9 +72,16 @@ impl TableWriter {
         let schema = layout.schema();
         let partition_columns = find_columns(schema.fields(), &layout.partition_by)?;
         let key_types = partition_columns.iter().map(|&at| SortField::new(schema.field(at).data_type().clone()));
+        let mut data_columns: Vec<usize> =
+            (0..schema.fields().len()).filter(|at| !partition_columns.contains(at)).collect();
+        if layout.stores_partitions {
+            data_columns.extend(&partition_columns);
+        }
         Ok(Self {
             keys: RowConverter::new(key_types.collect())?,
-            data_columns: (0..schema.fields().len()).filter(|at| !partition_columns.contains(at)).collect(),
+            physical: layout.physical.clone(),
+            indexes_everything: layout.indexes_everything,
+            data_columns,
             partition_columns,
             schema,
             encoding,
@@ -87,9 +98,10 @@ impl TableWriter {
         })
     }
 
+    /// The columns of `rows` must be in the order of the layout.
     pub fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         if rows.num_rows() > 0 {
-            self.waiting.push(conform(rows, &self.schema)?);
+            self.waiting.push(conform_in_order(rows, &self.schema)?);
             self.waiting_rows += rows.num_rows();
             self.waiting_bytes += rows.get_array_memory_size();
         }
@@ -118,7 +130,7 @@ impl TableWriter {
             [only] => only.clone(),
             several => concat_batches(&self.schema, several)?,
         };
-        let data = rows.project(&self.data_columns)?;
+        let data = relabel(&rows, &self.physical)?.project(&self.data_columns)?;
         let mut to_buffer = Vec::new();
         for partition in self.sort_into_partitions(&rows)? {
             let own = std::mem::take(&mut self.partitions[partition].rows);
@@ -170,7 +182,7 @@ impl TableWriter {
                 Some(&partition) => partition,
                 None => {
                     let value = |&at: &usize| {
-                        Ok((self.schema.field(at).name().clone(), partition::value(rows.column(at), row)?))
+                        Ok((self.physical.field(at).name().clone(), partition::value(rows.column(at), row)?))
                     };
                     let values = self.partition_columns.iter().map(value).collect::<Result<_>>()?;
                     self.by_key.insert(key.into(), self.partitions.len());
@@ -193,7 +205,8 @@ impl TableWriter {
         let path = values.iter().map(|(name, value)| folder(name, value.as_deref()) + "/").collect();
         let entry =
             DataFile { path, size: 0, rows: 0, partition: values.iter().cloned().collect(), stats: String::new() };
-        let mut file = OpenFile::new(&self.written.folder, entry, self.author, schema, self.encoding)?;
+        let mut file =
+            OpenFile::new(&self.written.folder, entry, self.author, schema, self.encoding, self.indexes_everything)?;
         for places in std::mem::take(buffered).chunks(8192) {
             // Interleaving takes time in proportion to the number of batches given, so only those with
             // rows here are passed.

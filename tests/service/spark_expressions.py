@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-REFUSED, ALWAYS_FAILS, APPROXIMATE = "refused", "always fails", "approximate"
+REFUSED, ALWAYS_FAILS, APPROXIMATE, DECLINED = "refused", "always fails", "approximate", "declined"
 
 
 @dataclass(frozen=True)

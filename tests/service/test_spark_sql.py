@@ -21,7 +21,7 @@ from pyspark.sql import Column
 from pyspark.sql.types import StructType
 
 from product import stream, summary
-from spark_expressions import ALWAYS_FAILS, APPROXIMATE, INPUT, REFUSED, SCHEMA, TOPICS, Expression
+from spark_expressions import ALWAYS_FAILS, APPROXIMATE, DECLINED, INPUT, REFUSED, SCHEMA, TOPICS, Expression
 
 IDS = INPUT["id"].to_pylist()
 INTERNALS = ["ParserError", "parser error", "Expected:", "Ident {", "Span(", "Utf8", "Int64", "Line: 1", "panicked"]
@@ -211,7 +211,8 @@ class AlluviumEvaluator:
 
     def evaluate(self, expected):
         """Expressions that should succeed on every row share a stream, and each of the others has its own."""
-        together = [each for each, it in expected.items() if isinstance(it, Values) and not it.has_failures()]
+        succeeding = [each for each, it in expected.items() if isinstance(it, Values) and not it.has_failures()]
+        together = [each for each in succeeding if each.mark != DECLINED]
         groups = [together, *([each] for each in expected if each not in together)]
         with ThreadPoolExecutor(2) as pool:
             return {each: it for group in pool.map(self.run_apart, filter(None, groups)) for each, it in group.items()}
@@ -228,7 +229,7 @@ def difference(expression, sparks, ours):
         return f"we crash with {one_line(ours.message)}"
     if isinstance(ours, Refusal):
         # A mistake such as `1 / 0` or a broken pattern may be reported before any row is read.
-        if isinstance(sparks, Values) and not sparks.always_fails():
+        if isinstance(sparks, Values) and not sparks.always_fails() and expression.mark != DECLINED:
             return f"Spark gives {sparks.type}, we refuse: {one_line(ours.message)}"
         leaks = any(word in ours.message for word in INTERNALS)
         return f"our refusal shows internals: {one_line(ours.message)}" if leaks else None
@@ -240,7 +241,7 @@ def difference(expression, sparks, ours):
     rows = [
         f"[{inputs(expression.sql, row)}] Spark {theirs!r}, ours {mine!r}"
         for row, (theirs, mine) in enumerate(zip(sparks.rows, ours.rows, strict=True))
-        if not same(theirs, mine, ulps)
+        if not same(theirs, mine, ulps) and not (expression.mark == DECLINED and isinstance(mine, Failure))
     ]
     rows = list(dict.fromkeys(rows))
     found += rows[:3] + ([f"and {len(rows) - 3} more rows"] if len(rows) > 3 else [])
@@ -488,10 +489,15 @@ ALIKE = ["i + 1", "x / 2", "upper(s)", "s || 'x'", "substring(s, 1, 2)", "trim(s
 ALIKE += ["coalesce(nothing, 'none')", "cast(ts as date)", "cast(i as bigint)", "extract(year from d)", "year(d)"]
 
 
+def warnings(result):
+    """`run` logs its warnings, and `check` ends its report with them."""
+    return result.stderr + result.stdout.partition("\nWarnings\n")[2]
+
+
 def warned_of(result, texts):
     """Those of the expressions that a warning about the dialect quotes."""
     assert result.returncode == 0, result.stderr
-    return [sql for sql in texts if f"`{sql}`" in result.stderr and "dialect" in result.stderr]
+    return [sql for sql in texts if f"`{sql}`" in warnings(result) and "dialect" in warnings(result)]
 
 
 @pytest.mark.parametrize("dialect", [None, "datafusion", "spark"])
@@ -522,8 +528,8 @@ def test_there_is_no_warning_for_plain_expressions_or_a_stated_dialect(alluvium,
     result = alluvium(command, alluvium.save(small(dialect, steps=deriving(*texts))))
 
     assert result.returncode == 0, result.stderr
-    assert "dialect" not in result.stderr
-    assert [sql for sql in texts if f"`{sql}`" in result.stderr] == []
+    assert "dialect" not in warnings(result)
+    assert [sql for sql in texts if f"`{sql}`" in warnings(result)] == []
 
 
 @dataclass
@@ -560,7 +566,7 @@ def test_the_dialect_and_its_warning_apply_wherever_an_expression_stands(alluviu
     values = sorted(row[place.column] for row in disk.dicts())
     assert values == (place.in_spark if dialect == "spark" else place.in_datafusion)
     for result in results:
-        warns = re.search(r"`[^`]*i / 2[^`]*`", result.stderr) and "dialect" in result.stderr
+        warns = re.search(r"`[^`]*i / 2[^`]*`", warnings(result)) and "dialect" in warnings(result)
         assert bool(warns) == (dialect is None), result.stderr
 
 
@@ -585,3 +591,19 @@ def test_infer_prints_a_definition_in_the_spark_dialect(alluvium, disk):
     definition = yaml.safe_load(result.stdout)
     assert definition.get("dialect") == "spark"
     assert alluvium.run(definition)["rows_written"] == 2
+
+
+def test_aggregates_have_sparks_types_and_treat_nulls_as_spark_does(alluvium, disk, spark):
+    schema = "price decimal(8,2), note string"
+    disk.write("in/a.csv", "price,note\n1.00,\n1.00,x\n-4.00,\n")
+    columns = {"mean": "avg(price)", "total": "sum(price)", "opening": "first(note)", "closing": "last(note)"}
+    steps = [{"aggregate": {"columns": columns}}]
+
+    alluvium.run(
+        stream(disk.url("in"), disk.url("table"), dialect="spark", schema=schema, steps=steps, output_mode="complete")
+    )
+
+    rows = spark.read.csv(disk.url("in"), schema, header=True)
+    expected = rows.selectExpr(*(f"{call} as {name}" for name, call in columns.items()))
+    assert disk.dicts() == [row.asDict() for row in expected.collect()]
+    assert disk.types() == {field.name: field.dataType.simpleString() for field in expected.schema}

@@ -2,6 +2,7 @@
 //! and numbers are encoded here, straight from the chosen rows of a batch, because they take most of a load's time.
 
 mod compressor;
+mod nan;
 mod number;
 mod pages;
 mod text;
@@ -17,6 +18,7 @@ use object_store::{PutPayload, PutPayloadMut};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::basic::Compression;
+use parquet::file::metadata::KeyValue;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::statistics::Statistics;
@@ -34,12 +36,18 @@ const ROWS_PER_GROUP: usize = 1 << 20;
 const ROWS_PER_STEP: usize = 2048;
 const BLOCK_BYTES: usize = 256 << 10;
 
+/// Spark 3 refuses dates before 1582 and timestamps before 1900, unless a file says that it was written by a version
+/// that uses today's calendar for them.
+const SPARK_VERSION: (&str, &str) = ("org.apache.spark.version", "3.1.0");
+
 pub struct ParquetWriter {
     file: SerializedFileWriter<Output>,
     factory: ArrowRowGroupWriterFactory,
     schema: SchemaRef,
     columns: Vec<Column>,
     rows: usize,
+    /// For each column, whether the open row group has a NaN in it.
+    has_nan: Vec<bool>,
 }
 
 /// The output is kept in blocks, so that uploaded bytes are freed even while the end of their row group waits for the
@@ -108,7 +116,8 @@ impl ParquetWriter {
             .set_compression(compression)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
-            .set_write_batch_size(8192);
+            .set_write_batch_size(8192)
+            .set_key_value_metadata(Some(vec![KeyValue::new(SPARK_VERSION.0.to_owned(), SPARK_VERSION.1.to_owned())]));
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let (file, factory) = ArrowWriter::try_new_with_options(Output::default(), Arc::clone(&schema), options)?
             .into_serialized_writer()?;
@@ -116,7 +125,14 @@ impl ParquetWriter {
             Some((values, compressor)) => Column::Own(values, Box::default(), compressor),
             None => Column::Library(Vec::new()),
         };
-        Ok(Self { columns: schema.fields().iter().map(column).collect(), file, factory, schema, rows: 0 })
+        Ok(Self {
+            has_nan: vec![false; schema.fields().len()],
+            columns: schema.fields().iter().map(column).collect(),
+            file,
+            factory,
+            schema,
+            rows: 0,
+        })
     }
 
     /// Writes the given rows of `batch`. `rows` must ascend.
@@ -124,6 +140,10 @@ impl ParquetWriter {
         if self.rows == 0 {
             self.start_row_group()?;
         }
+        self.has_nan
+            .iter_mut()
+            .zip(batch.columns())
+            .for_each(|(has_nan, array)| *has_nan |= nan::is_among(array, rows));
         let mut present = Vec::new();
         for ((column, array), field) in self.columns.iter_mut().zip(batch.columns()).zip(self.schema.fields()) {
             match column {
@@ -184,18 +204,23 @@ impl ParquetWriter {
         let leaves = self.file.schema_descr().columns().to_vec();
         let mut leaf = 0;
         let mut group = self.file.next_row_group()?;
-        for column in &mut self.columns {
+        for (column, has_nan) in self.columns.iter_mut().zip(self.has_nan.iter_mut().map(std::mem::take)) {
+            let fit_for_java = |chunk| if has_nan { nan::without_bounds(chunk) } else { Ok(chunk) };
             match column {
                 Column::Own(values, pages, compressor) => {
                     let statistics = values.take_statistics(pages.nulls);
                     let (bytes, chunk) = pages.take_chunk(Arc::clone(&leaves[leaf]), statistics, compressor)?;
                     values.forget_dictionary();
-                    group.append_column(&bytes, chunk)?;
+                    group.append_column(&bytes, fit_for_java(chunk)?)?;
                     leaf += 1;
                 }
                 Column::Library(writers) => {
                     leaf += writers.len();
-                    writers.drain(..).try_for_each(|writer| writer.close()?.append_to_row_group(&mut group))?;
+                    for writer in writers.drain(..) {
+                        let mut chunk = writer.close()?;
+                        *chunk.close_mut() = fit_for_java(chunk.close().clone())?;
+                        chunk.append_to_row_group(&mut group)?;
+                    }
                 }
             }
         }

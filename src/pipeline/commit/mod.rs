@@ -61,8 +61,8 @@ impl Loader {
     /// Gives the last record to every sink. What a sink refuses goes to the quarantine, in a batch of its own.
     pub(super) async fn publish(&mut self, is_recovering: bool, run: RunContext<'_>) -> Result<BatchResult> {
         let Some(record) = self.checkpoint.last().cloned() else { return Ok(BatchResult::Done) };
-        self.sinks.publish_files(&record, is_recovering).await?;
-        let refused = self.sinks.publish_messages(&record, is_recovering, run).await?;
+        let mut refused = self.sinks.publish_files(&record, is_recovering).await?;
+        refused.extend(self.sinks.publish_messages(&record, is_recovering, run).await?);
         if !refused.is_empty() {
             let mut processed = block_in_place(|| self.write_refused(&refused, record.summary.batch, run))?;
             let next = self
@@ -110,7 +110,7 @@ impl Loader {
             .quarantine
             .writer(&plan.quarantine, WriterContext { batch: self.checkpoint.next_batch(), retry: &retry })?;
         for refusal in refused {
-            writer.write(&quarantine::refused(&refusal.message, &refusal.sink, batch, now)?, 0)?;
+            writer.write(&quarantine::refused(refusal, batch, now)?, 0)?;
         }
         tracing::warn!("{} refuses {} row(s) of batch {batch}; they are quarantined", refused[0].sink, refused.len());
         let stats = BatchStats { refused: refused.len() as u64, ..BatchStats::default() };

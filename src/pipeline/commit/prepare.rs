@@ -11,10 +11,10 @@ use crate::error::{Error, Result};
 use crate::pipeline::Loader;
 use crate::pipeline::plan::Plan;
 use crate::pipeline::process::{BatchStats, Processed};
-use crate::record::{CommitRecord, FORMAT, KeyWindow, StreamProgress, Summary, Totals, WriteMode};
+use crate::record::{CommitRecord, FORMAT, ReplacedKeys, StreamProgress, Summary, Totals, WriteMode};
 use crate::sink::{Sink, quarantine};
 use crate::source::SourceProgress;
-use crate::step::BatchContext;
+use crate::step::{BatchContext, Folding};
 use crate::table::KeyFile;
 
 impl Loader {
@@ -117,14 +117,19 @@ impl Loader {
             let replaced: ArrayRef = Arc::new(StringArray::from_iter_values(&source.replaced_splits));
             keys.add(&RecordBatch::try_from_iter([(column, replaced)])?)?;
         }
-        self.replacing(keys, folding.and_then(|folding| folding.window.clone()))
+        self.replacing(keys, folding)
     }
 
     /// Stores the keys of the rows to replace. Without any, the write is an append.
-    fn replacing(&self, keys: KeyFile, window: Option<KeyWindow>) -> Result<WriteMode> {
+    fn replacing(&self, keys: KeyFile, folding: Option<&Folding>) -> Result<WriteMode> {
         let name = format!("staged/{:020}-{}.parquet", self.checkpoint.next_batch(), uuid::Uuid::new_v4());
         let has_keys = keys.store(&self.paths.checkpoint, &name)?;
-        Ok(if has_keys { WriteMode::Replace { keys: name, window } } else { WriteMode::Append })
+        let window = folding.and_then(|folding| folding.window.clone());
+        Ok(if has_keys {
+            WriteMode::Replace(ReplacedKeys { keys: name, window, is_upsert: folding.is_some() })
+        } else {
+            WriteMode::Append
+        })
     }
 
     /// Each stage ends for all sinks before the next begins, so that a sink that fails leaves no files in another.
@@ -150,13 +155,13 @@ impl Loader {
             &mut processed.quarantine,
             quarantine_mode,
         ));
-        for (sink, _, _, output, _) in &mut all {
-            sink.check(output).await?;
+        for (sink, rows, plan, output, _) in &mut all {
+            sink.check(rows, plan, output).await?;
         }
         for (sink, rows, plan, ..) in &mut all {
             sink.create(rows, plan).await?;
         }
-        all.into_iter().try_for_each(|(sink, _, plan, output, mode)| sink.prepare(plan, output, mode, record))
+        all.into_iter().try_for_each(|(sink, rows, plan, output, mode)| sink.prepare(rows, plan, output, mode, record))
     }
 }
 

@@ -136,6 +136,7 @@ impl Planner<'_> {
                 plan_sink(&**sink, given, &plan.steps.output, replaces_rows, Dialect::for_conditions(definition))
                     .map_err(|error| error.at(given.field(position)))?;
             planned.condition.iter().for_each(|condition| plan.steps.note(condition));
+            plan.steps.reads_clock |= planned.plan.reads_clock;
             plan.sinks.push(planned);
         }
         Ok(plan)

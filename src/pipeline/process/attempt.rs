@@ -120,10 +120,8 @@ impl Processor {
             if batch.run.control.abandon.is_cancelled() {
                 return Err(Error::abandoned());
             }
-            if upserts && emitted.replaced.num_columns() > 0 {
-                processed.keys.add(&emitted.replaced)?;
-            }
-            worker.take_results(folding, emitted)
+            let replaced = worker.take_results(folding, emitted)?;
+            if upserts && replaced.num_columns() > 0 { processed.keys.add(&replaced) } else { Ok(()) }
         })?;
         processed.add(worker.into_work()?);
         Ok(())

@@ -7,7 +7,6 @@ use crate::format::{Chunk, ReadError, Reader, SchemaInference};
 use crate::record::InputSchema;
 use crate::schema::Column;
 use crate::source::{SplitResult, SplitResults};
-use crate::table::Table;
 
 pub struct Inferred {
     pub found: SchemaInference,
@@ -71,8 +70,12 @@ impl Processor {
 
     /// A new column takes its type from the stream's first table, if that has it and the steps leave it unchanged.
     fn table_columns(&self, batch: Batch) -> Vec<Column> {
-        let mut columns =
-            batch.sinks.tables().find_map(|sink| sink.lasting_table()).map(Table::columns).unwrap_or_default();
+        let mut columns = batch
+            .sinks
+            .tables()
+            .find_map(|sink| sink.lasting_table())
+            .map(|table| table.columns().to_vec())
+            .unwrap_or_default();
         columns.retain(|column| self.definition.steps.iter().all(|step| step.keeps(&column.name)));
         columns
     }

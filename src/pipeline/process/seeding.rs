@@ -11,7 +11,7 @@ use super::{Batch, Processor};
 use crate::definition::OutputMode;
 use crate::error::{Error, Result};
 use crate::pipeline::plan::Plan;
-use crate::schema::{Column, arrow_schema, same_name};
+use crate::schema::{Column, arrow_schema, find_stored};
 use crate::state::State;
 use crate::step::Seed;
 use crate::table::Table;
@@ -74,7 +74,7 @@ impl Processor {
             seed.schema.fields().iter().enumerate().filter(|(at, _)| seed.keeps_rows() || needed.contains(at))
         {
             let output = seed.outputs[at].map(|output| plan.steps.output.field(output).name());
-            let cause = match output.map(|name| stored.iter().find(|column| same_name(&column.name, name))) {
+            let cause = match output.map(|name| find_stored(stored, name).map(|at| &stored[at])) {
                 Some(Some(column)) => {
                     columns.push((at, column.clone()));
                     continue;

@@ -16,6 +16,7 @@ use crate::format::{Chunk, Decoded, Originals, ReadError, Reader};
 use crate::pipeline::plan::Plan;
 use crate::record::Reason;
 use crate::resources::Reservation;
+use crate::sink::Refusal;
 use crate::sink::{BadRow, Preview, RetryPolicy, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext, quarantine};
 use crate::source::{DecodedChunk, Split};
 use crate::step::{Claims, Emitted, ErrorRate, Folding, OrderedState, Pass, Reject, Rows, is_true};
@@ -128,8 +129,9 @@ impl<'a, 'state> Worker<'a, 'state> {
         Ok(Work { stats: self.stats, outputs, quarantine: self.quarantine.finish()? })
     }
 
-    /// Takes a fold's results through the rest of the stream. They are no records, so they are counted apart.
-    pub fn take_results(&mut self, folding: &Folding, emitted: Emitted) -> Result<()> {
+    /// Takes a fold's results through the rest of the stream. They are no records, so they are counted apart. Gives
+    /// the keys whose earlier results a table has to give up.
+    pub fn take_results(&mut self, folding: &Folding, emitted: Emitted) -> Result<RecordBatch> {
         let results = &emitted.rows;
         let place = self.results_taken;
         self.results_taken += results.num_rows() as u64;
@@ -145,9 +147,14 @@ impl<'a, 'state> Worker<'a, 'state> {
         let origins = Origins::Results(results);
         let mut pass = Pass::new(self.batch.context, place, &[]);
         let rows = folding.refine(live, &mut pass)?;
+        let rejected_by_steps = pass.account.rejects.len();
         self.deliver(rows, place, &origins, &mut pass)?;
+        // A result that a sink cannot take leaves the key's earlier result in place, as a merge that fails would.
+        let mut replaces = Vec::from_iter(&emitted.replaces);
+        pass.account.rejects[rejected_by_steps..].iter().for_each(|reject| replaces[reject.origin as usize] = false);
         self.stats.results += pass.account.counts;
-        self.account_for(pass.finish(), place, &origins)
+        self.account_for(pass.finish(), place, &origins)?;
+        Ok(filter_record_batch(&folding.keys_of(results)?, &replaces.into())?)
     }
 
     fn note_notation(&mut self, place: u64, decoded: &Decoded, originals: &Originals) {
@@ -223,8 +230,11 @@ impl<'a, 'state> Worker<'a, 'state> {
                 let sink = self.processor.definition.sinks[position].field(position);
                 tracing::warn!("{sink} refuses a row; it is quarantined");
                 self.stats.refused += 1;
-                let row =
-                    quarantine::refused(&message, &sink, self.batch.checkpoint.next_batch(), self.batch.context.now)?;
+                let row = quarantine::refused(
+                    &Refusal::of_message(&sink, message),
+                    self.batch.checkpoint.next_batch(),
+                    self.batch.context.now,
+                )?;
                 self.quarantine.write(&row, place)?;
             }
         }

@@ -19,7 +19,7 @@ pub use self::client::{Answer, MessageClient, RetryPolicy};
 pub use self::http::Http;
 pub use self::kafka::Kafka;
 use self::outbox::Outbox;
-pub use self::publish::{Refusal, publish, receipts};
+pub use self::publish::publish;
 pub use self::row::{Message, RowId};
 use super::{BadRow, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
 use crate::definition::{self, Definition};
@@ -74,7 +74,7 @@ fn target_of(sink: &definition::Sink) -> u64 {
 impl Sink for MessageSink {
     fn plan(&self, rows: &SchemaRef, _: bool) -> Result<SinkPlan> {
         let key = self.key.as_ref().map(|name| find_column(rows.fields(), name));
-        Ok(SinkPlan { layout: None, key: key.transpose().map_err(|error| error.at("key"))? })
+        Ok(SinkPlan { key: key.transpose().map_err(|error| error.at("key"))?, ..SinkPlan::default() })
     }
 
     fn writer<'a>(&'a self, plan: &'a SinkPlan, context: WriterContext<'a>) -> Result<Box<dyn SinkWriter + 'a>> {
@@ -85,6 +85,7 @@ impl Sink for MessageSink {
     /// The record names the sink even if it has no messages, so that it is not taken for another after an edit.
     fn prepare(
         &mut self,
+        _: &SchemaRef,
         _: &SinkPlan,
         output: &mut SinkOutput,
         _: &WriteMode,

@@ -6,25 +6,15 @@ use super::outbox::Staged;
 use super::{Message, MessageSink, RetryPolicy, deliver, target_of};
 use crate::error::{Error, Result};
 use crate::failpoint::{Step, crash_if_asked};
+use crate::record::receipts;
 use crate::record::{CommitRecord, StagedMessages};
 use crate::run::RunContext;
+use crate::sink::Refusal;
 use crate::storage::Folder;
 
 /// Messages are sent, and acknowledged, in groups of up to this many bytes.
 const GROUP_BYTES: usize = 1 << 20;
 const MAX_REFUSED_BYTES: usize = 256 << 20;
-
-/// A message that a sink would not take.
-pub struct Refusal {
-    /// How an error names the sink.
-    pub sink: String,
-    pub message: Message,
-}
-
-/// How the names of a batch's receipts start.
-pub fn receipts(batch: u64) -> String {
-    format!("staged/{batch:020}-sent-")
-}
 
 /// A sink that refuses messages gets no receipt. The batch that quarantines those messages stands for it.
 pub async fn publish(
@@ -93,8 +83,8 @@ async fn send(
     let mut files = Staged::open(&sink.checkpoint, &staged.files).await?.ok_or_else(gone)?;
     let mut send_group = |group: Vec<Message>| {
         let left = block_in_place(|| deliver(&*sink.client, &group, &RetryPolicy::new(run)))?;
-        refused.extend(left.into_iter().map(|message| Refusal { sink: field.clone(), message }));
-        if refused.iter().map(|refusal| refusal.message.size()).sum::<usize>() > MAX_REFUSED_BYTES {
+        refused.extend(left.into_iter().map(|message| Refusal::of_message(&field, message)));
+        if refused.iter().map(|refusal| refusal.row.len()).sum::<usize>() > MAX_REFUSED_BYTES {
             return Err(Error::fatal(format!(
                 "{field} refuses over 256 MiB of one batch; mend it, or raise its limit"
             )));

@@ -44,6 +44,8 @@ fn session(literals: LiteralTypes) -> SessionState {
     config.options_mut().execution.time_zone = Some("UTC".to_owned());
     let builder = SessionStateBuilder::new().with_config(config).with_default_features();
     let mut session = builder.with_type_planner(Arc::new(DeltaTimestamps)).build();
+    // This function only stands for something that DataFusion's own file scans fill in.
+    session.deregister_udf("input_file_name").expect("a session gives up any function");
     for function in spark_functions(&session) {
         session.register_udf(Arc::new(function)).expect("a session takes any function");
     }

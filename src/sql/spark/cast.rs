@@ -101,6 +101,7 @@ pub fn convert<'a>(value: &'a Value<'a>, from: &DataType, to: &DataType, on_erro
         (Timestamp(..), Date32) => Ok(value.int().div_euclid(MICROS_PER_DAY).into()),
         (Timestamp(..), Timestamp(..)) => Ok(value.clone()),
         (Timestamp(..), _) if to.is_integer() => from_exact(value.int().div_euclid(1_000_000).into(), 0, to),
+        (Timestamp(..), Decimal128(..)) => from_exact(value.digits(), 6, to),
         (Timestamp(..), _) => from_double(value.int() as f64 / 1e6, to),
         (Boolean, _) => from_exact(value.is_true().into(), 0, to),
         (Float32 | Float64, _) => from_double(value.float(), to),
@@ -208,7 +209,9 @@ pub fn float_text<F: std::fmt::Display + std::fmt::LowerExp>(value: F) -> String
     let scientific = format!("{value:e}");
     match scientific.split_once('e') {
         Some((_, "-3" | "-2" | "-1" | "0" | "1" | "2" | "3" | "4" | "5" | "6")) => with_point(&value.to_string()),
-        Some((mantissa, exponent)) => format!("{}E{exponent}", with_point(mantissa)),
+        // Java prints at least two digits, and the second is not 0 for the very smallest numbers.
+        Some((mantissa, _)) if !mantissa.contains('.') => format!("{value:.1e}").replace('e', "E"),
+        Some(_) => scientific.replace('e', "E"),
         None => scientific.replace("inf", "Infinity"),
     }
 }

@@ -21,6 +21,8 @@ pub struct JavaRegex {
     /// This is for text that does not end in a line break. There `$` needs no lookahead, which would be far slower.
     usual: Regex,
     exact: Regex,
+    /// Whether the pattern matches empty text anywhere, and so also between the two halves in which Java holds an emoji.
+    matches_nothing: bool,
 }
 
 impl JavaRegex {
@@ -31,7 +33,10 @@ impl JavaRegex {
                 translate(pattern, end).map_err(|part| refusal(&format!("has {part}, which is not supported")))?;
             Regex::new(&translated).map_err(|_| refusal("is not a valid regular expression"))
         };
-        Ok(Self { usual: compile(r"\z")?, exact: compile(&format!(r"(?=(?:\r\n|[{BREAK}])?\z)(?!(?<=\r)\n)"))? })
+        let usual = compile(r"\z")?;
+        let inner_match = usual.find_from_pos("\u{e000}\u{e000}", '\u{e000}'.len_utf8()).ok().flatten();
+        let matches_nothing = inner_match.is_some_and(|found| found.end() == '\u{e000}'.len_utf8());
+        Ok(Self { usual, matches_nothing, exact: compile(&format!(r"(?=(?:\r\n|[{BREAK}])?\z)(?!(?<=\r)\n)"))? })
     }
 
     pub fn groups(&self) -> usize {
@@ -53,8 +58,15 @@ impl JavaRegex {
         std::iter::from_fn(move || {
             let found = regex.captures_from_pos(text, next.take()?).or_else(too_slow).transpose()?;
             if let Some(whole) = found.as_ref().ok().and_then(|captures| captures.get(0)) {
-                let after_empty = || Some(whole.end() + text[whole.end()..].chars().next()?.len_utf8());
-                next = if whole.start() == whole.end() { after_empty() } else { Some(whole.end()) };
+                next = match text[whole.end()..].chars().next() {
+                    _ if whole.start() < whole.end() => Some(whole.end()),
+                    Some(wide) if wide.len_utf16() > 1 && self.matches_nothing => {
+                        return Some(fail(format!(
+                            "the pattern matches empty text, by which Spark would cut `{wide}` in two"
+                        )));
+                    }
+                    following => following.map(|following| whole.end() + following.len_utf8()),
+                };
             }
             Some(found)
         })
@@ -83,8 +95,9 @@ fn translate(pattern: &str, end: &str) -> Result<String, String> {
                 class_depth += 1;
                 out.push('[');
                 out.extend(rest.next_if_eq(&'^'));
-                // Java takes these for themselves at the start of a class, where Rust may not.
-                out.extend(rest.next_if(|next| matches!(next, ']' | ':')).map(literal));
+                out.extend(rest.next_if_eq(&']').map(literal));
+                // Java has no classes such as `[:alpha:]`, and a second colon keeps Rust from seeing one.
+                out.extend(rest.peek().filter(|next| **next == ':'));
             }
             ']' if in_class => {
                 class_depth -= 1;

@@ -154,15 +154,28 @@ impl Parser<'_> {
         }
     }
 
-    fn predicate(&mut self, value: Ast, is_required: bool) -> Result<Ast> {
+    fn predicate(&mut self, value: Ast, is_negated: bool) -> Result<Ast> {
         let Some(name) = self.text.one_of(&["between", "in", "like", "ilike", "rlike", "regexp"]) else {
-            return if is_required { self.text.expected("`between`, `in` or `like`") } else { Ok(value) };
+            return if is_negated { self.text.expected("`between`, `in` or `like`") } else { Ok(value) };
         };
         let mut arguments = vec![value];
         if name == "in" {
             self.text.require("(")?;
             arguments.extend(self.list(")", Self::expression)?);
             return Ast::call(name, arguments);
+        }
+        if name.ends_with("like")
+            && name != "rlike"
+            && let Some(quantifier) = self.text.one_of(&["any", "some", "all"])
+        {
+            if is_negated {
+                return fail(format!(
+                    "`not {name} {quantifier}` is not supported; put `not` before the whole condition"
+                ));
+            }
+            self.text.require("(")?;
+            arguments.extend(self.list(")", Self::expression)?);
+            return Ast::call(&format!("{name}…{}", if quantifier == "all" { "all" } else { "any" }), arguments);
         }
         arguments.push(self.binary(0)?);
         if name == "between" {

@@ -20,6 +20,8 @@ enum Kind {
     Sum,
     Count,
     Avg,
+    /// Spark's average of decimals, which is a decimal with this many more places.
+    DecimalAvg(u8),
     First,
     Last,
     MaxBy,
@@ -42,6 +44,8 @@ pub struct Function {
     /// The name by which the function was called, in lowercase.
     pub name: String,
     kind: Kind,
+    /// Spark's `first` and `last` take a null like any other value.
+    takes_nulls: bool,
     pub arguments: Vec<Expression>,
     pub data_type: DataType,
 }
@@ -57,7 +61,7 @@ impl Function {
                 suggest(&name, KINDS.map(|(name, _)| name))
             ))
         };
-        let &(_, kind) = known.ok_or_else(unknown)?;
+        let &(_, mut kind) = known.ok_or_else(unknown)?;
         let wanted = if matches!(kind, Kind::MaxBy | Kind::MinBy) { 2 } else { 1 };
         if arguments.len() != wanted {
             return Err(Error::invalid(format!("`{name}` takes {wanted} argument(s)")));
@@ -76,6 +80,11 @@ impl Function {
             (Kind::Sum, &DataType::Decimal128(precision, scale)) => {
                 DataType::Decimal128((precision + 10).min(38), scale)
             }
+            (Kind::Avg, &DataType::Decimal128(precision, scale)) if dialect == Dialect::Spark => {
+                let places = (scale + 4).min(38);
+                kind = Kind::DecimalAvg((places - scale) as u8);
+                DataType::Decimal128((precision + 4).min(38), places)
+            }
             (Kind::Sum, given) if given.is_integer() => DataType::Int64,
             (Kind::Sum | Kind::Avg, _) => DataType::Float64,
             _ => given.clone(),
@@ -83,15 +92,17 @@ impl Function {
         if kind == Kind::Avg {
             arguments[0].data_type = DataType::Float64;
         }
-        Ok(Self { name, kind, arguments, data_type })
+        let takes_nulls = dialect == Dialect::Spark && matches!(kind, Kind::First | Kind::Last);
+        Ok(Self { name, kind, takes_nulls, arguments, data_type })
     }
 
     pub fn can_overflow(&self) -> bool {
-        self.kind == Kind::Sum && self.data_type != DataType::Float64
+        matches!(self.kind, Kind::Sum | Kind::DecimalAvg(_)) && self.data_type != DataType::Float64
     }
 
     pub fn would_overflow(&self, cells: &[Cell], values: &[ArrayRef], row: usize) -> bool {
         let limit = match self.data_type {
+            _ if let Kind::DecimalAvg(more_places) = self.kind => 10i128.pow(38 - u32::from(more_places)) - 1,
             DataType::Decimal128(precision, _) => 10i128.pow(precision.into()) - 1,
             _ => i64::MAX.into(),
         };
@@ -116,13 +127,13 @@ impl Function {
         let [result, rank] = cells else { return };
         // A row is skipped if its last argument is null: the value for `first` and `last`, and the ordering for
         // `max_by` and `min_by`.
-        if values[values.len() - 1].is_null(row) {
+        if values[values.len() - 1].is_null(row) && !self.takes_nulls {
             return;
         }
         let arrival = Cell::Decimal(arrival.batch as i64, arrival.position);
         let order = values.get(1).map_or(Cell::Null, |order| Cell::of(order, row));
         let wins = match self.kind {
-            Kind::First => *result == Cell::Null || arrival < *winner,
+            Kind::First => (*result == Cell::Null && *winner == Cell::Null) || arrival < *winner,
             Kind::MinBy if *rank != Cell::Null && order != *rank => order < *rank,
             _ => (&order, &arrival) > (rank, winner),
         };
@@ -147,6 +158,10 @@ impl Function {
             Kind::Sum if self.can_overflow() => {
                 *result = Cell::from_decimal(result.exact().unwrap_or(0) + value().exact().unwrap_or(0));
             }
+            Kind::DecimalAvg(_) => {
+                *result = Cell::from_decimal(result.exact().unwrap_or(0) + value().exact().unwrap_or(0));
+                count(other);
+            }
             Kind::Sum | Kind::Avg => {
                 *result = Cell::from_float(result.float().unwrap_or(0.0) + value().float().unwrap_or(0.0));
                 count(other);
@@ -158,6 +173,11 @@ impl Function {
     pub fn result(&self, cells: &[Cell]) -> Cell {
         match (self.kind, cells[0].float().zip(cells[1].exact())) {
             (Kind::Avg, Some((sum, count))) => Cell::from_float(sum / count as f64),
+            (Kind::DecimalAvg(more_places), _) if let Some((sum, count)) = cells[0].exact().zip(cells[1].exact()) => {
+                let sum = sum * 10i128.pow(more_places.into());
+                // Half the divisor is added so that the quotient is rounded half up.
+                Cell::from_decimal((sum + sum.signum() * (count / 2)) / count)
+            }
             (Kind::Count, _) if cells[0] == Cell::Null => Cell::Integer(0),
             _ => cells[0].clone(),
         }

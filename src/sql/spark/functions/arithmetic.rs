@@ -80,7 +80,11 @@ fn arithmetic(call: &Call, operator: Operator) -> Result<Node> {
         (_, Some((left, right))) if common.is_decimal() => decimal_result(operator, left, right),
         _ => types[0].clone(),
     };
-    let cast = |at: usize| call.arguments[at].clone().cast_or(&types[at], on_error);
+    let cast = |at: usize| {
+        // Text is first read as the common type, even where the operator goes on to another.
+        let first = if *call.type_of(at) == DataType::Utf8 { &common } else { &types[at] };
+        call.arguments[at].clone().cast_or(first, on_error)?.cast(&types[at])
+    };
     let operands = vec![cast(0)?, cast(1)?];
     let kernel = match operator {
         _ if common.is_decimal() || on_error == OnError::Null => None,

@@ -156,7 +156,9 @@ fn flattened<'a>(arrays: &[Value<'a>]) -> Value<'a> {
 
 fn distinct<'a>(items: impl IntoIterator<Item = &'a Value<'a>>) -> Value<'a> {
     let mut seen = BTreeSet::new();
-    items.into_iter().filter(|item| seen.insert(*item)).cloned().collect()
+    let positive_zero =
+        |item: &Value<'a>| if let Value::Float(value) = item { Value::Float(value + 0.0) } else { item.clone() };
+    items.into_iter().filter(|item| seen.insert(*item)).map(positive_zero).collect()
 }
 
 /// The items of the first array that are, or are not, in the second.

@@ -33,8 +33,8 @@ pub const FUNCTIONS: &[Function] = &[
     fixed("minute", &[Timestamp], Int, |a| Ok(datetime(&a[0])?.minute().into())),
     fixed("second", &[Timestamp], Int, |a| Ok(datetime(&a[0])?.second().into())),
     planned("date_part datepart extract", 2..=2, |call| date_part(&call)),
-    fixed("date_add dateadd", &[Date, Int], Date, |a| Ok((a[0].int() + a[1].int()).into())),
-    fixed("date_sub", &[Date, Int], Date, |a| Ok((a[0].int() - a[1].int()).into())),
+    planned("date_add dateadd", 2..=2, |call| add_days(&call, 1)),
+    planned("date_sub", 2..=2, |call| add_days(&call, -1)),
     fixed("datediff date_diff", &[Date, Date], Int, |a| Ok((a[0].int() - a[1].int()).into())),
     fixed("add_months", &[Date, Int], Date, |a| Ok(add_months(date(&a[0])?.into(), a[1].int())?.date().into())),
     fixed("months_between", &[Timestamp, Timestamp, Bool], Double, months_between).requiring(2),
@@ -60,7 +60,7 @@ pub const FUNCTIONS: &[Function] = &[
     planned("to_timestamp_ntz", 1..=2, |call| to_time(&call, LocalTimestamp)),
     planned("unix_timestamp to_unix_timestamp", 1..=2, |call| {
         let time = to_time(&with_usual_pattern(call)?, Timestamp)?;
-        Ok(Node::per_row(vec![time], DataType::Int64, |a| Ok(a[0].int().div_euclid(SECOND).into())))
+        Ok(Node::per_row(vec![time], DataType::Int64, |a| Ok((a[0].int() / SECOND).into())))
     }),
     planned("date_format", 2..=2, |call| date_format(&call)),
     planned("from_unixtime", 1..=2, |mut call| {
@@ -144,6 +144,11 @@ fn date_part(call: &Call) -> Result<Node> {
         _ => return fail(format!("a date has no part `{}`", excerpt(&field))),
     };
     apply(function, call.arguments[1..].to_vec())
+}
+
+fn add_days(call: &Call, sign: i64) -> Result<Node> {
+    call.require(call.type_of(1).is_integer() || !call.type_of(1).is_numeric())?;
+    call.per_row(&[Date, Int], Date, move |a| Ok((a[0].int() + sign * a[1].int()).into()))
 }
 
 fn month_number(date: NaiveDate) -> i64 {

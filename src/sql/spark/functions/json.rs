@@ -1,10 +1,12 @@
 //! The functions that read and write JSON text.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
 use base64::Engine;
-use indexmap::IndexMap;
+use serde::Deserializer;
+use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Call, Function, Node, Value, fixed, planned};
@@ -26,7 +28,10 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(parse(a[0].text())?.and_then(items).map(|items| items.len()).into())
     }),
     fixed("json_object_keys", &[Text], Texts, |a| {
-        Ok(parse(a[0].text())?.and_then(members).map(|members| Value::from_iter(members.into_keys())).into())
+        Ok(parse(a[0].text())?
+            .and_then(members)
+            .map(|members| Value::from_iter(members.into_iter().map(|(name, _)| name)))
+            .into())
     }),
     planned("from_json", 2..=2, |call| from_json(&call)),
     planned("to_json", 1..=1, |call| {
@@ -56,8 +61,23 @@ fn items(json: &RawValue) -> Option<Vec<&RawValue>> {
     serde_json::from_str(json.get()).ok()
 }
 
-fn members(json: &RawValue) -> Option<IndexMap<String, &RawValue>> {
-    serde_json::from_str(json.get()).ok()
+/// An object's members in their order. A name may come twice.
+fn members(json: &RawValue) -> Option<Vec<(String, &RawValue)>> {
+    struct Members;
+
+    impl<'de> Visitor<'de> for Members {
+        type Value = Vec<(String, &'de RawValue)>;
+
+        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+            formatter.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| object.next_entry().transpose()).collect()
+        }
+    }
+
+    serde_json::Deserializer::from_str(json.get()).deserialize_map(Members).ok()
 }
 
 fn string(json: &RawValue) -> Option<String> {
@@ -106,9 +126,10 @@ fn extract(text: &str, path: Option<&[PathStep]>) -> Result<Value<'static>> {
     let mut found = vec![json];
     for step in path {
         let follow = |json| match step {
-            PathStep::Member(name) => Vec::from_iter(
-                members(json).and_then(|members| members.get(name).copied()).filter(|json| json.get() != "null"),
-            ),
+            PathStep::Member(name) => {
+                let mut members = members(json).into_iter().flatten();
+                Vec::from_iter(members.find(|(key, json)| key == name && json.get() != "null").map(|(_, json)| json))
+            }
             PathStep::Item(index) => Vec::from_iter(items(json).and_then(|items| items.get(*index).copied())),
             PathStep::EveryItem => items(json).unwrap_or_default(),
         };
@@ -191,9 +212,9 @@ fn read(json: &RawValue, of: &DataType) -> Option<Value<'static>> {
     let text = string(json);
     match of {
         _ if json.get() == "null" => Some(Value::Null),
-        DataType::Utf8 => Some(text.unwrap_or_else(|| json.get().to_owned()).into()),
+        DataType::Utf8 => text.or_else(|| rewritten(json, 0).ok()).map(Value::from),
         DataType::Struct(fields) => {
-            let members = members(json)?;
+            let members: HashMap<_, _> = members(json)?.into_iter().collect();
             Some(
                 fields
                     .iter()

@@ -20,7 +20,6 @@ pub const FUNCTIONS: &[Function] = &[
     planned("rint", 1..=1, |call| of_double(&call, f64::round_ties_even)),
     planned("sign signum", 1..=1, |call| of_double(&call, |x| if x == 0.0 { x } else { x.signum() })),
     planned("sqrt", 1..=1, |call| of_double(&call, f64::sqrt)),
-    planned("cbrt", 1..=1, |call| of_double(&call, libm::cbrt)),
     planned("exp", 1..=1, |call| of_double(&call, libm::exp)),
     planned("expm1", 1..=1, |call| of_double(&call, libm::expm1)),
     planned("degrees", 1..=1, |call| of_double(&call, f64::to_degrees)),

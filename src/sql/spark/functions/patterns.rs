@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use fancy_regex::Captures;
 
-use super::{Call, Function, Node, Value, apply, planned};
+use super::{Call, Function, MANY, Node, Value, apply, finish_lambda, planned};
 use crate::error::{Result, excerpt};
 use crate::sql::spark::fail;
 use crate::sql::spark::java_regex::JavaRegex;
@@ -14,6 +14,13 @@ use crate::sql::spark::types::Type::{self, Bool, Int, Text, Texts};
 
 pub const FUNCTIONS: &[Function] = &[
     planned("like ilike", 2..=3, |call| like(&call)),
+    planned("like…any ilike…any like…all ilike…all", 2..=MANY, |call| {
+        let (function, quantifier) = call.name.split_once('…').unwrap_or_default();
+        let tests =
+            call.arguments[1..].iter().map(|pattern| apply(function, vec![call.arguments[0].clone(), pattern.clone()]));
+        let results = apply("array", tests.collect::<Result<_>>()?)?;
+        finish_lambda(if quantifier == "any" { "exists" } else { "forall" }, results.clone(), results)
+    }),
     planned("rlike regexp regexp_like", 2..=2, |call| {
         with_regex(&call, &[Text], Bool, |regex, a| Ok(regex.is_match(a[0].text())?.into()))
     }),
@@ -54,12 +61,12 @@ pub const FUNCTIONS: &[Function] = &[
     planned("split", 2..=3, |call| {
         with_regex(&call, &[Text, Text, Int], Texts, |regex, a| {
             let limit = a.get(2).map(Value::int).filter(|limit| *limit > 0).map_or(usize::MAX, |limit| limit as usize);
-            let mut parts = split(regex, a[0].text(), limit)?;
-            // Spark splits by an empty pattern into characters, with no empty part after the last.
-            if a[1].text().is_empty() && parts.len() > 1 {
-                parts.pop_if(|last| last.is_empty());
+            let text = a[0].text();
+            if !a[1].text().is_empty() || text.is_empty() {
+                return Ok(split(regex, text, limit)?.into_iter().collect());
             }
-            Ok(parts.into_iter().collect())
+            let starts = Vec::from_iter(text.char_indices().map(|(at, _)| at).take(limit).chain([text.len()]));
+            Ok(starts.windows(2).map(|part| &text[part[0]..part[1]]).collect())
         })
     }),
 ];

@@ -106,12 +106,20 @@ fn byte_length(call: &Call, factor: usize) -> Result<Node> {
 }
 
 fn capitalized(word: &str) -> String {
-    let mut characters = word.chars();
-    let mut first = characters.next().into_iter().flat_map(char::to_uppercase);
-    let capital = String::from_iter(first.next());
+    let initial = word.chars().next();
+    let mut first = initial.into_iter().flat_map(char::to_uppercase);
+    // A few letters have a form for the start of a word that is not their capital.
+    let capital = String::from_iter(match first.next() {
+        Some('Ǆ') => Some('ǅ'),
+        Some('Ǉ') => Some('ǈ'),
+        Some('Ǌ') => Some('ǋ'),
+        Some('Ǳ') => Some('ǲ'),
+        Some('\u{1c90}'..='\u{1cbf}') => initial,
+        capital => capital,
+    });
     // The word is put in lower case as a whole, because a sigma's form depends on its place.
     let rest = word.to_lowercase();
-    let skipped = word.chars().next().map_or(0, |first| first.to_lowercase().count());
+    let skipped = initial.map_or(0, |first| first.to_lowercase().count());
     capital.chars().chain(first.flat_map(char::to_lowercase)).chain(rest.chars().skip(skipped)).collect()
 }
 

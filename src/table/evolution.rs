@@ -1,0 +1,149 @@
+//! Adds a stream's columns to a table's schema. What the table has is kept as it is, with its comments, constraints
+//! and physical names.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::DataType;
+use deltalake::kernel::engine::arrow_conversion::TryIntoKernel;
+use deltalake::kernel::{DataType as DeltaType, MetadataExt, MetadataValue, StructField, StructType, new_metadata};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::configuration::{Configuration, numeric_annotation};
+use super::mapping::{FIELD_ID, PHYSICAL_NAME};
+use super::protocol::Protocol;
+use super::rules::is_filled;
+use crate::error::{Error, Result};
+use crate::schema::{Column, arrow_schema, same_name};
+
+const MAX_FIELD_ID: &str = "delta.columnMapping.maxColumnId";
+
+impl Configuration {
+    pub fn of_new_table(
+        columns: &[Column],
+        partition_by: &[String],
+        properties: &BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let metadata = new_metadata(&delta_schema(columns)?, partition_by, [("", ""); 0]).map_err(Error::fatal)?;
+        let mut configuration = Self::new(Protocol::LOWEST, metadata)?;
+        if columns.iter().any(|column| has_local_timestamp(&column.data_type)) {
+            configuration.protocol.add("timestampNtz");
+        }
+        configuration.set_properties(properties).map(|()| configuration)
+    }
+
+    /// Adds the columns and struct fields that the table lacks. The types that it has must hold the given ones.
+    pub fn add_columns(&mut self, columns: &[Column]) -> Result<()> {
+        if self.columns.starts_with(columns) {
+            return Ok(());
+        }
+        let mut ids = FieldIds::of(self);
+        let fields = ids.merge(&self.schema, &delta_schema(columns)?)?;
+        ids.finish(self, fields)
+    }
+
+    /// Gives the table these columns in place of its own. A column that does not change stays as it is, and so does
+    /// one that the table fills by itself.
+    pub fn replace_columns(&mut self, columns: &[Column], partition_by: &[String]) -> Result<()> {
+        let mut ids = FieldIds::of(self);
+        let mut fields = Vec::new();
+        for (column, field) in columns.iter().zip(delta_schema(columns)?.into_fields()) {
+            let kept = self.schema.fields().zip(self.columns.iter()).find(|(_, stored)| *stored == column);
+            fields.push(kept.map_or_else(|| ids.assign(field), |(kept, _)| Ok(kept.clone()))?);
+        }
+        let is_omitted = |field: &StructField| !columns.iter().any(|column| same_name(&column.name, field.name()));
+        fields.extend(self.schema.fields().filter(|field| is_filled(field) && is_omitted(field)).cloned());
+        let mut metadata = serde_json::to_value(&self.metadata)?;
+        metadata["partitionColumns"] = partition_by.into();
+        self.metadata = serde_json::from_value(metadata)?;
+        ids.finish(self, fields)
+    }
+}
+
+fn delta_schema(columns: &[Column]) -> Result<StructType> {
+    Ok(arrow_schema(columns).as_ref().try_into_kernel()?)
+}
+
+pub(super) fn has_local_timestamp(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Struct(fields) => fields.iter().any(|field| has_local_timestamp(field.data_type())),
+        DataType::List(item) | DataType::Map(item, _) => has_local_timestamp(item.data_type()),
+        other => matches!(other, DataType::Timestamp(_, None)),
+    }
+}
+
+/// Gives each new field of a table with column mapping an id and a physical name.
+struct FieldIds {
+    table: String,
+    /// The greatest id so far, or `None` if the table has no column mapping.
+    greatest: Option<i64>,
+}
+
+impl FieldIds {
+    fn of(configuration: &Configuration) -> Self {
+        let in_use = configuration.schema.fields().filter_map(|field| numeric_annotation(field, FIELD_ID));
+        let greatest = in_use.chain(configuration.property(MAX_FIELD_ID).and_then(|id| id.parse().ok())).max();
+        let is_mapped = configuration.mapping().is_active();
+        Self { table: configuration.metadata.id().to_owned(), greatest: is_mapped.then(|| greatest.unwrap_or(0)) }
+    }
+
+    fn merge(&mut self, stored: &StructType, given: &StructType) -> Result<Vec<StructField>> {
+        let mut fields: Vec<StructField> = stored.fields().cloned().collect();
+        for field in given.fields() {
+            match fields.iter_mut().find(|stored| same_name(stored.name(), field.name())) {
+                Some(stored) => self.merge_type(&mut stored.data_type, field.data_type())?,
+                None => fields.push(self.assign(field.clone())?),
+            }
+        }
+        Ok(fields)
+    }
+
+    fn merge_type(&mut self, stored: &mut DeltaType, given: &DeltaType) -> Result<()> {
+        match (stored, given) {
+            (DeltaType::Struct(stored), DeltaType::Struct(given)) => {
+                **stored = StructType::try_new(self.merge(stored, given)?).map_err(Error::fatal)?;
+            }
+            (DeltaType::Array(stored), DeltaType::Array(given)) => {
+                self.merge_type(&mut stored.element_type, &given.element_type)?
+            }
+            (DeltaType::Map(stored), DeltaType::Map(given)) => {
+                self.merge_type(&mut stored.value_type, &given.value_type)?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The physical name follows from the table, the id and the name, because a batch chooses it when it writes its
+    /// files, and has to choose the same when it is published.
+    fn assign(&mut self, mut field: StructField) -> Result<StructField> {
+        let Some(id) = self.greatest.map(|greatest| greatest + 1) else { return Ok(field) };
+        self.greatest = Some(id);
+        let name = uuid::Uuid::from_u128(xxh3_128(format!("{}/{id}/{}", self.table, field.name()).as_bytes()));
+        field.metadata.insert(FIELD_ID.to_owned(), MetadataValue::Number(id));
+        field.metadata.insert(PHYSICAL_NAME.to_owned(), MetadataValue::String(format!("col-{name}")));
+        self.assign_within(&mut field.data_type).map(|()| field)
+    }
+
+    fn assign_within(&mut self, data_type: &mut DeltaType) -> Result<()> {
+        match data_type {
+            DeltaType::Struct(members) => {
+                let fields = members.fields().map(|field| self.assign(field.clone())).collect::<Result<Vec<_>>>()?;
+                **members = StructType::try_new(fields).map_err(Error::fatal)?;
+            }
+            DeltaType::Array(array) => self.assign_within(&mut array.element_type)?,
+            DeltaType::Map(map) => {
+                self.assign_within(&mut map.key_type).and(self.assign_within(&mut map.value_type))?
+            }
+            DeltaType::Primitive(_) | DeltaType::Variant(_) => {}
+        }
+        Ok(())
+    }
+
+    fn finish(self, configuration: &mut Configuration, fields: Vec<StructField>) -> Result<()> {
+        if let Some(greatest) = self.greatest {
+            let metadata = configuration.metadata.clone().add_config_key(MAX_FIELD_ID.to_owned(), greatest.to_string());
+            configuration.metadata = metadata.map_err(Error::fatal)?;
+        }
+        configuration.set_fields(fields)
+    }
+}
