@@ -1,6 +1,6 @@
 //! In-commit timestamps: each commit says when it was made, and that time rises from version to version.
 
-use deltalake::kernel::{Action, Metadata, MetadataExt};
+use deltalake::kernel::{Action, Metadata, MetadataExt, Protocol};
 
 use super::log::read_commit;
 use super::{Table, commit_name};
@@ -11,6 +11,10 @@ fn has_timestamps(metadata: &Metadata) -> bool {
         .configuration()
         .get("delta.enableInCommitTimestamps")
         .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+fn lists_feature(protocol: &Protocol) -> bool {
+    protocol.writer_features().into_iter().flatten().any(|feature| feature.to_string() == "inCommitTimestamp")
 }
 
 pub(super) fn commit_time(actions: &[Action]) -> Option<i64> {
@@ -34,14 +38,19 @@ fn set_time(actions: &mut [Action], time: i64) {
 
 impl Table {
     /// Sets the time of actions that are to be the table's next version, if the table has or gains such times.
-    pub(super) async fn set_commit_time(&self, actions: &mut [Action]) -> Result<()> {
+    pub(super) async fn set_commit_time(&self, actions: &mut Vec<Action>) -> Result<()> {
         let new_metadata = actions
             .iter()
             .find_map(|action| if let Action::Metadata(metadata) = action { Some(metadata) } else { None });
-        if !has_timestamps(new_metadata.unwrap_or(&self.configuration.metadata)) {
+        let had_feature = self.configuration.protocol.has("inCommitTimestamp");
+        let has_feature = had_feature || actions.iter().any(|action| matches!(action, Action::Protocol(protocol) if lists_feature(protocol)));
+        if !(has_feature && has_timestamps(new_metadata.unwrap_or(&self.configuration.metadata))) {
             return Ok(());
         }
-        let had_timestamps = has_timestamps(&self.configuration.metadata);
+        let had_timestamps = had_feature && has_timestamps(&self.configuration.metadata);
+        if !had_timestamps && new_metadata.is_none() {
+            actions.push(Action::Metadata(self.configuration.metadata.clone()));
+        }
         let previous = match self.commit_time {
             Some(time) if had_timestamps => Some(time),
             _ if had_timestamps => {

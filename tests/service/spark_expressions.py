@@ -25,7 +25,7 @@ def read_topics():
             expressions = topics[heading[1]] = []
         elif line and not line.startswith("--"):
             sql, _, mark = line.partition("  -- ")
-            assert mark in ("", REFUSED, ALWAYS_FAILS, APPROXIMATE), line
+            assert mark in ("", REFUSED, ALWAYS_FAILS, APPROXIMATE, DECLINED), line
             expressions.append(Expression(sql, mark))
     return topics
 

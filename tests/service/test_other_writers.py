@@ -36,16 +36,14 @@ def test_a_null_never_enters_a_not_null_column(alluvium, disk):
     assert not disk.table().schema().fields[0].nullable
 
 
-def test_a_table_with_a_constraint_is_refused_untouched(alluvium, disk):
+def test_a_constraint_that_delta_rs_added_is_upheld(alluvium, disk):
     disk.append(table_of((1, "Oslo")))
     disk.table().alter.add_constraint({"id_is_positive": "id > 0"})
-    disk.write("in/a.csv", "id,city\n-2,Rome\n")
+    disk.write("in/a.csv", "id,city\n-2,Rome\n3,Bern\n")
 
-    result = alluvium.attempt(stream(disk.url("in"), disk.url("table")))
+    assert alluvium.run(stream(disk.url("in"), disk.url("table")))["rows_quarantined"] == 1
 
-    assert result.returncode in (1, 2)
-    assert "constraint" in result.stderr.lower()
-    assert (disk.table().version(), disk.rows()) == (1, Counter([(1, "Oslo")]))
+    assert disk.rows() == Counter([(1, "Oslo"), (3, "Bern")])
 
 
 @pytest.mark.parametrize("partition_by", [[], ["city"]], ids=["flat", "partitioned"])

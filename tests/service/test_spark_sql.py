@@ -294,7 +294,7 @@ def test_plain_expressions_give_sparks_values_without_a_dialect(alluvium, in_spa
 @pytest.mark.parametrize("topic", TOPICS)
 def test_the_spark_dialect_gives_sparks_types_values_and_errors(alluvium, in_spark, source, topic):
     expected = in_spark.evaluate(TOPICS[topic])
-    wrongly_marked = [each for each, it in expected.items() if each.mark not in (mark_of(it), APPROXIMATE)]
+    wrongly_marked = [each for each, it in expected.items() if each.mark not in (mark_of(it), APPROXIMATE, DECLINED)]
     assert wrongly_marked == []
 
     assert_same_outcomes(expected, AlluviumEvaluator(alluvium, source, dialect="spark").evaluate(expected))

@@ -319,30 +319,17 @@ def alter(store, feature, properties=None, *, readers=False, columns=None):
     commit(store, {"commitInfo": info}, {"protocol": protocol}, {"metaData": metadata})
 
 
-MAPPED = {
-    name: {"delta.columnMapping.id": number, "delta.columnMapping.physicalName": name}
-    for number, name in enumerate(SCHEMA.names, start=1)
-}
 # A word of the refusal, and the feature.
 UNSUPPORTED = {
-    "mapping": {
-        "feature": "columnMapping",
-        "properties": {"delta.columnMapping.mode": "name", "delta.columnMapping.maxColumnId": "3"},
-        "readers": True,
-        "columns": MAPPED,
+    "parse_url": {
+        "feature": "generatedColumns",
+        "columns": {"note": {"delta.generationExpression": "parse_url(city, 'HOST')"}},
     },
-    "generated": {"feature": "generatedColumns", "columns": {"note": {"delta.generationExpression": "upper(city)"}}},
     "identity": {
         "feature": "identityColumns",
         "columns": {"id": {"delta.identity.start": 1, "delta.identity.step": 1}},
     },
-    "invariant": {
-        "feature": "invariants",
-        "columns": {"id": {"delta.invariants": '{"expression":{"expression":"id < 1"}}'}},
-    },
-    "constraint": {"feature": "checkConstraints", "properties": {"delta.constraints.small": "id < 1"}},
-    "tracking": {"feature": "rowTracking", "properties": {"delta.enableRowTracking": "true"}},
-    "timestamp": {"feature": "inCommitTimestamp", "properties": {"delta.enableInCommitTimestamps": "true"}},
+    "constraint": {"feature": "checkConstraints", "properties": {"delta.constraints.valid": "luhn_check(note)"}},
     "future": {"feature": "futureFeature"},
 }
 
@@ -446,15 +433,25 @@ def test_compaction_and_vacuum_honour_a_deletion_vector(alluvium, disk, table_wi
     assert disk.rows() == rows(range(1, 14))
 
 
-def test_an_upsert_into_a_file_with_a_deletion_vector_is_refused(alluvium, disk, table_with_a_deletion_vector):
+def test_an_upsert_into_a_file_with_a_deletion_vector_leaves_its_deleted_row_out(
+    alluvium, disk, table_with_a_deletion_vector
+):
     table_with_a_deletion_vector(**UPSERT)
     disk.write("in/later.csv", "id,note,city\n1,newer,Oslo\n")
 
-    result = alluvium.attempt(define(disk, **UPSERT))
+    alluvium.run(define(disk, **UPSERT))
 
-    assert result.returncode in (1, 2)
-    assert "deletion vector" in result.stderr
-    assert disk.rows() == rows([1])
+    assert list(disk.rows().elements()) == [(1, "newer", "Oslo")]
+
+
+def test_an_invariant_of_an_old_table_is_upheld(alluvium, disk):
+    disk.append(table_of([0]))
+    alter(disk, feature="invariants", columns={"id": {"delta.invariants": '{"expression":{"expression":"id < 2"}}'}})
+    deliver(disk, [1, 2])
+
+    assert alluvium.run(define(disk))["rows_quarantined"] == 1
+
+    assert disk.rows() == rows([0, 1])
 
 
 def test_a_store_that_ignores_conditional_writes_is_refused(alluvium, bucket, minio_server):
