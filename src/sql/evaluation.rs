@@ -1,7 +1,7 @@
 //! Evaluates an expression so that a row on which it fails does not fail the others.
 
-use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
-use arrow::compute::concat;
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_empty_array};
+use arrow::compute::{concat, take_record_batch};
 
 use super::{Expression, size_of_values};
 use crate::error::Result;
@@ -49,7 +49,9 @@ impl Evaluation<'_> {
             return;
         }
         let room = MAX_CHUNK_BYTES.saturating_sub(self.bytes).max(MAX_CHUNK_BYTES / self.rows * rows);
-        match self.expression.evaluate_within(batch, room) {
+        // A slice of an array column still holds the other rows' items, and a cast would fail on those too.
+        let alone = (rows == 1).then(|| take_record_batch(batch, &UInt32Array::from_value(0, 1)).ok()).flatten();
+        match self.expression.evaluate_within(alone.as_ref().unwrap_or(batch), room) {
             Ok(values) => {
                 self.bytes += size_of_values(&values);
                 self.parts.push(values);

@@ -43,7 +43,8 @@ impl Table {
             .iter()
             .find_map(|action| if let Action::Metadata(metadata) = action { Some(metadata) } else { None });
         let had_feature = self.configuration.protocol.has("inCommitTimestamp");
-        let has_feature = had_feature || actions.iter().any(|action| matches!(action, Action::Protocol(protocol) if lists_feature(protocol)));
+        let has_feature = had_feature
+            || actions.iter().any(|action| matches!(action, Action::Protocol(protocol) if lists_feature(protocol)));
         if !(has_feature && has_timestamps(new_metadata.unwrap_or(&self.configuration.metadata))) {
             return Ok(());
         }

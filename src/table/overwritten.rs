@@ -21,6 +21,8 @@ use crate::storage::Folder;
 
 /// A commit that is still ours after this long is taken to be safe, since no upload of a commit takes so long.
 const WATCHED_FOR: Duration = Duration::from_secs(30);
+/// This limits the memory of a stream that commits many times a second, which only a local disk allows.
+const MOST_WATCHED: usize = 300;
 /// The start of a commit has its `commitInfo`, with an id that no other commit has.
 const IDENTIFYING_BYTES: usize = 1024;
 
@@ -76,7 +78,8 @@ impl Table {
         let mut chosen = Vec::from_iter(recent.0.lock().iter().cloned());
         let newest = chosen.last().map(|commit| commit.version);
         let now = Instant::now();
-        let is_over = |commit: &RecentCommit| now.saturating_duration_since(commit.made) >= WATCHED_FOR;
+        let last_surplus = chosen.iter().rev().nth(MOST_WATCHED).map(|commit| commit.version);
+        let is_over = |commit: &RecentCommit| now.saturating_duration_since(commit.made) >= WATCHED_FOR || Some(commit.version) <= last_surplus;
         chosen.retain(|commit| which == Confirming::All || is_over(commit) || Some(commit.version) == newest);
         let reads = Vec::from_iter(
             chosen.iter().map(|commit| self.folder.read_start(commit_name(commit.version), commit.start.len())),
@@ -85,7 +88,8 @@ impl Table {
         for (commit, start) in chosen.iter().zip(starts) {
             // A commit that is gone was cleaned away, so a checkpoint of the log has its actions.
             let is_overwritten = start.is_some_and(|start| start != commit.start);
-            if if is_overwritten { self.make_again(commit).await? } else { is_over(commit) } {
+            let is_settled = if is_overwritten { self.make_again(commit).await? } else { is_over(commit) };
+            if is_settled {
                 recent.0.lock().retain(|other| !Arc::ptr_eq(other, commit));
             }
         }

@@ -67,6 +67,7 @@ impl Table {
         let mut refitted =
             Refitted { configuration, fit, files: write.files.clone(), refused_rows: Vec::new(), refusals: Vec::new() };
         let identities = match is_as_written {
+            true if write.files.is_empty() => BTreeMap::new(),
             true => write.terms.identities.clone(),
             false => self.write_again(publication, &mut refitted).await?,
         };

@@ -55,9 +55,9 @@ impl Table {
                 unneeded.push(path.to_owned());
             }
             // Under column mapping, Spark puts its files into folders with random names.
-            let is_ours_to_judge = is_data_file(path)
+            let may_be_data = is_data_file(path)
                 || (path.ends_with(".parquet") && path.find('/') == Some(2) && removed.contains_key(&key_of(path)));
-            if !is_ours_to_judge || live.contains(&key_of(path)) {
+            if !may_be_data || live.contains(&key_of(path)) {
                 continue;
             }
             // The log forgets a removal after the retention, so only a young file is known never to have been added.

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast;
 /// Finds a difference in the way that the expression is written.
 pub fn in_syntax(expression: &ast::Expr) -> Option<&'static str> {
     let is_index = |access: &ast::AccessExpr| match access {
-        ast::AccessExpr::Subscript(ast::Subscript::Index { index }) => !index.to_string().starts_with('\''),
+        ast::AccessExpr::Subscript(ast::Subscript::Index { index }) => !matches!(index, ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(_), .. })),
         _ => false,
     };
     let found = ast::visit_expressions(expression, |part| {

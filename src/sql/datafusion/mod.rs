@@ -80,7 +80,7 @@ pub fn split_call(text: &str) -> Result<Option<(String, Vec<String>)>> {
 
 pub fn plan(text: &str, schema: &SchemaRef, literals: LiteralTypes) -> Result<Expression> {
     let mut parsed = parse(text)?;
-    let as_written = parsed.expr.clone();
+    let in_syntax = differences::in_syntax(&parsed.expr);
     if let ControlFlow::Break(error) = parsed.expr.visit(&mut Resolver { schema, depth: 0 }) {
         return Err(error);
     }
@@ -93,7 +93,7 @@ pub fn plan(text: &str, schema: &SchemaRef, literals: LiteralTypes) -> Result<Ex
     let explain = |error: DataFusionError| refusal(text, &error);
     let columns = Arc::new(DFSchema::try_from(Arc::clone(schema)).map_err(explain)?);
     let logical = SESSION.create_logical_expr_from_sql_expr(parsed.clone(), &columns).map_err(explain)?;
-    let difference = differences::in_syntax(&as_written).or_else(|| differences::in_meaning(&logical, &columns));
+    let difference = in_syntax.or_else(|| differences::in_meaning(&logical, &columns));
     let (physical, given, reads_clock) = plan_typed(parsed, logical, &columns, literals).map_err(explain)?;
     let data_type = match column {
         Some(_) => given,

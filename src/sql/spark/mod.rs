@@ -63,3 +63,58 @@ pub(super) fn plan(text: &str, schema: &SchemaRef, wanted: Option<&DataType>) ->
 fn fail<T>(message: impl std::fmt::Display) -> Result<T> {
     Err(Error::invalid(message))
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int32Array};
+    use arrow::util::display::array_value_to_string;
+
+    use super::*;
+    use crate::schema::type_name;
+    use crate::sql::{Dialect, MAX_DEPTH};
+
+    /// Evaluates the expression where `n` is 0 and 4, and gives its type with each row's value or failure.
+    fn evaluated(text: &str) -> Result<String> {
+        let rows = RecordBatch::try_from_iter([("n", Arc::new(Int32Array::from(vec![0, 4])) as ArrayRef)])?;
+        let expression = Expression::new(text, &rows.schema(), Dialect::Spark)?;
+        let value = |row| match expression.evaluate(&rows.slice(row, 1)) {
+            Ok(value) => array_value_to_string(&value, 0).unwrap(),
+            Err(_) => "error".to_owned(),
+        };
+        Ok(format!("{}: {}, {}", type_name(&expression.data_type), value(0), value(1)))
+    }
+
+    #[test]
+    fn operators_have_sparks_types_precedence_and_errors() {
+        for (text, expected) in [
+            ("10 / n", "double: error, 2.5"),
+            ("n != 0 and 10 / n > 1", "boolean: false, true"),
+            ("n + 9 div 2 * 2", "long: 8, 12"),
+            ("n * 1.50 / 3", "decimal(18,6): 0.000000, 2.000000"),
+            ("2147483644 + n", "int: 2147483644, error"),
+            ("transform(array(1, 2), x -> x * n)[1]", "int: 0, 8"),
+        ] {
+            assert_eq!(evaluated(text).unwrap(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_expression_is_evaluated_up_to_the_limit_of_depth_and_refused_beyond_it() {
+        let shapes: [fn(usize) -> String; 4] = [
+            |depth| format!("{}n{}", "abs(".repeat(depth), ")".repeat(depth)),
+            |depth| format!("{}n{}", "if(n < 0, 0, ".repeat(depth), ")".repeat(depth)),
+            |depth| format!("n{}", " + 0".repeat(depth)),
+            |depth| format!("{}n", "+ ".repeat(depth)),
+        ];
+        for shape in shapes {
+            assert_eq!(evaluated(&shape(MAX_DEPTH - 2)).unwrap(), "int: 0, 4");
+            assert!(evaluated(&shape(1000)).unwrap_err().message.contains("nests at most"));
+        }
+    }
+
+    #[test]
+    fn the_manual_lists_every_function() {
+        let manual = include_str!("../../../docs/expressions.md");
+        assert_eq!(Vec::from_iter(supported_names().filter(|name| !manual.contains(&format!("`{name}`")))), [""; 0]);
+    }
+}
