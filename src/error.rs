@@ -109,7 +109,8 @@ macro_rules! fatal_from {
 
 fatal_from!(arrow::error::ArrowError, parquet::errors::ParquetError, serde_json::Error, tokio::task::JoinError);
 
-/// Returns the ending for a message about an unknown name: the nearest known name or, if none is near, the choices.
+/// Returns the ending for a message about an unknown name: the nearest known name or, if none is near, the choices
+/// if they are few.
 pub fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Item = S>) -> String {
     const LISTED: usize = 30;
     let known: Vec<S> = known.into_iter().collect();
@@ -119,9 +120,11 @@ pub fn suggest<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Item = S>)
         .map(|name| (strsim::jaro_winkler(&unknown, &name.as_ref().to_lowercase()), name.as_ref()))
         .max_by(|a, b| a.0.total_cmp(&b.0));
     match nearest {
-        None => String::new(),
-        Some((likeness, name)) if likeness > 0.7 || known.len() > LISTED => format!("; did you mean `{name}`?"),
-        Some(_) => format!("; choose from {}", known.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ")),
+        Some((likeness, name)) if likeness > 0.7 => format!("; did you mean `{name}`?"),
+        Some(_) if known.len() <= LISTED => {
+            format!("; choose from {}", known.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", "))
+        }
+        _ => String::new(),
     }
 }
 

@@ -28,6 +28,7 @@ use crate::run::RunContext;
 use crate::sink::{Sinks, StreamPaths};
 use crate::source::{BatchInput, Health, Source, SourceContext};
 use crate::step::BatchContext;
+use crate::table::Watched;
 use crate::telemetry::Warnings;
 
 /// A stream that has been opened.
@@ -64,7 +65,17 @@ impl Stream {
         if self.loader.recover(run).await? == BatchResult::Reopen {
             return Ok(BatchResult::Reopen);
         }
-        while let Some(mut input) = self.source.next(self.loader.source_context(run, health)).await? {
+        loop {
+            let next = tokio::select! {
+                next = self.source.next(self.loader.source_context(run, health)) => next?,
+                () = self.loader.commit_is_overwritten() => {
+                    return self.loader.restore_commits(Watched::All).await.map(|_| BatchResult::Reopen);
+                }
+            };
+            let Some(mut input) = next else {
+                let last_look = run.control.abandon.run_until_cancelled(self.loader.restore_commits(Watched::All));
+                return last_look.await.unwrap_or(Ok(BatchResult::Done));
+            };
             if self.loader.load(&mut *input, run).await? == BatchResult::Reopen {
                 return Ok(BatchResult::Reopen);
             }
@@ -72,7 +83,6 @@ impl Stream {
                 health.note_work();
             }
         }
-        Ok(BatchResult::Done)
     }
 }
 
@@ -88,6 +98,9 @@ impl Loader {
             return Ok(BatchResult::Done);
         };
         let is_last = source.is_last;
+        if self.restore_commits(Watched::Due).await? == BatchResult::Reopen {
+            return Ok(BatchResult::Reopen);
+        }
 
         // Commit: the record is created only if no other process has made one for this batch.
         let record = self.prepare(source, progress, &mut processed, context).await?;

@@ -1,4 +1,5 @@
-//! What other programs do around a stream: they fill its table first, and rename, rotate and overwrite its files.
+//! What other programs do around a stream: they fill its table first, give it features, and rename, rotate and
+//! overwrite its files.
 
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use deltalake::DeltaTable;
 use deltalake::logstore::{StorageConfig, default_logstore};
 use object_store::ObjectStoreExt;
 use object_store::prefix::PrefixStore;
+use serde_json::json;
 
 use super::model::{File, Kind, Row};
 use super::world::{Job, Verdict, World};
@@ -25,6 +27,21 @@ impl World {
         ));
         let write = table.write([RecordBatch::try_from_iter_with_nullable(columns).unwrap()]);
         write.with_partition_columns(self.scenario.is_partitioned.then_some("k")).await.unwrap();
+    }
+
+    /// Adds row ids and a constraint that every row meets, so that a batch which is on its way has to be written again.
+    pub async fn constrain_table(&mut self) -> Verdict {
+        let folder = self.folder("out");
+        let Some(table) = crate::table::load(&folder).await.map_err(|error| error.to_string())? else { return Ok(()) };
+        let version = table.version().unwrap() + 1;
+        self.story.push(format!("another program adds a constraint in version {version}"));
+        let mut metadata = json!(table.snapshot().unwrap().metadata());
+        metadata["configuration"][format!("delta.constraints.c{version}")] = format!("{version} > 0").into();
+        let features = ["appendOnly", "invariants", "checkConstraints", "domainMetadata", "rowTracking"];
+        let protocol = json!({"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": features});
+        let commit = format!("{}\n{}", json!({"protocol": protocol}), json!({"metaData": metadata}));
+        let created = folder.create(&format!("_delta_log/{version:020}.json"), commit.into()).await;
+        created.map(drop).map_err(|error| error.to_string())
     }
 
     /// Whether the ledger has all that the file holds now, under the name that it has now.

@@ -134,7 +134,8 @@ impl World {
         self.fill_table().await;
         self.deliver().await;
         for _ in 0..STEPS {
-            match self.dice.u8(..19) {
+            match self.dice.u8(..20) {
+                19 => self.constrain_table().await?,
                 0..=1 | 13..=14 if self.scenario.moves_files => self.move_a_file().await?,
                 0..=2 => self.change_a_file(3).await?,
                 3..=5 if !self.paused.is_empty() => self.wake_one().await?,

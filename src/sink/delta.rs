@@ -17,8 +17,8 @@ use crate::record::{CommitRecord, DataFile, StreamProgress, TableProgress, Table
 use crate::safeguard::Safeguard;
 use crate::schema::Column;
 use crate::storage::{Folder, Location, Storage};
-use crate::table::{Confirming, Enforcer, Fit, IdentityValues, Request};
 use crate::table::{Encoding, Publication, Table, TableWriter, Tag, Written, check_properties};
+use crate::table::{Enforcer, Fit, IdentityValues, Request};
 
 pub struct TableSink {
     pub folder: Folder,
@@ -158,17 +158,15 @@ impl Sink for TableSink {
 
     async fn check(&mut self, rows: &SchemaRef, plan: &SinkPlan, output: &SinkOutput) -> Result<()> {
         let Some(table) = &mut self.table else { return Ok(()) };
-        let has_files = !output.files.iter().all(Written::is_empty);
-        let refresh = async {
-            table.confirm_commits(Confirming::Due).await?;
-            if has_files { table.refresh().await } else { Ok(()) }
-        };
-        match refresh.await {
+        if output.files.iter().all(Written::is_empty) {
+            return Ok(());
+        }
+        match table.refresh().await {
             // Deleting the quarantine is how people empty it, also while the stream runs.
             Err(_) if self.is_quarantine => self.open().await?,
             refreshed => refreshed?,
         }
-        if has_files && self.fit(rows)? != *planned(plan).0 {
+        if self.fit(rows)? != *planned(plan).0 {
             return Err(Error::transient(format!(
                 "another program has changed the table {}, so the batch is made again",
                 self.folder.location

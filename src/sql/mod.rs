@@ -16,7 +16,7 @@ pub use self::evaluation::Evaluated;
 use crate::definition::{Definition, SqlDialect};
 use crate::error::{Error, Result, excerpt};
 use crate::record::LiteralTypes;
-use crate::schema::type_name;
+use crate::schema::{DistinctNames, type_name};
 
 const MAX_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 100;
@@ -84,9 +84,23 @@ pub struct Expression {
 impl Expression {
     pub fn new(text: &str, schema: &SchemaRef, dialect: Dialect) -> Result<Self> {
         require_short(text)?;
-        match dialect {
-            Dialect::Spark => spark::plan(text, schema, None).map_err(|error| quoting(text, error)),
-            Dialect::DataFusion(literals) => datafusion::plan(text, schema, literals),
+        let in_spark = || spark::plan(text, schema, None).map_err(|error| quoting(text, error));
+        let expression = match dialect {
+            Dialect::Spark => in_spark()?,
+            Dialect::DataFusion(literals) => {
+                datafusion::plan(text, schema, literals).map_err(|error| match in_spark() {
+                    Ok(_) => {
+                        Error { message: format!("{}; it is valid with `dialect: spark`", error.message), ..error }
+                    }
+                    Err(_) => error,
+                })?
+            }
+        };
+        match repeated_field(&expression.data_type) {
+            Some(name) => {
+                Err(quoting(text, Error::invalid(format!("two fields would be named `{}`; rename one", excerpt(name)))))
+            }
+            None => Ok(expression),
         }
     }
 
@@ -148,6 +162,19 @@ impl Expression {
         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(evaluate));
         let result = result.unwrap_or_else(|_| Err(OUT_OF_RANGE.to_owned()));
         result.map_err(|cause| format!("`{}`: {cause}", excerpt(&self.text)))
+    }
+}
+
+fn repeated_field(data_type: &DataType) -> Option<&str> {
+    match data_type {
+        DataType::Struct(fields) => {
+            let mut names = DistinctNames::default();
+            fields.iter().find_map(|field| {
+                if names.claim(field.name()) { repeated_field(field.data_type()) } else { Some(field.name()) }
+            })
+        }
+        DataType::List(item) | DataType::Map(item, _) => repeated_field(item.data_type()),
+        _ => None,
     }
 }
 

@@ -72,6 +72,21 @@ impl Enforcer {
             .iter()
             .map(|check| plan(&check.name, &check.expression, &DataType::Boolean))
             .collect::<Result<_>>()?;
+        // Rows are checked before they get their identity values, so no check may depend on those.
+        for (at, _) in fills.iter().filter(|(_, filler)| matches!(filler, Filler::Identity(_))) {
+            let others =
+                Arc::new(schema.project(&Vec::from_iter((0..schema.fields().len()).filter(|other| other != at)))?);
+            if let Some(check) = rules
+                .checks
+                .iter()
+                .find(|check| Expression::of_table(&check.expression, &others, &DataType::Boolean).is_err())
+            {
+                let (name, column) = (&check.name, schema.field(*at).name());
+                return Err(Error::conflict(format!(
+                    "cannot uphold {name} of the table, which is about the identity column `{column}`; drop it"
+                )));
+            }
+        }
         Ok(Self { rules, schema, fills, checks })
     }
 

@@ -43,7 +43,7 @@ impl Configuration {
 
     /// Gives the table these columns in place of its own. A column that does not change stays as it is, and so does
     /// one that the table fills by itself.
-    pub fn replace_columns(&mut self, columns: &[Column], partition_by: &[String]) -> Result<()> {
+    pub fn replace_columns(&mut self, columns: &[Column]) -> Result<()> {
         let mut ids = FieldIds::of(self);
         let mut fields = Vec::new();
         for (column, field) in columns.iter().zip(delta_schema(columns)?.into_fields()) {
@@ -52,10 +52,14 @@ impl Configuration {
         }
         let is_omitted = |field: &StructField| !columns.iter().any(|column| same_name(&column.name, field.name()));
         fields.extend(self.schema.fields().filter(|field| is_filled(field) && is_omitted(field)).cloned());
+        ids.finish(self, fields)
+    }
+
+    pub fn set_partition_by(&mut self, partition_by: &[String]) -> Result<()> {
         let mut metadata = serde_json::to_value(&self.metadata)?;
         metadata["partitionColumns"] = partition_by.into();
         self.metadata = serde_json::from_value(metadata)?;
-        ids.finish(self, fields)
+        Ok(())
     }
 }
 

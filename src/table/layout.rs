@@ -13,7 +13,7 @@ use super::evolution::has_local_timestamp;
 use super::rules::{Rules, is_filled};
 use crate::error::{Error, Result};
 use crate::record::{StoredMapping, WriteTerms};
-use crate::schema::{Column, arrow_schema, find_columns, find_stored, same_name, type_name};
+use crate::schema::{Column, arrow_schema, find_columns, find_stored, type_name};
 
 /// What a writer of files needs to know.
 #[derive(Clone, Debug, PartialEq)]
@@ -148,6 +148,8 @@ impl Table {
         }
         table.add_columns(&columns)?;
         table.set_properties(request.properties)?;
+        // A protocol that the kernel does not accept has to be found before a batch is committed with it.
+        table.actions_since(Some(&self.configuration))?;
 
         let given = columns.len();
         for (field, column) in table.schema.fields().zip(table.columns.iter()) {
@@ -205,23 +207,18 @@ impl Table {
     }
 
     fn replace_columns(&self, table: &mut Configuration, request: Request) -> Result<Vec<Column>> {
-        table.replace_columns(request.columns, &[])?;
-        if table.protocol.has("clustering") {
-            let mapping = table.mapping();
-            let is_kept = |physical: &String| {
-                mapping
-                    .logical_name(physical)
-                    .is_some_and(|name| table.columns.iter().any(|column| same_name(&column.name, name)))
-            };
-            if !self.clustering_columns.iter().all(is_kept) {
-                return Err(self.refusal(
-                    "is clustered by a column that the rebuild would drop or change; alter its CLUSTER BY first",
-                ));
-            }
-        } else {
-            let partition_by = partition_names(&table.columns, request.partition_by)?;
-            *table = Configuration::clone(&self.configuration);
-            table.replace_columns(request.columns, &partition_by)?;
+        table.replace_columns(request.columns)?;
+        let mapping = table.mapping();
+        let is_kept = |physical: &String| {
+            mapping.logical_name(physical).and_then(|name| find_stored(&table.columns, name)).is_some()
+        };
+        if !self.clustering_columns.iter().all(is_kept) {
+            return Err(self.refusal(
+                "is clustered by a column that the rebuild would drop or change; alter its CLUSTER BY first",
+            ));
+        }
+        if !table.protocol.has("clustering") {
+            table.set_partition_by(&partition_names(&table.columns, request.partition_by)?)?;
         }
         Ok(request.columns.to_vec())
     }

@@ -60,8 +60,8 @@ pub use self::keys::KeyFile;
 pub use self::layout::{Fit, Layout, Request};
 use self::log::{is_by_alluvium, read_commit};
 pub use self::name::{Author, Tag, visible_name};
-pub use self::overwritten::Confirming;
 use self::overwritten::RecentCommits;
+pub use self::overwritten::Watched;
 pub use self::partition::fits_folder;
 pub use self::properties::check_properties;
 pub use self::provider::provider;
@@ -103,7 +103,7 @@ pub struct Table {
     pub rows_of_others: u64,
     /// All clones of a table share this lock, so that upkeep never takes a batch's version and makes it redo its work.
     commit_lock: Arc<tokio::sync::Mutex<()>>,
-    recent_commits: Arc<RecentCommits>,
+    pub recent_commits: Arc<RecentCommits>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -179,7 +179,7 @@ impl Table {
             greatest_row_id: -1,
             clustering_columns: Vec::new(),
             commit_time: None,
-            recent_commits: Arc::default(),
+            recent_commits: Arc::new(RecentCommits::new(folder)),
             commit_lock: Arc::default(),
             compaction,
             rows_of_others,

@@ -26,117 +26,117 @@ const MOST_WATCHED: usize = 300;
 /// The start of a commit has its `commitInfo`, with an id that no other commit has.
 const IDENTIFYING_BYTES: usize = 1024;
 
-/// The commits of batches that are still being watched, oldest first.
-#[derive(Default)]
-pub(super) struct RecentCommits(Mutex<VecDeque<Arc<RecentCommit>>>);
+/// The commits of batches to one table that are still being watched.
+pub struct RecentCommits {
+    table: Folder,
+    /// The oldest commit comes first.
+    commits: Mutex<VecDeque<Arc<RecentCommit>>>,
+}
 
-struct RecentCommit {
+pub struct RecentCommit {
     version: u64,
     start: Bytes,
     made: Instant,
-    write: TableWrite,
     batch: u64,
-    checkpoint_id: i64,
-    checkpoint: Folder,
-}
-
-impl RecentCommits {
-    pub fn add(&self, version: u64, commit: &[u8], publication: &Publication) {
-        let Publication { write, batch, checkpoint_id, checkpoint } = *publication;
-        let start = Bytes::copy_from_slice(&commit[..commit.len().min(IDENTIFYING_BYTES)]);
-        let mut commits = self.0.lock();
-        // Nothing of the earlier commits outlasts an overwrite.
-        let overwrites = matches!(write.mode, WriteMode::Overwrite | WriteMode::Rebuild { .. });
-        commits.retain(|earlier| !overwrites && earlier.batch != batch);
-        commits.push_back(Arc::new(RecentCommit {
-            version,
-            start,
-            made: Instant::now(),
-            write: write.clone(),
-            batch,
-            checkpoint_id,
-            checkpoint: checkpoint.clone(),
-        }));
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.lock().is_empty()
-    }
+    write: TableWrite,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Confirming {
+pub enum Watched {
     /// The newest commit, on which the next batch builds, and those whose time of being watched is over.
     Due,
     All,
 }
 
-impl Table {
-    /// Makes sure that recent commits are still ours, and makes those again that are not.
-    pub async fn confirm_commits(&mut self, which: Confirming) -> Result<()> {
-        let recent = Arc::clone(&self.recent_commits);
-        let mut chosen = Vec::from_iter(recent.0.lock().iter().cloned());
-        let newest = chosen.last().map(|commit| commit.version);
-        let now = Instant::now();
-        let last_surplus = chosen.iter().rev().nth(MOST_WATCHED).map(|commit| commit.version);
-        let is_over = |commit: &RecentCommit| now.saturating_duration_since(commit.made) >= WATCHED_FOR || Some(commit.version) <= last_surplus;
-        chosen.retain(|commit| which == Confirming::All || is_over(commit) || Some(commit.version) == newest);
-        let reads = Vec::from_iter(
-            chosen.iter().map(|commit| self.folder.read_start(commit_name(commit.version), commit.start.len())),
-        );
-        let starts: Vec<_> = futures::stream::iter(reads).buffered(COMMITS_READ_AT_ONCE.get()).try_collect().await?;
-        for (commit, start) in chosen.iter().zip(starts) {
-            // A commit that is gone was cleaned away, so a checkpoint of the log has its actions.
-            let is_overwritten = start.is_some_and(|start| start != commit.start);
-            let is_settled = if is_overwritten { self.make_again(commit).await? } else { is_over(commit) };
-            if is_settled {
-                recent.0.lock().retain(|other| !Arc::ptr_eq(other, commit));
-            }
-        }
-        Ok(())
+impl RecentCommits {
+    pub(super) fn new(table: &Folder) -> Self {
+        Self { table: table.clone(), commits: Mutex::default() }
     }
 
-    /// Returns false if that has to be tried again.
-    async fn make_again(&mut self, commit: &RecentCommit) -> Result<bool> {
-        let RecentCommit { version, write, batch, checkpoint_id, checkpoint, made, .. } = commit;
-        self.reopen().await?;
+    pub(super) fn add(&self, version: u64, commit: &[u8], publication: &Publication) {
+        let Publication { write, batch, .. } = *publication;
+        let start = Bytes::copy_from_slice(&commit[..commit.len().min(IDENTIFYING_BYTES)]);
+        let mut commits = self.commits.lock();
+        // Nothing of the earlier commits outlasts one that replaces all rows.
+        if matches!(write.mode, WriteMode::Overwrite | WriteMode::Rebuild { .. }) {
+            commits.clear();
+        }
+        commits.push_back(Arc::new(RecentCommit { version, start, made: Instant::now(), batch, write: write.clone() }));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.commits.lock().is_empty()
+    }
+
+    /// The keys of the files that it would take to make the commits again.
+    pub(super) fn files(&self) -> HashSet<u128> {
+        self.commits.lock().iter().flat_map(|commit| &commit.write.files).map(|file| key_of(&file.path)).collect()
+    }
+
+    /// Returns those of the commits that were overwritten, and stops watching those whose time is over.
+    pub async fn overwritten(&self, which: Watched) -> Result<Vec<Arc<RecentCommit>>> {
+        let mut chosen = Vec::from_iter(self.commits.lock().iter().cloned());
+        let now = Instant::now();
+        let newest = chosen.last().map(|commit| commit.version);
+        let last_surplus = chosen.iter().rev().nth(MOST_WATCHED).map(|commit| commit.version);
+        let is_over = |commit: &RecentCommit| {
+            now.saturating_duration_since(commit.made) >= WATCHED_FOR || Some(commit.version) <= last_surplus
+        };
+        chosen.retain(|commit| which == Watched::All || is_over(commit) || Some(commit.version) == newest);
+        let reads = Vec::from_iter(
+            chosen.iter().map(|commit| self.table.read_start(commit_name(commit.version), commit.start.len())),
+        );
+        let starts: Vec<_> = futures::stream::iter(reads).buffered(COMMITS_READ_AT_ONCE.get()).try_collect().await?;
+        let mut overwritten = Vec::new();
+        for (commit, start) in chosen.into_iter().zip(starts) {
+            // A commit that is gone was cleaned away, so a checkpoint of the log has its actions.
+            if start.is_some_and(|start| start != commit.start) {
+                overwritten.push(commit);
+            } else if is_over(&commit) {
+                self.commits.lock().retain(|other| !Arc::ptr_eq(other, &commit));
+            }
+        }
+        Ok(overwritten)
+    }
+}
+
+impl Table {
+    /// Makes an overwritten commit again, unless it was the stream's last batch. The stream has to be opened again
+    /// afterwards, and its recovery then publishes that one.
+    pub async fn restore(&mut self, commit: &RecentCommit) -> Result<()> {
+        let RecentCommit { version, write, batch, made, .. } = commit;
         let location = self.folder.location.clone();
-        let warn = || {
-            tracing::warn!(
-                "another program overwrote version {version} of {location}, so batch {batch} is published again"
-            )
-        };
-        if self.batch() < Some(*batch) {
-            warn();
-            let publication = Publication { write, batch: *batch, checkpoint_id: *checkpoint_id, checkpoint };
-            return self.publish_again(&publication).await.map(|()| true);
+        loop {
+            self.reopen().await?;
+            // After longer, the log may have forgotten that the files were removed, or a paused writer may have filled a
+            // version that was cleaned away.
+            let is_recent =
+                self.keeps_commits_since(*made) && made.elapsed() < self.configuration.retention().files / 2;
+            let is_last = self.batch() < Some(*batch);
+            let missing = if is_recent && !is_last { self.never_added(&write.files).await? } else { Vec::new() };
+            if is_last || !missing.is_empty() {
+                tracing::warn!("another program overwrote version {version} of {location}, which held batch {batch}");
+            }
+            if missing.is_empty() {
+                return Ok(());
+            }
+            if write.mode != WriteMode::Append || !write.terms.identities.is_empty() || !self.takes_as_written(write)? {
+                return Err(Error::fatal(format!(
+                    "{location} has lost batch {batch} to another program, and later batches build on it; use `rebuild`"
+                )));
+            }
+            let mut actions = self.fit_write(write)?.1.actions_since(Some(&self.configuration))?;
+            actions.extend(missing.iter().map(add).map(Action::Add));
+            let operation = DeltaOperation::StreamingUpdate {
+                output_mode: OutputMode::Append,
+                query_id: self.app_id(""),
+                epoch_id: *batch as i64,
+            };
+            let adds_one = |action: &Action| matches!(action, Action::Add(add) if missing.iter().any(|file| file.path == add.path));
+            if self.append_unless(actions, operation, adds_one).await? {
+                return Ok(());
+            }
         }
-        // After longer, the log may have forgotten that the files were removed, or a paused writer may have filled a
-        // version that was cleaned away.
-        if !self.keeps_commits_since(*made) || made.elapsed() > self.configuration.retention().files / 2 {
-            return Ok(true);
-        }
-        let missing = self.never_added(&write.files).await?;
-        if missing.is_empty() {
-            return Ok(true);
-        }
-        if write.mode != WriteMode::Append || !write.terms.identities.is_empty() || !self.takes_as_written(write)? {
-            return Err(Error::fatal(format!(
-                "another program overwrote version {version} of {location}, which held batch {batch}, and later batches build on it; \
-                 use `rebuild`, and see docs/upkeep.md on other writers"
-            )));
-        }
-        warn();
-        let mut actions = self.fit_write(write)?.1.actions_since(Some(&self.configuration))?;
-        actions.extend(missing.iter().map(add).map(Action::Add));
-        let operation = DeltaOperation::StreamingUpdate {
-            output_mode: OutputMode::Append,
-            query_id: self.app_id(""),
-            epoch_id: *batch as i64,
-        };
-        let adds_one =
-            |action: &Action| matches!(action, Action::Add(add) if missing.iter().any(|file| file.path == add.path));
-        self.append_unless(actions, operation, adds_one).await
     }
 
     /// Publishes a batch that the table may have held before. Compaction may have joined its files meanwhile.

@@ -64,7 +64,11 @@ impl Protocol {
     }
 
     fn implied_features(&self) -> impl Iterator<Item = &'static str> {
-        BY_WRITER_VERSION.iter().filter(|(_, version)| *version <= self.min_writer_version).map(|(feature, _)| *feature)
+        let for_writers = BY_WRITER_VERSION.iter().filter(|(_, version)| *version <= self.min_writer_version);
+        // Column mapping also takes reader version 2.
+        for_writers
+            .map(|(feature, _)| *feature)
+            .filter(|feature| *feature != "columnMapping" || self.min_reader_version >= 2)
     }
 
     /// Names what Alluvium would have to know in order to write to the table, and does not.
@@ -104,6 +108,10 @@ impl Protocol {
                 Some(self.has("columnMapping").then(|| "columnMapping".to_owned()).into_iter().collect());
         }
         self.min_reader_version = self.min_reader_version.max(reader);
+        // Reader version 2 stands for column mapping, which a list of features then has to name.
+        if let Some(listed) = self.writer_features.as_mut().filter(|_| self.min_reader_version == 2) {
+            listed.insert("columnMapping".to_owned());
+        }
         self.min_writer_version = self.min_writer_version.max(writer);
     }
 }
@@ -129,5 +137,15 @@ mod tests {
         assert_eq!(json!(protocol)["readerFeatures"], json!(["deletionVectors"]));
         assert!(["invariants", "changeDataFeed", "inCommitTimestamp"].iter().all(|feature| protocol.has(feature)));
         assert!(!protocol.has("columnMapping") && protocol.unsupported().is_none());
+    }
+
+    #[test]
+    fn column_mapping_is_listed_only_for_a_table_whose_readers_know_it() {
+        for reader in [1, 2] {
+            let mut protocol = Protocol { min_reader_version: reader, min_writer_version: 6, ..Protocol::LOWEST };
+            protocol.add("inCommitTimestamp");
+            assert_eq!(protocol.has("columnMapping"), reader == 2);
+            serde_json::from_value::<deltalake::kernel::Protocol>(json!(protocol)).unwrap();
+        }
     }
 }

@@ -15,7 +15,7 @@ use super::{Encoding, Enforcer, IdentityValues, Publication, Table, TableWriter}
 use crate::error::{Error, Result};
 use crate::format::write::json_lines;
 use crate::record::{DataFile, IdentityRange, TableWrite, WriteMode};
-use crate::schema::{Column, arrow_schema};
+use crate::schema::{Column, DistinctNames, arrow_schema};
 
 /// A write as the table takes it now.
 pub(super) struct Refitted {
@@ -45,11 +45,16 @@ impl Table {
     /// A column that was renamed meanwhile is found by its physical name.
     pub(super) fn fit_write(&self, write: &TableWrite) -> Result<(Fit, Configuration)> {
         let (then, now) = (Mapping::of_write(write.terms.mapping.as_ref())?, self.configuration.mapping());
-        let renamed = |column: &Column| {
-            let name = now.logical_name(then.physical_name(&column.name)).filter(|_| now.is_active());
-            Column::new(name.unwrap_or(&column.name), column.data_type.clone())
+        let new_name = |column: &Column| {
+            now.logical_name(then.physical_name(&column.name)).filter(|_| now.is_active()).map(str::to_owned)
         };
-        let columns: Vec<Column> = write.given_columns().iter().map(renamed).collect();
+        let mut names = DistinctNames::default();
+        write.given_columns().iter().filter_map(new_name).for_each(|name| _ = names.claim(&name));
+        // A column that was dropped comes back, under another name if a renamed column has taken its own.
+        let mut renamed = |column: &Column| new_name(column).unwrap_or_else(|| names.claim_like(&column.name, 2));
+        let columns = Vec::from_iter(
+            write.given_columns().iter().map(|column| Column::new(renamed(column), column.data_type.clone())),
+        );
         let partition_by =
             if let WriteMode::Rebuild { partition_by } = &write.mode { Some(&partition_by[..]) } else { None };
         self.fit_and_evolve(Request {

@@ -9,7 +9,7 @@ use deltalake::protocol::DeltaOperation;
 use futures::TryStreamExt;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::Confirming;
+use super::Watched;
 use super::{Author, Table, feed};
 use crate::error::Result;
 
@@ -29,7 +29,9 @@ impl Table {
     /// Deletes orphans and abandoned uploads and, if `vacuums` is set, expired files too. This blocks the thread.
     pub async fn sweep(&mut self, vacuums: bool) -> Result<()> {
         // The files of an overwritten commit look like orphans.
-        self.confirm_commits(Confirming::All).await?;
+        if !self.recent_commits.overwritten(Watched::All).await?.is_empty() {
+            return Ok(());
+        }
         self.refresh().await?;
         let retention = self.configuration.retention();
         let stream = self.tag();
@@ -38,7 +40,9 @@ impl Table {
         for (key, time) in self.tombstones().await? {
             removed.entry(key).and_modify(|latest: &mut i64| *latest = time.max(*latest)).or_insert(time);
         }
-        let live: HashSet<u128> = self.files().await?.iter().map(|file| key_of(&file.path())).collect();
+        let mut live: HashSet<u128> = self.files().await?.iter().map(|file| key_of(&file.path())).collect();
+        // A batch whose files were written again still needs the first ones, should its commit be overwritten.
+        live.extend(self.recent_commits.files().into_iter().filter(|key| !removed.contains_key(key)));
         let cutoff = Utc::now().timestamp_millis() - retention.files.as_millis() as i64;
         let vacuums = vacuums && retention.is_understood;
 

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::Confirming;
 use super::Table;
 use super::compact::FILES_WORTH_JOINING;
 use super::small_files::SmallFiles;
@@ -22,8 +21,6 @@ const COMPACTION_BACKOFF: Duration = Duration::from_secs(60);
 const REST: u32 = scaled(3, 0) as u32;
 /// A rest ends early after this many commits, since more would lengthen the next round, and with it the next rest.
 const COMMITS_PER_REST: u64 = 500;
-/// An idle stream looks this often whether its recent commits were overwritten. A busy one looks before each batch.
-const CONFIRMATION_INTERVAL: Duration = Duration::from_secs(5);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// A sweep lists the whole table, so not every run sweeps when it ends. The chance is 1 in N, where N starts at 1 and
 /// grows by 1 whenever the table gains this many versions.
@@ -39,7 +36,6 @@ pub struct TableUpkeep {
     /// files, and only a later batch proves that they are orphans.
     first_batch: Option<Option<u64>>,
     next_sweep: Instant,
-    next_confirmation: Instant,
     /// How long to wait before the next round, unless the table reaches this version.
     pub rest: (Duration, u64),
 }
@@ -47,7 +43,6 @@ pub struct TableUpkeep {
 /// The tasks that the next round of upkeep has to run.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct DueTasks {
-    confirms: Option<Confirming>,
     compacts: bool,
     checkpoints: bool,
     sweeps: bool,
@@ -63,7 +58,6 @@ impl TableUpkeep {
             checkpoint_version: 0,
             rest: Default::default(),
             first_batch,
-            next_confirmation: Instant::now() + CONFIRMATION_INTERVAL,
             next_sweep: Instant::now() + period(table),
         }
     }
@@ -72,9 +66,7 @@ impl TableUpkeep {
         let enough = if is_last { FILES_WORTH_JOINING as u64 } else { FILES_PER_COMPACTION };
         let new_files = table.compaction.small_files.saturating_sub(self.files_at_last_compaction);
         let is_backing_off = table.compaction.removed_by_others.is_some_and(|when| when.elapsed() < COMPACTION_BACKOFF);
-        let confirms = !table.recent_commits.is_empty() && (is_last || Instant::now() >= self.next_confirmation);
         DueTasks {
-            confirms: confirms.then_some(if is_last { Confirming::All } else { Confirming::Due }),
             compacts: self.options.compact != Some(false) && new_files >= enough && (is_last || !is_backing_off),
             checkpoints: table.checkpoint_version() > self.checkpoint_version,
             sweeps: Instant::now() >= self.next_sweep
@@ -90,8 +82,7 @@ impl TableUpkeep {
             .removed_by_others
             .map(|when| when + COMPACTION_BACKOFF)
             .filter(|end| *end > Instant::now());
-        let confirmation = (!table.recent_commits.is_empty()).then_some(self.next_confirmation);
-        backoff_ends.into_iter().chain(confirmation).fold(self.next_sweep, Instant::min)
+        backoff_ends.map_or(self.next_sweep, |end| end.min(self.next_sweep))
     }
 
     /// Runs one round of upkeep. A task that fails is logged. This blocks the thread.
@@ -99,10 +90,6 @@ impl TableUpkeep {
         let location = table.folder.location.to_string();
         let started = Instant::now();
         let mut joining = Duration::ZERO;
-        if let Some(which) = tasks.confirms {
-            self.next_confirmation = started + CONFIRMATION_INTERVAL;
-            best_effort(&format!("confirm the last commits to {location}"), table.confirm_commits(which).await);
-        }
         if tasks.compacts {
             self.files_at_last_compaction = table.compaction.small_files;
             let compacted = table.compact(self.options.compression, &mut self.small_files, &mut joining, cancel).await;

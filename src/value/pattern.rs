@@ -46,6 +46,8 @@ enum Part {
     /// The fraction of a second, with this many digits.
     Fraction(usize),
     Quarter,
+    /// The day of the year, with at least two digits.
+    DayOfYear,
     /// The zone offset, which is printed as `Z` for UTC and otherwise in this chrono format.
     Zone(&'static str),
 }
@@ -58,6 +60,7 @@ impl DatePrinter {
                     return Ok(Part::Items(vec![Item::OwnedLiteral(character.to_string().into())]));
                 }
                 Token::Field('S', digits @ ..=9) => return Ok(Part::Fraction(digits)),
+                Token::Field('D', 2) => return Ok(Part::DayOfYear),
                 Token::Field('Q' | 'q', 1) => return Ok(Part::Quarter),
                 Token::Field('X', run @ ..=3) => return Ok(Part::Zone(["%:::z", "%z", "%:z"][run - 1])),
                 Token::Field(letter, run) => printed_field(letter, run).ok_or_else(|| {
@@ -73,6 +76,7 @@ impl DatePrinter {
         let text = |part: &Part| match part {
             Part::Items(items) => time.format_with_items(items.iter()).to_string(),
             Part::Fraction(digits) => format!("{:09}", time.nanosecond())[..*digits].to_owned(),
+            Part::DayOfYear => format!("{:02}", time.ordinal()),
             Part::Quarter => time.quarter().to_string(),
             Part::Zone(_) if time.offset().local_minus_utc() == 0 => "Z".to_owned(),
             Part::Zone(format) => time.format(format).to_string(),

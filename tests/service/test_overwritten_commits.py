@@ -177,3 +177,33 @@ def test_a_daemon_makes_an_overwritten_append_again_after_later_commits_of_its_o
             feed.load()
     for feed in feeds:
         assert_a_later_run_doubles_nothing(alluvium, feed)
+
+
+def test_a_constraint_that_takes_the_place_of_our_commit_binds_that_batch_and_the_next(alluvium, disk):
+    feed = Feed(disk, "append")
+    with running(alluvium, feed) as daemon:
+        first = [json.loads(line) for line in disk.read(f"{feed.table}/_delta_log/{0:020}.json").splitlines()]
+        (metadata,) = [action["metaData"] for action in first if "metaData" in action]
+        metadata["configuration"] = {"delta.constraints.even": "id % 2 = 0"}
+        actions = [{"protocol": {"minReaderVersion": 1, "minWriterVersion": 3}}, {"metaData": metadata}]
+        draft = Path(disk.root, "draft")
+        draft.write_text("\n".join(map(json.dumps, actions)))
+        draft.replace(disk.url(f"{feed.table}/_delta_log/{feed.version():020}.json"))
+
+        feed.deliver()
+
+        feed.expected = [(0, 0), (2, 1)]
+        assert_right_within(20, daemon, feed)
+        query = "select count(*) as n from quarantine where detail like '%`even`%'"
+        wait_for(lambda: daemon.query(feed.name, query) == [{"n": 2}], "both odd rows in the quarantine")
+
+
+def test_a_daemon_stops_if_a_later_batch_builds_on_an_overwritten_upsert(alluvium, disk):
+    feed = Feed(disk, "upsert")
+    with running(alluvium, feed) as daemon:
+        version = feed.load()
+        feed.load()
+
+        feed.overwrite(version)
+
+        assert "`rebuild`" in daemon.final_status(feed.name)["error"]

@@ -1,5 +1,6 @@
 //! Commits a batch's record, publishes it, and recovers the last one after a crash.
 
+mod overwritten;
 mod prepare;
 
 use std::sync::Arc;

@@ -35,11 +35,13 @@ static ARROW_TYPE: LazyLock<Regex> = LazyLock::new(|| {
 });
 static MISMATCH: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"the given name and argument types '(\w+)\((.*)\)'\. You"));
+static SIGNATURE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"OneOf\(|Uniform\(|Exact\(|Coercible\(|[sS]ignature|user-defined coercion"));
 static SYNTAX: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?s)^(.*?)(?:,? found:? (.*?))?(?: at Line: ([0-9]+), Column: ([0-9]+))?$"));
 
 pub fn refusal(text: &str, error: &DataFusionError) -> Error {
-    Error::invalid(format!("`{}`: {}", excerpt(text), cause(error)))
+    Error::invalid(format!("`{}`: {}", excerpt(text), in_plain_types(&cause(error))))
 }
 
 /// Returns the first line of the innermost error's message, without DataFusion's prefixes.
@@ -52,11 +54,17 @@ pub fn cause(error: &DataFusionError) -> String {
         root @ (DataFusionError::Plan(_) | DataFusionError::Internal(_) | DataFusionError::NotImplemented(_)) => {
             in_plain_types(&match MISMATCH.captures(&error.to_string()) {
                 Some(call) => format!("`{}` cannot take ({})", &call[1], &call[2]),
+                None if SIGNATURE.is_match(&root.message()) => {
+                    "a function gets the wrong number or types of arguments".to_owned()
+                }
                 None => root.message().into_owned(),
             })
         }
         root => root.message().into_owned(),
     };
+    let message = ["Error during planning: ", "Parser error: "]
+        .iter()
+        .fold(message, |message, prefix| message.replace(prefix, ""));
     printable(&message.lines().next().unwrap_or_default().chars().take(300).collect::<String>())
 }
 

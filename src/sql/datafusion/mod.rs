@@ -3,17 +3,17 @@
 mod differences;
 mod exact;
 mod messages;
+mod resolver;
 mod size_limit;
 mod spark_dates;
 mod spark_functions;
 
-use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, config::Dialect};
+use datafusion::common::{DFSchema, ScalarValue, config::Dialect};
 use datafusion::error::DataFusionError;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::planner::TypePlanner;
@@ -23,16 +23,16 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::prelude::SessionConfig;
-use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self};
 
 pub use self::messages::cause;
 use self::messages::refusal;
 pub use self::spark_dates::apply_patterns_in_query;
 pub use self::spark_functions::spark_functions;
-use super::{Expression, MAX_DEPTH, unknown_function};
+use super::Expression;
 use crate::error::{Error, Result, excerpt};
 use crate::record::LiteralTypes;
-use crate::schema::{self, find_column, storable};
+use crate::schema::{self, storable};
 
 static SESSION: LazyLock<SessionState> = LazyLock::new(|| session(LiteralTypes::Decimal));
 static SESSION_OF_DOUBLES: LazyLock<SessionState> = LazyLock::new(|| session(LiteralTypes::Double));
@@ -81,9 +81,7 @@ pub fn split_call(text: &str) -> Result<Option<(String, Vec<String>)>> {
 pub fn plan(text: &str, schema: &SchemaRef, literals: LiteralTypes) -> Result<Expression> {
     let mut parsed = parse(text)?;
     let in_syntax = differences::in_syntax(&parsed.expr);
-    if let ControlFlow::Break(error) = parsed.expr.visit(&mut Resolver { schema, depth: 0 }) {
-        return Err(error);
-    }
+    resolver::resolve(&mut parsed.expr, schema)?;
     let (column, own_name) = match &parsed.expr {
         ast::Expr::Identifier(name) => (schema.index_of(&name.value).ok(), Some(name.value.clone())),
         ast::Expr::CompoundIdentifier(path) => (None, path.last().map(|name| name.value.clone())),
@@ -148,7 +146,7 @@ fn plan_physical(
     let expr = expr
         .transform_up(as_in_spark)
         .data()?
-        .transform_up(|part| guard_divisor(size_limit::limit(part), schema))
+        .transform_up(|part| guard_arithmetic(size_limit::limit(part), schema))
         .data()?;
     let physical = SESSION.create_physical_expr(simplifier.simplify(expr)?, schema)?;
     let checked = physical.transform_up(|part| {
@@ -163,8 +161,8 @@ fn plan_physical(
     Ok((checked.data()?, reads_clock))
 }
 
-/// Makes a floating-point division by zero an error. It would otherwise give infinity, and pass unnoticed.
-fn guard_divisor(expr: logical::Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<logical::Expr>> {
+/// Makes errors of a floating-point division by zero and of a negation that overflows, which would pass unnoticed.
+fn guard_arithmetic(expr: logical::Expr, schema: &DFSchema) -> datafusion::error::Result<Transformed<logical::Expr>> {
     match expr {
         logical::Expr::BinaryExpr(mut binary)
             if matches!(binary.op, Operator::Divide | Operator::Modulo)
@@ -188,59 +186,11 @@ fn guard_divisor(expr: logical::Expr, schema: &DFSchema) -> datafusion::error::R
             *binary.right = nonzero.call(vec![binary.right.cast_to(&DataType::Float64, schema)?]);
             Ok(Transformed::yes(logical::Expr::BinaryExpr(binary)))
         }
+        // Negation wraps around at the least integer, where subtraction fails.
+        logical::Expr::Negative(operand) if operand.get_type(schema)?.is_signed_integer() => {
+            let zero = ScalarValue::new_zero(&operand.get_type(schema)?)?;
+            Ok(Transformed::yes(logical::lit(zero) - *operand))
+        }
         other => Ok(Transformed::no(other)),
     }
-}
-
-/// Rewrites each column name to the schema's spelling, and refuses unknown columns and functions.
-struct Resolver<'a> {
-    schema: &'a SchemaRef,
-    depth: usize,
-}
-
-impl Resolver<'_> {
-    fn resolve(&self, path: &mut [ast::Ident]) -> Result<()> {
-        let mut fields = self.schema.fields().clone();
-        for name in path {
-            let field = Arc::clone(&fields[find_column(&fields, &name.value)?]);
-            *name = ast::Ident::with_quote('"', field.name());
-            fields = if let DataType::Struct(inner) = field.data_type() { inner.clone() } else { Default::default() };
-        }
-        Ok(())
-    }
-}
-
-impl VisitorMut for Resolver<'_> {
-    type Break = Error;
-
-    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
-        self.depth += 1;
-        let resolved = match expr {
-            _ if self.depth > MAX_DEPTH => Err(Error::invalid(format!("an expression nests at most {MAX_DEPTH} deep"))),
-            ast::Expr::Identifier(name) => self.resolve(std::slice::from_mut(name)),
-            ast::Expr::CompoundIdentifier(path) => self.resolve(path),
-            ast::Expr::Function(call) => known_function(&call.name.to_string().to_lowercase()),
-            _ => Ok(()),
-        };
-        resolved.map_or_else(ControlFlow::Break, ControlFlow::Continue)
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Error> {
-        if let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) = expr
-            && exact::is_approximate(digits)
-            && let Ok(double) = parse(&format!("cast('{digits}' as double)"))
-        {
-            *expr = double.expr;
-        }
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-}
-
-fn known_function(name: &str) -> Result<()> {
-    let scalars = SESSION.scalar_functions();
-    if scalars.contains_key(name) || SESSION.aggregate_functions().contains_key(name) {
-        return Ok(());
-    }
-    Err(unknown_function(name, scalars.keys().map(String::as_str)))
 }

@@ -170,10 +170,11 @@ pub fn from_text(text: &str, to: &DataType) -> Result<Value<'static>> {
     value.ok_or_else(|| Error::invalid(format!("cannot cast `{}` to {}", excerpt(text), name_of(to))))
 }
 
-/// Java lets a number end in the letter of its type.
+/// Java lets a number end in the letter of its type, and takes a sign before `NaN` only in that spelling.
 fn float<T: std::str::FromStr>(text: &str) -> Option<T> {
     let number = text.strip_suffix(['d', 'D', 'f', 'F']).filter(|number| number::is_plain(number));
-    number.unwrap_or(text).parse().ok()
+    let has_signed_nan = text.starts_with(['+', '-']) && text[1..].eq_ignore_ascii_case("nan") && &text[1..] != "NaN";
+    if has_signed_nan { None } else { number.unwrap_or(text).parse().ok() }
 }
 
 pub fn to_text(value: &Value, of: &DataType) -> Result<String> {

@@ -29,13 +29,26 @@ struct Parsed<'a> {
 impl DatePattern {
     pub fn compile(pattern: &str) -> Result<Self> {
         let tokens = tokens(pattern);
+        let count = |letters: &str| {
+            tokens.iter().filter(|token| matches!(token, Token::Field(letter, _) if letters.contains(*letter))).count()
+        };
+        let is_redundant =
+            ["y", "MLD", "dD", "Hh", "Ha", "m", "s", "S", "XxZV"].iter().any(|letters| count(letters) > 1);
+        let has_quoted_bracket = pattern.split('\'').skip(1).step_by(2).any(|quoted| quoted.contains(['[', ']']));
+        if is_redundant || has_quoted_bracket {
+            return fail(format!(
+                "the pattern `{}` gives a part twice, or has a bracket in quotes, which is not supported",
+                excerpt(pattern)
+            ));
+        }
         for (at, token) in tokens.iter().enumerate() {
             let Token::Field(letter, run) = *token else { continue };
             let is_followed_by_field = matches!(tokens.get(at + 1), Some(Token::Field(next, _)) if *next != 'a');
             let is_supported = match (letter, run) {
                 ('y' | 'M' | 'L' | 'd' | 'D' | 'H' | 'h' | 'm' | 's', 1) => !is_followed_by_field,
                 ('y', 2 | 4) | ('M' | 'L', 2..=4) | ('d' | 'H' | 'h' | 'm' | 's' | 'V', 2) | ('D', 3) => true,
-                ('S', ..=9) | ('a', 1) | ('X' | 'x' | 'Z' | 'z', ..=3) => true,
+                ('S', ..=9) => !matches!(tokens[..at].last(), Some(Token::Field(..))),
+                ('a', 1) | ('X' | 'x' | 'Z', ..=3) => true,
                 _ => false,
             };
             if !is_supported {
@@ -71,7 +84,7 @@ impl DatePattern {
             Some(day) => NaiveDate::from_yo_opt(year, day)?,
             None => NaiveDate::from_ymd_opt(year, parsed.month.unwrap_or(1), parsed.day.unwrap_or(1))?,
         };
-        let hour = if parsed.is_afternoon && parsed.hour < 12 { parsed.hour + 12 } else { parsed.hour };
+        let hour = if parsed.is_afternoon { parsed.hour + 12 } else { parsed.hour };
         let zone = parsed.zone.map(Zone::parse).transpose().ok()?;
         Some((date.and_hms_micro_opt(hour, parsed.minute, parsed.second, parsed.micros)?, zone))
     }
@@ -110,7 +123,7 @@ impl<'a> Parsed<'a> {
             ('s', _) => self.second = self.number(run)?,
             ('S', _) => self.micros = format!("{:0<6.6}", self.digits(1, run)?).parse().ok()?,
             ('a', _) => self.is_afternoon = self.word("pm").map(|_| true).or_else(|| self.word("am").map(|_| false))?,
-            ('V' | 'z', _) => {
+            ('V', _) => {
                 let is_in_name = |character: char| character.is_ascii_alphanumeric() || "/_+-:".contains(character);
                 self.zone = Some(self.take(self.rest.find(|next| !is_in_name(next)).unwrap_or(self.rest.len())));
             }

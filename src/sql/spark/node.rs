@@ -1,15 +1,21 @@
 //! A planned expression is a tree of nodes, each of which computes one column from the columns of its operands.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Datum, StringBuilder, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
+use parking_lot::Mutex;
 
 use super::fail;
 use super::value::Value;
 use crate::error::Result;
 use crate::sql::{MAX_CALL_BYTES, size_of_values};
+
+/// A larger constant is computed again for each chunk, since a plan stays in memory.
+const MAX_FOLDED_BYTES: usize = 256 << 10;
+const MAX_REMEMBERED_PATTERNS: usize = 64;
 
 #[derive(Clone)]
 pub struct Node {
@@ -18,6 +24,8 @@ pub struct Node {
     pub can_fail: bool,
     /// Whether the node is a literal in the text, as opposed to a constant that was computed from literals.
     pub is_written: bool,
+    /// How many nodes are evaluated for this one. An operand counts each time that it is used, as `between` uses one twice.
+    pub cost: usize,
     kind: Kind,
 }
 
@@ -65,7 +73,13 @@ impl<'a> Rows<'a> {
             Self::All { columns, .. } => Ok(Arc::clone(&columns[at])),
             Self::Picked { outer, positions, variables } => match at.checked_sub(outer.width()) {
                 Some(variable) => Ok(Arc::clone(&variables[variable])),
-                None => Ok(take(&outer.column(at)?, *positions, None)?),
+                None => {
+                    let values = outer.column(at)?;
+                    require_room(
+                        size_of_values(&values) / values.len().max(1) * positions.len().saturating_sub(values.len()),
+                    )?;
+                    Ok(take(&values, *positions, None)?)
+                }
             },
         }
     }
@@ -99,11 +113,17 @@ impl Node {
     }
 
     pub fn of_constant(value: ArrayRef) -> Self {
-        Self { data_type: value.data_type().clone(), can_fail: false, is_written: false, kind: Kind::Constant(value) }
+        Self {
+            data_type: value.data_type().clone(),
+            can_fail: false,
+            is_written: false,
+            cost: 1,
+            kind: Kind::Constant(value),
+        }
     }
 
     pub fn column(at: usize, data_type: DataType) -> Self {
-        Self { data_type, can_fail: false, is_written: false, kind: Kind::Column(at) }
+        Self { data_type, can_fail: false, is_written: false, cost: 1, kind: Kind::Column(at) }
     }
 
     /// Makes a node that computes its column from `operands`. If those are all constant, it is computed right away.
@@ -115,11 +135,13 @@ impl Node {
         // A constant that fails stays as it is, since a condition may keep it from ever being evaluated.
         if operands.iter().all(|operand| matches!(operand.kind, Kind::Constant(_)))
             && let Ok(value) = compute(&operands, &Rows::All { columns: &[], count: 1 })
+            && size_of_values(&value) <= MAX_FOLDED_BYTES
         {
             return Self::of_constant(value);
         }
+        let cost = 1 + operands.iter().map(|operand| operand.cost).sum::<usize>();
         let kind = Kind::Computed(Arc::new(move |rows| compute(&operands, rows)));
-        Self { data_type, can_fail: true, is_written: false, kind }
+        Self { data_type, can_fail: true, is_written: false, cost, kind }
     }
 
     /// Like `computed`, for a computation that fails only if one of its operands does.
@@ -209,7 +231,7 @@ pub fn require_room(bytes: usize) -> Result<()> {
 /// Something that a function compiles from a text argument, such as a regular expression.
 pub enum Compiled<T> {
     Constant(T),
-    ForEachRow(fn(&str) -> Result<T>),
+    ForEachRow { compile: fn(&str) -> Result<T>, recent: Mutex<HashMap<String, Arc<T>>> },
 }
 
 impl<T> Compiled<T> {
@@ -217,14 +239,27 @@ impl<T> Compiled<T> {
     pub fn new(argument: &Node, compile: fn(&str) -> Result<T>) -> Result<Self> {
         Ok(match argument.as_constant() {
             Some(Value::Text(text)) => Self::Constant(compile(&text)?),
-            _ => Self::ForEachRow(compile),
+            _ => Self::ForEachRow { compile, recent: Mutex::default() },
         })
     }
 
     pub fn with<R>(&self, argument: &Value, work: impl FnOnce(&T) -> Result<R>) -> Result<R> {
         match self {
             Self::Constant(compiled) => work(compiled),
-            Self::ForEachRow(compile) => work(&compile(argument.text())?),
+            Self::ForEachRow { compile, recent } => {
+                let known = recent.lock().get(argument.text()).cloned();
+                if let Some(compiled) = known {
+                    return work(&compiled);
+                }
+                let compiled = Arc::new(compile(argument.text())?);
+                let result = work(&compiled);
+                let mut recent = recent.lock();
+                if recent.len() == MAX_REMEMBERED_PATTERNS {
+                    recent.clear();
+                }
+                recent.insert(argument.text().to_owned(), compiled);
+                result
+            }
         }
     }
 }

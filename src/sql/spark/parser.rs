@@ -96,6 +96,15 @@ impl Ast {
     }
 }
 
+/// Joins the operands of `and` or `or` in their order, such that a long list of them is not deep.
+fn balanced(operator: &str, mut operands: Vec<Ast>) -> Result<Ast> {
+    if operands.len() == 1 {
+        return Ok(operands.remove(0));
+    }
+    let second_half = operands.split_off(operands.len().div_ceil(2));
+    Ast::call(operator, vec![balanced(operator, operands)?, balanced(operator, second_half)?])
+}
+
 fn too_deep<T>() -> Result<T> {
     fail(format!("an expression nests at most {MAX_DEPTH} deep"))
 }
@@ -121,11 +130,11 @@ impl Parser<'_> {
     }
 
     fn chain(&mut self, operator: &str, operand: fn(&mut Self) -> Result<Ast>) -> Result<Ast> {
-        let mut left = operand(self)?;
+        let mut operands = vec![operand(self)?];
         while self.text.keyword(operator) {
-            left = Ast::call(operator, vec![left, operand(self)?])?;
+            operands.push(operand(self)?);
         }
-        Ok(left)
+        balanced(operator, operands)
     }
 
     fn negation(&mut self) -> Result<Ast> {

@@ -225,7 +225,7 @@ impl<'a> Scanner<'a> {
 
     fn number(&mut self) -> Result<Option<(Value<'static>, DataType)>> {
         let mut after = *self;
-        let Some(digits) = after.digits() else { return Ok(None) };
+        let Some(digits) = after.digits().filter(|digits| !digits.starts_with('+')) else { return Ok(None) };
         let suffix = after.advance(after.next_word().len()).to_lowercase();
         let has_exponent = digits.contains(['e', 'E']);
         let data_type = match suffix.as_str() {
@@ -245,6 +245,7 @@ impl<'a> Scanner<'a> {
                 }
                 decimal(precision, fraction.len() as i32)
             }
+            "bd" => return fail("a decimal with an exponent is not supported; write out its digits"),
             // A name may start with digits, as `3rd` does.
             _ => return Ok(None),
         };

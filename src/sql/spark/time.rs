@@ -14,20 +14,12 @@ use crate::value::time::{MICROS_PER_DAY, Moment, iso};
 const LAST_TABULATED_YEAR: i32 = 2099;
 
 /// Java's short names of zones, where they differ from the zone database's.
-const SHORT_NAMES: [(&str, &str); 12] = [
-    ("PST", "America/Los_Angeles"),
-    ("CST", "America/Chicago"),
-    ("AST", "America/Anchorage"),
-    ("BET", "America/Sao_Paulo"),
-    ("ECT", "Europe/Paris"),
-    ("IST", "Asia/Kolkata"),
-    ("BST", "Asia/Dhaka"),
-    ("CTT", "Asia/Shanghai"),
-    ("JST", "Asia/Tokyo"),
-    ("AET", "Australia/Sydney"),
-    ("Z", "UTC"),
-    ("UT", "UTC"),
-];
+const SHORT_NAMES: &str = "ACT=Australia/Darwin AET=Australia/Sydney AGT=America/Argentina/Buenos_Aires ART=Africa/Cairo \
+    AST=America/Anchorage BET=America/Sao_Paulo BST=Asia/Dhaka CAT=Africa/Harare CNT=America/St_Johns \
+    CST=America/Chicago CTT=Asia/Shanghai EAT=Africa/Addis_Ababa ECT=Europe/Paris EST=-05:00 HST=-10:00 \
+    IET=America/Indiana/Indianapolis IST=Asia/Kolkata JST=Asia/Tokyo MIT=Pacific/Apia MST=-07:00 NET=Asia/Yerevan \
+    NST=Pacific/Auckland PLT=Asia/Karachi PNT=America/Phoenix PRT=America/Puerto_Rico PST=America/Los_Angeles \
+    SST=Pacific/Guadalcanal UT=UTC VST=Asia/Ho_Chi_Minh Z=UTC";
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
@@ -108,6 +100,10 @@ pub fn parse_timestamp(text: &str, applies_zone: bool) -> Option<i64> {
     })
 }
 
+pub fn has_zone(timestamp: &str) -> bool {
+    TIMESTAMP.captures(timestamp.trim()).is_some_and(|parts| parts.get(8).is_some())
+}
+
 fn date_of(parts: &regex::Captures) -> Option<NaiveDate> {
     let number = |at: usize| parts.get(at).map_or(Some(1), |digits| digits.as_str().parse().ok());
     NaiveDate::from_ymd_opt(parts[1].parse().ok()?, number(2)?, number(3)?)
@@ -125,7 +121,7 @@ impl Zone {
             let is_valid = minutes < 60 && hours * 60 + minutes <= 18 * 60;
             return offset.parse().ok().filter(|_| is_valid).map(Self).ok_or_else(unknown);
         }
-        let name = SHORT_NAMES.iter().find(|(short, _)| *short == name).map_or(name, |(_, long)| long);
+        let name = SHORT_NAMES.split(' ').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')).unwrap_or(name);
         name.parse().map(Self).map_err(|_| unknown())
     }
 

@@ -136,6 +136,11 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Spark turns -0.0 into 0.0 where a value serves as a key.
+    pub fn with_positive_zero(self) -> Self {
+        if let Self::Float(value) = self { Self::Float(value + 0.0) } else { self }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }

@@ -156,9 +156,7 @@ fn flattened<'a>(arrays: &[Value<'a>]) -> Value<'a> {
 
 fn distinct<'a>(items: impl IntoIterator<Item = &'a Value<'a>>) -> Value<'a> {
     let mut seen = BTreeSet::new();
-    let positive_zero =
-        |item: &Value<'a>| if let Value::Float(value) = item { Value::Float(value + 0.0) } else { item.clone() };
-    items.into_iter().filter(|item| seen.insert(*item)).map(positive_zero).collect()
+    items.into_iter().filter(|item| seen.insert(*item)).map(|item| item.clone().with_positive_zero()).collect()
 }
 
 /// The items of the first array that are, or are not, in the second.

@@ -63,6 +63,9 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(Node::per_row(vec![time], DataType::Int64, |a| Ok((a[0].int() / SECOND).into())))
     }),
     planned("date_format", 2..=2, |call| date_format(&call)),
+    planned("to_char to_varchar", 2..=2, |call| {
+        call.require(is_datetime(call.type_of(0))).and_then(|()| date_format(&call))
+    }),
     planned("from_unixtime", 1..=2, |mut call| {
         call.arguments[0] = apply("timestamp_seconds", vec![call.argument(0, Long)?])?;
         date_format(&with_usual_pattern(call)?)

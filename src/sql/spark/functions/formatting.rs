@@ -92,11 +92,15 @@ fn format_string(call: &Call) -> Result<Node> {
         let data_type = call.arguments.get(placeholders.len() + 1).map(|argument| argument.data_type.clone());
         let kind = match (&found["kind"], &data_type) {
             (_, None) => return fail(format!("`{}` has no argument for `{}`", call.name, excerpt(&found[0]))),
-            ("s", Some(of)) if of.is_numeric() || matches!(of, DataType::Utf8 | DataType::Boolean | DataType::Null) => {
+            ("s", Some(of))
+                if of.is_integer()
+                    || of.is_floating()
+                    || matches!(of, DataType::Utf8 | DataType::Boolean | DataType::Null) =>
+            {
                 's'
             }
             ("d", Some(of)) if (of.is_integer() || of.is_null()) && number("places").is_none() => 'd',
-            ("f", Some(of)) if of.is_floating() || of.is_decimal() => 'f',
+            ("f", Some(of)) if of.is_floating() => 'f',
             _ => return fail(format!("`{}` in `{}` is not supported for its argument", excerpt(&found[0]), call.name)),
         };
         placeholders.push(Placeholder {
@@ -120,9 +124,12 @@ impl Placeholder {
         let places = if self.kind == 'f' { self.places.unwrap_or(6) as i32 } else { 0 };
         let number = match *value {
             _ if self.kind == 's' || value.is_null() => None,
+            Value::Float(f64::INFINITY) if self.flags.contains('+') => {
+                return fail("`%+f` is not supported for infinity");
+            }
             Value::Float(value) if !value.is_finite() => None,
             Value::Float(value) => Some((value.is_sign_negative(), digits_of_double(value))),
-            _ => Some((value.digits() < 0, (i256::from_i128(value.digits()), scale_of(&self.data_type)))),
+            _ => Some((value.digits() < 0, (i256::from_i128(value.digits()), 0))),
         };
         let mut text = match number {
             Some((is_negative, digits)) => self.with_flags(with_places(is_negative, digits, places, Rounding::HalfUp)),

@@ -5,6 +5,7 @@ use sha2::Digest;
 
 use super::{Call, Function, MANY, Node, Value, fixed, planned};
 use crate::error::Result;
+use crate::schema::storable;
 use crate::sql::spark::types::Type::{Binary, Int, Long, Text};
 use crate::sql::spark::types::is_ordered;
 
@@ -37,7 +38,7 @@ type Hasher = fn(u64, &[u8]) -> u64;
 /// Each value's hash is the seed for the next.
 fn hash(call: Call, result: DataType, hasher: Hasher) -> Result<Node> {
     let types: Vec<DataType> = call.arguments.iter().map(|argument| argument.data_type.clone()).collect();
-    call.require(types.iter().all(is_ordered))?;
+    call.require(types.iter().all(|of| is_ordered(of) && storable(of).is_some()))?;
     Ok(Node::per_row_with_nulls(call.arguments, result, move |values| {
         Ok(Value::Int(values.iter().zip(&types).fold(SEED, |seed, (value, of)| add(seed, value, of, hasher)) as i64))
     }))
@@ -62,7 +63,7 @@ fn add(seed: u64, value: &Value, of: &DataType, hasher: Hasher) -> u64 {
             let sign_bits = value.digits().leading_zeros().max(value.digits().leading_ones()) as usize;
             hasher(seed, &value.digits().to_be_bytes()[(sign_bits - 1) / 8..])
         }
-        DataType::Int64 | DataType::Timestamp(..) | DataType::Duration(_) | DataType::Decimal128(..) => {
+        DataType::Int64 | DataType::Timestamp(..) | DataType::Decimal128(..) => {
             hasher(seed, &(value.digits() as i64).to_le_bytes())
         }
         _ => hasher(seed, &(value.int() as i32).to_le_bytes()),

@@ -1,9 +1,8 @@
 //! The functions that read and write JSON text.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use base64::Engine;
 use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
@@ -96,7 +95,7 @@ enum PathStep {
 
 /// Gives `None` for text that is no path, since Spark then gives null.
 fn parse_path(text: &str) -> Result<Option<Vec<PathStep>>> {
-    if text.contains(".*") || text.contains("['*']") || text.matches("[*]").count() > 1 {
+    if [".*", "['*']", ". ", "[+"].iter().any(|mark| text.contains(mark)) || text.matches("[*]").count() > 1 {
         return fail(format!("the path `{}` is not supported; it may have one `[*]`, and no `.*`", excerpt(text)));
     }
     let steps = || {
@@ -136,10 +135,12 @@ fn extract(text: &str, path: Option<&[PathStep]>) -> Result<Value<'static>> {
         found = found.into_iter().flat_map(follow).collect();
     }
     let has_wildcard = path.iter().any(|step| matches!(step, PathStep::EveryItem));
+    // Spark leaves out the brackets around a single result, unless an index comes right before the wildcard.
+    let keeps_brackets = path.windows(2).any(|steps| matches!(steps, [PathStep::Item(_), PathStep::EveryItem]));
     Ok(match found[..] {
         [] => Value::Null,
         [only] if !has_wildcard && let Some(text) = string(only) => text.into(),
-        [only] => rewritten(only, 0)?.into(),
+        [only] if !keeps_brackets => rewritten(only, 0)?.into(),
         _ => enclosed('[', found.iter().map(|json| rewritten(json, 1)))?.into(),
     })
 }
@@ -147,6 +148,7 @@ fn extract(text: &str, path: Option<&[PathStep]>) -> Result<Value<'static>> {
 /// Spells JSON as Spark does when it copies some: without spaces, and with each fraction as a double.
 fn rewritten(json: &RawValue, depth: usize) -> Result<String> {
     let text = json.get();
+    let quoted = |text: &str| with_escaped_surrogates(&quoted(text));
     match text.as_bytes().first() {
         _ if depth > MAX_DEPTH => fail(format!("JSON nests at most {MAX_DEPTH} deep")),
         Some(b'[') => enclosed('[', items(json).into_iter().flatten().map(|item| rewritten(item, depth + 1))),
@@ -158,8 +160,16 @@ fn rewritten(json: &RawValue, depth: usize) -> Result<String> {
         _ if is_number(json) && text.contains(['.', 'e', 'E']) => {
             write(&from_text(text, &DataType::Float64)?, &DataType::Float64)
         }
-        _ => Ok(text.to_owned()),
+        _ => Ok(if text == "-0" { "0" } else { text }.to_owned()),
     }
+}
+
+fn with_escaped_surrogates(text: &str) -> String {
+    let spelled = |character: char| match character.encode_utf16(&mut [0; 2]) {
+        [high, low] => format!("\\u{high:04X}\\u{low:04X}"),
+        _ => character.to_string(),
+    };
+    if text.is_ascii() { text.to_owned() } else { text.chars().map(spelled).collect() }
 }
 
 fn enclosed(opening: char, parts: impl Iterator<Item = Result<String>>) -> Result<String> {
@@ -188,7 +198,7 @@ fn from_json(call: &Call) -> Result<Node> {
         Ok::<_, crate::error::Error>(DataType::Struct(fields.collect()))
     };
     let result = parse_type(ddl.text()).or_else(as_struct)?;
-    call.require(result.is_nested())?;
+    call.require(result.is_nested() && entry_types(&result).is_none_or(|(key, _)| *key == DataType::Utf8))?;
     Ok(Node::per_row(vec![call.argument(0, Text)?], result.clone(), move |a| {
         let json = parse(a[0].text())?;
         Ok(match (&result, json) {
@@ -214,13 +224,16 @@ fn read(json: &RawValue, of: &DataType) -> Option<Value<'static>> {
         _ if json.get() == "null" => Some(Value::Null),
         DataType::Utf8 => text.or_else(|| rewritten(json, 0).ok()).map(Value::from),
         DataType::Struct(fields) => {
-            let members: HashMap<_, _> = members(json)?.into_iter().collect();
-            Some(
-                fields
+            let members = members(json)?;
+            // Of members with one name, the last that fits counts.
+            let value = |field: &FieldRef| {
+                members
                     .iter()
-                    .map(|field| members.get(field.name()).and_then(|json| read(json, field.data_type())))
-                    .collect(),
-            )
+                    .rev()
+                    .filter(|(name, _)| name == field.name())
+                    .find_map(|(_, json)| read(json, field.data_type()))
+            };
+            Some(fields.iter().map(value).collect())
         }
         DataType::List(item) => items(json)?.into_iter().map(|json| read(json, item.data_type())).collect(),
         _ if let Some((_, value)) = entry_types(of) => members(json)?
@@ -232,7 +245,12 @@ fn read(json: &RawValue, of: &DataType) -> Option<Value<'static>> {
         DataType::Timestamp(_, Some(_)) if is_number(json) => {
             json.get().parse::<i64>().ok()?.checked_mul(1_000_000).map(Value::Int)
         }
+        DataType::Timestamp(_, None) => {
+            text.filter(|text| !time::has_zone(text)).and_then(|text| from_text(&text, of).ok())
+        }
         DataType::Date32 | DataType::Timestamp(..) => from_text(&text?, of).ok(),
+        // Spark's JSON library takes a byte with or without a sign.
+        DataType::Int8 if let Ok(byte) = json.get().parse::<u8>() => Some(i32::from(byte as i8).into()),
         _ if is_number(json) => from_text(json.get(), of).ok(),
         DataType::Decimal128(..) => from_text(&text?.replace(',', ""), of).ok(),
         _ if of.is_floating() => {

@@ -57,7 +57,7 @@ fn map<'a>(entries: impl Iterator<Item = (Value<'a>, Value<'a>)>) -> Result<Valu
     let mut seen = BTreeSet::new();
     let entry = |(key, value): (Value<'a>, Value<'a>)| match key.is_null() || !seen.insert(key.clone()) {
         true => fail("a map's keys must differ, and none may be null"),
-        false => Ok(Value::List(vec![key, value])),
+        false => Ok(Value::List(vec![key.with_positive_zero(), value])),
     };
     entries.map(entry).collect()
 }

@@ -27,9 +27,12 @@ use super::node::Node;
 use super::types::{Type, common_type_of, is_ordered, name_of};
 use super::value::Value;
 use crate::error::{Error, Result, excerpt};
+use crate::schema::leaf_count;
 use crate::sql::unknown_function;
 
 const MANY: usize = usize::MAX;
+/// No expression of the allowed length costs this much, unless its cost doubles with each level.
+const MAX_COST: usize = 50_000;
 
 static BY_NAME: LazyLock<BTreeMap<&str, &Function>> = LazyLock::new(|| {
     let topics = [
@@ -108,6 +111,9 @@ pub fn apply(name: &str, arguments: Vec<Node>) -> Result<Node> {
             (least, most) => format!("{least} to {most}"),
         };
         return fail(format!("`{name}` takes {wanted} argument(s), not {}", arguments.len()));
+    }
+    if arguments.iter().map(|argument| argument.cost + leaf_count(&argument.data_type)).sum::<usize>() > MAX_COST {
+        return fail("it repeats its parts too often; `derive` the inner ones as columns first");
     }
     let call = Call { name, arguments };
     match body {
