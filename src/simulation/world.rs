@@ -339,6 +339,10 @@ impl World {
         self.story.push(format!("it ends: {ended:?}"));
         match ended {
             Err(error) if error.message.contains("is being written") || error.message.contains(" no records") => Ok(()),
+            // A process that slept through a rebuild without the second table must not go on writing to that table.
+            Err(error) if !self.has_second_table && error.message.contains("rebuilt under another definition") => {
+                Ok(())
+            }
             Err(error) if error.kind != ErrorKind::Transient => Err(format!("a process stopped for good: {error}")),
             _ => Ok(()),
         }

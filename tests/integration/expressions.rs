@@ -72,3 +72,49 @@ fn a_query_takes_sparks_patterns_and_keeps_columns_of_one_name_apart() {
         sandbox.objects("stream.yaml", "select f.rows_read, b.rows_read from files f join batches b using (batch)");
     assert_eq!(joined[0], json!({"rows_read": 1, "rows_read_2": 2}));
 }
+
+#[test]
+fn a_value_that_does_not_fit_its_type_fails_its_own_row_and_no_other() {
+    let cases = [
+        ("n int", "-n", "-2147483648", "1"),
+        ("n array<int>", "cast(n as array<tinyint>)", "[300]", "[1]"),
+        ("n decimal(38,0)", "n + 1", &"9".repeat(38), "1"),
+    ];
+    for (schema, expression, bad, good) in cases {
+        let sandbox = Sandbox::new();
+        sandbox.set("format", "{json: {}}").schema(schema).steps(&[&format!("derive: {{m: \"{expression}\"}}")]);
+        sandbox.deliver("a.json", format!("{{\"n\": {good}}}\n{{\"n\": {bad}}}\n"));
+        sandbox.run().counts("read=2 written=1 quarantined=1");
+    }
+}
+
+#[test]
+fn a_column_may_be_called_user_in_both_dialects() {
+    for dialect in ["spark", "datafusion"] {
+        let sandbox = Sandbox::new();
+        sandbox.set("dialect", dialect).set("format", "{json: {}}");
+        sandbox.steps(&["filter: user is not null", "select: [user.name]"]);
+        sandbox.deliver("a.json", "{\"user\": {\"name\": \"x\"}}\n").run();
+        assert_eq!(sandbox.output(), json!([["x"]]));
+    }
+}
+
+#[test]
+fn an_expression_whose_cost_doubles_with_each_level_is_refused() {
+    let nested = (0..30).fold("n > 0".to_owned(), |inner, _| format!("({inner}) between false and true"));
+    for (dialect, words) in [("spark", "repeats its parts"), ("datafusion", "nest at most 14 deep")] {
+        let sandbox = Sandbox::new();
+        sandbox.set("dialect", dialect).schema("n int").steps(&[&format!("filter: \"{nested}\"")]);
+        sandbox.run_exiting(2).says(&[words]);
+    }
+}
+
+#[test]
+fn a_struct_cannot_have_two_fields_of_one_name() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .schema("n int")
+        .steps(&["derive: {s: \"named_struct('a', n, 'A', n)\"}"])
+        .run_exiting(2)
+        .says(&["two fields"]);
+}

@@ -114,3 +114,12 @@ def test_an_upsert_keeps_the_identity_of_updated_and_copied_rows(alluvium, disk,
     assert new[:2] == (5, 1)
     assert new[2] > max(serials.values())
     assert_verifies(alluvium, definition)
+
+
+def test_a_constraint_on_an_identity_column_that_we_would_fill_is_refused(alluvium, disk, table):
+    table.create(
+        "id long generated always as identity, n long", "alter table $table add constraint apart check (id <> n)"
+    )
+    deliver(disk, "n", (2,))
+
+    assert_refused(alluvium, disk, define(disk, "n long"), "apart")

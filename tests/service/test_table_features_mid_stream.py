@@ -170,3 +170,13 @@ def test_a_running_stream_follows_each_change_between_two_batches(alluvium, disk
     assert "is_paid" in quarantined["detail"]
     assert_timestamps_rise(disk, enabled_at)
     assert surplus(alluvium, definition) == 1
+
+
+def test_a_committed_batch_keeps_a_dropped_column_whose_name_another_has_taken(alluvium, disk, table):
+    table.create("id long, version int, amount int, note string", properties={"delta.columnMapping.mode": "name"})
+    definition = crash_with_a_committed_batch(alluvium, disk, "append")
+    table.sql("alter table $table drop column amount", "alter table $table rename column version to amount")
+
+    alluvium.run(definition)
+
+    assert sorted(table.rows("id, amount, amount_2", where="note >= 'd'")) == [row[:3] for row in COMMITTED]
