@@ -112,19 +112,24 @@ impl Table {
             // version that was cleaned away.
             let is_recent =
                 self.keeps_commits_since(*made) && made.elapsed() < self.configuration.retention().files / 2;
-            let is_last = self.batch() < Some(*batch);
-            let missing = if is_recent && !is_last { self.never_added(&write.files).await? } else { Vec::new() };
-            if is_last || !missing.is_empty() {
-                tracing::warn!("another program overwrote version {version} of {location}, which held batch {batch}");
+            if self.batch() < Some(*batch) {
+                tracing::warn!(
+                    "another program overwrote version {version} of {location}, so batch {batch} is published again"
+                );
+                return Ok(());
             }
-            if missing.is_empty() {
+            let missing = if is_recent { self.never_added(&write.files).await? } else { return Ok(()) };
+            // An append whose files a later commit has joined or rewritten has lost nothing.
+            if write.mode == WriteMode::Append && missing.is_empty() {
                 return Ok(());
             }
             if write.mode != WriteMode::Append || !write.terms.identities.is_empty() || !self.takes_as_written(write)? {
                 return Err(Error::fatal(format!(
-                    "{location} has lost batch {batch} to another program, and later batches build on it; use `rebuild`"
+                    "another program overwrote version {version} of {location}, which held batch {batch}, and later batches \
+                     build on that; use `rebuild`"
                 )));
             }
+            tracing::warn!("another program overwrote version {version} of {location}, so its files are added again");
             let mut actions = self.fit_write(write)?.1.actions_since(Some(&self.configuration))?;
             actions.extend(missing.iter().map(add).map(Action::Add));
             let operation = DeltaOperation::StreamingUpdate {

@@ -36,7 +36,7 @@ static ARROW_TYPE: LazyLock<Regex> = LazyLock::new(|| {
 static MISMATCH: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"the given name and argument types '(\w+)\((.*)\)'\. You"));
 static SIGNATURE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"OneOf\(|Uniform\(|Exact\(|Coercible\(|[sS]ignature|user-defined coercion"));
+    LazyLock::new(|| pattern(r"OneOf\(|Uniform\(|Exact\(|Coercible\(|match any signature|user-defined coercion"));
 static SYNTAX: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?s)^(.*?)(?:,? found:? (.*?))?(?: at Line: ([0-9]+), Column: ([0-9]+))?$"));
 
@@ -51,12 +51,12 @@ pub fn cause(error: &DataFusionError) -> String {
         DataFusionError::NotImplemented(message) if message.contains(" {") || message.contains("Span(") => {
             "it has SQL that is not supported here".to_owned()
         }
+        root if SIGNATURE.is_match(&root.message()) && !MISMATCH.is_match(&error.to_string()) => {
+            "a function gets the wrong number or types of arguments".to_owned()
+        }
         root @ (DataFusionError::Plan(_) | DataFusionError::Internal(_) | DataFusionError::NotImplemented(_)) => {
             in_plain_types(&match MISMATCH.captures(&error.to_string()) {
                 Some(call) => format!("`{}` cannot take ({})", &call[1], &call[2]),
-                None if SIGNATURE.is_match(&root.message()) => {
-                    "a function gets the wrong number or types of arguments".to_owned()
-                }
                 None => root.message().into_owned(),
             })
         }
