@@ -365,7 +365,7 @@ def test_only_lz4_brings_a_warning_that_trino_cannot_read_it(alluvium, disk, com
     def names_trino(codec):
         result = alluvium(command, alluvium.save(define(disk, CITY_SCHEMA, {"compression": codec})))
         assert result.returncode == 0, result.stderr
-        return "Trino" in result.stderr
+        return "Trino" in result.stderr + result.stdout
 
     assert [names_trino(codec) for codec in ["lz4", "zstd"]] == [True, False]
 
