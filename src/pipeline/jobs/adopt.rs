@@ -69,10 +69,10 @@ async fn adopt_parquet_output(loader: &mut Loader, batch: u64) -> Result<()> {
         sink.options.partition_by = List(folder_columns(first).into_iter().map(|column| column.name).collect());
         loader.plan_known_columns()?;
     }
-    let layout = loader.processor.plan().and_then(|plan| plan.sinks[position].plan.layout.as_ref());
-    let layout =
-        layout.ok_or_else(|| Error::invalid("declare the job's schema, to make a table of its files").at("schema"))?;
-    let adopted = describe_spark_files(&folder, paths, layout).await?;
+    let planned = loader.processor.plan().and_then(|plan| plan.sinks[position].plan.table.as_ref());
+    let (fit, _) =
+        planned.ok_or_else(|| Error::invalid("declare the job's schema, to make a table of its files").at("schema"))?;
+    let adopted = describe_spark_files(&folder, paths, &fit.layout).await?;
     loader.sinks.defined[position].as_table_mut().expect("it was just found").adopted = adopted;
     Ok(())
 }
