@@ -1,6 +1,5 @@
 """Spark's own CSV test files, read by real Spark and by us under the same options."""
 
-import shutil
 from collections import Counter
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -100,29 +99,6 @@ DIFFERENCES = {
         our_types={"decimal": "string", "double": "string"},
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def spark(shared, tmp_path_factory):
-    if not shutil.which("java"):
-        pytest.skip("Spark needs Java")
-    from pyspark.sql import SparkSession
-
-    folder = tmp_path_factory.mktemp("spark")
-    settings = {
-        "spark.master": "local[1]",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
-        "spark.ui.enabled": "false",
-        "spark.local.dir": str(folder),
-        "spark.sql.warehouse.dir": str(folder / "warehouse"),
-        "spark.sql.session.timeZone": "UTC",
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        with SparkSession.builder.config(map=settings).getOrCreate() as session:
-            yield session
 
 
 def comparable(rows):

@@ -6,10 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-import test_spark_csv
 from product import stream
-
-spark = test_spark_csv.spark
 
 SCHEMA = "id long, text string, price decimal(8,2), day date, at timestamp, kind string"
 TEXTS = ['a,"b"\nc', "é😀", "back\\slash", None]
