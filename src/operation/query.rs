@@ -14,8 +14,7 @@ use datafusion::sql::sqlparser::ast;
 
 pub use super::tables::Tables;
 use crate::error::{Error, Result, suggest};
-use crate::schema::DistinctNames;
-use crate::schema::same_name;
+use crate::schema::{DistinctNames, same_name};
 use crate::sql::{self, error_cause};
 
 pub const MAX_SQL_BYTES: usize = 16 << 10;

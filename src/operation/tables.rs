@@ -11,11 +11,9 @@ use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::{Error, Result, excerpt, suggest};
 use crate::record::{Counts, FileEntry, Summary};
-use crate::schema;
-use crate::sink::quarantine;
-use crate::sink::{CHECKPOINTS, StreamPaths};
+use crate::sink::{CHECKPOINTS, StreamPaths, quarantine};
 use crate::storage::{Folder, Location, Storage};
-use crate::table;
+use crate::{schema, table};
 
 const NAMES: [&str; 4] = ["output", "quarantine", "files", "batches"];
 const FILES_PER_PART: usize = 65_536;

@@ -13,8 +13,7 @@ use tracing::{Instrument, Span};
 
 use crate::checkpoint::{Checkpoint, Snapshot, batch_of};
 use crate::error::Result;
-use crate::record::receipts;
-use crate::record::{CommitRecord, WriteMode};
+use crate::record::{CommitRecord, WriteMode, receipts};
 use crate::resources::Resources;
 use crate::sink::{SinkCleanup, Sinks};
 use crate::storage::Folder;

@@ -106,8 +106,8 @@ pub struct IdentityRange {
     pub last: i64,
 }
 
-/// How the names start under which the checkpoint notes what sinks have made of a batch. Such files are kept as long as
-/// the batch is the last one.
+/// The prefix of a batch's receipts: the files in the checkpoint that say what a sink has taken or refused. They are kept
+/// as long as the batch is the last one.
 pub fn receipts(batch: u64) -> String {
     format!("staged/{batch:020}-sent-")
 }

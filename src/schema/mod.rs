@@ -186,7 +186,17 @@ pub fn find_columns(fields: &Fields, names: &[String]) -> Result<Vec<usize>> {
 /// Returns a type that has the struct fields of both types, with those of `stored` first. Returns `None` if the types
 /// differ in any other way.
 pub fn merged(stored: &DataType, other: &DataType) -> Option<DataType> {
+    merged_with(stored, other, |stored, other| (stored == other).then(|| stored.clone()))
+}
+
+/// Like `merged`, but `merge_leaves` decides about the parts that are not both structs or both arrays.
+pub fn merged_with(
+    stored: &DataType,
+    other: &DataType,
+    merge_leaves: fn(&DataType, &DataType) -> Option<DataType>,
+) -> Option<DataType> {
     use DataType::*;
+    let merged = |stored: &DataType, other: &DataType| merged_with(stored, other, merge_leaves);
     match (stored, other) {
         (Struct(stored), Struct(others)) => {
             let mut fields: Vec<Field> = stored.iter().map(|field| Field::clone(field)).collect();
@@ -199,6 +209,6 @@ pub fn merged(stored: &DataType, other: &DataType) -> Option<DataType> {
             Some(Struct(fields.into()))
         }
         (List(stored), List(other)) => merged(stored.data_type(), other.data_type()).map(list_of),
-        _ => (stored == other).then(|| stored.clone()),
+        _ => merge_leaves(stored, other),
     }
 }

@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::log::MemoryLog;
 use super::model::{File, Kind, Row, Scenario};
-use super::store::{Access, Bucket, Faults, Life, Request, Trap, Verb::*};
+use super::store::Verb::*;
+use super::store::{Access, Bucket, Faults, Life, Request, Trap};
 use crate::checkpoint::Checkpoint;
 use crate::definition::Codec;
 use crate::error::{Error, ErrorKind};

@@ -7,18 +7,17 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
-use super::{BadRow, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
-use super::{Message, Refusal};
+use super::{BadRow, Message, Refusal, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
 use crate::definition::{Definition, DeltaSink};
 use crate::error::{Error, Result};
 use crate::failpoint::{Step, crash_if_asked};
-use crate::record::WriteTerms;
-use crate::record::{CommitRecord, DataFile, StreamProgress, TableProgress, TableWrite, WriteMode};
+use crate::record::{CommitRecord, DataFile, StreamProgress, TableProgress, TableWrite, WriteMode, WriteTerms};
 use crate::safeguard::Safeguard;
 use crate::schema::Column;
 use crate::storage::{Folder, Location, Storage};
-use crate::table::{Encoding, Publication, Table, TableWriter, Tag, Written, check_properties};
-use crate::table::{Enforcer, Fit, IdentityValues, Request};
+use crate::table::{
+    Encoding, Enforcer, Fit, IdentityValues, Publication, Request, Table, TableWriter, Tag, Written, check_properties,
+};
 
 pub struct TableSink {
     pub folder: Folder,
@@ -134,7 +133,7 @@ impl Sink for TableSink {
         }
         let fit = self.fit(rows)?;
         let enforcer = Enforcer::new(&fit)?;
-        if self.is_quarantine && enforcer.has_checks() {
+        if self.is_quarantine && enforcer.checks_or_fills() {
             return Err(Error::conflict(format!(
                 "{} has to take every row, so drop its constraints and computed columns",
                 self.folder.location

@@ -26,8 +26,7 @@ pub use self::preview::Preview;
 pub use self::set::{CustomSinks, Sinks};
 use crate::error::Result;
 use crate::record::{CommitRecord, WriteMode};
-use crate::table::{Enforcer, Fit};
-use crate::table::{Layout, TableWriter, Written};
+use crate::table::{Enforcer, Fit, Layout, TableWriter, Written};
 
 #[async_trait]
 pub trait Sink: Send + Sync {

@@ -182,6 +182,10 @@ fn require_short(text: &str) -> Result<()> {
     if text.len() > MAX_BYTES { Err(Error::invalid("an expression is at most 16 KiB")) } else { Ok(()) }
 }
 
+fn too_deep<T>() -> Result<T> {
+    Err(Error::invalid(format!("an expression nests at most {MAX_DEPTH} deep")))
+}
+
 fn quoting(text: &str, error: Error) -> Error {
     Error { message: format!("`{}`: {}", excerpt(text), error.message), ..error }
 }
@@ -190,7 +194,7 @@ fn size_of_values(values: &ArrayRef) -> usize {
     values.to_data().get_slice_memory_size().unwrap_or_else(|_| values.get_buffer_memory_size())
 }
 
-/// Another name is suggested only for a slip of the keyboard. Among hundreds of functions, the one that is merely
+/// Another name is suggested only for a typo. Among hundreds of functions, the one that is merely
 /// nearest is seldom related.
 fn unknown_function<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
     let shown = excerpt(name);
@@ -198,7 +202,7 @@ fn unknown_function<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Err
         return Error::invalid(format!("Spark's function `{shown}` is not supported"));
     }
     let nearest = known.map(|known| (strsim::osa_distance(&shown, known), known)).min();
-    let suggestion = nearest.filter(|(slips, _)| *slips <= name.len().min(10) / 5 || (*slips == 1 && name.len() == 4));
+    let suggestion = nearest.filter(|(typos, _)| *typos <= name.len().min(10) / 5 || (*typos == 1 && name.len() == 4));
     let suggestion = suggestion.map(|(_, known)| format!("; did you mean `{known}`?"));
     Error::invalid(format!("unknown function `{shown}`{}", suggestion.unwrap_or_default()))
 }

@@ -24,8 +24,7 @@ pub use self::planner::precheck;
 pub use self::seed::Seed;
 use crate::definition::Level;
 use crate::error::Result;
-use crate::record::LiteralTypes;
-use crate::record::{KeyWindow, StoredState};
+use crate::record::{KeyWindow, LiteralTypes, StoredState};
 use crate::sql::Expression;
 use crate::state::{Entry, Selection, State};
 

@@ -11,14 +11,11 @@ use super::fold::{Aggregation, Fold, KeepLatest};
 use super::seed::{Kind, Seed};
 use super::transform::{Filter, Projection};
 use super::{Folding, Stage, Steps, signature};
-use crate::definition::NullKeys;
-use crate::definition::{Aggregate, Dedup, Definition, Keep, OutputMode, Span, Step};
+use crate::definition::{Aggregate, Dedup, Definition, Keep, NullKeys, OutputMode, Span, Step};
 use crate::error::{Error, Result};
-use crate::record::{KeyWindow, StoredState};
-use crate::record::{LiteralTypes, StoredPlan};
+use crate::record::{KeyWindow, LiteralTypes, StoredPlan, StoredState};
 use crate::schema::{Column, find_column, find_columns};
-use crate::sql::Dialect;
-use crate::sql::Expression;
+use crate::sql::{Dialect, Expression};
 
 /// Finds the mistakes in the steps that can be found before the input's columns are known.
 pub fn precheck(definition: &Definition) -> Result<()> {

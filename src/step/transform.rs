@@ -11,8 +11,7 @@ use super::{Pass, Rows, Stage};
 use crate::definition::Flatten;
 use crate::error::{Error, Result, excerpt};
 use crate::schema::{Column, DistinctNames, arrow_schema, find_column, safe_name, same_name, type_name};
-use crate::sql::Dialect;
-use crate::sql::Expression;
+use crate::sql::{Dialect, Expression};
 
 pub struct Filter(pub Expression);
 

@@ -13,8 +13,7 @@ use super::stored::StoredFile;
 use super::{Author, Table, is_by_alluvium, read_commit};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::format::write::json_lines;
-use crate::schema::arrow_schema;
-use crate::schema::same_name;
+use crate::schema::{arrow_schema, same_name};
 
 const COMMITS_AT_ONCE: usize = 16;
 /// Other programs' changes are compared row by row up to this many rows. Each takes 64 bytes of memory.

@@ -2,15 +2,13 @@
 
 use deltalake::kernel::{Action, Metadata, MetadataExt, Protocol};
 
+use super::configuration::is_enabled;
 use super::log::read_commit;
 use super::{Table, commit_name};
 use crate::error::{Error, Result};
 
 fn has_timestamps(metadata: &Metadata) -> bool {
-    metadata
-        .configuration()
-        .get("delta.enableInCommitTimestamps")
-        .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    is_enabled(metadata, "delta.enableInCommitTimestamps")
 }
 
 fn lists_feature(protocol: &Protocol) -> bool {

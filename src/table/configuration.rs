@@ -43,7 +43,7 @@ impl Configuration {
     }
 
     pub fn is_enabled(&self, key: &str) -> bool {
-        self.property(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        is_enabled(&self.metadata, key)
     }
 
     pub fn partition_by(&self) -> &[String] {
@@ -88,6 +88,10 @@ impl Configuration {
         }
         Ok(actions)
     }
+}
+
+pub(super) fn is_enabled(metadata: &Metadata, key: &str) -> bool {
+    metadata.configuration().get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
 fn columns_of(schema: &StructType) -> Result<Arc<[Column]>> {

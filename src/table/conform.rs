@@ -9,24 +9,17 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
 
 use crate::error::Result;
-use crate::schema::{list_of, map_of, same_name};
+use crate::schema::{map_of, merged_with, same_name};
 
 /// The type of a table's column that takes values of `given`: the stored one, with the struct fields that it lacks.
 /// Returns `None` unless that holds every value exactly.
 pub(super) fn fitted(stored: &DataType, given: &DataType) -> Option<DataType> {
+    merged_with(stored, given, fitted_leaf)
+}
+
+fn fitted_leaf(stored: &DataType, given: &DataType) -> Option<DataType> {
     use DataType::*;
     let is_wider = match (given, stored) {
-        (Struct(given), Struct(stored)) => {
-            let mut fields: Vec<Field> = stored.iter().map(|field| Field::clone(field)).collect();
-            for other in given {
-                match fields.iter_mut().find(|field| same_name(field.name(), other.name())) {
-                    Some(field) => field.set_data_type(fitted(field.data_type(), other.data_type())?),
-                    None => fields.push(Field::clone(other)),
-                }
-            }
-            return Some(Struct(fields.into()));
-        }
-        (List(given), List(stored)) => return fitted(stored.data_type(), given.data_type()).map(list_of),
         (Map(given, _), Map(stored, _)) => {
             let Struct(pair) = fitted(stored.data_type(), given.data_type())? else { return None };
             return Some(map_of(pair[0].data_type().clone(), pair[1].data_type().clone()));

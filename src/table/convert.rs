@@ -7,8 +7,7 @@ use super::partition::NULL_FOLDER;
 use super::{Layout, partition, stored};
 use crate::error::{Error, Result, printable};
 use crate::record::DataFile;
-use crate::schema::{Column, storable};
-use crate::schema::{merged, same_name, type_name};
+use crate::schema::{Column, merged, same_name, storable, type_name};
 use crate::storage::Folder;
 
 const FILES_AT_ONCE: usize = 16;

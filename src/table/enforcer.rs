@@ -90,7 +90,7 @@ impl Enforcer {
         Ok(Self { rules, schema, fills, checks })
     }
 
-    pub fn has_checks(&self) -> bool {
+    pub fn checks_or_fills(&self) -> bool {
         !(self.checks.is_empty() && self.fills.is_empty())
     }
 

@@ -88,7 +88,7 @@ impl IdentityValues {
 
 impl Configuration {
     /// Whether no other writer can have taken any of these values.
-    pub fn has_free(&self, ranges: &BTreeMap<String, IdentityRange>) -> bool {
+    pub fn has_unused_identities(&self, ranges: &BTreeMap<String, IdentityRange>) -> bool {
         ranges.iter().all(|(column, range)| {
             let Some((field, identity)) =
                 self.schema.field(column).and_then(|field| Some((field, Identity::of(field)?)))

@@ -18,8 +18,7 @@ use super::conform::{conform, conform_in_order};
 use super::mapping::Mapping;
 use crate::error::{Error, Result};
 use crate::record::KeyWindow;
-use crate::schema::{Column, find_stored};
-use crate::schema::{arrow_schema, same_name};
+use crate::schema::{Column, arrow_schema, find_stored, same_name};
 use crate::storage::{Folder, Upload};
 
 /// Collects the keys whose rows a batch replaces, in a Parquet file that is stored in the checkpoint.

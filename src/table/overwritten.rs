@@ -108,17 +108,19 @@ impl Table {
         let location = self.folder.location.clone();
         loop {
             self.reopen().await?;
-            // After longer, the log may have forgotten that the files were removed, or a paused writer may have filled a
-            // version that was cleaned away.
-            let is_recent =
-                self.keeps_commits_since(*made) && made.elapsed() < self.configuration.retention().files / 2;
+
             if self.batch() < Some(*batch) {
                 tracing::warn!(
                     "another program overwrote version {version} of {location}, so batch {batch} is published again"
                 );
                 return Ok(());
             }
-            let missing = if is_recent { self.never_added(&write.files).await? } else { return Ok(()) };
+            // An old commit cannot be judged: the log may have forgotten that its files were removed, and a paused writer
+            // may have filled its version after a cleanup.
+            if !self.keeps_commits_since(*made) || made.elapsed() >= self.configuration.retention().files / 2 {
+                return Ok(());
+            }
+            let missing = self.never_added(&write.files).await?;
             // An append whose files a later commit has joined or rewritten has lost nothing.
             if write.mode == WriteMode::Append && missing.is_empty() {
                 return Ok(());

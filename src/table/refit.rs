@@ -170,5 +170,5 @@ fn is_as_written(write: &TableWrite, fit: &Fit, table: &Configuration) -> bool {
         || (write.columns == fit.layout.columns
             && write.terms.fingerprint == fit.fingerprint()
             && write.files.iter().all(has_partition)
-            && table.has_free(&write.terms.identities))
+            && table.has_unused_identities(&write.terms.identities))
 }

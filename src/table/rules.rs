@@ -51,7 +51,8 @@ fn fill_of(field: &StructField) -> Option<Fill> {
 }
 
 impl Rules {
-    /// `columns` are the layout's, of which the stream gives the first `given`. The error ends a sentence about the table.
+    /// `columns` are the layout's, of which the stream gives the first `given`. An error is the rest of
+    /// a sentence that starts with "the table".
     pub(super) fn of(table: &Configuration, columns: &[Column], given: usize) -> Result<Self, String> {
         let mut rules = Self::default();
         for (position, column) in columns.iter().enumerate() {

@@ -2,8 +2,7 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{SortOptions, sort_to_indices};
-use arrow::datatypes::{DataType, Schema, TimestampMicrosecondType};
-use arrow::datatypes::{Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimestampMicrosecondType};
 use arrow::util::display::array_value_to_string;
 use chrono::{DateTime, Datelike};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;

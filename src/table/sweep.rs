@@ -9,8 +9,7 @@ use deltalake::protocol::DeltaOperation;
 use futures::TryStreamExt;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::Watched;
-use super::{Author, Table, feed};
+use super::{Author, Table, Watched, feed};
 use crate::error::Result;
 
 /// Identifies a file by a hash of its name alone, because writers escape the folders of a path in different ways.

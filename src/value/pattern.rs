@@ -1,8 +1,7 @@
 //! Parses and prints dates by Spark's patterns, such as `dd/MM/yyyy HH:mm[:ss]`, which are translated for chrono.
 
-use chrono::NaiveTime;
 use chrono::format::{Item, Parsed, StrftimeItems};
-use chrono::{DateTime, Datelike, FixedOffset, Timelike};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveTime, Timelike};
 
 use super::time::Moment;
 use crate::error::{Error, Result, excerpt};

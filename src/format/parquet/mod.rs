@@ -18,8 +18,7 @@ use object_store::{PutPayload, PutPayloadMut};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::basic::Compression;
-use parquet::file::metadata::KeyValue;
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
@@ -205,20 +204,20 @@ impl ParquetWriter {
         let mut leaf = 0;
         let mut group = self.file.next_row_group()?;
         for (column, has_nan) in self.columns.iter_mut().zip(self.has_nan.iter_mut().map(std::mem::take)) {
-            let fit_for_java = |chunk| if has_nan { nan::without_bounds(chunk) } else { Ok(chunk) };
+            let without_bounds_if_nan = |chunk| if has_nan { nan::without_bounds(chunk) } else { Ok(chunk) };
             match column {
                 Column::Own(values, pages, compressor) => {
                     let statistics = values.take_statistics(pages.nulls);
                     let (bytes, chunk) = pages.take_chunk(Arc::clone(&leaves[leaf]), statistics, compressor)?;
                     values.forget_dictionary();
-                    group.append_column(&bytes, fit_for_java(chunk)?)?;
+                    group.append_column(&bytes, without_bounds_if_nan(chunk)?)?;
                     leaf += 1;
                 }
                 Column::Library(writers) => {
                     leaf += writers.len();
                     for writer in writers.drain(..) {
                         let mut chunk = writer.close()?;
-                        *chunk.close_mut() = fit_for_java(chunk.close().clone())?;
+                        *chunk.close_mut() = without_bounds_if_nan(chunk.close().clone())?;
                         chunk.append_to_row_group(&mut group)?;
                     }
                 }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::pipeline::{BatchResult, Loader};
 use crate::table::Watched;
 
-/// An idle stream looks this often. A busy one looks before each commit.
+/// An idle stream checks its recent commits this often. A busy one checks them before each new commit.
 const INTERVAL: Duration = Duration::from_secs(5);
 
 impl Loader {

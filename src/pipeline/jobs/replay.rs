@@ -19,8 +19,7 @@ use crate::source::{
     BatchInput, ChunkSender, FirstArrival, ProcessedSplits, RecordMetadata, SourceProgress, Split, SplitResult,
     SplitResults,
 };
-use crate::sql::Dialect;
-use crate::sql::Expression;
+use crate::sql::{Dialect, Expression};
 use crate::step::is_true;
 use crate::table::{KeyFile, Table};
 

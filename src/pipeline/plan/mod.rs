@@ -4,15 +4,13 @@ mod edit;
 
 use arrow::datatypes::{DataType, SchemaRef};
 
-use crate::definition::Codec;
-use crate::definition::{self, Definition, OnNewColumns, OutputMode};
+use crate::definition::{self, Codec, Definition, OnNewColumns, OutputMode};
 use crate::error::{Error, Result, excerpt, suggest};
 use crate::format::Options;
 use crate::record::{InputColumn, InputSchema, Origin, StoredPlan};
 use crate::schema::{Column, DistinctNames, arrow_schema, loose_name, merged, same_name};
 use crate::sink::{Sink, SinkPlan, Sinks, quarantine};
-use crate::sql::Dialect;
-use crate::sql::Expression;
+use crate::sql::{Dialect, Expression};
 use crate::step::Steps;
 
 pub struct Plan {

@@ -16,8 +16,9 @@ use crate::format::{Chunk, Decoded, Originals, ReadError, Reader};
 use crate::pipeline::plan::Plan;
 use crate::record::Reason;
 use crate::resources::Reservation;
-use crate::sink::Refusal;
-use crate::sink::{BadRow, Preview, RetryPolicy, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext, quarantine};
+use crate::sink::{
+    BadRow, Preview, Refusal, RetryPolicy, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext, quarantine,
+};
 use crate::source::{DecodedChunk, Split};
 use crate::step::{Claims, Emitted, ErrorRate, Folding, OrderedState, Pass, Reject, Rows, is_true};
 

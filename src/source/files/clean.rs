@@ -6,14 +6,12 @@ use std::path::Path;
 
 use tokio::runtime::Handle;
 
-use super::LedgerUpdates;
-use super::{SourceFolder, VersionReader, local};
+use super::{LedgerUpdates, SourceFolder, VersionReader, local};
 use crate::checkpoint::Ledger;
 use crate::definition::CleanSource;
 use crate::error::{Error, Result};
 use crate::format::ReadError;
-use crate::record::{Departure, FileStatus};
-use crate::record::{FileEntry, FileVersion};
+use crate::record::{Departure, FileEntry, FileStatus, FileVersion};
 use crate::safeguard::Safeguard;
 use crate::storage::{Folder, Location, Upload};
 

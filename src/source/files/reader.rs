@@ -6,20 +6,17 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 
 use bytes::{Buf, Bytes};
-use object_store::GetOptions;
-use object_store::ObjectStoreExt;
+use object_store::{GetOptions, ObjectStoreExt};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
-use xxhash_rust::xxh3::Xxh3;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::local;
 use crate::error::Error;
 use crate::format::ReadError;
 use crate::record::{Content, FileVersion};
 use crate::safeguard::Safeguard;
-use crate::storage::{Folder, Location};
-use crate::storage::{ObjectRefusal, object_refusal};
+use crate::storage::{Folder, Location, ObjectRefusal, object_refusal};
 
 const PART_BYTES: u64 = 4 << 20;
 const PARTS_AHEAD: usize = 4;

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{self, VisitMut, VisitorMut};
 use super::{SESSION, exact, parse};
 use crate::error::{Error, Result};
 use crate::schema::find_column;
-use crate::sql::{MAX_DEPTH, unknown_function};
+use crate::sql::{MAX_DEPTH, too_deep, unknown_function};
 
 const MAX_REPEATING: usize = 14;
 
@@ -88,7 +88,7 @@ impl VisitorMut for Resolver<'_> {
             _ if self.repeating > MAX_REPEATING => {
                 Err(Error::invalid(format!("`between` and `coalesce` nest at most {MAX_REPEATING} deep")))
             }
-            _ if self.depth > MAX_DEPTH => Err(Error::invalid(format!("an expression nests at most {MAX_DEPTH} deep"))),
+            _ if self.depth > MAX_DEPTH => too_deep(),
             ast::Expr::Identifier(name) => self.resolve(std::slice::from_mut(name)),
             ast::Expr::CompoundIdentifier(path) => self.resolve(path),
             ast::Expr::Function(call) => known_function(&call.name.to_string().to_lowercase()),

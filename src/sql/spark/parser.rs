@@ -6,7 +6,7 @@ use super::node::Node;
 use super::scanner::Scanner;
 use super::value::Value;
 use crate::error::{Result, excerpt};
-use crate::sql::MAX_DEPTH;
+use crate::sql::{MAX_DEPTH, too_deep};
 
 use arrow::datatypes::DataType;
 
@@ -103,10 +103,6 @@ fn balanced(operator: &str, mut operands: Vec<Ast>) -> Result<Ast> {
     }
     let second_half = operands.split_off(operands.len().div_ceil(2));
     Ast::call(operator, vec![balanced(operator, operands)?, balanced(operator, second_half)?])
-}
-
-fn too_deep<T>() -> Result<T> {
-    fail(format!("an expression nests at most {MAX_DEPTH} deep"))
 }
 
 struct Parser<'a> {

@@ -21,10 +21,8 @@ use crate::definition::{self, Level, OnError};
 use crate::error::{Error, Result};
 use crate::record::Reason;
 use crate::schema::{Column, arrow_schema, list_of, same_name};
-use crate::sql::Dialect;
-use crate::sql::Expression;
-use crate::state::Key;
-use crate::state::NEVER;
+use crate::sql::{Dialect, Expression};
+use crate::state::{Key, NEVER};
 
 const MARK_COLUMNS: [(&str, Level); 2] = [("_errors", Level::Error), ("_warnings", Level::Warning)];
 

@@ -9,8 +9,7 @@ use super::rules::{ColumnRule, RULES, Test};
 use crate::definition::{Check, Level, NullKeys, Rule};
 use crate::error::{Error, Result, excerpt, suggest};
 use crate::schema::find_columns;
-use crate::sql::Dialect;
-use crate::sql::Expression;
+use crate::sql::{Dialect, Expression};
 use crate::step::dedup::Keys;
 
 pub struct Probe {

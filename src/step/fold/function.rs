@@ -6,8 +6,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 use crate::error::{Error, Result, excerpt, suggest};
 use crate::schema::type_name;
-use crate::sql::Dialect;
-use crate::sql::Expression;
+use crate::sql::{Dialect, Expression};
 use crate::state::Cell;
 use crate::step::Arrival;
 

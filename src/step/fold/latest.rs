@@ -12,13 +12,11 @@ use crate::definition::NullKeys;
 use crate::error::{Error, Result};
 use crate::schema::{Column, merged, same_name, type_name};
 use crate::sql::Expression;
-use crate::state::State;
-use crate::state::{Cell, Entry, Key, NEVER};
-use crate::step::Arrival;
+use crate::state::{Cell, Entry, Key, NEVER, State};
 use crate::step::dedup::Keys;
 use crate::step::event_time::{EventTime, Windows};
 use crate::step::pass::is_true;
-use crate::step::{Pass, Rows};
+use crate::step::{Arrival, Pass, Rows};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mark {

@@ -14,7 +14,7 @@ mod numbers;
 mod patterns;
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
@@ -93,8 +93,11 @@ pub fn supported_names() -> impl Iterator<Item = &'static str> {
     BY_NAME.keys().copied().filter(|name| is_known_to_spark(name))
 }
 
+/// Whether Spark has a function of this name, supported here or not. The list is the output of its `show functions`.
 pub fn is_known_to_spark(name: &str) -> bool {
-    include_str!("spark_names.txt").split_whitespace().any(|known| known == name)
+    static NAMES: LazyLock<HashSet<&str>> =
+        LazyLock::new(|| include_str!("spark_names.txt").split_whitespace().collect());
+    NAMES.contains(name)
 }
 
 pub fn require_supported(name: &str) -> Result<()> {
