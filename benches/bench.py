@@ -72,6 +72,11 @@ def median_rss(usages: list[Usage]) -> float:
     return median(usage.rss for usage in usages)
 
 
+def median_cpu(usages: list[Usage]) -> float:
+    """Gives 0 where CPU time was not measured."""
+    return median(usage.cpu_seconds or 0 for usage in usages)
+
+
 def rate(rows: int, usages: list[Usage]) -> str:
     return f"{rows:,} rows, {rows / median_time(usages) / 1e6:.2f} million a second"
 
@@ -79,3 +84,7 @@ def rate(rows: int, usages: list[Usage]) -> str:
 def at_most(figure: str, value: float, limit: float) -> str:
     """Words a value beside its target, as in `at_most("{:.0f} MiB", 90, 80)`."""
     return f"{figure.format(value)} ({'within' if value <= limit else '**over**'} {limit:g})"
+
+
+def at_least(figure: str, value: float, goal: float) -> str:
+    return f"{figure.format(value)} ({'reaches' if value >= goal else '**short of**'} {goal:g})"

@@ -68,3 +68,15 @@ def fill(variables: Variables, files: Iterable[Path]) -> None:
     store.create_dir(BUCKET)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda path: put(store, path.name, path.read_bytes()), files))
+
+
+def mirror(variables: Variables, source: str, target: str) -> None:
+    """Replaces one folder of the bucket with a copy of another."""
+    from pyarrow import fs
+
+    store, source, target = client(variables), f"{BUCKET}/{source}", f"{BUCKET}/{target}"
+    if store.get_file_info(target).type != fs.FileType.NotFound:
+        store.delete_dir(target)
+    for entry in store.get_file_info(fs.FileSelector(source, recursive=True)):
+        if entry.is_file:
+            store.copy_file(entry.path, target + entry.path.removeprefix(source))

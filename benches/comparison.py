@@ -37,7 +37,7 @@ def everyone(bench: Bench, job: str, **settings: object) -> dict[str, Contender]
 
 
 def with_spark(contenders: dict[str, Contender], job: str) -> dict[str, Contender]:
-    return contenders | {"Spark": lambda source, table, _folder: spark.command(job, source, table)}
+    return contenders | {"Spark": lambda source, table, folder: spark.command(job, source, table, folder)}
 
 
 def race(

@@ -6,7 +6,7 @@ from pathlib import Path
 import inputs
 from bench import Bench, Definition, Result, median_rss, median_time, rate, stream, trip_stream
 from comparison import ENDS_AFTER_START, HAS_END, KNOWN_RIDER, ours, race
-from measure import Usage, measure, warm
+from measure import Usage, Variables, measure, warm
 from shapes import SALES
 from tables import expect_rows
 
@@ -90,7 +90,11 @@ def partitions(bench: Bench) -> list[Result]:
 
 def keys(bench: Bench) -> list[Result]:
     """50 million distinct keys deduplicated in ten batches, then a restart that loads one more small file."""
-    distinct = inputs.keys(bench.cache, bench.scaled(50_000_000), files=50)
+    return load_keys(bench, 50_000_000)
+
+
+def load_keys(bench: Bench, count: int, variables: Variables | None = None) -> list[Result]:
+    distinct = inputs.keys(bench.cache, bench.scaled(count), files=50)
     loads, restarts = [], []
     for _ in range(bench.runs):
         with bench.scratch() as folder:
@@ -99,19 +103,19 @@ def keys(bench: Bench) -> list[Result]:
             for file in distinct.folder.iterdir():
                 (source / file.name).hardlink_to(file)
             command = bench.command(key_stream(source, table), folder)
-            loads.append(measure(command))
+            loads.append(measure(command, variables))
             expect_rows([table], distinct.rows)
 
             # The header and ten known keys, which only restored state can drop.
             with (source / "0000.csv").open() as known:
                 lines = [next(known) for _ in range(11)]
             (source / "more.csv").write_text("".join(lines + [f"new{number},0\n" for number in range(1000)]))
-            restarts.append(measure(command))
+            restarts.append(measure(command, variables))
             expect_rows([table], distinct.rows + 1000)
     return [Result("first load", loads, rate(distinct.rows, loads)), Result("restart", restarts, "1,010 more rows")]
 
 
-def key_stream(source: Path, table: Path) -> Definition:
+def key_stream(source: Path | str, table: Path | str) -> Definition:
     return {
         "name": "keys",
         "source": {"files": {"path": str(source), "max_files_per_trigger": 5}},

@@ -28,6 +28,8 @@ Variables = Mapping[str, str]
 class Usage:
     seconds: float
     rss: int
+    # Only a process that is measured from its start to its exit has this.
+    cpu_seconds: float | None = None
 
 
 def environment(variables: Variables | None) -> dict[str, str]:
@@ -52,7 +54,7 @@ def measure(command: Command, variables: Variables | None = None) -> Usage:
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode != 0:
             raise failure(command, f"exited with {process.returncode}", output)
-    return Usage(seconds, resources.ru_maxrss * 1024)
+    return Usage(seconds, resources.ru_maxrss * 1024, resources.ru_utime + resources.ru_stime)
 
 
 @dataclass(frozen=True)

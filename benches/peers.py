@@ -5,10 +5,14 @@ usage: peers.py PEER JOB SOURCE TABLE
 
 import os
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shapes import QUOTED, WIDE
 from trips import COLUMNS, IS_VALID, PARTITION_BY, column_types
+
+# These two conditions make a MERGE do what `dedup` does with `keep: latest`, where a tie goes to the later record.
+SAME_RIDE = "source.ride_id = target.ride_id"
+IS_NEWER = "source.ended_at >= target.ended_at"
 
 
 class Job(NamedTuple):
@@ -24,6 +28,7 @@ JOBS = {
     "json": Job(COLUMNS, PARTITION_BY, "*.json"),
     "wide": Job(WIDE, []),
     "quoted": Job(QUOTED, []),
+    "upsert": Job(column_types(typed=False), []),
 }
 
 
@@ -77,25 +82,40 @@ def with_duckdb(name: str, source: str, table: str) -> None:
     write_deltalake(table, rows.to_arrow_reader(65536), partition_by=job.partition_by or None)
 
 
-def with_pyarrow(name: str, source: str, table: str) -> None:
-    """Text from a bucket, in DuckDB's place: that reads S3 only with an extension which it would have to download."""
+def read_text(job: Job, source: str) -> Any:
     import pyarrow  # type: ignore[import-untyped]
-    from deltalake import write_deltalake
     from pyarrow import csv, dataset
 
-    from buckets import client
+    store = None
+    if source.startswith("s3://"):
+        from buckets import client
 
-    job = JOBS[name]
+        store = client(os.environ)
     schema = pyarrow.schema(dict.fromkeys(job.columns, pyarrow.string()))
     nulls = csv.ConvertOptions(column_types=schema, null_values=[""], strings_can_be_null=True)
-    files = dataset.dataset(
-        source.removeprefix("s3://"), schema, dataset.CsvFileFormat(convert_options=nulls), client(os.environ)
-    )
-    rows = files.scanner().to_reader()
+    files = dataset.dataset(source.removeprefix("s3://"), schema, dataset.CsvFileFormat(convert_options=nulls), store)
+    return files.scanner().to_reader()
+
+
+def with_pyarrow(name: str, source: str, table: str) -> None:
+    """Text from a bucket, in DuckDB's place: that reads S3 only with an extension which it would have to download."""
+    from deltalake import write_deltalake
+
+    job = JOBS[name]
+    rows = read_text(job, source)
     write_deltalake(table, rows, partition_by=job.partition_by, storage_options=storage_options(table))
 
 
-PEERS = {"Polars": with_polars, "DuckDB": with_duckdb, "PyArrow": with_pyarrow}
+def with_merge(name: str, source: str, table: str) -> None:
+    """Applies a file of changes, with at most one for each key, to a table that exists."""
+    from deltalake import DeltaTable
+
+    target = DeltaTable(table, storage_options=storage_options(table))
+    merge = target.merge(read_text(JOBS[name], source), SAME_RIDE, source_alias="source", target_alias="target")
+    merge.when_matched_update_all(IS_NEWER).when_not_matched_insert_all().execute()
+
+
+PEERS = {"Polars": with_polars, "DuckDB": with_duckdb, "PyArrow": with_pyarrow, "delta-rs": with_merge}
 
 if __name__ == "__main__":
     peer, job_name, source, table = sys.argv[1:]

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from bench import OURS, Result, at_most, median_rss, median_time
+from bench import OURS, Result, at_least, at_most, median_cpu, median_rss, median_time
 from measure import MIB, Usage
 
 TABLE_SIZE_LIMIT = 1.1
@@ -79,6 +79,7 @@ def figures(name: str, results: list[Result]) -> list[str]:
             f"`{name}`",
             result.contender,
             duration(median_time(result.usages)),
+            duration(cpu) if (cpu := median_cpu(result.usages)) else "",
             mebibytes(median_rss(result.usages)),
             mebibytes(result.table_size) if result.table_size else "",
             result.note,
@@ -89,7 +90,7 @@ def figures(name: str, results: list[Result]) -> list[str]:
 
 def verdict(name: str, results: list[Result]) -> str:
     target, (ours, *peers), ratio = TARGETS[name], results, speedup(results)
-    speed = f"{ratio:.2f} times ({'reaches' if ratio >= target.speedup else '**short of**'} {target.speedup:g})"
+    speed = at_least("{:.2f} times", ratio, target.speedup)
     rss = median_rss(ours.usages)
     memory = at_most("{:.0f} MiB", rss / MIB, target.mib) if target.mib else mebibytes(rss)
     sizes = [
@@ -105,7 +106,11 @@ def markdown(outcomes: dict[str, Outcome]) -> str:
     for name, outcome in outcomes.items():
         settings.setdefault(outcome.setting, []).append(name)
     lines = [f"- {setting}: {', '.join(names)}" for setting, names in settings.items()]
-    lines += ["", row("Workload", "Contender", "Time", "Memory", "Table", "Notes"), "|---|---|--:|--:|--:|---|"]
+    lines += [
+        "",
+        row("Workload", "Contender", "Time", "CPU", "Memory", "Table", "Notes"),
+        "|---|---|--:|--:|--:|--:|---|",
+    ]
     lines += [line for name, outcome in outcomes.items() for line in figures(name, outcome.results)]
     if verdicts := [verdict(name, outcomes[name].results) for name in TARGETS if name in outcomes]:
         lines += ["", row("Workload", "Speed over the fastest peer", "Memory", "Table size"), "|---|---|---|---|"]

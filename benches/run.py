@@ -21,6 +21,7 @@ import loads
 import report
 import topics
 import traffic
+import upserts
 from bench import Bench
 
 GROUPS = {
@@ -31,20 +32,27 @@ GROUPS = {
     "costs": [loads.scaling, traffic.requests],
     "growth": [growth.batches, growth.long_run, growth.ledger, loads.partitions, loads.huge_file],
     "features": [comparison.json, loads.rules, loads.keys, topics.kafka, topics.continuous, daemon.idle, daemon.busy],
+    "upserts": [
+        *[upserts.first_upsert, upserts.upsert, upserts.upsert_vectors, upserts.upsert_bucket],
+        *[upserts.cold_state, upserts.key_shards],
+    ],
+    "large": [upserts.many_keys],
 }
+# `large` takes many minutes and many gigabytes of disk, so it runs only when it is named.
+DEFAULT_GROUPS = [name for name in GROUPS if name != "large"]
 WORKLOADS = {workload.__name__: workload for group in GROUPS.values() for workload in group}
 CHART = Path(__file__).resolve().parent.parent / "docs/benchmarks.svg"
 
 
 def parse() -> argparse.Namespace:
     listing = "\n".join(
-        f"{name}:\n" + "".join(f"  {workload.__name__:13}{workload.__doc__}\n" for workload in group)
+        f"{name}:\n" + "".join(f"  {workload.__name__:16}{workload.__doc__}\n" for workload in group)
         for name, group in GROUPS.items()
     )
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=listing, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help="a workload or a group (default: all)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="a workload or a group (default: all but large)")
     parser.add_argument("--binary", type=Path, help="the alluvium binary")
     parser.add_argument("--runs", type=int, default=3, help="runs of each contender (default: %(default)s)")
     parser.add_argument("--scale", type=float, default=1, help="share of the full input (default: %(default)s)")
@@ -96,7 +104,7 @@ def run(bench: Bench, names: list[str], results: Path) -> list[str]:
 
 def main() -> None:
     arguments = parse()
-    chosen = [GROUPS.get(name) or [WORKLOADS[name]] for name in arguments.names or GROUPS]
+    chosen = [GROUPS.get(name) or [WORKLOADS[name]] for name in arguments.names or DEFAULT_GROUPS]
     names, failed = [workload.__name__ for group in chosen for workload in group], []
     if arguments.binary:
         bench = Bench(arguments.binary.resolve(), arguments.cache.resolve(), arguments.runs, arguments.scale)

@@ -1,38 +1,56 @@
-"""Spark Structured Streaming, loading a folder of trips into a Delta table.
+"""Spark, loading trips into a Delta table.
 
-usage: spark.py JARS JOB SOURCE TABLE
+usage: spark.py CLASS_PATH SCRATCH JOB SOURCE TABLE
 
-`append` and `clean` load what is there, and exit. `latency` does as `append`, but watches until it is killed.
+`append` and `clean` stream what is in a folder, and exit. `latency` does as `append`, but watches until it is killed.
+`upsert` applies a file of changes with MERGE.
 """
 
 import os
 import sys
 from pathlib import Path
 
+from peers import IS_NEWER, SAME_RIDE
 from trips import IS_VALID, PARTITION_BY, column_types
 
+FETCH_DELTA = "need_delta_spark"
+# The version is that of the Hadoop inside PySpark.
+FETCH_S3 = (
+    "export ALLUVIUM_S3A_JARS=$tools/hadoop-aws/3.5.0"
+    " && fetch_jars $ALLUVIUM_S3A_JARS org.apache.hadoop:hadoop-aws:3.5.0"
+)
 
-def command(job: str, source: Path | str, table: Path | str) -> list[str | Path]:
-    jars = os.environ.get("ALLUVIUM_DELTA_JARS")
-    if not jars or not Path(jars).is_dir():
-        raise SystemExit("Spark needs its Delta connector; run `source scripts/tools.sh && need_delta_spark` first")
-    return [sys.executable, __file__, jars, job, source, table]
+
+def jars(variable: str, connector: str, remedy: str, *patterns: str) -> list[str]:
+    folder = os.environ.get(variable)
+    if not folder or not Path(folder).is_dir():
+        raise SystemExit(f"Spark needs its {connector} connector; run `source scripts/tools.sh && {remedy}` first")
+    return [str(jar) for pattern in patterns for jar in Path(folder).glob(pattern)]
 
 
-def settings(jars: Path, job: str, scratch: Path) -> dict[str, str]:
-    # Spark brings its own versions of the connector's other libraries.
-    class_path = [str(jar) for pattern in ["delta-*", "unitycatalog-*"] for jar in jars.glob(pattern)]
+def class_path(in_bucket: bool) -> str:
+    # Spark brings its own versions of the Delta connector's other libraries.
+    delta = jars("ALLUVIUM_DELTA_JARS", "Delta", FETCH_DELTA, "delta-*", "unitycatalog-*")
+    return ":".join(delta + (jars("ALLUVIUM_S3A_JARS", "S3", FETCH_S3, "*.jar") if in_bucket else []))
+
+
+def command(job: str, source: str, table: str, scratch: Path) -> list[str | Path]:
+    return [sys.executable, __file__, class_path(table.startswith("s3://")), scratch, job, source, table]
+
+
+def settings(libraries: str, job: str, scratch: Path) -> dict[str, str]:
     cores = str(len(os.sched_getaffinity(0)))
     return {
         "spark.master": "local[*]",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.extraClassPath": ":".join(class_path),
+        "spark.driver.extraClassPath": libraries,
         # Killed, Spark leaves its temporary files behind.
         "spark.driver.extraJavaOptions": f"-Djava.io.tmpdir={scratch}",
-        # Deduplication keeps every id on the heap, which is 1g by default.
-        "spark.driver.memory": "4g" if job == "clean" else "1g",
+        # Deduplication keeps every id on the heap, which is 1g by default, and a MERGE sorts the table there.
+        "spark.driver.memory": "4g" if job in ("clean", "upsert") else "1g",
         "spark.ui.enabled": "false",
+        "spark.hadoop.hadoop.tmp.dir": str(scratch),
         "spark.sql.warehouse.dir": str(scratch / "warehouse"),
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
@@ -43,21 +61,42 @@ def settings(jars: Path, job: str, scratch: Path) -> dict[str, str]:
     }
 
 
-def load(jars: str, job: str, source: str, table: str) -> None:
+def bucket_settings() -> dict[str, str]:
+    return {
+        "spark.hadoop.fs.s3.impl": "org.apache.hadoop.fs.s3a.S3AFileSystem",
+        "spark.hadoop.fs.AbstractFileSystem.s3.impl": "org.apache.hadoop.fs.s3a.S3A",
+        "spark.hadoop.fs.s3a.endpoint": os.environ["AWS_ENDPOINT_URL"],
+        "spark.hadoop.fs.s3a.endpoint.region": os.environ["AWS_REGION"],
+        "spark.hadoop.fs.s3a.path.style.access": "true",
+        # With only this provider, Spark uses the keys of our MinIO and looks for no others.
+        "spark.hadoop.fs.s3a.aws.credentials.provider": (
+            "software.amazon.awssdk.auth.credentials.EnvironmentVariableCredentialsProvider"
+        ),
+    }
+
+
+def load(libraries: str, scratch: str, job: str, source: str, table: str) -> None:
     # The harness imports this module too, and must stay small.
     from pyspark.sql import SparkSession
 
-    scratch = Path(table).parent
-    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", TMPDIR=str(scratch))
-    session = SparkSession.Builder().config(map={**settings(Path(jars), job, scratch)}).getOrCreate()
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", TMPDIR=scratch)
+    config = settings(libraries, job, Path(scratch)) | (bucket_settings() if table.startswith("s3://") else {})
+    session = SparkSession.Builder().config(map={**config}).getOrCreate()
     schema = ", ".join(f"{name} {kind}" for name, kind in column_types(typed=job == "clean").items())
-    rows = session.readStream.csv(source, schema, header=True)
-    if job == "clean":
-        rows = rows.where(IS_VALID).dropDuplicates(["ride_id"])
-    sink = rows.writeStream.option("checkpointLocation", f"{table}-checkpoint")
-    if job != "latency":
-        sink = sink.trigger(availableNow=True)
-    sink.start(table, "delta", partitionBy=PARTITION_BY).awaitTermination()
+    if job == "upsert":
+        session.read.csv(source, schema, header=True).createTempView("source")
+        session.sql(
+            f"merge into delta.`{table}` target using source on {SAME_RIDE}"
+            f" when matched and {IS_NEWER} then update set * when not matched then insert *"
+        )
+    else:
+        rows = session.readStream.csv(source, schema, header=True)
+        if job == "clean":
+            rows = rows.where(IS_VALID).dropDuplicates(["ride_id"])
+        sink = rows.writeStream.option("checkpointLocation", f"{table}-checkpoint")
+        if job != "latency":
+            sink = sink.trigger(availableNow=True)
+        sink.start(table, "delta", partitionBy=PARTITION_BY).awaitTermination()
 
     # The JVM exits when its input closes. Its memory counts towards our peak only if we wait for it.
     gateway = session.sparkContext._gateway
