@@ -18,6 +18,29 @@ env:
 allowedLocations: []
 # Definitions to apply at each start, as text: --set-file streams.orders=orders.yaml
 streams: {}
+# Streams that each run as a StatefulSet beside the daemon, with one pod for each shard. Those pods get the same secrets,
+# variables, resources and extra volumes as the daemon's, but have no API or metrics. `count` cannot change later.
+# Kubernetes restarts a pod that exits, so use backfill-job.yaml for a trigger that ends.
+#
+#   shardedStreams:
+#     customers:
+#       count: 4
+#       definition: |
+#         name: customers
+#         source:
+#           files:
+#             path: s3://raw/customers
+#             shard:
+#               index: ${SHARD_INDEX}
+#               count: ${SHARD_COUNT}
+#               by: [id]
+#         schema: id long, name string, updated_at timestamp
+#         steps:
+#           - dedup: {keys: [id], keep: latest, by: updated_at}
+#         output_mode: update
+#         sinks:
+#           - delta: {path: s3://lake/customers}
+shardedStreams: {}
 
 # More than one needs `database`.
 replicas: 1

@@ -5,6 +5,9 @@ import os
 import secrets
 import subprocess
 import tempfile
+import textwrap
+from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +20,9 @@ DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
 CHART = DEPLOY / "helm"
 STREAM = DEPLOY / "compose/orders.yaml"
 ALONE = ["--set", "existingSecret=keys"]
+# This is the example in the comments of values.yaml.
+EXAMPLE = "".join(line[1:] for line in (CHART / "values.yaml").read_text().splitlines(True) if line.startswith("#   "))
+SHARDED = yaml.safe_load(textwrap.dedent(EXAMPLE))["shardedStreams"]["customers"]
 EVERYTHING = {
     "secrets": {"ALLUVIUM_TOKEN": "for-a-test"},
     "env": {"ALLUVIUM_QUERY_MAX_ROWS": 1000000},
@@ -29,6 +35,7 @@ EVERYTHING = {
     "tolerations": [{"operator": "Exists"}],
     "extraVolumes": [{"name": "landing", "persistentVolumeClaim": {"claimName": "landing"}}],
     "extraVolumeMounts": [{"name": "landing", "mountPath": "/data"}],
+    "shardedStreams": {"customers": SHARDED, "suppliers": {**SHARDED, "count": 2}},
 }
 
 
@@ -37,6 +44,33 @@ def helm(*arguments, kubeconfig=os.devnull):
     with tempfile.TemporaryDirectory() as home:
         variables = {"PATH": os.environ["PATH"], "KUBECONFIG": str(kubeconfig), "HOME": home}
         return subprocess.run(["helm", *arguments], env=variables, capture_output=True, text=True, timeout=PATIENCE)
+
+
+def render(*values):
+    """Gives the chart's manifests by their kind and name."""
+    result = helm("template", "alluvium", CHART, *values)
+    assert result.returncode == 0, result.stderr
+    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(result.stdout)}
+
+
+def sharded(name="customers", **values):
+    return [*ALONE, "--set-json", f"shardedStreams={json.dumps({name: SHARDED | values})}"]
+
+
+def definition_run_by(pod, config_map):
+    """Follows the container's arguments through its mount and the pod's volume to a file of the ConfigMap."""
+    [container] = pod["containers"]
+    command, path = container["args"][0], Path(container["args"][1])
+    [mount] = [mount for mount in container["volumeMounts"] if Path(mount["mountPath"]) == path.parent]
+    [volume] = [volume for volume in pod["volumes"] if volume["name"] == mount["name"]]
+    assert (command, volume["configMap"]["name"]) == ("run", config_map["metadata"]["name"])
+    return config_map["data"][path.name]
+
+
+def on_disk(definition, disk):
+    """Saves a definition with folders in the place of its buckets."""
+    disk.write("definition.yaml", definition.replace("s3://", disk.url("")))
+    return Path(disk.url("definition.yaml"))
 
 
 @dataclass
@@ -153,6 +187,88 @@ def test_a_release_grows_from_one_daemon_to_replicas(cluster, everything):
     monitor, service = cluster.get("monitoring.coreos.com/v1", "ServiceMonitor")["spec"], cluster.get("v1", "Service")
     assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    for name, stream in EVERYTHING["shardedStreams"].items():
+        assert cluster.get("apps/v1", "StatefulSet", f"alluvium-shards-{name}")["spec"]["replicas"] == stream["count"]
+
+
+def test_a_shard_has_the_settings_of_the_daemon(everything):
+    manifests = render(*everything)
+    daemon = manifests["Deployment", "alluvium"]["spec"]["template"]["spec"]
+    shard = manifests["StatefulSet", "alluvium-shards-customers"]["spec"]["template"]["spec"]
+    [serving], [running] = daemon["containers"], shard["containers"]
+
+    def differences(ours, theirs):
+        return {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
+
+    def named_differences(ours, theirs):
+        return differences(*({item["name"]: item for item in items} for items in (ours, theirs)))
+
+    assert differences(daemon, shard) == {"containers", "volumes", "topologySpreadConstraints"}
+    assert named_differences(daemon["volumes"], shard["volumes"]) == {"catalog", "streams"}
+    for_the_api = {"ports", "startupProbe", "livenessProbe", "readinessProbe", "lifecycle"}
+    assert differences(serving, running) == {"args", "env", "volumeMounts", *for_the_api}
+    assert named_differences(serving["volumeMounts"], running["volumeMounts"]) == {"catalog"}
+    variables = {"ALLUVIUM_ALLOWED_LOCATIONS", "ALLUVIUM_DATABASE_URL", "SHARD_INDEX", "SHARD_COUNT"}
+    assert named_differences(serving["env"], running["env"]) == variables
+
+
+def test_each_selector_takes_only_the_pods_of_its_own_workload(everything):
+    manifests = render(*everything)
+    specs = {key: manifest.get("spec", {}) for key, manifest in manifests.items()}
+    pods = {name: spec["template"]["metadata"]["labels"] for (_, name), spec in specs.items() if "template" in spec}
+
+    assert len(pods) == 3
+    for (kind, name), spec in specs.items():
+        if kind in ["Deployment", "StatefulSet", "Service", "PodDisruptionBudget"]:
+            selector = spec["selector"].get("matchLabels", spec["selector"])
+            assert [owner for owner, labels in pods.items() if selector.items() <= labels.items()] == [name]
+
+
+def test_an_edit_of_a_sharded_stream_replaces_only_its_own_pods(everything):
+    edit = json.dumps(SHARDED["definition"] + "trigger: {interval: 1m}\n")
+
+    before = render(*everything)
+    after = render(*everything, "--set-json", f"shardedStreams.customers.definition={edit}")
+
+    changed = {key for key in before if before[key] != after[key]}
+    assert changed == {(kind, "alluvium-shards-customers") for kind in ["ConfigMap", "StatefulSet"]}
+
+
+def test_the_shards_of_the_chart_keep_one_table_up_to_date(alluvium, disk):
+    manifests = render(*sharded())
+    shards = manifests["StatefulSet", "alluvium-shards-customers"]["spec"]
+    pod = shards["template"]["spec"]
+    path = on_disk(definition_run_by(pod, manifests["ConfigMap", "alluvium-shards-customers"]), disk)
+
+    def variables(index):
+        """Gives what the kubelet would, for the pod that its controller has labelled with this index."""
+        fields = {"metadata.labels['apps.kubernetes.io/pod-index']": str(index)}
+        return {
+            each["name"]: each["value"] if "value" in each else fields[each["valueFrom"]["fieldRef"]["fieldPath"]]
+            for each in pod["containers"][0]["env"]
+        }
+
+    def deliver(day, name):
+        rows = "".join(f"{key},{name},2024-12-{day:02} 08:00:00\n" for key in range(100))
+        disk.write(f"raw/customers/{day}.csv", f"id,name,updated_at\n{rows}")
+        return Counter((key, name) for key in range(100))
+
+    def has(rows):
+        assert [process.poll() for process in processes] == [None] * len(processes)
+        exists = any(Path(disk.url("lake/customers/_delta_log")).glob("*.json"))
+        return exists and disk.rows("lake/customers", ["id", "name"]) == rows
+
+    old, processes = deliver(1, "old"), []
+    with ExitStack() as stack:
+        for index in range(shards["replicas"]):
+            environment = alluvium.environment(**variables(index))
+            processes.append(stack.enter_context(subprocess.Popen([alluvium.binary, "run", path], env=environment)))
+            stack.callback(processes[-1].kill)
+        wait_for(lambda: has(old), "the rows of every shard")
+        new = deliver(2, "new")
+        wait_for(lambda: has(new), "the changes of every shard")
+
+    assert len(list(Path(disk.url("lake/customers/_alluvium")).iterdir())) == SHARDED["count"]
 
 
 @pytest.mark.parametrize(
@@ -161,6 +277,11 @@ def test_a_release_grows_from_one_daemon_to_replicas(cluster, everything):
         ([], "ALLUVIUM_TOKEN"),
         ([*ALONE, "--set", "replicas=2"], "database.secretName"),
         ([*ALONE, "--set", "streams.orders.name=orders"], "as text"),
+        (sharded(definition={"name": "customers"}), "as text"),
+        (sharded(definition=STREAM.read_text()), "index: ${SHARD_INDEX}"),
+        (sharded(count=0), "shardedStreams.customers.count"),
+        (sharded("Customers"), "lowercase"),
+        (sharded("c" * 52), "at most 52"),
     ],
 )
 def test_values_that_cannot_work_are_refused_with_the_remedy(values, remedy):
@@ -174,6 +295,22 @@ def test_the_job_is_accepted_and_has_a_pod_for_each_shard(cluster):
     for manifest in yaml.safe_load_all((DEPLOY / "backfill-job.yaml").read_text()):
         cluster.create(manifest)
 
-    definition = yaml.safe_load(cluster.get("v1", "ConfigMap", "alluvium-backfill")["data"]["stream.yaml"])
+    definitions = cluster.get("v1", "ConfigMap", "alluvium-backfill")["data"].values()
     job = cluster.get("batch/v1", "Job", "alluvium-backfill")
-    assert job["spec"]["completions"] == definition["source"]["files"]["shard"]["count"]
+    counts = {yaml.safe_load(definition)["source"]["files"]["shard"]["count"] for definition in definitions}
+    assert counts == {job["spec"]["completions"]}
+
+
+def test_the_pods_of_the_job_together_keep_the_latest_row_of_each_order(alluvium, disk):
+    config_map, job = yaml.safe_load_all((DEPLOY / "backfill-job.yaml").read_text())
+    path = on_disk(definition_run_by(job["spec"]["template"]["spec"], config_map), disk)
+    # The newest version of each order is neither in the first file nor in the last.
+    for file, (day, country) in enumerate([(2, "DE"), (3, "FR"), (1, "NL")]):
+        rows = "".join(f"{order},2024-12-{day:02} 08:00:00,{country},1,9.99\n" for order in range(100))
+        disk.write(f"raw/orders/{file}.csv", f"order_id,updated_at,country,quantity,price\n{rows}")
+
+    pods = [alluvium.run(path, JOB_COMPLETION_INDEX=str(index)) for index in range(job["spec"]["completions"])]
+
+    assert disk.rows("lake/orders", ["order_id", "country"]) == Counter((order, "FR") for order in range(100))
+    assert all(pod["rows_read"] for pod in pods)
+    assert sum(pod["rows_read"] for pod in pods) == 300

@@ -8,6 +8,13 @@ app.kubernetes.io/name: alluvium
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{/* The name differs from the daemon's, so that its Deployment, Service and disruption budget select no shard. */}}
+{{- define "alluvium.shardSelector" -}}
+app.kubernetes.io/name: alluvium-shard
+app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
+app.kubernetes.io/component: {{ .stream | quote }}
+{{- end }}
+
 {{- define "alluvium.labels" -}}
 {{ include "alluvium.selector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}

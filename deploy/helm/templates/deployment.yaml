@@ -7,6 +7,7 @@
 {{- if and (gt (int .Values.replicas) 1) (not $database) }}
 {{- fail "replicas share their catalog through PostgreSQL: set database.secretName" }}
 {{- end }}
+{{- $pod := dict "root" . "selector" (include "alluvium.selector" .) "definitions" .Values.streams "configMap" (print $name "-streams") }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -25,43 +26,13 @@ spec:
   selector:
     matchLabels: {{- include "alluvium.selector" . | nindent 6 }}
   template:
-    metadata:
-      labels: {{- merge (include "alluvium.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      annotations:
-        checksum/config: {{ list .Values.streams .Values.secrets | toJson | sha256sum }}
-        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    metadata: {{- include "alluvium.podMetadata" $pod | nindent 6 }}
     spec:
-      serviceAccountName: {{ $name }}
-      automountServiceAccountToken: false
-      enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
-      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- range $key := list "nodeSelector" "tolerations" "affinity" }}
-      {{- with get $.Values $key }}
-      {{ $key }}: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
-      topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{- include "alluvium.selector" . | nindent 14 }}
+      {{- include "alluvium.podSettings" $pod | nindent 6 }}
       containers:
         - name: alluvium
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "alluvium.containerSettings" . | nindent 10 }}
           args: [serve, --streams, /etc/alluvium/streams]
-          envFrom:
-            {{- with .Values.existingSecret }}
-            - secretRef: {name: {{ quote . }}}
-            {{- end }}
-            {{- if .Values.secrets }}
-            - secretRef: {name: {{ $name }}-env}
-            {{- end }}
           env:
             - name: ALLUVIUM_ALLOWED_LOCATIONS
               value: {{ join "," .Values.allowedLocations | quote }}
@@ -70,10 +41,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ quote $database }}, key: {{ quote .Values.database.secretKey }}}
             {{- end }}
-            {{- range $key, $value := .Values.env }}
-            - name: {{ $key }}
-              value: {{ include "alluvium.text" $value }}
-            {{- end }}
+            {{- include "alluvium.env" . | indent 12 }}
           ports:
             - {name: http, containerPort: 8470}
           startupProbe:
@@ -92,28 +60,17 @@ spec:
             # Requests still arrive until the Service has dropped the pod.
             preStop:
               sleep: {seconds: 5}
-          resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: streams, mountPath: /etc/alluvium/streams, readOnly: true}
             - {name: catalog, mountPath: /var/lib/alluvium}
-            - {name: scratch, mountPath: /tmp}
-            {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+            {{- include "alluvium.volumeMounts" . | nindent 12 }}
       volumes:
-        - name: streams
-          configMap: {name: {{ $name }}-streams}
         - name: catalog
           {{- if $claim }}
           persistentVolumeClaim: {claimName: {{ $name }}}
           {{- else }}
           emptyDir: {}
           {{- end }}
-        - name: scratch
-          emptyDir: {sizeLimit: {{ .Values.scratchSize }}}
-        {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- include "alluvium.volumes" $pod | nindent 8 }}
 {{- if $claim }}
 ---
 apiVersion: v1
