@@ -19,6 +19,8 @@ mod safeguard;
 mod schema;
 #[path = "../src/value/mod.rs"]
 mod value;
+#[path = "../src/varint.rs"]
+mod varint;
 
 use std::sync::LazyLock;
 

@@ -87,6 +87,10 @@ impl Error {
         Self::new(ErrorKind::Abandoned, "stopped before the batch was committed")
     }
 
+    pub fn panicked() -> Self {
+        Self::fatal("a worker panicked, which is a bug; the log says where")
+    }
+
     /// Sets the error's field. If the error already has one, `field` is put in front of it, as its parent.
     pub fn at(mut self, field: impl Display) -> Self {
         self.field = Some(match self.field {

@@ -21,6 +21,7 @@ mod resources;
 mod run;
 mod safeguard;
 mod schema;
+mod scratch;
 mod settings;
 #[cfg(test)]
 mod simulation;
@@ -35,6 +36,7 @@ mod supervisor;
 mod table;
 mod telemetry;
 mod value;
+mod varint;
 
 pub use cli::main;
 pub use embed::{Error, Row, Sink, Stopper, Stream, Totals};

@@ -4,7 +4,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+
+use crate::error::{Error, Result};
 
 /// The stack size of threads that plan or evaluate SQL, which recurses deeply.
 pub const STACK_BYTES: usize = 16 << 20;
@@ -65,6 +68,38 @@ impl Resources {
         Cores { resources: self, count: grant(busy) }
     }
 
+    /// Runs `work` on up to `wanted` idle cores at once, and returns what each thread gave. This blocks.
+    pub fn on_cores<T: Send>(&self, wanted: usize, work: impl Fn() -> Result<T> + Sync) -> Result<Vec<T>> {
+        let cores = self.take_cores(wanted);
+        let runtime = tokio::runtime::Handle::current();
+        let work_in_runtime = || {
+            let _entered = runtime.enter();
+            work()
+        };
+        std::thread::scope(|scope| {
+            let builder = || std::thread::Builder::new().name("worker".to_owned()).stack_size(STACK_BYTES);
+            let others = Vec::from_iter((1..cores.count).map(|_| builder().spawn_scoped(scope, work_in_runtime)));
+            let own = work();
+            let joined = others
+                .into_iter()
+                .map(|thread| thread.map_err(Error::transient)?.join().unwrap_or_else(|_| Err(Error::panicked())));
+            Vec::from_iter(joined).into_iter().chain([own]).collect()
+        })
+    }
+
+    /// Shares the tasks among the idle cores. After an error, no further task is started. This blocks.
+    pub fn for_each<T: Send>(
+        &self,
+        tasks: impl Iterator<Item = T> + Send,
+        work: impl Fn(T) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let wanted = tasks.size_hint().1.unwrap_or(usize::MAX);
+        let tasks = Mutex::new(Some(tasks));
+        let next = || tasks.lock().as_mut()?.next();
+        let take_tasks = || std::iter::from_fn(next).try_for_each(&work).inspect_err(|_| *tasks.lock() = None);
+        self.on_cores(wanted, take_tasks).map(drop)
+    }
+
     pub fn reserve(self: &Arc<Self>) -> Reservation {
         Reservation { resources: Arc::clone(self), bytes: 0 }
     }
@@ -89,11 +124,15 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// Whether this holder's state should move to disk. It should if `growth` more bytes would take the process over
-    /// 60% of its budget, unless the state is too small to matter.
-    pub fn must_spill(&self, growth: usize) -> bool {
-        self.resources.used() + growth > self.resources.budget / 10 * 6 && self.bytes > self.resources.budget / 32
+    /// How many bytes this holder may take in all before the process holds 60% of its budget. The rest of the budget is
+    /// left for the rows in flight.
+    pub fn room(&self) -> usize {
+        (self.resources.budget / 10 * 6).saturating_sub(self.resources.used().saturating_sub(self.bytes))
     }
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn set(&mut self, bytes: usize) {
         self.resources.used.fetch_add(bytes, Relaxed);
         self.resources.used.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);

@@ -3,6 +3,7 @@
 
 use crate::record::{Consumed, Content, Counts, FileEntry, FileStatus, FileVersion, Resume};
 use crate::record::{Departure, EarlierVersion, RecordSample, SampledRecord};
+use crate::varint;
 
 /// This is added to an entry's status number to mark that the fields of format 3 follow the entry's counts.
 const EXTENDED: u64 = 16;
@@ -57,12 +58,8 @@ impl Packer<'_> {
         }
     }
 
-    fn number(&mut self, mut number: u64) {
-        while number >= 0x80 {
-            self.0.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.0.push(number as u8);
+    fn number(&mut self, number: u64) {
+        varint::push(number, self.0);
     }
 
     fn word(&mut self, word: u64) {
@@ -152,8 +149,7 @@ impl<'a> Packed<'a> {
     }
 
     fn number(&mut self) -> Option<u64> {
-        let length = self.0.iter().position(|byte| *byte < 0x80)? + 1;
-        Some(self.0.split_off(..length)?.iter().rfold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
+        varint::take(&mut self.0)
     }
 
     fn word(&mut self) -> Option<u64> {
@@ -161,8 +157,7 @@ impl<'a> Packed<'a> {
     }
 
     fn bytes(&mut self) -> Option<&'a [u8]> {
-        let length = self.number()? as usize;
-        self.0.split_off(..length)
+        varint::take_bytes(&mut self.0)
     }
 
     fn text(&mut self) -> Option<String> {

@@ -148,12 +148,35 @@ impl Definition {
 
     /// Returns the name by which tables and the checkpoint know the stream. Each shard has its own.
     pub fn stream_id(&self) -> String {
-        let shard = self.shard().map(|Shard { index, count }| format!("-shard-{index}-of-{count}"));
-        format!("{}{}", self.name, shard.unwrap_or_default())
+        self.shard().map_or_else(|| self.name.clone(), |shard| self.shard_id(shard.index, shard.count))
     }
 
-    pub fn shard(&self) -> Option<Shard> {
-        self.files().and_then(|files| files.shard).or(self.kafka().and_then(|kafka| kafka.shard))
+    fn shard_id(&self, index: u32, count: u32) -> String {
+        format!("{}-shard-{index}-of-{count}", self.name)
+    }
+
+    pub fn shard(&self) -> Option<&Shard> {
+        match &self.source {
+            Source::Files(files) => files.shard.as_ref(),
+            Source::Kafka(kafka) => kafka.shard.as_ref(),
+        }
+    }
+
+    /// The stream's shard, if records are shared out by their keys.
+    pub fn key_shard(&self) -> Option<&Shard> {
+        self.shard().filter(|shard| shard.by.is_some())
+    }
+
+    /// The ids of the other shards, if none of them can have a key that this one has.
+    pub fn sibling_ids(&self) -> impl Iterator<Item = String> {
+        self.key_shard().into_iter().flat_map(move |shard| {
+            (0..shard.count).filter(|index| *index != shard.index).map(|index| self.shard_id(index, shard.count))
+        })
+    }
+
+    /// Whether each batch replaces the rows of the keys that it changes.
+    pub fn upserts(&self) -> bool {
+        self.output_mode == OutputMode::Update && !self.is_snapshot() && self.steps.iter().any(Step::folds)
     }
 
     pub fn is_snapshot(&self) -> bool {

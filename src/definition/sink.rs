@@ -64,6 +64,10 @@ impl Sink {
         !matches!(self, Self::Delta(_) | Self::Console(_))
     }
 
+    pub fn takes_messages(&self) -> bool {
+        matches!(self, Self::Kafka(_) | Self::Http(_) | Self::Custom(_))
+    }
+
     pub fn condition(&self) -> Option<&str> {
         match self {
             Self::Delta(DeltaSink { condition, .. })

@@ -84,21 +84,24 @@ pub struct FilesSource {
     pub storage: Option<String>,
 }
 
-/// Makes the stream one of several that each load a fixed share of the files or partitions into one table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// Makes the stream one of several that each load a fixed share of the source into one table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Shard {
     /// From 0.
     pub index: u32,
     pub count: u32,
+    /// Shares out records by the values of these columns, and not whole files or partitions.
+    pub by: Option<super::List>,
 }
 
 impl Shard {
-    /// Whether this shard loads a file or a partition. A file is given as its path and 0, and a partition as its topic
+    /// Whether this shard reads a file or a partition. A file is given as its path and 0, and a partition as its topic
     /// and its number. Existing checkpoints depend on this assignment, so it must never change.
-    pub fn takes(self, name: &[u8], number: u32) -> bool {
-        (xxhash_rust::xxh3::xxh3_64(name) % u64::from(self.count) + u64::from(number)) % u64::from(self.count)
-            == u64::from(self.index)
+    pub fn takes(&self, name: &[u8], number: u32) -> bool {
+        let count = u64::from(self.count);
+        self.by.is_some()
+            || (xxhash_rust::xxh3::xxh3_64(name) % count + u64::from(number)) % count == u64::from(self.index)
     }
 }
 

@@ -4,9 +4,10 @@
 use super::{Codec, OutputMode, Shard};
 use crate::record::{StoredCodec, StoredOutputMode, StoredShard};
 
-impl From<Shard> for StoredShard {
-    fn from(Shard { index, count }: Shard) -> Self {
-        Self { index, count }
+impl From<&Shard> for StoredShard {
+    fn from(shard: &Shard) -> Self {
+        let by = shard.by.iter().flat_map(|by| by.iter()).map(|name| name.to_lowercase()).collect();
+        Self { index: shard.index, count: shard.count, by }
     }
 }
 

@@ -22,7 +22,7 @@ pub use self::compression::compression_of;
 pub use self::decoded::Decoded;
 pub use self::options::Options;
 pub use self::originals::Originals;
-pub use self::parquet::ParquetWriter;
+pub use self::parquet::{ParquetWriter, RowGroup};
 pub use self::reader::{Chunk, Reader, SchemaInference};
 pub use self::records::{Envelope, NOT_UTF8, Records, as_text};
 use crate::error::Error;

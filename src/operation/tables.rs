@@ -199,5 +199,8 @@ fn batches(rows: &[(&str, &Summary)]) -> Result<RecordBatch> {
         .count("results_quarantined", |summary| summary.totals.results_quarantined)
         .count("results_filtered", |summary| summary.totals.results_filtered)
         .count("rows_refused", |summary| summary.totals.rows_refused)
+        .count("rows_inserted", |summary| summary.totals.changes.rows_inserted)
+        .count("rows_updated", |summary| summary.totals.changes.rows_updated)
+        .count("rows_deleted", |summary| summary.totals.changes.rows_deleted)
         .finish()
 }

@@ -10,6 +10,7 @@ use super::tables::Tables;
 use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, OutputMode};
 use crate::error::{Error, ErrorKind, Result, printable};
+use crate::record::StateManifest;
 use crate::record::{CommitRecord, Counts, TableProgress};
 use crate::sink::CHECKPOINTS;
 use crate::storage::{Location, Storage};
@@ -115,11 +116,11 @@ fn unbalanced(checkpoint: &Checkpoint, last: &CommitRecord) -> Option<String> {
 /// Returns a problem if a state file that the last record names is missing or has the wrong size.
 async fn lost_state(checkpoint: &Checkpoint, last: &CommitRecord) -> Result<Option<String>> {
     let folder = &checkpoint.folder;
-    for file in last.progress.state.values().flat_map(|chain| &chain.files) {
-        let is_whole = folder.head(&file.path).await?.is_some_and(|object| object.size == file.bytes);
+    for (path, bytes) in Vec::from_iter(last.progress.state.values().flat_map(StateManifest::files)) {
+        let is_whole = folder.head(path).await?.is_some_and(|object| object.size == bytes);
         // If the checkpoint has moved on, a later batch may have rewritten the state and removed this file.
         if !is_whole && !checkpoint.is_outdated().await? {
-            return Ok(Some(format!("{}: the state {} is missing or damaged", folder.location, file.path)));
+            return Ok(Some(format!("{}: the state {path} is missing or damaged", folder.location)));
         }
     }
     Ok(None)

@@ -21,7 +21,6 @@ pub struct Context {
 
 impl Context {
     pub fn new(settings: &Settings) -> Self {
-        crate::state::remove_abandoned_stores();
         Self {
             storage: Arc::new(Storage::new(settings.storage.clone())),
             resources: Resources::new(settings.threads.max(1), settings.memory_budget.0 as usize),

@@ -97,13 +97,13 @@ impl Loader {
             input.acknowledge(false, run);
             return Ok(BatchResult::Done);
         };
-        let is_last = source.is_last;
+
         if self.restore_commits(Watched::Due).await? == BatchResult::Reopen {
             return Ok(BatchResult::Reopen);
         }
 
         // Commit: the record is created only if no other process has made one for this batch.
-        let record = self.prepare(source, progress, &mut processed, context).await?;
+        let record = self.prepare(source, progress, &mut processed, context, run).await?;
         let summary = record.summary.clone();
         if self.commit(record, &processed.stats, run).await? == BatchResult::Reopen {
             return Ok(BatchResult::Reopen);
@@ -115,7 +115,7 @@ impl Loader {
             return Ok(BatchResult::Reopen);
         }
         self.report(input, &processed, &summary);
-        block_in_place(|| self.processor.end_batch(&processed, summary.watermark, is_last))?;
+
         self.notify_published(run);
         if self.checkpoint.is_held {
             return Ok(BatchResult::Reopen);
@@ -132,6 +132,7 @@ impl Loader {
     fn batch_context(&self) -> BatchContext {
         let progress = self.checkpoint.progress();
         BatchContext {
+            batch: self.checkpoint.next_batch(),
             watermark: progress.and_then(|progress| progress.watermark),
             now: chrono::Utc::now().timestamp_micros(),
             seed: progress.map_or(self.first_checkpoint_id, |progress| progress.checkpoint_id) as u64,

@@ -70,6 +70,12 @@ impl Stream {
     }
 
     fn require_same_source(&self, stored: &StreamProgress) -> Result<()> {
+        let definition = &self.loader.definition;
+        if stored.shard != definition.shard().map(StoredShard::from) {
+            let message =
+                "the stream has run with another `by`, so records would go to other shards than before; undo the edit";
+            return Err(Error::conflict(message).at("shard").at(definition.source.field()));
+        }
         if self.source.continues(stored) {
             return Ok(());
         }
@@ -85,8 +91,8 @@ impl Stream {
     /// Refuses a stream that is an existing one under a new name, because it would load everything again.
     async fn refuse_second_load(&self) -> Result<()> {
         for (table, other) in self.loader.neighbours().await? {
-            let shards = self.loader.definition.shard().map(StoredShard::from).zip(other.shard);
-            let is_another_shard = shards.is_some_and(|(ours, theirs)| ours.count == theirs.count && ours != theirs);
+            let shards = self.loader.definition.shard().map(StoredShard::from).zip(other.shard.as_ref());
+            let is_another_shard = shards.is_some_and(|(ours, theirs)| ours.is_sibling_of(theirs));
             if self.source.overlaps(&other) && !is_another_shard {
                 return Err(Error::conflict(format!(
                     "the stream {:?} already loads {} into {table}, and a new name would load it twice; \

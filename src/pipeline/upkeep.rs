@@ -13,6 +13,7 @@ use tracing::{Instrument, Span};
 
 use crate::checkpoint::{Checkpoint, Snapshot, batch_of};
 use crate::error::Result;
+use crate::record::StateManifest;
 use crate::record::{CommitRecord, WriteMode, receipts};
 use crate::resources::Resources;
 use crate::sink::{SinkCleanup, Sinks};
@@ -187,9 +188,9 @@ impl TaskGroup {
 /// Removes what settled batches wrote to the checkpoint and `record` does not need.
 async fn sweep_checkpoint(folder: &Folder, record: &CommitRecord, has_staged: bool, is_thorough: bool) -> Result<()> {
     let batch = record.summary.batch;
-    let chains = &record.progress.state;
-    let mut needed: HashSet<&str> =
-        chains.values().flat_map(|chain| &chain.files).map(|file| file.path.as_str()).collect();
+    let states = &record.progress.state;
+    let mut needed: HashSet<&str> = states.values().flat_map(StateManifest::files).map(|(path, _)| path).collect();
+    let prefixes = Vec::from_iter(states.values().filter_map(|state| state.merging.clone()).chain([receipts(batch)]));
     // The last batch's keys are needed again if another program overwrites its commit.
     for write in &record.writes {
         if let WriteMode::Replace(replaced) = &write.mode {
@@ -197,11 +198,13 @@ async fn sweep_checkpoint(folder: &Folder, record: &CommitRecord, has_staged: bo
         }
     }
     let is_settled = |name: &str| batch_of(name).is_some_and(|other| other <= batch);
-    for (subfolder, is_used) in [("state", !chains.is_empty()), ("staged", has_staged)] {
+    for (subfolder, is_used) in [("state", !states.is_empty()), ("staged", has_staged)] {
         if is_used || is_thorough {
             let names = folder.names(subfolder).await?;
             let paths = names.iter().filter(|name| is_settled(name)).map(|name| format!("{subfolder}/{name}"));
-            let unneeded = paths.filter(|path| !needed.contains(path.as_str()) && !path.starts_with(&receipts(batch)));
+            let unneeded = paths.filter(|path| {
+                !needed.contains(path.as_str()) && !prefixes.iter().any(|prefix| path.starts_with(prefix))
+            });
             folder.delete_all(unneeded.collect::<Vec<_>>()).await?;
         }
     }

@@ -133,6 +133,46 @@ pub struct ReplacedKeys {
     /// Whether a key has one row, so that a new row is an update of the old one.
     #[serde(default)]
     pub is_upsert: bool,
+    /// Whether the file's last column holds a [`RowHint`] for each key.
+    #[serde(default)]
+    pub has_hints: bool,
+}
+
+/// Where the stream has put a key's row. It is only a hint, since other programs move, add and remove rows too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RowHint {
+    /// The stream has never written a row for the key.
+    Never,
+    /// The stream has removed the key's row.
+    Removed,
+    WrittenBy(u64),
+}
+
+impl RowHint {
+    pub fn encode(self) -> u64 {
+        match self {
+            Self::Never => 0,
+            Self::Removed => 1,
+            Self::WrittenBy(batch) => batch + 2,
+        }
+    }
+
+    pub fn decode(number: u64) -> Self {
+        match number {
+            0 => Self::Never,
+            1 => Self::Removed,
+            _ => Self::WrittenBy(number - 2),
+        }
+    }
+
+    pub fn has_row(self) -> bool {
+        matches!(self, Self::WrittenBy(_))
+    }
+
+    /// The hint for a key that is left without a row.
+    pub fn without_row(self) -> Self {
+        if self == Self::Never { self } else { Self::Removed }
+    }
 }
 
 /// Makes a timestamp key match by its window, not its value.

@@ -62,6 +62,37 @@ impl AddAssign for Counts {
     }
 }
 
+/// What the results of a folding step in `update` mode did to the rows that earlier batches had written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct RowChanges {
+    #[serde(default)]
+    pub rows_inserted: u64,
+    #[serde(default)]
+    pub rows_updated: u64,
+    #[serde(default)]
+    pub rows_deleted: u64,
+}
+
+impl RowChanges {
+    pub fn kinds(&self) -> [(&'static str, u64); 3] {
+        [("inserted", self.rows_inserted), ("updated", self.rows_updated), ("deleted", self.rows_deleted)]
+    }
+
+    pub fn count(&mut self, had_row: bool, has_row: bool) {
+        self.rows_inserted += u64::from(!had_row && has_row);
+        self.rows_updated += u64::from(had_row && has_row);
+        self.rows_deleted += u64::from(had_row && !has_row);
+    }
+}
+
+impl AddAssign for RowChanges {
+    fn add_assign(&mut self, other: Self) {
+        self.rows_inserted += other.rows_inserted;
+        self.rows_updated += other.rows_updated;
+        self.rows_deleted += other.rows_deleted;
+    }
+}
+
 /// The work of one batch or of many.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Totals {
@@ -71,6 +102,8 @@ pub struct Totals {
     #[serde(flatten)]
     pub counts: Counts,
     pub rows_emitted: u64,
+    #[serde(flatten)]
+    pub changes: RowChanges,
     /// Of the results that a fold emitted, those that a later step or a table's constraint sent to the quarantine.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub results_quarantined: u64,
@@ -101,6 +134,7 @@ impl AddAssign<&Self> for Totals {
         self.files_failed += other.files_failed;
         self.counts += other.counts;
         self.rows_emitted += other.rows_emitted;
+        self.changes += other.changes;
         self.results_quarantined += other.results_quarantined;
         self.results_filtered += other.results_filtered;
         self.rows_refused += other.rows_refused;
@@ -117,13 +151,13 @@ impl fmt::Display for Totals {
         }
         write!(formatter, "{} rows read", self.counts.rows_read)?;
         let others = [
-            ("emitted", self.rows_emitted),
             ("result(s) quarantined", self.results_quarantined),
             ("result(s) filtered", self.results_filtered),
             ("refused by a sink", self.rows_refused),
             ("file(s) failed", self.files_failed),
         ];
-        let mut parts = self.counts.outcomes().into_iter().chain(others).filter(|(_, count)| *count > 0);
+        let emitted = [("emitted", self.rows_emitted)].into_iter().chain(self.changes.kinds());
+        let mut parts = self.counts.outcomes().into_iter().chain(emitted).chain(others).filter(|(_, count)| *count > 0);
         parts.try_for_each(|(outcome, count)| write!(formatter, ", {count} {outcome}"))
     }
 }

@@ -29,7 +29,7 @@ pub struct StreamProgress {
     pub shape: Option<StoredPlan>,
     pub tables: Vec<TableProgress>,
     pub watermark: Option<i64>,
-    pub state: BTreeMap<String, StateChain>,
+    pub state: BTreeMap<String, StateManifest>,
     /// With `snapshot`, the modification time and path of the file that the table shows.
     pub snapshot: Option<(i64, String)>,
     pub totals: Totals,
@@ -70,29 +70,74 @@ pub struct TopicIdentity {
     pub topic_id: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredShard {
     pub index: u32,
     pub count: u32,
+    /// The columns by which records are shared out, in lower case. There are none if files or partitions are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by: Vec<String>,
+}
+
+impl StoredShard {
+    /// Whether the two take different shares of one way to split a source.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        self.count == other.count && self.by == other.by && self.index != other.index
+    }
 }
 
 /// Kafka offsets, by topic and partition.
 pub type Offsets = BTreeMap<String, BTreeMap<i32, i64>>;
 
-/// The files that rebuild one step's state, oldest first.
+/// The files that hold one step's state.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct StateChain {
-    pub files: Vec<StateFile>,
+pub struct StateManifest {
+    /// The sorted runs, oldest first. The files of a run are in the order of their keys.
+    #[serde(default)]
+    pub runs: Vec<Vec<StateFile>>,
+    /// The start of the paths that a merge is writing. They are no orphans, since a later record may name them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merging: Option<String>,
+    /// The state as format 2 stored it, oldest file first. The next batch that has records turns it into runs.
+    #[serde(default, rename = "files", skip_serializing_if = "Vec::is_empty")]
+    pub format_2_files: Vec<Format2StateFile>,
     pub keys: u64,
     /// Whether the state covers the rows that the tables held before the step's first batch. In format 2 it did not.
     #[serde(default)]
     pub is_seeded: bool,
 }
 
+impl StateManifest {
+    /// The path and the size of each file.
+    pub fn files(&self) -> impl Iterator<Item = (&str, u64)> {
+        let old = self.format_2_files.iter().map(|file| (&*file.path, file.bytes));
+        self.runs.iter().flatten().map(|file| (&*file.path, file.outline.bytes)).chain(old)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StateFile {
     pub path: String,
-    pub entries: u64,
+    #[serde(flatten)]
+    pub outline: StateFileOutline,
+}
+
+/// What a reader has to know of a state file before it reads any of it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StateFileOutline {
+    pub bytes: u64,
+    pub index_offset: u64,
+    pub filter_offset: u64,
+    /// The high and low halves of the least key.
+    pub first_key: (u64, u64),
+    /// The earliest and the latest watermark at which an entry closes, if any does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expiries: Option<(i64, i64)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Format2StateFile {
+    pub path: String,
     pub bytes: u64,
     pub checksum: u64,
 }

@@ -4,8 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::json::ArrayWriter;
+use deltalake::kernel::LogicalFileView;
 use object_store::ObjectStoreExt;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use roaring::RoaringTreemap;
 use serde_json::Value;
 
 use super::model::{Kind, sorted};
@@ -13,6 +15,7 @@ use super::store::{Faults, Life, Trap, Verb};
 use super::world::{Job, Verdict, World};
 use crate::operation::query::Tables;
 use crate::operation::verify::verify;
+use crate::storage::Folder;
 
 fn numbers<'a>(rows: impl IntoIterator<Item = &'a Value>) -> Vec<[i64; 3]> {
     let number = |value: &Value| value.as_i64().or_else(|| value.as_str()?.parse().ok()).unwrap_or(i64::MIN);
@@ -21,6 +24,14 @@ fn numbers<'a>(rows: impl IntoIterator<Item = &'a Value>) -> Vec<[i64; 3]> {
 
 fn same<T: PartialEq + std::fmt::Debug>(what: &str, found: &[T], expected: &[T]) -> Verdict {
     if found == expected { Ok(()) } else { Err(format!("{what} has {found:?}\nand should have {expected:?}")) }
+}
+
+/// Decodes a file's deletion vector as the protocol describes it: a size and a magic number, and then the bitmap.
+async fn deleted_rows(table: &Folder, file: &LogicalFileView) -> Verdict<RoaringTreemap> {
+    let Some(vector) = file.deletion_vector_descriptor() else { return Ok(RoaringTreemap::new()) };
+    let id = uuid::Uuid::from_slice(&z85::decode(&vector.path_or_inline_dv).unwrap()).unwrap();
+    let bytes = table.read(&format!("deletion_vector_{id}.bin")).await.unwrap().ok_or("a deletion vector is gone")?;
+    Ok(RoaringTreemap::deserialize_from(&bytes[vector.offset.unwrap() as usize + 8..]).unwrap())
 }
 
 impl World {
@@ -130,7 +141,9 @@ impl World {
             let reader = ParquetRecordBatchReaderBuilder::try_new(bytes).and_then(|builder| builder.build());
             reader.map_err(|error| error.to_string())?.for_each(|batch| json.write(&batch.unwrap()).unwrap());
             json.finish().unwrap();
-            for mut row in serde_json::from_slice::<Vec<Value>>(&json.into_inner()).unwrap() {
+            let deleted = deleted_rows(&folder, &file).await?;
+            let stored = serde_json::from_slice::<Vec<Value>>(&json.into_inner()).unwrap();
+            for (_, mut row) in (0..).zip(stored).filter(|(number, _)| !deleted.contains(*number)) {
                 for (name, value) in file.partition_values_map() {
                     row[name] = value.into();
                 }

@@ -41,6 +41,8 @@ pub struct Scenario {
     pub moves_files: bool,
     /// A row that another program put into the table before the stream began.
     pub first_row: Option<Row>,
+    /// Whether the table enables deletion vectors.
+    pub has_vectors: bool,
 }
 
 /// `id` ascends through the input, and is also the event time in minutes. A negative `v` fails the check.
@@ -105,6 +107,7 @@ impl Scenario {
             reads_kafka,
             cleans_source,
             first_row,
+            has_vectors: matches!(kind, Latest | Sums | Replace) && dice.clone().bool(),
             replays: kind == DedupThenCheck || (kind == Append && dice.bool()),
             kind,
         }
@@ -140,12 +143,13 @@ impl Scenario {
             Kind::Snapshot => (check, "snapshot: true", ""),
         };
         let compacts = self.compacts;
-        let upkeep = match self.forgets_at_once {
-            true => {
-                "vacuum: true, properties: {delta.deletedFileRetentionDuration: interval 0 seconds, delta.logRetentionDuration: interval 0 seconds}"
-            }
-            false => "",
-        };
+        let vacuums = self.forgets_at_once;
+        let retentions =
+            "delta.deletedFileRetentionDuration: interval 0 seconds, delta.logRetentionDuration: interval 0 seconds";
+        let properties = [(vacuums, retentions), (self.has_vectors, "delta.enableDeletionVectors: true")];
+        let properties =
+            Vec::from_iter(properties.into_iter().filter_map(|(is_set, text)| is_set.then_some(text))).join(", ");
+        let upkeep = format!("vacuum: {vacuums}, properties: {{{properties}}}");
         let mut sinks = vec![format!(
             "{{delta: {{path: s3://sim/out, compact: {compacts}, partition_by: [{}], {upkeep}}}}}",
             if self.is_partitioned { "k" } else { "" }

@@ -37,8 +37,14 @@ impl World {
         self.story.push(format!("another program adds a constraint in version {version}"));
         let mut metadata = json!(table.snapshot().unwrap().metadata());
         metadata["configuration"][format!("delta.constraints.c{version}")] = format!("{version} > 0").into();
-        let features = ["appendOnly", "invariants", "checkConstraints", "domainMetadata", "rowTracking"];
-        let protocol = json!({"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": features});
+        let mut features = vec!["appendOnly", "invariants", "checkConstraints", "domainMetadata", "rowTracking"];
+        let mut protocol = json!({"minReaderVersion": 1, "minWriterVersion": 7});
+        if self.scenario.has_vectors {
+            features.push("deletionVectors");
+            protocol["minReaderVersion"] = 3.into();
+            protocol["readerFeatures"] = json!(["deletionVectors"]);
+        }
+        protocol["writerFeatures"] = features.into();
         let commit = format!("{}\n{}", json!({"protocol": protocol}), json!({"metaData": metadata}));
         let created = folder.create(&format!("_delta_log/{version:020}.json"), commit.into()).await;
         created.map(drop).map_err(|error| error.to_string())

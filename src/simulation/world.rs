@@ -33,7 +33,7 @@ const MAX_PAUSED: usize = 3;
 const HANG: Duration = Duration::from_secs(300);
 /// The kinds of request at which a process may be stopped. Each has a limit on how many requests of that kind the
 /// process makes first.
-const TRAPS: [(Request, u64); 21] = [
+const TRAPS: [(Request, u64); 23] = [
     ((Get, "in/"), 4),
     ((List, "in/"), 1),
     ((Put, "part-"), 4),
@@ -48,6 +48,8 @@ const TRAPS: [(Request, u64); 21] = [
     ((Delete, "/log"), 2),
     ((Put, "/ledger"), 2),
     ((Put, "/state"), 2),
+    ((Get, "/state"), 2),
+    ((Put, "deletion_vector"), 1),
     ((Put, "/staged"), 2),
     ((Put, "_delta_log"), 5),
     ((Put, "_delta_log"), 2),

@@ -12,11 +12,13 @@ use crate::definition::{Definition, DeltaSink};
 use crate::error::{Error, Result};
 use crate::failpoint::{Step, crash_if_asked};
 use crate::record::{CommitRecord, DataFile, StreamProgress, TableProgress, TableWrite, WriteMode, WriteTerms};
+use crate::resources::Resources;
 use crate::safeguard::Safeguard;
 use crate::schema::Column;
 use crate::storage::{Folder, Location, Storage};
 use crate::table::{
-    Encoding, Enforcer, Fit, IdentityValues, Publication, Request, Table, TableWriter, Tag, Written, check_properties,
+    BatchRange, Encoding, Enforcer, Fit, IdentityValues, Publication, Request, Siblings, Table, TableWriter, Tag,
+    Written, check_properties,
 };
 
 pub struct TableSink {
@@ -33,12 +35,23 @@ pub struct TableSink {
     identities: OnceLock<IdentityValues>,
     /// The name by which the table knows the stream.
     stream: String,
+    siblings: Siblings,
+    /// Whether the names of data files say which batches' rows they hold, so that upserts and other shards can skip them.
+    labels_files: bool,
 }
 
 impl TableSink {
     pub fn new(folder: Folder, options: &DeltaSink, definition: &Definition) -> Result<Self> {
         check_properties(&options.properties)?;
-        Ok(Self { options: options.clone(), is_quarantine: false, ..Self::quarantine(folder, definition) })
+        let siblings = definition.sibling_ids().map(|id| Tag::of(&id)).collect();
+        let labels_files = definition.upserts() || definition.key_shard().is_some();
+        Ok(Self {
+            options: options.clone(),
+            is_quarantine: false,
+            siblings,
+            labels_files,
+            ..Self::quarantine(folder, definition)
+        })
     }
 
     /// The quarantine is vacuumed if any sink is.
@@ -54,11 +67,13 @@ impl TableSink {
             adopted: Vec::new(),
             identities: OnceLock::new(),
             stream: definition.stream_id(),
+            siblings: Siblings::default(),
+            labels_files: false,
         }
     }
 
     pub async fn open(&mut self) -> Result<()> {
-        self.table = Table::open(&self.folder, &self.stream).await?;
+        self.table = Table::open(&self.folder, &self.stream).await?.map(|table| table.among(&self.siblings));
         Ok(())
     }
 
@@ -147,7 +162,8 @@ impl Sink for TableSink {
     }
 
     fn writer<'a>(&'a self, plan: &'a SinkPlan, context: WriterContext<'a>) -> Result<Box<dyn SinkWriter + 'a>> {
-        let author = Tag::of(&self.stream).at(Some(context.batch));
+        let rows_of = self.labels_files.then_some(BatchRange { first: context.batch, last: context.batch });
+        let author = Tag::of(&self.stream).at(Some(context.batch)).holding(rows_of);
         let (fit, enforcer) = planned(plan);
         let files = TableWriter::new(&self.folder, &fit.layout, Encoding::Delta(self.options.compression), author)?;
         let identities =
@@ -178,8 +194,11 @@ impl Sink for TableSink {
         if self.table.is_some() {
             return Ok(());
         }
-        self.table =
-            Some(Table::create(&self.folder, &self.stream, &planned(plan).0.layout, &self.options.properties).await?);
+        self.table = Some(
+            Table::create(&self.folder, &self.stream, &planned(plan).0.layout, &self.options.properties)
+                .await?
+                .among(&self.siblings),
+        );
         self.folder.require_conditional_writes().await?;
         if self.fit(rows)? != *planned(plan).0 {
             return Err(Error::transient("another writer made the table first, with other columns"));
@@ -256,6 +275,7 @@ pub async fn publish(
     storage: &Storage,
     checkpoint: &Folder,
     is_recovering: bool,
+    resources: &Resources,
 ) -> Result<Vec<Refusal>> {
     let batch = record.summary.batch;
     let mut refused = Vec::new();
@@ -269,7 +289,8 @@ pub async fn publish(
                 table
             }
         };
-        let publication = Publication { write, batch, checkpoint_id: record.progress.checkpoint_id, checkpoint };
+        let publication =
+            Publication { write, batch, checkpoint_id: record.progress.checkpoint_id, checkpoint, resources };
         if !is_recovering || table.batch() < Some(batch) {
             if is_recovering { recover(table, &publication).await } else { table.publish(&publication).await }?;
             crash_if_asked(Step::PublishedFirst, batch);

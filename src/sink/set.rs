@@ -11,6 +11,7 @@ use super::{MessageClient, Refusal, Sink, StreamPaths, TableSink, delta, files};
 use crate::definition::{self, Definition};
 use crate::error::{Error, Result, excerpt};
 use crate::record::CommitRecord;
+use crate::resources::Resources;
 use crate::run::RunContext;
 use crate::storage::{Folder, Storage};
 
@@ -105,11 +106,16 @@ impl Sinks {
     /// Lands a record in its tables and folders. This follows the record and not the definition, which may have dropped
     /// a sink since. `is_recovering` says that the record may be old, or another process's. Gives the rows that a
     /// table has refused.
-    pub async fn publish_files(&mut self, record: &CommitRecord, is_recovering: bool) -> Result<Vec<Refusal>> {
+    pub async fn publish_files(
+        &mut self,
+        record: &CommitRecord,
+        is_recovering: bool,
+        resources: &Resources,
+    ) -> Result<Vec<Refusal>> {
         let storage = Arc::clone(&self.storage);
         let checkpoint = self.checkpoint.clone();
         let open = self.tables_and_quarantine_mut().filter_map(|sink| sink.table.as_mut()).collect();
-        let refused = delta::publish(record, open, &storage, &checkpoint, is_recovering).await?;
+        let refused = delta::publish(record, open, &storage, &checkpoint, is_recovering, resources).await?;
         files::publish(record, &storage).await.map(|()| refused)
     }
 

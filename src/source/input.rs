@@ -139,6 +139,6 @@ pub struct SourceProgress {
     pub replaced_splits: Vec<String>,
     /// This is set for a replay, and holds the keys of the rows that leave the quarantine.
     pub replayed: Option<KeyFile>,
-    /// No batch with rows follows in this run, so the working copy of the state need not be brought up to date.
+    /// No batch with rows follows in this run, so work on the state cannot be left to one.
     pub is_last: bool,
 }

@@ -144,13 +144,6 @@ impl Cell {
         })
     }
 
-    /// Estimates the bytes that the cell takes in memory.
-    pub fn size(&self) -> usize {
-        size_of::<Self>()
-            + self.bytes().map_or(0, |bytes| bytes.len() + 8)
-            + self.members().iter().map(Self::size).sum::<usize>()
-    }
-
     pub fn encode(&self, out: &mut Vec<u8>) {
         let mut tagged = |tag: u8, bytes: &[u8]| {
             out.push(tag);
@@ -169,7 +162,8 @@ impl Cell {
         }
     }
 
-    pub fn encode_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    #[inline]
+    fn encode_bytes(bytes: &[u8], out: &mut Vec<u8>) {
         out.push(BYTES_TAG);
         out.extend((bytes.len() as u32).to_le_bytes());
         out.extend_from_slice(bytes);
@@ -182,6 +176,11 @@ impl Cell {
 
     pub fn decode_all(input: &mut &[u8]) -> Option<Vec<Self>> {
         (0..input.try_get_u32_le().ok()?).map(|_| Self::decode(input)).collect()
+    }
+
+    /// Decodes cells that follow each other up to the end of the bytes, as `RowEncoder` writes them.
+    pub fn decode_row(mut input: &[u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || Self::decode(&mut input))
     }
 
     fn decode(input: &mut &[u8]) -> Option<Self> {
@@ -197,6 +196,25 @@ impl Cell {
             5 => Self::Nested(Self::decode_all(input)?.into()),
             _ => return None,
         })
+    }
+}
+
+/// Encodes the rows of some columns as cells, without copying their text first.
+pub struct RowEncoder<'a>(Vec<(&'a ArrayRef, Option<&'a StringArray>)>);
+
+impl<'a> RowEncoder<'a> {
+    pub fn new(columns: impl IntoIterator<Item = &'a ArrayRef>) -> Self {
+        Self(columns.into_iter().map(|column| (column, column.as_string_opt())).collect())
+    }
+
+    #[inline]
+    pub fn encode(&self, row: usize, out: &mut Vec<u8>) {
+        for (column, text) in &self.0 {
+            match text {
+                Some(text) if text.is_valid(row) => Cell::encode_bytes(text.value(row).as_bytes(), out),
+                _ => Cell::of(column, row).encode(out),
+            }
+        }
     }
 }
 

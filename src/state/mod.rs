@@ -1,190 +1,196 @@
-//! The keyed state of a step. A batch's changes are kept in a layer above the committed state, until the batch is
-//! committed or discarded.
+//! The keyed state of a step, as a log-structured merge tree. A batch's changes collect in a hash table, and become
+//! immutable sorted runs that the batch commits to the checkpoint. Runs are read by range, so the cost of a batch follows
+//! the keys that it has, and not the size of the state.
 
-mod bloom;
 mod cell;
-mod chain;
-mod disk;
 mod entry;
-mod expiries;
-mod layer;
-mod set;
+mod file;
+mod filter;
+mod format_2;
+mod key;
+mod layout;
+mod lookup;
+mod memtable;
+mod merge;
+mod run;
+mod scan;
+mod select;
+mod store;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-pub use self::cell::Cell;
-pub use self::disk::remove_abandoned_stores;
-pub use self::entry::{Entry, Key, NEVER};
-use self::entry::{Value, expiry};
-use self::expiries::Expiries;
-use self::layer::Layer;
+pub use self::cell::{Cell, RowEncoder};
+pub use self::entry::{Entry, NEVER};
+use self::file::Allowance;
+pub use self::key::Key;
+pub use self::lookup::Found;
+use self::memtable::Memtable;
+use self::merge::{BackgroundMerge, local_destination, merge_locally};
+use self::run::{Destination, Run, RunWriter};
+pub use self::select::{Selected, Selection};
+pub use self::store::Staging;
 use crate::error::Result;
-use crate::resources::Resources;
+use crate::resources::{Reservation, Resources};
 
 /// `look_ahead` prefetches this many keys at a time, which is few enough that their pages stay in the TLB.
 const KEYS_AHEAD: usize = 32;
+/// A larger memtable would hardly be faster, however much memory there is.
+const MAX_MEMTABLE_BYTES: usize = 160 << 20;
 
+/// Keys are handled a chunk at a time: `fetch` them, then `get`, `claim` or `put` them, and then `keep_within_budget`.
 pub struct State {
-    committed: Layer,
+    /// The runs of earlier batches, oldest first.
+    committed: Vec<Run>,
     committed_keys: u64,
-    expiries: Expiries,
-    changes: Layer,
+    /// The committed entries that this closes count as absent.
+    watermark: Option<i64>,
+    merge: Option<BackgroundMerge>,
+    /// The batch's changes are in these runs, oldest first, and in the memtable.
+    pending: Vec<Run>,
+    memtable: Memtable,
     new_keys: u64,
-    new_expiries: Expiries,
-    /// While a batch's files are tried one by one, this holds the changes made by the files that have passed.
-    passed: Option<Layer>,
-}
-
-/// Which entries a batch emits as results.
-#[derive(Clone, Copy)]
-pub enum Selection {
-    ClosedBy(Option<i64>),
-    Changed,
-    All,
+    /// While a batch's files are tried one by one, this many of the pending runs are those of files that have passed.
+    passed_runs: usize,
+    fetched: Found,
+    /// This buffer spares `put` an allocation.
+    value: Vec<u8>,
+    reservation: Reservation,
 }
 
 impl State {
     pub fn new(resources: &Arc<Resources>) -> Self {
         Self {
-            committed: Layer::new(resources),
+            committed: Vec::new(),
             committed_keys: 0,
-            expiries: Expiries::new(resources),
-            changes: Layer::new(resources),
+            watermark: None,
+            merge: None,
+            pending: Vec::new(),
+            memtable: Memtable::default(),
             new_keys: 0,
-            new_expiries: Expiries::new(resources),
-            passed: None,
+            passed_runs: 0,
+            fetched: Found::default(),
+            value: Vec::new(),
+            reservation: resources.reserve(),
         }
     }
 
     /// Estimates the bytes that the state takes in memory.
     pub fn bytes(&self) -> usize {
-        self.committed.bytes() + self.changes.bytes() + self.expiries.bytes()
+        self.reservation.bytes()
     }
 
-    #[inline]
-    pub fn get(&self, key: Key) -> Result<Option<Cow<'_, Value>>> {
-        match (self.changes.get(key)?, &self.passed) {
-            (None, Some(passed)) if let Some(value) = passed.get(key)? => Ok(Some(value)),
-            (None, _) => self.committed.get(key),
-            (changed, _) => Ok(changed),
+    /// How many keys the batch has added so far.
+    pub fn new_keys(&self) -> u64 {
+        self.new_keys
+    }
+
+    /// Reads what the runs have for these keys. This blocks on the store.
+    pub fn fetch(&mut self, keys: &[Key]) -> Result<()> {
+        if self.runs().next().is_some() {
+            let unchanged = (0..keys.len()).filter(|&at| {
+                self.look_ahead(keys, at);
+                self.memtable.get(keys[at]).is_none()
+            });
+            self.fetched = Found::search(self.runs(), unchanged.map(|at| keys[at]).collect())?;
         }
-    }
-
-    /// Returns the key's entry as it was before the current batch.
-    pub fn get_committed(&self, key: Key) -> Result<Option<Entry>> {
-        Ok(self.committed.get(key)?.and_then(Cow::into_owned).map(|entry| *entry))
-    }
-
-    /// Prefetches the coming keys into the CPU cache. Call it before claiming each `keys[next]`, to
-    /// speed up the claims.
-    #[inline]
-    pub fn look_ahead(&self, keys: &[Key], next: usize) {
-        if next.is_multiple_of(KEYS_AHEAD) {
-            let coming = &keys[next..keys.len().min(next + KEYS_AHEAD)];
-            self.changes.prefetch(coming);
-            self.committed.prefetch(coming);
-        }
-    }
-
-    /// Adds the key if it is new. Returns false if the state already has it.
-    #[inline]
-    pub fn claim(&mut self, key: Key, expires: i64) -> Result<bool> {
-        if self.get(key)?.is_some() {
-            return Ok(false);
-        }
-        self.count_new(key, expires);
-        self.changes.put(key, (expires != NEVER).then(|| Box::new(Entry { expires, cells: Vec::new() })));
-        Ok(true)
-    }
-
-    /// Applies `change` to the key's cells. A new key starts with no cells, and closes at `expires`.
-    pub fn update(&mut self, key: Key, expires: i64, change: impl FnOnce(&mut Vec<Cell>)) -> Result<()> {
-        let known = match self.changes.take_value(key)? {
-            None => self.committed.get(key)?.map(Cow::into_owned),
-            changed => changed,
-        };
-        let mut entry = known.flatten().unwrap_or_else(|| {
-            self.count_new(key, expires);
-            Box::new(Entry { expires, cells: Vec::new() })
-        });
-        change(&mut entry.cells);
-        self.changes.put(key, Some(entry));
         Ok(())
     }
 
-    fn count_new(&mut self, key: Key, expires: i64) {
-        self.new_keys += 1;
-        self.new_expiries.insert(expires, key);
+    /// Finds the keys' entries as they were before the current batch. This blocks on the store.
+    pub fn fetch_committed(&self, keys: Vec<Key>) -> Result<Found> {
+        Found::search(self.runs().skip(self.pending.len()), keys)
     }
 
-    pub fn keep_within_budget(&mut self) -> Result<()> {
-        self.committed.keep_within_budget()?;
-        self.expiries.keep_within_budget()?;
-        self.new_expiries.keep_within_budget()?;
-        self.changes.keep_within_budget()
-    }
-
-    pub fn select(&self, selection: Selection, mut visit: impl FnMut(Key, &Entry) -> Result<()>) -> Result<()> {
-        let mut visit = |key, value: &Value| value.as_deref().map_or(Ok(()), |entry| visit(key, entry));
-        match selection {
-            Selection::Changed => self.changes.for_each(visit),
-            Selection::All => self.for_each(visit),
-            Selection::ClosedBy(watermark) => {
-                self.closed_by(watermark, |key| self.get(key)?.map_or(Ok(()), |value| visit(key, &value)))
-            }
+    /// Prefetches the coming keys into the CPU cache. Call it before handling each `keys[next]`, to speed that up.
+    #[inline]
+    pub fn look_ahead(&self, keys: &[Key], next: usize) {
+        if next.is_multiple_of(KEYS_AHEAD) {
+            self.memtable.prefetch(&keys[next..keys.len().min(next + KEYS_AHEAD)]);
         }
     }
 
-    fn for_each(&self, mut visit: impl FnMut(Key, &Value) -> Result<()>) -> Result<()> {
-        self.changes.for_each(&mut visit)?;
-        self.committed.for_each(|key, value| if self.changes.get(key)?.is_some() { Ok(()) } else { visit(key, value) })
+    #[inline]
+    pub fn get(&self, key: Key) -> Option<Entry<'_>> {
+        self.memtable.get(key).map(Entry::decode).or_else(|| self.fetched.get(key))
     }
 
-    fn closed_by(&self, watermark: Option<i64>, mut visit: impl FnMut(Key) -> Result<()>) -> Result<()> {
-        self.expiries.closed_by(watermark, |_, key| visit(key))?;
-        self.new_expiries.closed_by(watermark, |_, key| visit(key))
+    /// Adds the key, without a payload, if it is new. Returns false if the state already has it.
+    #[inline]
+    pub fn claim(&mut self, key: Key, expires: i64) -> bool {
+        let is_new = self.get(key).is_none();
+        if is_new {
+            self.put(key, Entry { expires, payload: &[] });
+        }
+        is_new
+    }
+
+    #[inline]
+    pub fn put(&mut self, key: Key, entry: Entry) {
+        self.value.clear();
+        entry.encode(&mut self.value);
+        let is_new = self.memtable.insert(key, &self.value) && self.fetched.get(key).is_none();
+        self.new_keys += u64::from(is_new);
+    }
+
+    /// Flushes the memtable if it is full, and shares the remaining room among the files. Filters come before copies,
+    /// and newer files before older ones, because a small run's filter saves as many reads as a large run's.
+    pub fn keep_within_budget(&mut self) -> Result<()> {
+        self.fetched = Found::default();
+        let budget = self.reservation.resources.budget();
+        let memtable_limit = self.reservation.room().clamp(budget / 32, budget / 4).min(MAX_MEMTABLE_BYTES);
+        if self.memtable.bytes() > memtable_limit {
+            self.flush()?;
+            merge_locally(&mut self.pending, self.passed_runs, u64::MAX, None)?;
+        }
+        let mut room = self.reservation.room().saturating_sub(memtable_limit) as u64;
+        let mut take = |bytes: u64| room.checked_sub(bytes).map(|rest| room = rest).is_some();
+        let files = || self.runs().flat_map(|(run, _)| &run.files);
+        let filters = Vec::from_iter(files().map(|file| take(file.filter_bytes())));
+        let held =
+            files().zip(filters).map(|(file, filter)| file.allow(Allowance { filter, copy: take(file.outline.bytes) }));
+        let held = held.sum::<Result<u64>>()?;
+        self.reservation.set(held as usize + self.memtable.bytes());
+        Ok(())
     }
 
     pub fn discard_changes(&mut self) {
-        self.changes.take();
-        self.new_expiries.take();
-        (self.new_keys, self.passed) = (0, None);
+        (self.memtable, self.pending, self.fetched, self.new_keys, self.passed_runs) = Default::default();
     }
 
     /// Ends the trial of one file: the keys that it claimed are kept for later trials if it passed, and are forgotten
     /// if not. After a trial, the batch's changes can only be discarded, never committed.
     pub fn end_trial(&mut self, has_passed: bool) -> Result<()> {
-        let changes = self.changes.take();
-        self.new_expiries.take();
-        if !has_passed {
-            return Ok(());
+        if has_passed {
+            self.flush()?;
+            merge_locally(&mut self.pending, 0, u64::MAX, None)?;
+            self.passed_runs = self.pending.len();
         }
-        match &mut self.passed {
-            Some(passed) => changes.for_each(|key, value| passed.put_within_budget(key, value.clone()))?,
-            None => self.passed = Some(changes),
+        self.memtable = Memtable::default();
+        self.pending.truncate(self.passed_runs);
+        self.keep_within_budget()
+    }
+
+    /// Goes through all runs, newest first, each with the watermark that has closed entries of it. The batch's own
+    /// entries stay open until it ends.
+    fn runs(&self) -> impl Iterator<Item = (&Run, Option<i64>)> {
+        let committed = self.committed.iter().map(|run| (run, self.watermark));
+        committed.chain(self.pending.iter().map(|run| (run, None))).rev()
+    }
+
+    /// Turns the memtable into a run, and frees its memory.
+    pub fn flush(&mut self) -> Result<()> {
+        self.flush_to(local_destination(self.memtable.bytes() as u64))
+    }
+
+    fn flush_to(&mut self, destination: Destination) -> Result<()> {
+        if !self.memtable.is_empty() {
+            let mut writer = RunWriter::new(destination);
+            std::mem::take(&mut self.memtable).drain_sorted(|key, value| writer.add(key, value))?;
+            self.pending.push(writer.finish()?);
         }
         Ok(())
     }
-
-    /// Merges a committed batch's changes into the state, and drops the entries that its watermark closes.
-    pub fn commit(&mut self, watermark: Option<i64>) -> Result<()> {
-        let changes = self.changes.take();
-        if self.committed.is_empty() {
-            self.committed = changes;
-        } else {
-            changes.for_each(|key, value| self.committed.put_within_budget(key, value.clone()))?;
-        }
-        self.committed_keys += std::mem::take(&mut self.new_keys);
-        self.expiries.append(self.new_expiries.take())?;
-        self.expiries.remove_closed(watermark, |key| {
-            self.committed_keys -= 1;
-            self.committed.remove(key)
-        })?;
-        self.keep_within_budget()
-    }
 }
 
-fn is_open(value: &Value, watermark: Option<i64>) -> bool {
-    Some(expiry(value)) > watermark
-}
+#[cfg(test)]
+mod tests;

@@ -77,11 +77,12 @@ impl Stage for KeepFirst {
         let times = self.event_time.as_ref().map(|event_time| (event_time.of(&rows.batch), event_time.delay));
         let is_claimed = pass.claims.has(self.slot);
         let is_first = pass.with_state(self.slot, |state| {
+            state.fetch(&keys)?;
             let mut is_first = BooleanBufferBuilder::new(keys.len());
             for (row, &key) in keys.iter().enumerate() {
                 state.look_ahead(&keys, row);
                 let expires = times.as_ref().map_or(NEVER, |(times, delay)| times.value(row) + delay);
-                is_first.append(keyless.value(row) || state.claim(key, expires)? || is_claimed);
+                is_first.append(keyless.value(row) || state.claim(key, expires) || is_claimed);
             }
             Ok(is_first.finish())
         })?;

@@ -7,18 +7,19 @@ mod fold;
 mod pass;
 mod planner;
 mod seed;
+mod shard;
 mod signature;
 mod transform;
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::{SortColumn, lexsort_to_indices, take_record_batch};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::SchemaRef;
 
 pub use self::check::is_postcode;
-use self::fold::{Fold, Results};
+use self::fold::Fold;
+pub use self::fold::{Emitted, Emitter, Fate, Spool};
 pub use self::pass::{Account, Arrival, BatchContext, Claims, ErrorRate, OrderedState, Pass, Reject, Rows, is_true};
 pub use self::planner::precheck;
 pub use self::seed::Seed;
@@ -26,9 +27,6 @@ use crate::definition::Level;
 use crate::error::Result;
 use crate::record::{KeyWindow, LiteralTypes, StoredState};
 use crate::sql::Expression;
-use crate::state::{Entry, Selection, State};
-
-const RESULTS_PER_CHUNK: usize = 16_384;
 
 trait Stage: Send + Sync {
     fn apply(&self, rows: Rows, pass: &mut Pass) -> Result<Rows>;
@@ -57,6 +55,8 @@ pub struct Steps {
 /// The step that folds rows together, and the stages that follow it.
 pub struct Folding {
     fold: Box<dyn Fold>,
+    /// The schema of the fold's results.
+    schema: SchemaRef,
     pub slot: usize,
     /// The columns that identify one of the fold's results. `key_names` has their names in the output.
     keys: Vec<usize>,
@@ -81,86 +81,25 @@ impl Steps {
     }
 }
 
-/// A chunk of a fold's results, sorted by key.
-pub struct Emitted {
-    pub rows: RecordBatch,
-    /// A row's bit is unset if its key was deleted.
-    pub is_live: BooleanBuffer,
-    /// A row's bit is set if it replaces an earlier result.
-    pub replaces: BooleanBuffer,
-    /// The results that earlier batches may have written to a sink for these keys, if the caller asked for them. Their
-    /// origins are positions in `rows`.
-    pub earlier: Option<Rows>,
-}
-
 impl Folding {
-    pub fn emit(
-        &self,
-        state: &State,
-        selection: Selection,
-        with_earlier: bool,
-        mut take: impl FnMut(Emitted) -> Result<()>,
-    ) -> Result<()> {
-        let mut entries = Vec::new();
-        let mut earlier = Vec::new();
-        state.select(selection, |key, entry| {
-            entries.push(entry.clone());
-            if with_earlier {
-                earlier.push(state.get_committed(key)?);
-            }
-            if entries.len() < RESULTS_PER_CHUNK {
-                return Ok(());
-            }
-            take(self.emitted(&std::mem::take(&mut entries), std::mem::take(&mut earlier))?)
-        })?;
-        if entries.is_empty() { Ok(()) } else { take(self.emitted(&entries, earlier)?) }
-    }
-
-    fn emitted(&self, entries: &[Entry], mut earlier: Vec<Option<Entry>>) -> Result<Emitted> {
-        let Results { rows, is_live, replaces } = self.fold.results(entries)?;
-
-        let order = self.order_of(&rows);
-        let places = || order.values().iter().map(|&row| row as usize);
-        let mut emitted = Emitted {
-            rows: take_record_batch(&rows, &order)?,
-            is_live: places().map(|row| is_live.value(row)).collect(),
-            replaces: places().map(|row| replaces.value(row)).collect(),
-            earlier: None,
-        };
-        if !earlier.is_empty() {
-            // A deleted key with no earlier entry uses its current entry instead, since a sink may hold that key from
-            // before the stream began.
-            let known =
-                |row: usize| earlier[row].take().or_else(|| (!is_live.value(row)).then(|| entries[row].clone()));
-            let (origins, known): (Vec<u32>, Vec<Entry>) =
-                (0..).zip(places().map(known)).filter_map(|(at, entry)| Some((at, entry?))).unzip();
-            emitted.earlier = Some(Rows { batch: self.fold.results(&known)?.rows, origins });
-        }
-        Ok(emitted)
-    }
-
     /// Runs results through the steps after the fold.
     pub fn refine(&self, rows: Rows, pass: &mut Pass) -> Result<Rows> {
         through(&self.after, rows, pass)
     }
 
-    fn order_of(&self, rows: &RecordBatch) -> UInt32Array {
-        let keys = self.keys.iter().map(|&key| SortColumn { values: Arc::clone(rows.column(key)), options: None });
-        lexsort_to_indices(&keys.collect::<Vec<_>>(), None).unwrap_or_else(|_| (0..rows.num_rows() as u32).collect())
-    }
-
-    pub fn keys_of(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let keys = rows.project(&self.keys)?;
-        let fields = self
+    /// Returns the keys whose rows the results replace in a table, and as the last column the hint of where each is.
+    pub fn replaced_keys(&self, emitted: &Emitted, fates: &[Fate]) -> Result<RecordBatch> {
+        let keys = self
             .key_names
             .iter()
-            .zip(keys.columns())
-            .map(|(name, key)| Field::new(name, key.data_type().clone(), true));
-        let options = arrow::array::RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-        Ok(RecordBatch::try_new_with_options(
-            Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            keys.columns().to_vec(),
-            &options,
+            .zip(&self.keys)
+            .map(|(name, &key)| (name.as_str(), Arc::clone(emitted.rows.column(key))));
+        let hints: ArrayRef = Arc::new(UInt64Array::from_iter_values(emitted.before.iter().map(|hint| hint.encode())));
+        let columns = keys.chain([("", hints)]).map(|(name, column)| (name, column, true));
+        let replaces = &self.fold.replaces(&emitted.rows) & &fates.iter().map(|fate| *fate != Fate::Refused).collect();
+        Ok(filter_record_batch(
+            &RecordBatch::try_from_iter_with_nullable(columns)?,
+            &BooleanArray::new(replaces, None),
         )?)
     }
 }

@@ -8,6 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter, filter_record_batch};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::fold::Spool;
 use crate::definition::Level;
 use crate::error::Result;
 use crate::record::{Counts, Reason, StoredState};
@@ -120,6 +121,7 @@ pub struct Account {
 /// The values that all chunks of a batch share.
 #[derive(Clone, Copy, Default)]
 pub struct BatchContext {
+    pub batch: u64,
     pub watermark: Option<i64>,
     /// The batch's wall-clock time, in microseconds since the epoch.
     pub now: i64,
@@ -139,6 +141,8 @@ pub struct OrderedState<'a> {
     queue: Mutex<Queue>,
     moved: Condvar,
     state: Mutex<&'a mut State>,
+    /// The rows that the step holds back until the batch ends.
+    pub spool: Spool,
 }
 
 #[derive(Default)]
@@ -150,7 +154,7 @@ struct Queue {
 
 impl<'a> OrderedState<'a> {
     pub fn new(state: &'a mut State) -> Self {
-        Self { queue: Mutex::default(), moved: Condvar::new(), state: Mutex::new(state) }
+        Self { queue: Mutex::default(), moved: Condvar::new(), spool: Spool::default(), state: Mutex::new(state) }
     }
 
     pub fn state(&self) -> MutexGuard<'_, &'a mut State> {
@@ -195,7 +199,7 @@ impl<'a, 'state> Pass<'a, 'state> {
             visited: Claims::default(),
             chunk,
             states,
-            batch: 0,
+            batch: moment.batch,
             positions: Vec::new(),
         }
     }
@@ -203,6 +207,25 @@ impl<'a, 'state> Pass<'a, 'state> {
     pub fn arrival(&self, origin: u32) -> Arrival {
         let position = self.positions.get(origin as usize).copied().unwrap_or(self.chunk << 32 | u64::from(origin));
         Arrival { batch: self.batch, position }
+    }
+
+    pub fn is_replay(&self) -> bool {
+        !self.positions.is_empty()
+    }
+
+    /// Unless this is the first shard, takes the records that have left the chunk so far out of its account.
+    pub fn leave_rejects_to_first_shard(&mut self, shard: u32) {
+        if shard > 0 && !self.is_replay() {
+            let Account { counts, rejects, failures, .. } = &mut self.account;
+            let gone: u64 = counts.outcomes().iter().map(|(_, rows)| rows).sum();
+            *counts = Counts { rows_read: counts.rows_read - gone, ..Counts::default() };
+            rejects.clear();
+            failures.clear();
+        }
+    }
+
+    pub(super) fn spool(&self, slot: usize) -> &'a Spool {
+        &self.states[slot].spool
     }
 
     pub fn finish(mut self) -> Account {

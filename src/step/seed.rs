@@ -1,14 +1,16 @@
 //! Starts a step's state from the rows that a table already holds.
 
-use arrow::array::RecordBatch;
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 
 use super::dedup::Keys;
 use super::event_time::EventTime;
-use super::fold::KeepLatest;
+use super::fold::{Aggregation, KeepLatest};
+use super::shard::KeyShard;
 use crate::definition::NullKeys;
 use crate::error::Result;
-use crate::state::{NEVER, State};
+use crate::state::{Cell, NEVER, State};
 
 pub struct Seed {
     /// The step's name for use in messages, such as "`dedup`".
@@ -18,6 +20,7 @@ pub struct Seed {
     /// For each column of `schema`, the output column that holds its values unchanged, if any.
     pub outputs: Vec<Option<usize>>,
     pub(super) kind: Kind,
+    shard: Option<KeyShard>,
 }
 
 pub(super) enum Kind {
@@ -29,8 +32,8 @@ pub(super) enum Kind {
 }
 
 impl Seed {
-    pub(super) fn new(step: &'static str, schema: SchemaRef, kind: Kind) -> Self {
-        Self { step, outputs: (0..schema.fields().len()).map(Some).collect(), schema, kind }
+    pub(super) fn new(step: &'static str, schema: SchemaRef, kind: Kind, shard: Option<KeyShard>) -> Self {
+        Self { step, outputs: (0..schema.fields().len()).map(Some).collect(), schema, kind, shard }
     }
 
     pub fn is_aggregate(&self) -> bool {
@@ -51,20 +54,35 @@ impl Seed {
 
     /// Whether the state holds whole rows, and not only keys.
     pub fn keeps_rows(&self) -> bool {
-        matches!(self.kind, Kind::Latest(_))
+        matches!(&self.kind, Kind::Latest(latest) if latest.keeps_rows)
+    }
+
+    /// Turns the cells of an entry that format 2 stored into the payload that the step keeps now.
+    pub fn payload_of_format_2(&self, cells: &[Cell]) -> Vec<u8> {
+        match &self.kind {
+            Kind::Keys(..) => Vec::new(),
+            Kind::Latest(latest) => latest.payload_of_format_2(cells),
+            Kind::Aggregate => Aggregation::payload_of_format_2(cells),
+        }
     }
 
     /// Adds a table's rows to the state. `rows` must have `self.schema`, and `hash_seed` is the checkpoint's id.
     pub fn add(&self, rows: &RecordBatch, hash_seed: u64, state: &mut State) -> Result<()> {
+        let rows = &match &self.shard {
+            Some(shard) => filter_record_batch(rows, &BooleanArray::new(shard.own_rows(rows), None))?,
+            None => rows.clone(),
+        };
         match &self.kind {
             Kind::Keys(keys, event_time) => {
                 let keyless = keys.all_null(rows);
                 let times = event_time.as_ref().map(|time| (time.of(rows), time.delay));
-                for (row, key) in keys.of(rows, hash_seed).into_iter().enumerate() {
+                let hashes = keys.of(rows, hash_seed);
+                state.fetch(&hashes)?;
+                for (row, key) in hashes.into_iter().enumerate() {
                     let expires =
                         times.as_ref().map_or(NEVER, |(times, delay)| times.value(row).saturating_add(*delay));
                     if keys.null_keys == NullKeys::Match || !keyless.value(row) {
-                        state.claim(key, expires)?;
+                        state.claim(key, expires);
                     }
                 }
             }

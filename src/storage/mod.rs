@@ -169,6 +169,10 @@ impl Folder {
         self.optional(self.store.get_range(&self.path(&relative)?, 0..length as u64).await)
     }
 
+    pub async fn read_range(&self, relative: &str, range: std::ops::Range<u64>) -> Result<Option<Bytes>> {
+        self.optional(self.store.get_range(&self.path(relative)?, range).await)
+    }
+
     pub async fn head(&self, relative: &str) -> Result<Option<ObjectMeta>> {
         self.optional(self.store.head(&self.path(relative)?).await)
     }

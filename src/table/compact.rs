@@ -1,4 +1,5 @@
-//! Compaction joins a stream's small files into larger ones, partition by partition.
+//! Compaction joins a stream's small files into larger ones, partition by partition. It leaves out the rows that deletion
+//! vectors have removed, and rewrites any file that has many of those.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
@@ -71,7 +72,8 @@ impl Table {
 
     async fn join(&self, files: &[&SmallFile], codec: Codec, cancel: &CancellationToken) -> Result<Vec<Action>> {
         let layout = self.configuration.layout_of(self.configuration.columns_to_copy());
-        let mut writer = TableWriter::new(&self.folder, &layout, Encoding::Delta(codec), self.tag().at(None))?;
+        let author = self.tag().at(None).holding(self.tag().rows_in(files.iter().map(|file| &*file.stored.path)));
+        let mut writer = TableWriter::new(&self.folder, &layout, Encoding::Delta(codec), author)?;
         let schema = layout.schema();
         for file in files {
             let copy =
@@ -101,6 +103,7 @@ fn groups(files: &SmallFiles) -> Vec<Vec<&SmallFile>> {
             group.sort_by_cached_key(age);
             groups.push(group);
         }
+        groups.extend(files.into_iter().filter(|file| file.is_sparse).map(|file| vec![file]));
     }
     groups
 }

@@ -8,6 +8,7 @@ use deltalake::kernel::transaction::CommitData;
 use deltalake::kernel::{Action, Add, CommitInfo};
 
 use super::Table;
+use super::Tag;
 use super::log::read_commit;
 use super::stored::StoredFile;
 use crate::error::Result;
@@ -43,7 +44,7 @@ impl Table {
                 return Ok(None);
             }
             match mode {
-                WriteMode::Replace(_) if is_harmless(&other, &commit.actions) => {}
+                WriteMode::Replace(_) if is_harmless(&other, &commit.actions, &self.siblings) => {}
                 WriteMode::Replace(_) => return Ok(None),
                 _ => overwrite_too(&other, &mut commit.actions),
             }
@@ -57,12 +58,15 @@ fn removed_path(action: &Action) -> Option<&str> {
 }
 
 /// Whether our replacement of rows is still valid after the other commit. As in Delta's default isolation level, rows
-/// that were appended blindly count as having come after ours.
-fn is_harmless(other: &[Action], ours: &[Action]) -> bool {
+/// that were appended blindly count as having come after ours. Another shard's new rows have other keys.
+fn is_harmless(other: &[Action], ours: &[Action], siblings: &[Tag]) -> bool {
+    let is_sibling =
+        |id: &str| id.strip_prefix(&super::app_id("", "")).is_some_and(|stream| siblings.contains(&Tag::of(stream)));
+    let is_by_sibling = other.iter().any(|action| matches!(action, Action::Txn(txn) if is_sibling(&txn.app_id)));
     let appends = other.iter().any(|action| matches!(action, Action::CommitInfo(info) if is_blind_append(info)));
     let adds_rows = other.iter().any(|action| matches!(action, Action::Add(add) if add.data_change));
     let removed: HashSet<&str> = other.iter().filter_map(removed_path).collect();
-    (appends || !adds_rows) && !ours.iter().filter_map(removed_path).any(|path| removed.contains(path))
+    (appends || is_by_sibling || !adds_rows) && !ours.iter().filter_map(removed_path).any(|path| removed.contains(path))
 }
 
 /// Not every writer sets `isBlindAppend`. Where it is missing, the operation's mode decides.

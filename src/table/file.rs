@@ -5,11 +5,11 @@ use arrow::compute::take_record_batch;
 use arrow::datatypes::SchemaRef;
 use tokio::task::JoinHandle;
 
-use super::{Author, stats};
+use super::{Author, partition, stats};
 use crate::definition::{Codec, FileCompression, FileFormat};
 use crate::error::{Error, Result};
-use crate::format::ParquetWriter;
 use crate::format::write::{CsvWriter, Packer, json_lines, texts};
+use crate::format::{ParquetWriter, RowGroup};
 use crate::record::DataFile;
 use crate::storage::{Folder, Upload};
 
@@ -36,15 +36,19 @@ enum Encoder {
 }
 
 impl OpenFile {
-    /// `entry.path` must hold the partition's folders, to which the new file's name is appended.
+    /// `partition` has the name and the value of each partition column, in the order of their folders.
     pub fn new(
         folder: &Folder,
-        mut entry: DataFile,
+        partition: &[(String, Option<String>)],
         author: Author,
         schema: SchemaRef,
         encoding: Encoding,
         indexes_everything: bool,
     ) -> Result<Self> {
+        let subfolder = if let Encoding::Delta(_) = encoding { partition::folder } else { partition::whole_folder };
+        let path = partition.iter().map(|(name, value)| subfolder(name, value.as_deref()) + "/").collect();
+        let mut entry =
+            DataFile { path, size: 0, rows: 0, partition: partition.iter().cloned().collect(), stats: String::new() };
         let mut start = Vec::new();
         let name = author.new_name();
         let (encoder, name) = match encoding {
@@ -80,6 +84,14 @@ impl OpenFile {
         }
         self.entry.rows += rows.len() as u64;
         self.send(&text)
+    }
+
+    /// Adds a row group that was encoded elsewhere to a Parquet file.
+    pub fn append(&mut self, group: RowGroup) -> Result<()> {
+        let Encoder::Parquet { writer, .. } = &mut self.encoder else { unreachable!("text files have no row groups") };
+        self.entry.rows += group.rows;
+        writer.append(group)?;
+        self.send(&[])
     }
 
     /// Returns the bytes of memory that ending the row group would free.

@@ -45,6 +45,17 @@ impl Layout {
     pub fn schema(&self) -> SchemaRef {
         arrow_schema(&self.columns)
     }
+
+    pub(super) fn partition_columns(&self) -> Result<Vec<usize>> {
+        find_columns(self.schema().fields(), &self.partition_by)
+    }
+
+    /// The positions of the columns that the files hold, in the order in which they do.
+    pub(super) fn data_columns(&self) -> Result<Vec<usize>> {
+        let partition_columns = self.partition_columns()?;
+        let others = (0..self.columns.len()).filter(|at| !partition_columns.contains(at));
+        Ok(others.chain(partition_columns.iter().copied().filter(|_| self.stores_partitions)).collect())
+    }
 }
 
 /// Spells the partition columns as `columns` does, and refuses those that cannot be partitioned by.

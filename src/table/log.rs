@@ -165,11 +165,15 @@ impl Table {
         cleaned.map(drop).map_err(|error| self.folder.explain(&error))
     }
 
-    /// Returns the key of each file whose removal the log still records, and the time of removal in milliseconds. They
-    /// are read through the kernel, because delta-rs keeps its tombstones private.
+    /// Returns the key of each file of data or of deletion vectors whose removal the log still records, and the time of
+    /// removal in milliseconds. They are read through the kernel, because delta-rs keeps its tombstones private.
     pub(super) async fn tombstones(&self) -> Result<Vec<(u128, i64)>> {
         let read = |snapshot: SnapshotRef, engine: &dyn Engine| {
-            let members = [("path", DataType::STRING), ("deletionTimestamp", DataType::LONG)];
+            let vector = StructType::try_new(
+                ["storageType", "pathOrInlineDv"].map(|name| StructField::nullable(name, DataType::STRING)),
+            )?;
+            let members =
+                [("path", DataType::STRING), ("deletionTimestamp", DataType::LONG), ("deletionVector", vector.into())];
             let remove = StructType::try_new(members.map(|(name, kind)| StructField::nullable(name, kind)))?;
             let schema = StructType::try_new([StructField::nullable("remove", remove)])?;
             let mut found = Vec::new();
@@ -181,6 +185,11 @@ impl Table {
                 found.extend(paths.iter().zip(times).filter_map(|(path, time)| {
                     let path = percent_encoding::percent_decode_str(path?).decode_utf8_lossy();
                     Some((super::sweep::key_of(&path), time.unwrap_or(i64::MAX)))
+                }));
+                let vectors = removes.column(2).as_struct();
+                let [kinds, places] = [0, 1].map(|at| vectors.column(at).as_string::<i32>());
+                found.extend(kinds.iter().zip(places).zip(times).filter_map(|((kind, place), time)| {
+                    Some((super::sweep::key_of(&super::vectors::file_name(kind?, place?)?), time.unwrap_or(i64::MAX)))
                 }));
             }
             Ok(found)

@@ -15,6 +15,7 @@ mod file;
 mod identity;
 mod keys;
 mod layout;
+mod locate;
 mod log;
 mod log_store;
 mod mapping;
@@ -29,6 +30,8 @@ mod reading;
 mod refit;
 mod replace;
 mod retention;
+mod rewrite;
+mod row_groups;
 mod row_tracking;
 mod rules;
 mod small_files;
@@ -38,6 +41,7 @@ mod stored;
 mod sweep;
 mod updates;
 mod upkeep;
+mod vectors;
 mod writer;
 
 use std::collections::{BTreeMap, HashMap};
@@ -59,7 +63,7 @@ pub use self::identity::IdentityValues;
 pub use self::keys::KeyFile;
 pub use self::layout::{Fit, Layout, Request};
 use self::log::{is_by_alluvium, read_commit};
-pub use self::name::{Author, Tag, visible_name};
+pub use self::name::{Author, BatchRange, Siblings, Tag, visible_name};
 use self::overwritten::RecentCommits;
 pub use self::overwritten::Watched;
 pub use self::partition::fits_folder;
@@ -68,7 +72,7 @@ pub use self::provider::provider;
 pub use self::publish::Publication;
 pub use self::reading::load;
 use self::reading::{despite_cleanup, load_once};
-use self::small_files::is_joinable;
+use self::small_files::{is_joinable, is_sparse};
 pub use self::upkeep::{DueTasks, TableUpkeep};
 pub use self::writer::{TableWriter, Written};
 use crate::error::{Error, ErrorKind, Result};
@@ -95,6 +99,7 @@ pub struct Table {
     /// The in-commit timestamp of `version`, if it has been seen.
     commit_time: Option<i64>,
     stream: String,
+    siblings: Siblings,
     /// The latest transaction version for each appId.
     transactions: HashMap<String, i64>,
 
@@ -110,6 +115,8 @@ pub struct Table {
 struct CompactionStats {
     /// How many small files the stream had when the table was opened, plus those that batches have added since.
     small_files: u64,
+    /// The same count for the files that deletion vectors have made worth rewriting.
+    sparse_files: u64,
     removed_by_others: Option<Instant>,
 }
 
@@ -167,6 +174,9 @@ impl Table {
         let mut rows_of_others = 0;
         for file in Vec::from_iter(snapshot.log_data()) {
             compaction.small_files += u64::from(is_joinable(&file.path(), file.size(), Tag::of(stream)));
+            if file.deletion_vector_descriptor().is_some() {
+                compaction.sparse_files += u64::from(is_sparse(&stored::add_of(&file), Tag::of(stream)));
+            }
             if Author::of(&file.path()).is_none() {
                 // A damaged or missing file counts as empty here. Reporting it is left to `verify`.
                 let rows = stored::rows_in(folder, &file).await;
@@ -187,6 +197,7 @@ impl Table {
             version: snapshot.version(),
 
             stream: stream.to_owned(),
+            siblings: Siblings::default(),
             transactions,
             log,
         };
@@ -237,6 +248,10 @@ impl Table {
             (None, Err(error)) => Err(error),
             (None, Ok(())) => Err(Error::transient(format!("{} was deleted as it was made", folder.location))),
         }
+    }
+
+    pub fn among(self, siblings: &Siblings) -> Self {
+        Self { siblings: Arc::clone(siblings), ..self }
     }
 
     pub fn id(&self) -> &str {
@@ -316,6 +331,9 @@ impl Table {
                 Action::Txn(txn) => {
                     self.transactions.insert(txn.app_id.clone(), txn.version);
                 }
+                Action::Add(add) if add.deletion_vector.is_some() => {
+                    self.compaction.sparse_files += u64::from(is_sparse(add, tag))
+                }
                 Action::Add(add) if add.data_change && is_joinable(&add.path, add.size, tag) => {
                     self.compaction.small_files += 1;
                 }
@@ -346,6 +364,7 @@ impl Table {
             commit_lock: Arc::clone(&self.commit_lock),
             recent_commits: Arc::clone(&self.recent_commits),
             compaction: self.compaction,
+            siblings: Arc::clone(&self.siblings),
             ..reopened
         };
         Ok(())

@@ -14,6 +14,7 @@ use super::stored::StoredFile;
 use super::{RESTORE_ALL, Table};
 use crate::error::{Error, Result};
 use crate::record::{DataFile, TableWrite, WriteMode};
+use crate::resources::Resources;
 use crate::safeguard::Safeguard;
 
 use crate::storage::Folder;
@@ -25,6 +26,7 @@ pub struct Publication<'a> {
     pub checkpoint_id: i64,
     /// The checkpoint's folder, which holds the file of keys that the write replaces.
     pub checkpoint: &'a Folder,
+    pub resources: &'a Resources,
 }
 
 impl Table {

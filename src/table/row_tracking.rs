@@ -50,7 +50,8 @@ impl Table {
         let mut greatest = self.greatest_row_id;
         for action in actions.iter_mut() {
             match action {
-                Action::Add(add) => {
+                // A file that only gains a deletion vector keeps its ids.
+                Action::Add(add) if add.deletion_vector.is_none() || add.base_row_id.is_none() => {
                     let stats: Value = serde_json::from_str(add.stats.as_deref().unwrap_or_default())?;
                     add.base_row_id = Some(greatest + 1);
                     add.default_row_commit_version = Some(self.version as i64 + 1);
@@ -75,9 +76,9 @@ impl Table {
         Ok(())
     }
 
-    /// Fills the hidden columns, if `rows` has them, wherever the file does not store a value. `first` is the position
-    /// of the first of the rows in their file.
-    pub(super) fn with_row_ids(&self, rows: RecordBatch, file: &StoredFile, first: u64) -> Result<RecordBatch> {
+    /// Fills the hidden columns, if `rows` has them, wherever the file does not store a value. `numbers` are the
+    /// positions of the rows in their file.
+    pub(super) fn with_row_ids(&self, rows: RecordBatch, file: &StoredFile, numbers: &[u64]) -> Result<RecordBatch> {
         let names = self.configuration.row_tracking_columns();
         let position = |name: &String| rows.schema_ref().index_of(name).ok();
         let Some((id, version)) = names.and_then(|[id, version]| position(&id).zip(position(&version))) else {
@@ -89,8 +90,8 @@ impl Table {
                 stored
                     .as_primitive::<Int64Type>()
                     .iter()
-                    .zip(first as i64..)
-                    .map(|(stored, row)| stored.or(default(row))),
+                    .zip(numbers)
+                    .map(|(stored, &row)| stored.or(default(row as i64))),
             ))
         };
         columns[id] = or_else(&columns[id], &|row| Some(file.base_row_id? + row));

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use deltalake::kernel::Action;
+use deltalake::kernel::Add;
 use futures::{StreamExt, TryStreamExt};
 
 use super::log::read_commit;
 use super::log_store::COMMITS_READ_AT_ONCE;
 use super::stored::StoredFile;
+use super::stored::{add_of, record_count};
 use super::{Author, Table, Tag};
 use crate::error::Result;
 
@@ -23,7 +25,15 @@ pub(super) fn is_joinable(path: &str, size: i64, stream: Tag) -> bool {
     size < SMALL_BYTES && Author::of(path).is_some_and(|author| author.stream == stream)
 }
 
+/// Whether a fifth of the rows of one of the stream's own files are deleted, so that compaction rewrites it even alone.
+pub(super) fn is_sparse(file: &Add, stream: Tag) -> bool {
+    let Some(vector) = &file.deletion_vector else { return false };
+    Author::of(&file.path).is_some_and(|author| author.stream == stream)
+        && record_count(file).is_some_and(|rows| 5 * vector.cardinality as u64 >= rows)
+}
+
 pub(super) struct SmallFile {
+    pub is_sparse: bool,
     pub stored: StoredFile,
     pub modified: i64,
 }
@@ -53,8 +63,13 @@ impl SmallFiles {
             return Ok(Self { seen, ..files });
         }
         let mut files = Self { version: table.version, seen, by_path: HashMap::new() };
-        for file in table.files().await?.iter().filter(|file| file.size() < SMALL_BYTES) {
-            files.add(SmallFile { stored: file.into(), modified: file.modification_time() }, table.tag());
+        for file in table
+            .files()
+            .await?
+            .iter()
+            .filter(|file| file.size() < SMALL_BYTES || file.deletion_vector_descriptor().is_some())
+        {
+            files.add(add_of(file), table.tag());
         }
         Ok(files)
     }
@@ -97,14 +112,18 @@ impl SmallFiles {
         }
         for action in commit {
             if let Action::Add(add) = action {
-                self.add(SmallFile { modified: add.modification_time, stored: add.into() }, stream);
+                self.add(add, stream);
             }
         }
     }
 
-    fn add(&mut self, file: SmallFile, stream: Tag) {
-        if is_joinable(&file.stored.path, file.size(), stream) {
-            self.by_path.insert(file.stored.path.clone(), file);
+    fn add(&mut self, file: Add, stream: Tag) {
+        let is_sparse = is_sparse(&file, stream);
+        if is_sparse || is_joinable(&file.path, file.size, stream) {
+            self.by_path.insert(
+                file.path.clone(),
+                SmallFile { is_sparse, modified: file.modification_time, stored: file.into() },
+            );
         }
     }
 }

@@ -25,7 +25,7 @@ pub(super) struct PathSpellings {
 }
 
 impl PathSpellings {
-    /// Serializes the commit, spelling each removed path as its `add` did. The log is read only if the commit removes
+    /// Serializes the commit, spelling each known path as its first `add` did. The log is read only if the commit removes
     /// another program's files. This blocks the thread.
     pub async fn encode(&mut self, commit: &CommitData, table: &Table) -> Result<Bytes> {
         let is_foreign =
@@ -35,13 +35,18 @@ impl PathSpellings {
         }
         let mut lines = Vec::new();
         for action in &commit.actions {
-            lines.push(match action {
-                Action::Remove(remove) if let Some(spelled) = self.by_path.get(&remove.path) => {
+            let named = match action {
+                Action::Remove(remove) => self.by_path.get(&remove.path).zip(Some("remove")),
+                Action::Add(add) if add.deletion_vector.is_some() => self.by_path.get(&add.path).zip(Some("add")),
+                _ => None,
+            };
+            lines.push(match named {
+                Some((spelled, kind)) => {
                     let mut json = serde_json::to_value(action)?;
-                    json["remove"]["path"] = spelled.as_str().into();
+                    json[kind]["path"] = spelled.as_str().into();
                     json.to_string()
                 }
-                _ => serde_json::to_string(action)?,
+                None => serde_json::to_string(action)?,
             });
         }
         Ok(lines.join("\n").into())

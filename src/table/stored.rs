@@ -5,26 +5,26 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
-use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use deltalake::kernel::{Add, LogicalFileView, Remove};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
+use parquet::arrow::arrow_reader::RowSelection;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use roaring::RoaringTreemap;
 use tokio::task::block_in_place;
 
 use super::conform::conform;
 use super::mapping::{Mapping, relabel};
 use super::{Author, Table, partition};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::{LegacyCalendar, parquet_metadata};
 use crate::record::DataFile;
 use crate::schema::same_name;
@@ -56,10 +56,37 @@ impl From<Add> for StoredFile {
 }
 
 impl From<&LogicalFileView> for StoredFile {
-    #[expect(deprecated, reason = "delta-rs gives a file's row ids in no other way")]
     fn from(file: &LogicalFileView) -> Self {
-        file.add_action().into()
+        add_of(file).into()
     }
+}
+
+#[expect(deprecated, reason = "delta-rs gives a file's row ids in no other way")]
+pub(super) fn add_of(file: &LogicalFileView) -> Add {
+    file.add_action()
+}
+
+/// How many rows a file has by its statistics, deleted ones included.
+pub(super) fn record_count(file: &Add) -> Option<u64> {
+    serde_json::from_str::<serde_json::Value>(file.stats.as_deref()?).ok()?["numRecords"].as_u64()
+}
+
+/// Narrows a scan to some of a file's live rows. Rows are numbered through the whole file.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Subset<'a> {
+    pub row_group: Option<usize>,
+    pub only: Option<&'a RoaringTreemap>,
+    pub except: Option<&'a RoaringTreemap>,
+}
+
+/// Returns the numbers of the rows of each row group.
+pub(super) fn row_group_ranges(footer: &ParquetMetaData) -> Vec<Range<u64>> {
+    let mut end = 0;
+    let range = |rows: i64| {
+        end += rows as u64;
+        end - rows as u64..end
+    };
+    footer.row_groups().iter().map(|group| group.num_rows()).map(range).collect()
 }
 
 impl From<&DataFile> for StoredFile {
@@ -100,39 +127,29 @@ impl Table {
         Ok(())
     }
 
+    /// Returns the files that may hold keys of this stream, which are all but those that its siblings have filled.
+    pub(super) async fn files_for_own_keys(&self) -> Result<Vec<LogicalFileView>> {
+        let is_siblings = |author: Author| author.rows_of.is_some() && self.siblings.contains(&author.stream);
+        let mut files = self.files().await?;
+        files.retain(|file| !Author::of(&file.path()).is_some_and(is_siblings));
+        Ok(files)
+    }
+
     pub async fn has_rows(&self) -> Result<bool> {
         let deleted =
             |file: &LogicalFileView| file.deletion_vector_descriptor().map_or(0, |vector| vector.cardinality as usize);
-        Ok(self.files().await?.iter().any(|file| file.num_records() != Some(deleted(file))))
+        Ok(self.files_for_own_keys().await?.iter().any(|file| file.num_records() != Some(deleted(file))))
     }
 
-    /// Calls `visit` with every row that a reader of the table sees, oldest file first. This blocks the thread.
+    /// Calls `visit` with every row that a reader of the table sees, oldest file first, and skips the files of siblings.
+    /// This blocks the thread.
     pub async fn scan_live(&self, schema: &SchemaRef, mut visit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
-        let mut files = self.files().await?;
+        let mut files = self.files_for_own_keys().await?;
         files.sort_by_key(LogicalFileView::modification_time);
         for file in &Vec::from_iter(files.iter().map(StoredFile::from)) {
             self.scan(file, schema, |rows| visit(rows).map(|()| true)).await?;
         }
         Ok(())
-    }
-
-    /// Returns the numbers of the rows that the file's deletion vector removes, in ascending order.
-    fn deleted_rows(&self, file: &StoredFile) -> Result<Vec<u64>> {
-        let (Some(vector), url) = (file.deletion_vector.clone(), self.folder.url()?) else {
-            return Ok(Vec::new());
-        };
-        let read = || {
-            let kind = vector.storage_type.as_ref().parse()?;
-            let vector = DeletionVectorDescriptor::try_new(
-                kind,
-                vector.path_or_inline_dv,
-                vector.offset,
-                vector.size_in_bytes,
-                vector.cardinality,
-            )?;
-            vector.row_indexes(self.log.engine(None).storage_handler(), &url)
-        };
-        block_in_place(read).map_err(|error| self.folder.explain(&error))
     }
 
     /// Reads the columns of `schema` from a file's live rows, and calls `visit` with each batch until it returns false.
@@ -153,6 +170,18 @@ impl Table {
         schema: &SchemaRef,
         mut visit: impl FnMut(RecordBatch) -> Result<bool>,
     ) -> Result<()> {
+        self.scan_subset(mapping, file, schema, Subset::default(), |rows, _| visit(rows)).await
+    }
+
+    /// Like `scan_with`, for some of the rows. `visit` gets their numbers too.
+    pub(super) async fn scan_subset(
+        &self,
+        mapping: &Mapping,
+        file: &StoredFile,
+        schema: &SchemaRef,
+        subset: Subset<'_>,
+        mut visit: impl FnMut(RecordBatch, &[u64]) -> Result<bool>,
+    ) -> Result<()> {
         let explain = |error: ParquetError| self.folder.explain(&error);
         let size = match file.size {
             Some(size) => size,
@@ -171,8 +200,8 @@ impl Table {
         let roots: Vec<usize> = (0..stored.fields().len()).filter(|&at| is_read(stored.field(at).name())).collect();
         let stored = Arc::new(stored.project(&roots)?);
         let mask = ProjectionMask::roots(builder.parquet_schema(), roots);
-        let deleted = self.deleted_rows(file)?;
-        let mut first = 0;
+        let (builder, chosen) = subset.apply(builder, &self.deleted_rows(file)?);
+        let mut chosen = chosen.into_iter();
         let calendar = LegacyCalendar::of(builder.metadata().file_metadata());
         let mut batches = builder.with_projection(mask).with_batch_size(8192).build()?;
         while let Some(batch) = batches.try_next().await.map_err(explain)? {
@@ -186,23 +215,54 @@ impl Table {
             }
             let options = arrow::array::RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             let rows = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;
-            let numbers = first..first + rows.num_rows() as u64;
-            first = numbers.end;
-            let live_rows = || {
-                let rows = self.with_row_ids(conform(&rows, schema)?, file, numbers.start)?;
-                if deleted.is_empty() {
-                    return Ok::<_, Error>(rows);
-                }
-                Ok(filter_record_batch(
-                    &rows,
-                    &numbers.map(|number| Some(deleted.binary_search(&number).is_err())).collect(),
-                )?)
-            };
-            if !block_in_place(|| visit(live_rows()?))? {
+            let numbers = Vec::from_iter(chosen.by_ref().take(rows.num_rows()));
+            if !block_in_place(|| visit(self.with_row_ids(conform(&rows, schema)?, file, &numbers)?, &numbers))? {
                 break;
             }
         }
         Ok(())
+    }
+}
+
+impl Subset<'_> {
+    /// Makes the reader skip every other row, and returns the numbers of those that it will give.
+    fn apply(
+        self,
+        mut reader: ParquetReaderBuilder,
+        deleted: &RoaringTreemap,
+    ) -> (ParquetReaderBuilder, RoaringTreemap) {
+        let mut chosen = RoaringTreemap::new();
+        let (mut groups, mut selected, mut length) = (Vec::new(), Vec::<Range<usize>>::new(), 0);
+        for (group, numbers) in row_group_ranges(reader.metadata()).into_iter().enumerate() {
+            if self.row_group.is_some_and(|wanted| wanted != group) {
+                continue;
+            }
+            let mut own = RoaringTreemap::new();
+            own.insert_range(numbers.clone());
+            own -= deleted;
+            self.except.into_iter().for_each(|except| own -= except);
+            self.only.into_iter().for_each(|only| own &= only);
+            let (count, offset) = ((numbers.end - numbers.start) as usize, length);
+            if own.len() == count as u64 {
+                selected.push(offset..offset + count);
+            } else if own.is_empty() {
+                continue;
+            } else {
+                for row in own.iter().map(|number| offset + (number - numbers.start) as usize) {
+                    match selected.last_mut() {
+                        Some(last) if last.end == row => last.end += 1,
+                        _ => selected.push(row..row + 1),
+                    }
+                }
+            }
+            groups.push(group);
+            length += count;
+            chosen |= own;
+        }
+        if chosen.len() < length as u64 {
+            reader = reader.with_row_selection(RowSelection::from_consecutive_ranges(selected.into_iter(), length));
+        }
+        (reader.with_row_groups(groups), chosen)
     }
 }
 
@@ -215,12 +275,10 @@ pub(super) async fn rows_in(folder: &Folder, file: &LogicalFileView) -> Result<u
     Ok((rows - file.deletion_vector_descriptor().map_or(0, |deleted| deleted.cardinality)) as u64)
 }
 
-pub(super) async fn open_path(
-    folder: &Folder,
-    path: &str,
-    size: u64,
-) -> Result<ParquetRecordBatchStreamBuilder<StoredParquet>> {
-    let mut reader = StoredParquet { store: Arc::clone(&folder.store), path: folder.path(path)?, size };
+pub(super) type ParquetReaderBuilder = ParquetRecordBatchStreamBuilder<StoredParquet>;
+
+pub(super) async fn open_path(folder: &Folder, path: &str, size: u64) -> Result<ParquetReaderBuilder> {
+    let mut reader = StoredParquet::new(folder, path, size)?;
     let metadata =
         reader.get_metadata(None).await.and_then(parquet_metadata).map_err(|error| folder.explain(&error))?;
     Ok(ParquetRecordBatchStreamBuilder::new_with_metadata(reader, metadata))
@@ -230,6 +288,12 @@ pub(super) struct StoredParquet {
     store: Arc<dyn ObjectStore>,
     path: Path,
     size: u64,
+}
+
+impl StoredParquet {
+    pub fn new(folder: &Folder, path: &str, size: u64) -> Result<Self> {
+        Ok(Self { store: Arc::clone(&folder.store), path: folder.path(path)?, size })
+    }
 }
 
 impl AsyncFileReader for StoredParquet {

@@ -9,6 +9,8 @@ use deltalake::protocol::DeltaOperation;
 use futures::TryStreamExt;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::name::vector_id;
+use super::vectors;
 use super::{Author, Table, Watched, feed};
 use crate::error::Result;
 
@@ -39,7 +41,14 @@ impl Table {
         for (key, time) in self.tombstones().await? {
             removed.entry(key).and_modify(|latest: &mut i64| *latest = time.max(*latest)).or_insert(time);
         }
-        let mut live: HashSet<u128> = self.files().await?.iter().map(|file| key_of(&file.path())).collect();
+        let mut live = HashSet::new();
+        for file in self.files().await? {
+            live.insert(key_of(&file.path()));
+            let vectors = file
+                .deletion_vector_descriptor()
+                .and_then(|vector| vectors::file_name(vector.storage_type.as_ref(), &vector.path_or_inline_dv));
+            live.extend(vectors.as_deref().map(key_of));
+        }
         // A batch whose files were written again still needs the first ones, should its commit be overwritten.
         live.extend(self.recent_commits.files().into_iter().filter(|key| !removed.contains_key(key)));
         let cutoff = Utc::now().timestamp_millis() - retention.files.as_millis() as i64;
@@ -58,18 +67,24 @@ impl Table {
                 unneeded.push(path.to_owned());
             }
             // Under column mapping, Spark puts its files into folders with random names.
+            let holds_vectors = vector_id(path).is_some();
             let may_be_data = is_data_file(path)
-                || (path.ends_with(".parquet") && path.find('/') == Some(2) && removed.contains_key(&key_of(path)));
+                || (holds_vectors && !path.contains('/'))
+                || ((holds_vectors || path.ends_with(".parquet"))
+                    && path.find('/') == Some(2)
+                    && removed.contains_key(&key_of(path)));
             if !may_be_data || live.contains(&key_of(path)) {
                 continue;
             }
             // The log forgets a removal after the retention, so only a young file is known never to have been added.
             let may_go = vacuums || !is_old;
-            match (removed.get(&key_of(path)), Author::of(path)) {
+            match (removed.get(&key_of(path)), Author::of(path).or(Author::of_vectors(path))) {
                 (Some(&time), _) if vacuums && time < cutoff => unneeded.push(path.to_owned()),
                 (Some(_), _) => {}
                 (None, Some(author)) if may_go && author.is_settled(stream, settled) => unneeded.push(path.to_owned()),
-                (None, Some(author)) if may_go && author == stream.at(None) => unfenced.push(path.to_owned()),
+                (None, Some(author)) if may_go && author.stream == stream && author.batch.is_none() => {
+                    unfenced.push(path.to_owned())
+                }
                 // A stream may still publish this file, however old it is.
                 (None, Some(_)) => {}
                 (None, None) if vacuums && is_old => unneeded.push(path.to_owned()),

@@ -10,19 +10,20 @@ use hashbrown::HashMap;
 
 use super::Table;
 use super::feed::{Change, ChangeFeed};
-use super::keys::KeySet;
+use super::keys::KeyColumns;
 use super::layout::Fit;
 use super::rules::Fill;
 use crate::error::Result;
+use crate::state::Key;
 
 /// The rows that an upsert replaces. They have the columns of `Configuration::columns_to_copy`.
 pub(super) struct ReplacedRows<'a> {
-    keys: &'a KeySet,
+    keys: &'a KeyColumns,
     batches: Vec<RecordBatch>,
     /// For each row of each batch, whether no new row has taken its place yet.
     is_unpaired: Vec<Vec<bool>>,
     /// The batch and the row that has each key.
-    by_key: HashMap<Box<[u8]>, (usize, usize)>,
+    by_key: HashMap<Key, (usize, usize)>,
     table_width: usize,
     /// The columns whose values outlast an update.
     lasting: Vec<usize>,
@@ -31,7 +32,7 @@ pub(super) struct ReplacedRows<'a> {
 }
 
 impl<'a> ReplacedRows<'a> {
-    pub fn new(table: &Table, fit: &Fit, keys: &'a KeySet) -> Self {
+    pub fn new(table: &Table, fit: &Fit, keys: &'a KeyColumns) -> Self {
         let table_width = table.columns().len();
         let identities = fit.rules.fills.iter().filter(|(_, fill)| matches!(fill, Fill::Identity(_)));
         let mut lasting: Vec<usize> =
@@ -57,7 +58,7 @@ impl<'a> ReplacedRows<'a> {
     pub fn add(&mut self, rows: RecordBatch) -> Result<()> {
         if rows.num_rows() > 0 {
             let places = (0..).map(|row| (self.batches.len(), row));
-            self.by_key.extend(self.keys.encode(&rows)?.iter().map(|key| key.as_ref().into()).zip(places));
+            self.by_key.extend(self.keys.keys_of(&rows)?.into_iter().zip(places));
             self.is_unpaired.push(vec![true; rows.num_rows()]);
             self.batches.push(rows);
         }
@@ -66,7 +67,7 @@ impl<'a> ReplacedRows<'a> {
 
     /// Returns the new rows with what they inherit, and reports each that is new or has changed.
     pub fn pair(&mut self, rows: RecordBatch, feed: Option<&mut ChangeFeed>) -> Result<RecordBatch> {
-        let places: Vec<_> = self.keys.encode(&rows)?.iter().map(|key| self.by_key.remove(key.as_ref())).collect();
+        let places: Vec<_> = self.keys.keys_of(&rows)?.iter().map(|key| self.by_key.remove(key)).collect();
         places.iter().flatten().for_each(|&(batch, row)| self.is_unpaired[batch][row] = false);
         let is_update = BooleanArray::from_iter(places.iter().map(|place| Some(place.is_some())));
 

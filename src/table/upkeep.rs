@@ -30,6 +30,7 @@ pub struct TableUpkeep {
     options: DeltaSink,
     /// The table's count of small files when compaction last ran.
     files_at_last_compaction: u64,
+    sparse_files_at_last_compaction: u64,
     small_files: Option<SmallFiles>,
     checkpoint_version: u64,
     /// The table's batch when upkeep began, until the first sweep after a later batch. An earlier process may have left
@@ -54,6 +55,7 @@ impl TableUpkeep {
         Self {
             options,
             files_at_last_compaction: 0,
+            sparse_files_at_last_compaction: 0,
             small_files: None,
             checkpoint_version: 0,
             rest: Default::default(),
@@ -66,8 +68,9 @@ impl TableUpkeep {
         let enough = if is_last { FILES_WORTH_JOINING as u64 } else { FILES_PER_COMPACTION };
         let new_files = table.compaction.small_files.saturating_sub(self.files_at_last_compaction);
         let is_backing_off = table.compaction.removed_by_others.is_some_and(|when| when.elapsed() < COMPACTION_BACKOFF);
+        let has_work = new_files >= enough || table.compaction.sparse_files > self.sparse_files_at_last_compaction;
         DueTasks {
-            compacts: self.options.compact != Some(false) && new_files >= enough && (is_last || !is_backing_off),
+            compacts: self.options.compact != Some(false) && has_work && (is_last || !is_backing_off),
             checkpoints: table.checkpoint_version() > self.checkpoint_version,
             sweeps: Instant::now() >= self.next_sweep
                 || self.first_batch.is_some_and(|first| first != table.batch())
@@ -92,6 +95,7 @@ impl TableUpkeep {
         let mut joining = Duration::ZERO;
         if tasks.compacts {
             self.files_at_last_compaction = table.compaction.small_files;
+            self.sparse_files_at_last_compaction = table.compaction.sparse_files;
             let compacted = table.compact(self.options.compression, &mut self.small_files, &mut joining, cancel).await;
             tasks.sweeps |= matches!(compacted, Ok(false));
             best_effort(&format!("compact {location}"), compacted.map(drop));

@@ -17,7 +17,6 @@ use super::{Author, Layout, partition};
 
 use crate::error::Result;
 use crate::record::DataFile;
-use crate::schema::find_columns;
 use crate::storage::Folder;
 
 const ROWS_PER_WRITE: usize = 2048;
@@ -70,18 +69,14 @@ pub struct Written {
 impl TableWriter {
     pub fn new(folder: &Folder, layout: &Layout, encoding: Encoding, author: Author) -> Result<Self> {
         let schema = layout.schema();
-        let partition_columns = find_columns(schema.fields(), &layout.partition_by)?;
+        let partition_columns = layout.partition_columns()?;
         let key_types = partition_columns.iter().map(|&at| SortField::new(schema.field(at).data_type().clone()));
-        let mut data_columns: Vec<usize> =
-            (0..schema.fields().len()).filter(|at| !partition_columns.contains(at)).collect();
-        if layout.stores_partitions {
-            data_columns.extend(&partition_columns);
-        }
+
         Ok(Self {
             keys: RowConverter::new(key_types.collect())?,
             physical: layout.physical.clone(),
             indexes_everything: layout.indexes_everything,
-            data_columns,
+            data_columns: layout.data_columns()?,
             partition_columns,
             schema,
             encoding,
@@ -201,12 +196,9 @@ impl TableWriter {
     /// Opens a file for the partition, and moves its buffered rows into that file.
     fn start_file(&mut self, partition: usize, schema: SchemaRef) -> Result<OpenFile> {
         let Partition { values, buffered, .. } = &mut self.partitions[partition];
-        let folder = if let Encoding::Delta(_) = self.encoding { partition::folder } else { partition::whole_folder };
-        let path = values.iter().map(|(name, value)| folder(name, value.as_deref()) + "/").collect();
-        let entry =
-            DataFile { path, size: 0, rows: 0, partition: values.iter().cloned().collect(), stats: String::new() };
+
         let mut file =
-            OpenFile::new(&self.written.folder, entry, self.author, schema, self.encoding, self.indexes_everything)?;
+            OpenFile::new(&self.written.folder, values, self.author, schema, self.encoding, self.indexes_everything)?;
         for places in std::mem::take(buffered).chunks(8192) {
             // Interleaving takes time in proportion to the number of batches given, so only those with
             // rows here are passed.

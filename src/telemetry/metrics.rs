@@ -23,6 +23,7 @@ pub struct Metrics {
     rows_read: IntCounterVec,
     rows: IntCounterVec,
     results: IntCounterVec,
+    row_changes: IntCounterVec,
     rows_refused: IntCounterVec,
     bytes_read: IntCounterVec,
     files: IntCounterVec,
@@ -81,6 +82,11 @@ impl Metrics {
                 "results_total",
                 "Results of a fold: all that were emitted, and those then rejected.",
                 &["stream", "outcome"],
+            ),
+            row_changes: counter(
+                "row_changes_total",
+                "Rows that upserts inserted, updated or deleted.",
+                &["stream", "change"],
             ),
             rows_refused: counter("rows_refused_total", "Written rows that a sink refused.", &["stream"]),
             bytes_read: counter("bytes_read_total", "Size of the files or messages read.", &["stream"]),
@@ -153,10 +159,12 @@ impl Metrics {
             .filter(|kind| *kind != ErrorKind::Abandoned)
             .map(|kind| (&self.errors, Some(kind.label())));
         let results = Totals::default().results().map(|(outcome, _)| (&self.results, Some(outcome)));
+        let changes = Totals::default().changes.kinds().map(|(change, _)| (&self.row_changes, Some(change)));
         [(&self.rows_read, None), (&self.rows_refused, None), (&self.bytes_read, None)]
             .into_iter()
             .chain(rows)
             .chain(results)
+            .chain(changes)
             .chain(files)
             .chain(errors)
     }
@@ -261,6 +269,9 @@ impl StreamMetrics {
         }
         for (outcome, results) in summary.totals.results() {
             all.results.with_label_values(&[stream, outcome]).inc_by(results);
+        }
+        for (change, rows) in summary.totals.changes.kinds() {
+            all.row_changes.with_label_values(&[stream, change]).inc_by(rows);
         }
         all.rows_refused.with_label_values(&[stream]).inc_by(summary.totals.rows_refused);
         all.bytes_read.with_label_values(&[stream]).inc_by(summary.bytes);

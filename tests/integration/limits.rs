@@ -1,7 +1,5 @@
 //! Input and expressions that would take far more memory than they look.
 
-use std::fs::{self, File};
-
 use serde_json::json;
 
 use crate::sandbox::Sandbox;
@@ -87,15 +85,4 @@ fn windows_that_outgrow_the_budget_close_once_each() {
         .deliver("a.csv", format!("k,at\n{rows}"));
     sandbox.deliver("b.csv", "k,at\n-1,2024-01-01 00:04:00\n").deliver("c.csv", "k,at\n-1,2024-01-01 00:10:00\n").run();
     assert_eq!(sandbox.sql("select count(*), max(n) from output where k >= 0"), json!([[150_000, 1]]));
-}
-
-#[test]
-fn state_that_a_killed_process_left_is_removed_and_a_living_one_keeps_its_own() {
-    let sandbox = Sandbox::new();
-    sandbox.write("tmp/alluvium-state-dead/owner", "").write("tmp/alluvium-state-living/owner", "");
-    let owner = File::open(sandbox.path("tmp/alluvium-state-living/owner")).unwrap();
-    owner.lock().unwrap();
-    sandbox.env("TMPDIR", sandbox.path("tmp").to_str().unwrap()).run();
-    assert_eq!(fs::read_dir(sandbox.path("tmp")).unwrap().count(), 1);
-    assert_eq!(sandbox.files_in("tmp"), ["alluvium-state-living/owner"]);
 }

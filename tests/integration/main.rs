@@ -23,7 +23,9 @@ mod drift;
 mod malformed;
 mod renames;
 mod rewrites;
+mod shards;
 mod snapshots;
+mod upserts;
 mod values;
 
 // Other formats, sources and sinks.

@@ -4,7 +4,7 @@
 /** @import {Period} from './history.js' */
 /** @import {Gauges} from './metrics.js' */
 /** @import {Column} from './table.js' */
-/** @import {Panel, Progress, Status, Stream} from './types.js' */
+/** @import {Change, Panel, Progress, Status, Stream} from './types.js' */
 import { shareBar, sum, timeChart } from './charts.js';
 import { h, patch } from './dom.js';
 import { ago, brief, count, counted, dateTime, duration, sqlString } from './format.js';
@@ -17,17 +17,33 @@ import { badge, button, card, empty } from './widgets.js';
 
 const BATCHES_LISTED = 10;
 
-/** @type {Column<Progress>[]} */
-const BATCH_COLUMNS = [
-  { title: 'Batch', cell: (batch) => String(batch.batchId) },
-  { title: 'Committed (UTC)', kind: 'tight', cell: (batch) => dateTime(committedAt(batch)) },
-  { title: 'Took', kind: 'number', cell: (batch) => duration(batch.batchDuration) },
-  countColumn('Files', (batch) => batch.totals.files),
-  countColumn('Read', (batch) => batch.totals.rows_read),
-  ...OUTCOMES.map((name) =>
-    countColumn(name[0].toUpperCase() + name.slice(1), (/** @type {Progress} */ batch) => batch.totals[`rows_${name}`]),
-  ),
-];
+/** @type {Change[]} */
+const CHANGES = ['inserted', 'updated', 'deleted'];
+
+/** @param {Status} status */
+function upserts({ totals }) {
+  return CHANGES.some((name) => totals[`rows_${name}`] > 0);
+}
+
+/**
+ * @param {Status} status
+ * @returns {Column<Progress>[]}
+ */
+function batchColumns(status) {
+  return [
+    { title: 'Batch', cell: (batch) => String(batch.batchId) },
+    { title: 'Committed (UTC)', kind: 'tight', cell: (batch) => dateTime(committedAt(batch)) },
+    { title: 'Took', kind: 'number', cell: (batch) => duration(batch.batchDuration) },
+    countColumn('Files', (batch) => batch.totals.files),
+    countColumn('Read', (batch) => batch.totals.rows_read),
+    ...[...OUTCOMES, ...(upserts(status) ? CHANGES : [])].map((name) =>
+      countColumn(
+        name[0].toUpperCase() + name.slice(1),
+        (/** @type {Progress} */ batch) => batch.totals[`rows_${name}`],
+      ),
+    ),
+  ];
+}
 
 /**
  * @param {Stream} stream
@@ -58,7 +74,7 @@ export function overviewPanel(stream) {
         card(
           'Last batches',
           null,
-          table('Batches', BATCH_COLUMNS, recent, (batch) => String(batch.batchId)),
+          table('Batches', batchColumns(status), recent, (batch) => String(batch.batchId)),
         ),
     );
   }
@@ -71,7 +87,9 @@ export function overviewPanel(stream) {
  * @param {History} history
  * @param {Gauges} gauges
  */
-function figures({ name, totals, definition, last_progress: last }, history, { backlog, failedFiles }) {
+function figures(status, history, { backlog, failedFiles }) {
+  const { name, totals, definition, last_progress: last } = status;
+  const replaced = `${count(totals.rows_updated)} updated, ${count(totals.rows_deleted)} deleted`;
   /** @type {(title: string, value: string, note: Child) => HTMLElement} */
   const figure = (title, value, note) =>
     h('div', { 'data-key': title }, h('dt', {}, title), h('dd', {}, h('b', {}, value), h('small', {}, note)));
@@ -86,6 +104,7 @@ function figures({ name, totals, definition, last_progress: last }, history, { b
     figure('Throughput', `${brief(history.rate())} rows/s`, `over ${duration(RATE_WINDOW)}`),
     backlog !== undefined && figure('Backlog', brief(backlog), hasFiles ? 'rows, estimated' : 'messages'),
     hasFiles && figure('Files loaded', count(totals.files), failed),
+    upserts(status) && figure('Rows inserted', count(totals.rows_inserted), replaced),
     state && figure('State', brief(state.numRowsTotal), 'keys'),
     watermark && figure('Watermark', ago(Date.parse(watermark)), `${dateTime(watermark)} UTC`),
   );

@@ -3,7 +3,8 @@
 /**
  * @typedef {'written' | 'aggregated' | 'duplicate' | 'filtered' | 'quarantined'} Outcome
  * @typedef {Record<`rows_${Outcome | 'read'}`, number>} Counts
- * @typedef {Counts & {
+ * @typedef {'inserted' | 'updated' | 'deleted'} Change
+ * @typedef {Counts & Record<`rows_${Change}`, number> & {
  *   batches: number, files: number, files_failed: number, rows_emitted: number, checks: Record<string, number>
  * }} Totals
  * @typedef {Record<string, unknown>} Row

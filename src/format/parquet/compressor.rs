@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use bytes::Bytes;
 use parquet::basic::Compression;
 
-use super::varint::push_varint;
 use crate::error::{Error, Result};
+use crate::varint;
 
 /// Snappy is slowest on values that it can hardly compress. After a page of such values, this many pages store theirs
 /// as uncompressed literals.
@@ -47,7 +47,7 @@ impl PageCompressor {
         // After its length prefix, a Snappy stream only refers backwards, so the two parts can be compressed separately
         // and joined.
         let mut packed = Vec::new();
-        push_varint(start.len() + values.len(), &mut packed);
+        varint::push((start.len() + values.len()) as u64, &mut packed);
         push_snappy(start, &mut packed)?;
         if *pages_to_skip > 0 && !values.is_empty() {
             *pages_to_skip -= 1;

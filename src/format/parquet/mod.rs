@@ -5,8 +5,8 @@ mod compressor;
 mod nan;
 mod number;
 mod pages;
+mod row_group;
 mod text;
-mod varint;
 
 use std::io;
 use std::sync::Arc;
@@ -26,6 +26,8 @@ use parquet::file::writer::SerializedFileWriter;
 use self::compressor::PageCompressor;
 use self::number::Numbers;
 use self::pages::Pages;
+use self::row_group::ColumnChunk;
+pub use self::row_group::RowGroup;
 use self::text::Texts;
 use crate::definition::Codec;
 use crate::error::Result;
@@ -134,8 +136,23 @@ impl ParquetWriter {
         })
     }
 
+    pub fn has_schema_of(&self, other: &ParquetMetaData) -> bool {
+        self.file.schema_descr().root_schema().get_fields() == other.file_metadata().schema().get_fields()
+    }
+
+    /// Whether a column of text may be given as a dictionary with 32-bit keys.
+    pub fn takes_dictionary(&self, column: usize) -> bool {
+        matches!(self.columns[column], Column::Own(..)) && *self.schema.field(column).data_type() == DataType::Utf8
+    }
+
     /// Writes the given rows of `batch`. `rows` must ascend.
     pub fn write(&mut self, batch: &RecordBatch, rows: &[u32]) -> Result<()> {
+        self.encode(batch, rows)?;
+        if self.rows >= ROWS_PER_GROUP { self.end_row_group() } else { Ok(()) }
+    }
+
+    /// Like `write`, but never ends the row group.
+    pub fn encode(&mut self, batch: &RecordBatch, rows: &[u32]) -> Result<()> {
         if self.rows == 0 {
             self.start_row_group()?;
         }
@@ -165,7 +182,7 @@ impl ParquetWriter {
             }
         }
         self.rows += rows.len();
-        if self.rows >= ROWS_PER_GROUP { self.end_row_group() } else { Ok(()) }
+        Ok(())
     }
 
     fn start_row_group(&mut self) -> Result<()> {
@@ -197,33 +214,40 @@ impl ParquetWriter {
     }
 
     pub fn end_row_group(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.rows) == 0 {
+        if self.rows == 0 {
             return Ok(());
         }
-        let leaves = self.file.schema_descr().columns().to_vec();
-        let mut leaf = 0;
-        let mut group = self.file.next_row_group()?;
+        let group = self.take_row_group()?;
+        self.append(group)
+    }
+
+    pub fn append(&mut self, group: RowGroup) -> Result<()> {
+        group.append_to(&mut self.file)
+    }
+
+    /// Ends the open row group, which must have rows, without writing it to the file.
+    pub fn take_row_group(&mut self) -> Result<RowGroup> {
+        let leaves = self.file.schema_descr().columns();
+        let mut chunks = Vec::new();
         for (column, has_nan) in self.columns.iter_mut().zip(self.has_nan.iter_mut().map(std::mem::take)) {
             let without_bounds_if_nan = |chunk| if has_nan { nan::without_bounds(chunk) } else { Ok(chunk) };
             match column {
                 Column::Own(values, pages, compressor) => {
                     let statistics = values.take_statistics(pages.nulls);
-                    let (bytes, chunk) = pages.take_chunk(Arc::clone(&leaves[leaf]), statistics, compressor)?;
+                    let (bytes, chunk) = pages.take_chunk(Arc::clone(&leaves[chunks.len()]), statistics, compressor)?;
                     values.forget_dictionary();
-                    group.append_column(&bytes, without_bounds_if_nan(chunk)?)?;
-                    leaf += 1;
+                    chunks.push(ColumnChunk::Bytes(bytes, without_bounds_if_nan(chunk)?));
                 }
                 Column::Library(writers) => {
-                    leaf += writers.len();
                     for writer in writers.drain(..) {
                         let mut chunk = writer.close()?;
                         *chunk.close_mut() = without_bounds_if_nan(chunk.close().clone())?;
-                        chunk.append_to_row_group(&mut group)?;
+                        chunks.push(ColumnChunk::Library(chunk));
                     }
                 }
             }
         }
-        Ok(group.close().map(drop)?)
+        Ok(RowGroup { rows: std::mem::take(&mut self.rows) as u64, chunks })
     }
 
     /// Returns the bytes of the file that were written since the last call.

@@ -13,10 +13,10 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::compressor::PageCompressor;
-use super::varint::push_varint;
 use crate::cpu::tuned;
 use crate::error::Result;
 use crate::safeguard::scaled;
+use crate::varint;
 
 const PAGE_ROWS: usize = scaled(16_384, 100) as usize;
 const PAGE_BYTES: usize = 256 << 10;
@@ -105,7 +105,7 @@ impl Pages {
             None => push_run(rows, 1, 1, &mut page),
             // Arrow's validity bitmap has the same layout as Parquet's bit packing at a width of one bit.
             Some(validity) => {
-                push_varint(rows.div_ceil(8) << 1 | 1, &mut page);
+                varint::push((rows.div_ceil(8) << 1 | 1) as u64, &mut page);
                 page.extend_from_slice(validity.as_slice());
             }
         }
@@ -169,24 +169,12 @@ impl Pages {
             .set_data_page_offset(first_data_page)
             .set_statistics(statistics)
             .build()?;
-        let bytes_written = bytes.len() as u64;
-        let rows_written = rows;
-        Ok((
-            bytes,
-            ColumnCloseResult {
-                bytes_written,
-                rows_written,
-                metadata,
-                bloom_filter: None,
-                column_index: None,
-                offset_index: None,
-            },
-        ))
+        Ok((bytes, super::row_group::closed(metadata, rows)))
     }
 }
 
 fn push_run(count: usize, value: u32, width: u32, out: &mut Vec<u8>) {
-    push_varint(count << 1, out);
+    varint::push((count << 1) as u64, out);
     out.extend_from_slice(&value.to_le_bytes()[..width.div_ceil(8) as usize]);
 }
 
@@ -211,7 +199,7 @@ fn push_indices(indices: &[u32], entries: u32, out: &mut Vec<u8>) {
             let groups = (1..most).find(|group| is_run(&rest[8 * group..])).unwrap_or(most);
             let count = rest.len().min(8 * groups);
             let end = out.len() + 1 + groups * width as usize;
-            push_varint(groups << 1 | 1, out);
+            varint::push((groups << 1 | 1) as u64, out);
             let mut bits = 0_u64;
             let mut filled = 0;
             for &index in &rest[..count] {

@@ -3,7 +3,7 @@
 
 use std::hash::BuildHasher;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, Int32DictionaryArray};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use parquet::data_type::ByteArray;
@@ -23,6 +23,8 @@ pub struct Texts {
     seeds: [u64; 4],
     hasher: RandomState,
     bounds: Option<(Vec<u8>, Vec<u8>)>,
+    /// The values of the last dictionary array, and for each its index in our dictionary, once it has one.
+    translation: Option<(ArrayData, Vec<Option<u32>>)>,
 }
 
 struct Entry {
@@ -36,7 +38,7 @@ struct Entry {
 impl Default for Texts {
     fn default() -> Self {
         let seeds = std::array::from_fn(|_| fastrand::u64(..));
-        Self { dictionary: HashTable::new(), seeds, hasher: RandomState::default(), bounds: None }
+        Self { dictionary: HashTable::new(), seeds, hasher: RandomState::default(), bounds: None, translation: None }
     }
 }
 
@@ -170,8 +172,35 @@ impl Texts {
     }
 }
 
+impl Texts {
+    /// Looks each value of the array's dictionary up only once. A value that no row uses is not written.
+    fn push_dictionary(&mut self, array: &Int32DictionaryArray, rows: &[u32], pages: &mut Pages) {
+        let keys = rows.iter().map(|&row| array.keys().values()[row as usize] as u32);
+        if pages.is_plain {
+            return self.push(array.values(), &Vec::from_iter(keys), pages);
+        }
+        let values = array.values().to_data();
+        let known = self.translation.take().filter(|(known, _)| known.ptr_eq(&values));
+        let mut indices = known.map_or_else(|| vec![None; values.len()], |(_, indices)| indices);
+        pages.indices.reserve(rows.len());
+        for key in keys {
+            match indices[key as usize] {
+                Some(index) => pages.indices.push(index),
+                None => {
+                    self.push(array.values(), &[key], pages);
+                    indices[key as usize] = pages.indices.last().copied();
+                }
+            }
+        }
+        self.translation = Some((values, indices));
+    }
+}
+
 impl Values for Texts {
     fn push(&mut self, array: &ArrayRef, rows: &[u32], pages: &mut Pages) {
+        if let Some(array) = array.as_dictionary_opt() {
+            return self.push_dictionary(array, rows, pages);
+        }
         tuned(
             #[inline(always)]
             || self.encode(array, rows, pages),
@@ -179,6 +208,7 @@ impl Values for Texts {
     }
 
     fn forget_dictionary(&mut self) {
+        self.translation = None;
         self.dictionary = HashTable::new();
     }
 

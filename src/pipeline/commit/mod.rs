@@ -62,18 +62,18 @@ impl Loader {
     /// Gives the last record to every sink. What a sink refuses goes to the quarantine, in a batch of its own.
     pub(super) async fn publish(&mut self, is_recovering: bool, run: RunContext<'_>) -> Result<BatchResult> {
         let Some(record) = self.checkpoint.last().cloned() else { return Ok(BatchResult::Done) };
-        let mut refused = self.sinks.publish_files(&record, is_recovering).await?;
+        let mut refused = self.sinks.publish_files(&record, is_recovering, &self.processor.resources).await?;
         refused.extend(self.sinks.publish_messages(&record, is_recovering, run).await?);
         if !refused.is_empty() {
             let mut processed = block_in_place(|| self.write_refused(&refused, record.summary.batch, run))?;
             let next = self
-                .prepare(SourceProgress::default(), record.progress.clone(), &mut processed, self.batch_context())
+                .prepare(SourceProgress::default(), record.progress.clone(), &mut processed, self.batch_context(), run)
                 .await?;
             if self.commit(next, &processed.stats, run).await? == BatchResult::Reopen {
                 return Ok(BatchResult::Reopen);
             }
             if let Some(next) = self.checkpoint.last() {
-                self.sinks.publish_files(next, false).await?;
+                self.sinks.publish_files(next, false, &self.processor.resources).await?;
             }
         }
         if !is_recovering {

@@ -12,8 +12,10 @@ use crate::pipeline::Loader;
 use crate::pipeline::plan::Plan;
 use crate::pipeline::process::{BatchStats, Processed};
 use crate::record::{CommitRecord, FORMAT, ReplacedKeys, StreamProgress, Summary, Totals, WriteMode};
+use crate::run::RunContext;
 use crate::sink::{Sink, quarantine};
 use crate::source::SourceProgress;
+use crate::state::Staging;
 use crate::step::{BatchContext, Folding};
 use crate::table::KeyFile;
 
@@ -25,6 +27,7 @@ impl Loader {
         progress: StreamProgress,
         processed: &mut Processed,
         context: BatchContext,
+        run: RunContext<'_>,
     ) -> Result<CommitRecord> {
         if self.own_totals.is_none() {
             self.paths.checkpoint.require_conditional_writes().await?;
@@ -43,7 +46,14 @@ impl Loader {
                 stored.input.hints += &processed.hints();
                 record.progress.shape = Some(stored);
                 record.progress.watermark = processed.watermark;
-                block_in_place(|| self.processor.stage_states(&self.checkpoint, &mut record.progress))?;
+                let staging = Staging {
+                    folder: &self.checkpoint.folder,
+                    batch: context.batch,
+                    watermark: processed.watermark,
+                    is_last: source.is_last,
+                    abandon: &run.control.abandon,
+                };
+                block_in_place(|| self.processor.stage_states(staging, &mut record.progress))?;
                 mode = block_in_place(|| self.write_mode(&source, processed, &plan))?;
             }
             let quarantine_mode = block_in_place(|| self.replacing(source.replayed.unwrap_or_default(), None))?;
@@ -51,7 +61,7 @@ impl Loader {
         }
         record.summary.duration_ms = ((Utc::now().timestamp_micros() - context.now) / 1000).max(0) as u64;
         record.summary.watermark = record.progress.watermark;
-        record.summary.state_keys = record.progress.state.values().map(|chain| chain.keys).sum();
+        record.summary.state_keys = record.progress.state.values().map(|state| state.keys).sum();
         Ok(record)
     }
 
@@ -126,7 +136,12 @@ impl Loader {
         let has_keys = keys.store(&self.paths.checkpoint, &name)?;
         let window = folding.and_then(|folding| folding.window.clone());
         Ok(if has_keys {
-            WriteMode::Replace(ReplacedKeys { keys: name, window, is_upsert: folding.is_some() })
+            WriteMode::Replace(ReplacedKeys {
+                keys: name,
+                window,
+                is_upsert: folding.is_some(),
+                has_hints: folding.is_some(),
+            })
         } else {
             WriteMode::Append
         })
@@ -175,6 +190,7 @@ fn totals(source: &SourceProgress, stats: &BatchStats) -> Result<Totals> {
         files_failed: source.files_failed,
         counts: stats.counts(),
         rows_emitted: stats.emitted,
+        changes: stats.changes,
         results_quarantined: stats.results.rows_quarantined,
         results_filtered: stats.results.rows_filtered,
         rows_refused: stats.refused,

@@ -1,6 +1,7 @@
 //! A definition, checked against the columns that it reads and the tables that it writes.
 
 mod edit;
+mod shard;
 
 use arrow::datatypes::{DataType, SchemaRef};
 
@@ -79,16 +80,7 @@ pub fn precheck(definition: &Definition) -> Result<()> {
     definition.validate()?;
     crate::step::precheck(definition)?;
     if let Some(shard) = definition.shard() {
-        let field = format!("{}.shard", definition.source.field());
-        if shard.index >= shard.count {
-            return Err(Error::invalid("`index` is from 0 to one less than `count`").at(field));
-        }
-        let replaces = definition.is_snapshot() || definition.replaces_files();
-        if definition.keeps_state() || replaces || definition.output_mode != OutputMode::Append {
-            let message = "a shard sees only its share, so it needs `append` mode, no step that keeps state, and \
-                           neither `snapshot` nor `replace`";
-            return Err(Error::invalid(message).at(field));
-        }
+        shard::precheck(shard, definition).map_err(|error| error.at("shard").at(definition.source.field()))?;
     }
 
     if definition.replaces_files()

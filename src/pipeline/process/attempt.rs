@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use super::worker::{Work, Worker};
 use super::{Batch, BatchStats, Processed, Processor};
-use crate::definition::OutputMode;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::Reader;
 use crate::pipeline::plan::Plan;
 use crate::record::FormatHints;
 use crate::safeguard::Safeguard;
 use crate::sink::RetryPolicy;
 use crate::source::{SplitResult, SplitResults};
-use crate::state::{Selection, State};
-use crate::step::{Folding, OrderedState};
+use crate::state::State;
+use crate::step::OrderedState;
 
 pub enum Attempt {
     Done(Box<Processed>),
@@ -37,7 +36,7 @@ impl Processor {
         let ordered: Vec<OrderedState> = states.iter_mut().map(OrderedState::new).collect();
         let scanned =
             self.scan(batch, reader, skipped).run(|| Worker::new(self, batch, plan, reader, &ordered, &retry))?;
-        drop(ordered);
+        let mut spools = Vec::from_iter(ordered.into_iter().map(|ordered| ordered.spool));
         if scanned.needs_inference {
             return Ok(Attempt::NeedsInference);
         }
@@ -61,8 +60,11 @@ impl Processor {
 
         processed.watermark = batch.context.watermark.max(self.watermark_after(&processed.stats));
         if let Some(folding) = &plan.steps.folding {
-            let worker = Worker::new(self, batch, plan, reader, &[], &retry)?;
-            self.emit(folding, &states[folding.slot], worker, batch, &mut processed)?;
+            let new_worker = || Worker::new(self, batch, plan, reader, &[], &retry);
+            let held = (&mut states[folding.slot], spools.swap_remove(folding.slot));
+            self.emit(folding, held, new_worker, batch, &mut processed)?
+                .into_iter()
+                .for_each(|work| processed.add(work));
         }
         Ok(Attempt::Done(Box::new(processed)))
     }
@@ -97,34 +99,6 @@ impl Processor {
             return None;
         }
         Some(stats.latest_event? - self.definition.watermark.as_ref()?.delay.micros())
-    }
-
-    /// Takes the results that the output mode asks for from a fold's state to the sinks.
-    fn emit(
-        &self,
-        folding: &Folding,
-        state: &State,
-        mut worker: Worker,
-        batch: Batch,
-        processed: &mut Processed,
-    ) -> Result<()> {
-        let selection = match self.definition.output_mode {
-            _ if batch.sample.is_some() || self.definition.is_snapshot() => Selection::All,
-            OutputMode::Append => Selection::ClosedBy(processed.watermark),
-            OutputMode::Complete if processed.stats.counts().rows_read > 0 => Selection::All,
-            OutputMode::Update | OutputMode::Complete => Selection::Changed,
-        };
-        let updates = matches!(selection, Selection::Changed);
-        let upserts = updates && batch.sinks.tables().next().is_some();
-        folding.emit(state, selection, updates && batch.sinks.need_deletions(), |emitted| {
-            if batch.run.control.abandon.is_cancelled() {
-                return Err(Error::abandoned());
-            }
-            let replaced = worker.take_results(folding, emitted)?;
-            if upserts && replaced.num_columns() > 0 { processed.keys.add(&replaced) } else { Ok(()) }
-        })?;
-        processed.add(worker.into_work()?);
-        Ok(())
     }
 }
 

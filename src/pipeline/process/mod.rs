@@ -6,6 +6,7 @@ mod deletions;
 mod inference;
 mod origins;
 mod rejects;
+mod results;
 mod scan;
 mod screening;
 mod seeding;
@@ -35,15 +36,15 @@ use crate::step::BatchContext;
 use crate::table::KeyFile;
 use crate::telemetry::Warnings;
 
-/// Keeps a stream's plan and the working copy of its state from one batch to the next.
+/// Keeps a stream's plan and its state from one batch to the next.
 pub struct Processor {
     definition: Arc<Definition>,
     pub options: Options,
     pub metadata: Arc<dyn RecordMetadata>,
     metadata_columns: Vec<Column>,
-    resources: Arc<Resources>,
+    pub resources: Arc<Resources>,
     plan: Option<Arc<Plan>>,
-    /// Each state is held with its signature, and is loaded when a batch first needs it.
+    /// Each state is held with its signature, and is opened when a batch first needs it.
     states: Vec<(String, State)>,
     warned: Warnings,
 }

@@ -78,7 +78,7 @@ impl Scan<'_> {
             let read = sender.finish();
             let joined = workers
                 .into_iter()
-                .map(|worker| worker.map_err(Error::transient)?.join().unwrap_or_else(|_| Err(panicked())));
+                .map(|worker| worker.map_err(Error::transient)?.join().unwrap_or_else(|_| Err(Error::panicked())));
             (read, joined.collect::<Vec<Result<_>>>())
         });
 
@@ -107,16 +107,12 @@ impl Scan<'_> {
             let split = chunk.file();
             // A panic must not end the loop, since other workers may be waiting for the rest of this one's chunks.
             let taken = catch_unwind(AssertUnwindSafe(|| consumer.take(place, chunk)));
-            if let Err(error) = taken.unwrap_or_else(|_| Err(panicked().into())) {
+            if let Err(error) = taken.unwrap_or_else(|_| Err(Error::panicked().into())) {
                 errors.note(split, place, error);
             }
         }
         if self.reader.is_inferring || errors.is_empty() { consumer.finish().map(Some) } else { Ok(None) }
     }
-}
-
-fn panicked() -> Error {
-    Error::fatal("a worker panicked, which is a bug; the log says where")
 }
 
 /// Decodes each chunk only to show it to its input.

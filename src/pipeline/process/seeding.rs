@@ -52,7 +52,7 @@ impl Processor {
                 seed.add(&as_the_step_takes_them(&rows, &columns, seed)?, batch.context.seed, state)
             }))?;
         }
-        state.commit(batch.context.watermark)
+        state.accept_changes(batch.context.watermark)
     }
 
     /// Returns the table's columns to read, each with its index in the step's rows. The error says why the state cannot

@@ -7,6 +7,7 @@ use crate::definition::Level;
 use crate::error::{Error, Result, excerpt};
 use crate::record::Counts;
 use crate::record::FormatHints;
+use crate::record::RowChanges;
 use crate::step::ErrorRate;
 
 #[derive(Default)]
@@ -22,6 +23,7 @@ pub struct BatchStats {
     /// How many results a fold has handed on, and what became of them.
     pub emitted: u64,
     pub results: Counts,
+    pub changes: RowChanges,
     /// How many rows a sink refused after they were counted as written.
     pub refused: u64,
     /// How many records were malformed or quarantined, out of the total in `records`. Neither count includes notes or
@@ -74,6 +76,7 @@ impl BatchStats {
         self.latest_event = self.latest_event.max(other.latest_event);
         self.emitted += other.emitted;
         self.results += other.results;
+        self.changes += other.changes;
         self.refused += other.refused;
         self.rejected += other.rejected;
         self.records += other.records;

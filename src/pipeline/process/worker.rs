@@ -20,7 +20,7 @@ use crate::sink::{
     BadRow, Preview, Refusal, RetryPolicy, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext, quarantine,
 };
 use crate::source::{DecodedChunk, Split};
-use crate::step::{Claims, Emitted, ErrorRate, Folding, OrderedState, Pass, Reject, Rows, is_true};
+use crate::step::{Claims, ErrorRate, OrderedState, Pass, Reject, Rows, is_true};
 
 pub struct Worker<'a, 'state> {
     processor: &'a Processor,
@@ -32,8 +32,7 @@ pub struct Worker<'a, 'state> {
     pub writers: Vec<Box<dyn SinkWriter + 'a>>,
     pub quarantine: Box<dyn SinkWriter + 'a>,
     pub stats: BatchStats,
-    /// How many results of a fold this worker has had, deleted ones included.
-    results_taken: u64,
+
     reservation: Reservation,
 }
 
@@ -54,7 +53,7 @@ impl Consumer for Worker<'_, '_> {
         let split = &self.batch.input.splits()[at];
         let (decoded, originals) = self.reader.decode(chunk, &self.plan.decoded)?;
         self.batch.input.inspect(DecodedChunk { split: at, place, decoded: &decoded, originals: &originals })?;
-        pass.batch = self.batch.checkpoint.next_batch();
+
         if let Some(first) = &split.first_arrival {
             pass.batch = first.batch;
             pass.positions = originals.positions().to_vec();
@@ -68,17 +67,17 @@ impl Consumer for Worker<'_, '_> {
         let malformed = decoded.malformed.len() as u64 - asides;
         let rows = self.set_malformed_aside(decoded, &origins, &mut pass)?;
         let rows = self.with_metadata(rows, split, &originals)?;
-        if self.plan.has_columns()
-            && let Some(rows) = self.plan.steps.apply(rows, &mut pass)?
-        {
+        if !self.plan.has_columns() {
+            pass.leave_rejects_to_first_shard(self.processor.definition.key_shard().map_or(0, |shard| shard.index));
+        } else if let Some(rows) = self.plan.steps.apply(rows, &mut pass)? {
             self.deliver(rows, place, &origins, &mut pass)?;
         }
 
         let account = pass.finish();
         let dropped = if self.reader.options.mode == Mode::DropMalformed { malformed + asides } else { 0 };
         *self.stats.splits.entry(at).or_default() += account.counts;
-        self.stats.records += account.counts.rows_read - asides;
-        self.stats.rejected += account.counts.rows_quarantined + dropped - asides;
+        self.stats.records += account.counts.rows_read.saturating_sub(asides);
+        self.stats.rejected += (account.counts.rows_quarantined + dropped).saturating_sub(asides);
         self.stats.latest_event = self.stats.latest_event.max(account.latest_event);
         // The records of a replay are no fair sample of their file, so they are not held to its error rate.
         if split.first_arrival.is_none() {
@@ -114,7 +113,7 @@ impl<'a, 'state> Worker<'a, 'state> {
             writers: writers.collect::<Result<_>>()?,
             quarantine: writer(&batch.sinks.quarantine, &plan.quarantine)?,
             stats: BatchStats::default(),
-            results_taken: 0,
+
             reservation: processor.resources.reserve(),
             processor,
             batch,
@@ -128,34 +127,6 @@ impl<'a, 'state> Worker<'a, 'state> {
     pub fn into_work(self) -> Result<Work> {
         let outputs = self.writers.into_iter().map(|writer| writer.finish()).collect::<Result<_>>()?;
         Ok(Work { stats: self.stats, outputs, quarantine: self.quarantine.finish()? })
-    }
-
-    /// Takes a fold's results through the rest of the stream. They are no records, so they are counted apart. Gives
-    /// the keys whose earlier results a table has to give up.
-    pub fn take_results(&mut self, folding: &Folding, emitted: Emitted) -> Result<RecordBatch> {
-        let results = &emitted.rows;
-        let place = self.results_taken;
-        self.results_taken += results.num_rows() as u64;
-        let live = Rows { origins: (0..results.num_rows() as u32).collect(), batch: results.clone() }
-            .retain(&emitted.is_live, &mut 0)?;
-        self.stats.emitted += live.count() as u64;
-        if let Some(earlier) = emitted.earlier
-            && earlier.count() > 0
-        {
-            self.post_deletions(folding, earlier, live.clone(), place)?;
-        }
-
-        let origins = Origins::Results(results);
-        let mut pass = Pass::new(self.batch.context, place, &[]);
-        let rows = folding.refine(live, &mut pass)?;
-        let rejected_by_steps = pass.account.rejects.len();
-        self.deliver(rows, place, &origins, &mut pass)?;
-        // A result that a sink cannot take leaves the key's earlier result in place, as a merge that fails would.
-        let mut replaces = Vec::from_iter(&emitted.replaces);
-        pass.account.rejects[rejected_by_steps..].iter().for_each(|reject| replaces[reject.origin as usize] = false);
-        self.stats.results += pass.account.counts;
-        self.account_for(pass.finish(), place, &origins)?;
-        Ok(filter_record_batch(&folding.keys_of(results)?, &replaces.into())?)
     }
 
     fn note_notation(&mut self, place: u64, decoded: &Decoded, originals: &Originals) {
@@ -203,7 +174,7 @@ impl<'a, 'state> Worker<'a, 'state> {
     }
 
     /// Writes to each sink the rows that its `where` lets through.
-    fn deliver(&mut self, rows: Rows, place: u64, origins: &Origins, pass: &mut Pass) -> Result<()> {
+    pub(super) fn deliver(&mut self, rows: Rows, place: u64, origins: &Origins, pass: &mut Pass) -> Result<()> {
         let (rows, conditions) =
             pass.evaluate(rows, self.plan.sinks.iter().filter_map(|sink| sink.condition.as_ref()))?;
         let mut conditions = conditions.iter();

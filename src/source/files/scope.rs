@@ -53,7 +53,7 @@ impl Scope {
         Ok(Self {
             pattern: pattern.map(matcher).transpose().map_err(|error| error.at("path"))?,
             glob: source.glob.as_deref().map(matcher).transpose().map_err(|error| error.at("glob"))?,
-            shard: source.shard,
+            shard: source.shard.clone(),
             max_depth: if source.recursive == Some(false) { levels(pattern) } else { usize::MAX },
             ..Self::default()
         })
@@ -91,7 +91,7 @@ impl Scope {
     }
 
     pub fn is_in_shard(&self, relative: &Path) -> bool {
-        self.shard.is_none_or(|shard| shard.takes(relative.as_os_str().as_encoded_bytes(), 0))
+        self.shard.as_ref().is_none_or(|shard| shard.takes(relative.as_os_str().as_encoded_bytes(), 0))
     }
 
     /// Whether a file may be input, or a folder may contain input, judging by its depth and the names in its path.

@@ -99,7 +99,9 @@ impl Brokers {
                 partitions.extend(found.partitions().iter().map(|partition| new(partition.id())));
             }
         }
-        partitions.retain(|it| self.options.shard.is_none_or(|shard| shard.takes(it.topic.as_bytes(), it.id as u32)));
+        partitions.retain(|it| {
+            self.options.shard.as_ref().is_none_or(|shard| shard.takes(it.topic.as_bytes(), it.id as u32))
+        });
         if partitions.is_empty() && self.options.shard.is_some() {
             return Err(
                 Error::invalid("there are too few partitions for this shard to have one").at("source.kafka.shard")

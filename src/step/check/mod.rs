@@ -143,17 +143,18 @@ impl Check {
             return Ok(());
         }
         pass.with_states(&slots, |states| {
+            rules.iter().zip(&mut *states).try_for_each(|(rule, state)| state.fetch(&rule.keys))?;
             for row in 0..batch.num_rows() {
                 let mut is_rejected = rejected.value(row);
                 for (rule, state) in rules.iter_mut().zip(&*states) {
                     state.look_ahead(&rule.keys, row);
-                    let repeats = !rule.keyless.value(row) && !rule.is_claimed && state.get(rule.keys[row])?.is_some();
+                    let repeats = !rule.keyless.value(row) && !rule.is_claimed && state.get(rule.keys[row]).is_some();
                     rule.repeats.append(repeats);
                     is_rejected |= repeats && rule.rejects_repeats;
                 }
                 for (rule, state) in rules.iter().zip(&mut *states) {
                     if !is_rejected && !rule.keyless.value(row) {
-                        state.claim(rule.keys[row], NEVER)?;
+                        state.claim(rule.keys[row], NEVER);
                     }
                 }
             }

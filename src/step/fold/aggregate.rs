@@ -4,12 +4,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use super::function::{CELLS, Function};
-use super::{Fold, Results};
+use super::header::Header;
+use super::{Fold, Results, undecodable};
 use crate::definition::Aggregate;
 use crate::error::{Error, Result};
 use crate::record::Reason;
@@ -17,9 +20,27 @@ use crate::schema::{Column, DistinctNames, arrow_schema, find_columns, safe_name
 use crate::sql::Dialect;
 use crate::state::{Cell, Entry, Key, NEVER, State};
 use crate::step::event_time::{EventTime, Windows};
-use crate::step::{Pass, Reject, Rows};
+use crate::step::{Arrival, Pass, Reject, Rows};
 
-const UPDATES_PER_BUDGET_CHECK: usize = 8192;
+/// With sliding windows one row can update a thousand groups, so a chunk's rows are taken in slices that update about
+/// this many.
+const UPDATES_PER_SLICE: usize = 16_384;
+
+/// A group that a slice of rows updates. It is decoded once for the slice, however many rows it has.
+struct Group {
+    window: Option<[i64; 2]>,
+    header: Option<Header>,
+    cells: Vec<Cell>,
+    is_changed: bool,
+}
+
+/// What the rows of a chunk give to their groups.
+struct Inputs<'a> {
+    by: Vec<ArrayRef>,
+    /// The arguments of each function.
+    arguments: Vec<&'a [ArrayRef]>,
+    arrivals: Vec<Arrival>,
+}
 
 pub struct Aggregation {
     pub by: Vec<usize>,
@@ -67,12 +88,85 @@ impl Aggregation {
         self.schema.fields().len() - self.functions.len()
     }
 
-    fn overflows(&self, state: &State, key: Key, arguments: &[&[ArrayRef]], row: usize) -> Result<bool> {
-        let known = state.get(key)?;
-        let cells = known.as_ref().and_then(|known| known.as_deref()).map(|entry| &entry.cells[self.key_count()..]);
-        let mut functions = self.functions.iter().zip(cells.unwrap_or_default().chunks(CELLS)).zip(arguments);
-        Ok(functions.any(|((function, cells), values)| function.would_overflow(cells, values, row)))
+    pub fn payload_of_format_2(cells: &[Cell]) -> Vec<u8> {
+        payload(Header::inherited(true), cells)
     }
+
+    fn overflows(&self, group: &Group, inputs: &Inputs, row: usize) -> bool {
+        let cells = group.cells.get(self.key_count()..).unwrap_or_default();
+        let mut functions = self.functions.iter().zip(cells.chunks(CELLS)).zip(&inputs.arguments);
+        functions.any(|((function, cells), values)| function.would_overflow(cells, values, row))
+    }
+
+    fn add(&self, group: &mut Group, inputs: &Inputs, row: usize) {
+        let width = self.key_count() + CELLS * self.functions.len();
+        if group.cells.is_empty() {
+            group.cells.extend(group.window.into_iter().flatten().map(Cell::Integer));
+            group.cells.extend(inputs.by.iter().map(|column| Cell::of(column, row)));
+        }
+        if !std::mem::replace(&mut group.is_changed, true) {
+            group
+                .cells
+                .resize(width + self.functions.iter().filter(|function| function.is_ordered()).count(), Cell::Null);
+        }
+        let (cells, winners) = group.cells.split_at_mut(width);
+        let functions = self.functions.iter().zip(cells[self.key_count()..].chunks_mut(CELLS));
+        let mut winners = winners.iter_mut();
+        for ((function, cells), values) in functions.zip(&inputs.arguments) {
+            match function.is_ordered().then(|| winners.next()).flatten() {
+                Some(winner) => function.add_ordered(cells, winner, values, row, inputs.arrivals[row]),
+                None => function.add(cells, values, row),
+            }
+        }
+    }
+
+    /// Applies a slice of updates, each a row and the position of one of its groups. Adds the rows that would overflow a
+    /// sum to `overflowing`, and leaves them out of all their groups.
+    fn update(
+        &self,
+        groups: &mut IndexMap<Key, Group, RandomState>,
+        updates: &[(usize, usize)],
+        inputs: &Inputs,
+        overflowing: &mut [bool],
+    ) {
+        let can_overflow = self.functions.iter().any(Function::can_overflow);
+        for of_row in updates.chunk_by(|a, b| a.0 == b.0) {
+            if can_overflow && of_row.iter().any(|&(row, group)| self.overflows(&groups[group], inputs, row)) {
+                overflowing[of_row[0].0] = true;
+            } else {
+                of_row.iter().for_each(|&(row, group)| self.add(&mut groups[group], inputs, row));
+            }
+        }
+    }
+
+    fn store(&self, groups: IndexMap<Key, Group, RandomState>, batch: u64, state: &mut State) -> Result<()> {
+        for (key, group) in groups.into_iter().filter(|(_, group)| group.is_changed) {
+            let expires = group.window.filter(|_| self.closes).map_or(NEVER, |[_, end]| end);
+            state.put(
+                key,
+                Entry { expires, payload: &payload(Header::changed(group.header, batch, true), &group.cells) },
+            );
+        }
+        state.keep_within_budget()
+    }
+}
+
+fn payload(header: Header, cells: &[Cell]) -> Vec<u8> {
+    let mut payload = Vec::with_capacity(16 * cells.len());
+    header.encode(&mut payload);
+    cells.iter().for_each(|cell| cell.encode(&mut payload));
+    payload
+}
+
+fn load(groups: &mut IndexMap<Key, Group, RandomState>, state: &mut State) -> Result<()> {
+    state.fetch(&Vec::from_iter(groups.keys().copied()))?;
+    for (key, group) in groups {
+        if let Some(entry) = state.get(*key) {
+            let (header, body) = Header::split(entry.payload).ok_or_else(undecodable)?;
+            (group.header, group.cells) = (Some(header), Cell::decode_row(body).collect());
+        }
+    }
+    Ok(())
 }
 
 impl Fold for Aggregation {
@@ -90,76 +184,51 @@ impl Fold for Aggregation {
         let keys = Key::of_rows(&by, rows.count(), pass.moment.seed);
         let windows = self.windows.as_ref().map(|(event_time, windows)| (event_time.of(&rows.batch), *windows));
         let watermark = if self.closes { pass.moment.watermark } else { None };
-        let can_overflow = self.functions.iter().any(Function::can_overflow);
-        let ordered = self.functions.iter().filter(|function| function.is_ordered()).count();
-        let arrivals: Vec<_> = rows.origins.iter().map(|&origin| pass.arrival(origin)).collect();
-        let width = self.key_count() + CELLS * self.functions.len();
-        let overflowing = pass.with_state(self.slot, |state| {
-            let mut updates = 0;
-            let mut overflowing = BooleanBufferBuilder::new(keys.len());
-            let mut groups = Vec::new();
+        let inputs =
+            Inputs { by, arguments, arrivals: rows.origins.iter().map(|&origin| pass.arrival(origin)).collect() };
+        let batch = pass.moment.batch;
+        let mut overflowing = vec![false; keys.len()];
+        pass.with_state(self.slot, |state| {
+            let mut groups = IndexMap::default();
+            let mut updates = Vec::new();
             for (row, &key) in keys.iter().enumerate() {
-                groups.clear();
+                let mut join = |key, window| {
+                    let entry = groups.entry(key);
+                    updates.push((row, entry.index()));
+                    entry.or_insert_with(|| Group { window, header: None, cells: Vec::new(), is_changed: false });
+                };
                 match &windows {
-                    Some((times, windows)) => groups.extend(
-                        windows
-                            .open_starts(times.value(row), watermark)
-                            .map(|start| (key.in_window(start), Some([start, start + windows.length]))),
-                    ),
-                    None => groups.push((key, None)),
+                    Some((times, windows)) => windows
+                        .open_starts(times.value(row), watermark)
+                        .for_each(|start| join(key.in_window(start), Some([start, start + windows.length]))),
+                    None => join(key, None),
                 }
-                let mut overflows = false;
-                for (key, _) in groups.iter().filter(|_| can_overflow) {
-                    overflows |= self.overflows(state, *key, &arguments, row)?;
-                }
-                overflowing.append(overflows);
-                for &(key, window) in groups.iter().filter(|_| !overflows) {
-                    state.update(key, window.filter(|_| self.closes).map_or(NEVER, |[_, end]| end), |cells| {
-                        if cells.is_empty() {
-                            cells.reserve_exact(width + ordered);
-                            cells.extend(window.into_iter().flatten().map(Cell::Integer));
-                            cells.extend(by.iter().map(|column| Cell::of(column, row)));
-                        }
-                        cells.resize(width + ordered, Cell::Null);
-                        let (cells, winners) = cells.split_at_mut(width);
-                        let functions = self.functions.iter().zip(cells[self.key_count()..].chunks_mut(CELLS));
-                        let mut winners = winners.iter_mut();
-                        for ((function, cells), values) in functions.zip(&arguments) {
-                            match function.is_ordered().then(|| winners.next()).flatten() {
-                                Some(winner) => function.add_ordered(cells, winner, values, row, arrivals[row]),
-                                None => function.add(cells, values, row),
-                            }
-                        }
-                    })?;
-                }
-                // With sliding windows one row can update a thousand groups, so the budget is checked
-                // within the chunk too.
-                updates += groups.len();
-                if updates >= UPDATES_PER_BUDGET_CHECK {
-                    updates = 0;
-                    state.keep_within_budget()?;
+                if updates.len() >= UPDATES_PER_SLICE || row + 1 == keys.len() {
+                    load(&mut groups, state)?;
+                    self.update(&mut groups, &std::mem::take(&mut updates), &inputs, &mut overflowing);
+                    self.store(std::mem::take(&mut groups), batch, state)?;
                 }
             }
-            Ok(overflowing.finish())
+            Ok(())
         })?;
-        let rows = pass.reject(rows, &overflowing, |_| {
+        let rows = pass.reject(rows, &overflowing.into(), |_| {
             Reject::new(Reason::Malformed, None, "its group's sum would overflow".to_owned())
         })?;
         pass.account.counts.rows_aggregated += rows.count() as u64;
         Ok(())
     }
 
-    fn results(&self, entries: &[Entry]) -> Result<Results> {
+    fn results(&self, bodies: &[&[u8]]) -> Result<Results> {
+        let entries = Vec::from_iter(bodies.iter().map(|body| Vec::from_iter(Cell::decode_row(body))));
         let columns = self.schema.fields().iter().enumerate().map(|(position, field)| {
-            let cell = |entry: &Entry| match position.checked_sub(self.key_count()) {
-                None => entry.cells[position].clone(),
-                Some(function) => self.functions[function].result(&entry.cells[self.key_count() + CELLS * function..]),
+            let cell = |cells: &Vec<Cell>| match position.checked_sub(self.key_count()) {
+                None => cells[position].clone(),
+                Some(function) => self.functions[function].result(&cells[self.key_count() + CELLS * function..]),
             };
             let cells: Vec<Cell> = entries.iter().map(cell).collect();
             Cell::array(&cells.iter().collect::<Vec<_>>(), field.data_type())
         });
         let rows = RecordBatch::try_new(Arc::clone(&self.schema), columns.collect::<Result<_>>()?)?;
-        let all = BooleanBuffer::new_set(entries.len());
-        Ok(Results { rows, is_live: all.clone(), replaces: all })
+        Ok(Results { rows, is_live: BooleanBuffer::new_set(entries.len()) })
     }
 }

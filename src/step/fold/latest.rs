@@ -1,22 +1,26 @@
-//! The `dedup` step with `keep: latest`. Each key's entry holds the latest row: the first cell has the row's mark and
-//! arrival, and the other cells have its columns.
+//! The `dedup` step with `keep: latest`. Each key's entry says how late its latest row is. It holds that row too only
+//! if a later batch may have to emit it.
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 
-use super::{Fold, Results};
+use super::header::Header;
+use super::spool::SpooledRows;
+use super::{Fold, Results, undecodable};
 use crate::definition::NullKeys;
 use crate::error::{Error, Result};
+use crate::record::RowHint;
 use crate::schema::{Column, merged, same_name, type_name};
 use crate::sql::Expression;
-use crate::state::{Cell, Entry, Key, NEVER, State};
+use crate::state::{Cell, Entry, Key, NEVER, RowEncoder, State};
 use crate::step::dedup::Keys;
 use crate::step::event_time::{EventTime, Windows};
 use crate::step::pass::is_true;
 use crate::step::{Arrival, Pass, Rows};
+use crate::varint;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mark {
@@ -26,24 +30,57 @@ enum Mark {
     Final,
 }
 
-impl Mark {
-    fn with(self, arrival: Arrival) -> Cell {
-        Cell::Decimal((arrival.batch << 2) as i64 | self as i64, arrival.position)
+/// The body of an entry.
+#[derive(Clone, Copy)]
+struct Latest<'a> {
+    mark: Mark,
+    arrival: Arrival,
+    /// The row's number in the spool of the batch that brought it.
+    number: u64,
+    /// The cells of the `by` columns, and those of the whole row, if it is kept.
+    by: &'a [u8],
+    row: &'a [u8],
+}
+
+impl<'a> Latest<'a> {
+    /// The two halves of a position are stored apart, since each is a small number.
+    #[inline]
+    fn encode(self, out: &mut Vec<u8>) {
+        let Arrival { batch, position } = self.arrival;
+        for number in [self.mark as u64, batch, position >> 32, u64::from(position as u32), self.number] {
+            varint::push(number, out);
+        }
+        varint::push_bytes(self.by, out);
+        out.extend_from_slice(self.row);
     }
 
-    /// Decodes an entry's first cell. Format 2 stored no arrival there, only the integer 1 for a deleted key.
-    fn of(cells: &[Cell]) -> (Self, Arrival) {
-        let (high, position) = match cells[0] {
-            Cell::Decimal(high, low) => (high as u64, low),
-            Cell::Integer(mark) => (mark as u64, 0),
-            _ => (0, 0),
-        };
-        ([Self::Live, Self::Deleted, Self::Final][(high & 3) as usize], Arrival { batch: high >> 2, position })
+    fn decode(mut body: &'a [u8]) -> Option<Self> {
+        let mut next = || varint::take(&mut body);
+        let mark = *[Mark::Live, Mark::Deleted, Mark::Final].get(next()? as usize)?;
+        let arrival = Arrival { batch: next()?, position: next()? << 32 | next()? };
+        Some(Self { mark, arrival, number: next()?, by: varint::take_bytes(&mut body)?, row: body })
+    }
+
+    fn is_later_than(self, other: Self) -> bool {
+        Cell::decode_row(self.by).cmp(Cell::decode_row(other.by)).then(self.arrival.cmp(&other.arrival)).is_gt()
     }
 }
 
-/// A row that is offered to the state: its key, the watermark at which it closes, and its cells.
-type Candidate = (Key, i64, Vec<Cell>);
+/// The rows of a chunk, encoded before it is their turn at the state.
+struct Candidates {
+    keys: Vec<Key>,
+    expiries: Vec<i64>,
+    cells: Vec<u8>,
+    /// For each row, where its `by` cells start, where they end, and where the row's own cells end.
+    bounds: Vec<[usize; 3]>,
+}
+
+impl Candidates {
+    fn latest(&self, row: usize, mark: Mark, arrival: Arrival, number: u64) -> Latest<'_> {
+        let [start, middle, end] = self.bounds[row];
+        Latest { mark, arrival, number, by: &self.cells[start..middle], row: &self.cells[middle..end] }
+    }
+}
 
 #[derive(Clone)]
 pub struct KeepLatest {
@@ -54,21 +91,22 @@ pub struct KeepLatest {
     pub closes: bool,
     /// Whether the mode is `append`, in which each result is written once, when its window closes.
     pub appends: bool,
+    pub keeps_rows: bool,
     pub delete_when: Option<Expression>,
     pub schema: SchemaRef,
-    /// For each column, the position of its cell in an entry.
+    /// For each column, the position of its cell in a kept row.
     pub cells: Vec<usize>,
     pub slot: usize,
 }
 
 impl KeepLatest {
-    /// Adds the schema's new columns to `stored`, and returns the position of each column's cell in an entry.
+    /// Adds the schema's new columns to `stored`, and returns the position of each column's cell in a kept row.
     pub fn place_columns(schema: &SchemaRef, stored: &mut Vec<Column>) -> Result<Vec<usize>> {
         let place = |column: Column| match stored.iter().position(|other| same_name(&other.name, &column.name)) {
             // A struct may gain fields at its end, which older entries read as null.
             Some(at) if merged(&stored[at].data_type, &column.data_type).as_ref() == Some(&column.data_type) => {
                 stored[at].data_type = column.data_type;
-                Ok(at + 1)
+                Ok(at)
             }
             Some(at) => Err(Error::conflict(format!(
                 "the state holds `{}` as {}; to change its type, rebuild into a new table",
@@ -77,7 +115,7 @@ impl KeepLatest {
             ))),
             None => {
                 stored.push(column);
-                Ok(stored.len())
+                Ok(stored.len() - 1)
             }
         };
         Column::all_of(schema).into_iter().map(place).collect()
@@ -85,44 +123,87 @@ impl KeepLatest {
 
     pub fn seed(&self, rows: &RecordBatch, hash_seed: u64, state: &mut State) -> Result<()> {
         let mark = if self.appends { Mark::Final } else { Mark::Live };
-        self.candidates(rows, hash_seed, |_| mark.with(Arrival::default()))
-            .into_iter()
-            .try_for_each(|row| self.offer(row, state).map(drop))
-    }
-
-    fn candidates(&self, batch: &RecordBatch, hash_seed: u64, first_cell: impl Fn(usize) -> Cell) -> Vec<Candidate> {
-        let keyless = (self.keys.null_keys == NullKeys::Keep).then(|| self.keys.all_null(batch));
-        let windows = self.windows.as_ref().map(|(event_time, windows)| (event_time.of(batch), windows));
-        let width = self.cells.iter().max().map_or(1, |last| last + 1);
-        let candidate = |(row, mut key): (usize, Key)| {
-            let mut expires = NEVER;
-            if keyless.as_ref().is_some_and(|keyless| keyless.value(row)) {
-                key = Key::unique();
-            }
-            if let Some((times, windows)) = &windows {
-                let start = windows.last_start(times.value(row));
-                (key, expires) = (key.in_window(start), if self.closes { start + windows.length } else { NEVER });
-            }
-            let mut cells = vec![Cell::Null; width];
-            cells[0] = first_cell(row);
-            self.cells.iter().zip(batch.columns()).for_each(|(&cell, column)| cells[cell] = Cell::of(column, row));
-            (key, expires, cells)
-        };
-        self.keys.of(batch, hash_seed).into_iter().enumerate().map(candidate).collect()
-    }
-
-    /// Stores the row, unless the state has a later one for its key. Returns false if the stored row is `Final`.
-    fn offer(&self, (key, expires, cells): Candidate, state: &mut State) -> Result<bool> {
-        if let Some(known) = state.get(key)?.as_deref().and_then(Option::as_deref) {
-            let by = || self.by.iter().map(|&column| self.cells[column]);
-            let (mark, arrival) = Mark::of(&known.cells);
-            let order = by().map(|at| known.cells.get(at)).cmp(by().map(|at| cells.get(at)));
-            if mark == Mark::Final || order.then_with(|| arrival.cmp(&Mark::of(&cells).1)).is_gt() {
-                return Ok(mark != Mark::Final);
+        let candidates = self.candidates(rows, hash_seed);
+        state.fetch(&candidates.keys)?;
+        for (row, &key) in candidates.keys.iter().enumerate() {
+            let latest = candidates.latest(row, mark, Arrival::default(), 0);
+            if known(state, key)?.is_none_or(|(_, known)| known.mark != Mark::Final && !known.is_later_than(latest)) {
+                state.put(key, Entry { expires: candidates.expiries[row], payload: &inherited(latest) });
             }
         }
-        state.update(key, expires, |stored| *stored = cells).map(|()| true)
+        Ok(())
     }
+
+    /// In format 2, an entry's first cell was 1 for a deleted key, and the other cells were the row.
+    pub fn payload_of_format_2(&self, cells: &[Cell]) -> Vec<u8> {
+        let mark = if cells.first() == Some(&Cell::Integer(1)) { Mark::Deleted } else { Mark::Live };
+        let cells = cells.get(1..).unwrap_or_default();
+        let (mut by, mut row) = (Vec::new(), Vec::new());
+        self.by.iter().for_each(|&column| cells.get(self.cells[column]).unwrap_or(&Cell::Null).encode(&mut by));
+        cells.iter().filter(|_| self.keeps_rows).for_each(|cell| cell.encode(&mut row));
+        inherited(Latest { mark, arrival: Arrival::default(), number: 0, by: &by, row: &row })
+    }
+
+    fn candidates(&self, batch: &RecordBatch, hash_seed: u64) -> Candidates {
+        let mut keys = self.keys.of(batch, hash_seed);
+        let mut expiries = vec![NEVER; keys.len()];
+        if self.keys.null_keys == NullKeys::Keep {
+            self.keys.all_null(batch).set_indices().for_each(|row| keys[row] = Key::unique());
+        }
+        if let Some((event_time, windows)) = &self.windows {
+            for (row, time) in event_time.of(batch).values().iter().enumerate() {
+                let start = windows.last_start(*time);
+                keys[row] = keys[row].in_window(start);
+                expiries[row] = if self.closes { start + windows.length } else { NEVER };
+            }
+        }
+        let kept = if self.keeps_rows { in_stored_order(batch, &self.cells) } else { Vec::new() };
+        let (by, whole) = (RowEncoder::new(self.by.iter().map(|&at| batch.column(at))), RowEncoder::new(&kept));
+        let mut cells = Vec::new();
+        let encode = |row| {
+            let start = cells.len();
+            by.encode(row, &mut cells);
+            let middle = cells.len();
+            whole.encode(row, &mut cells);
+            [start, middle, cells.len()]
+        };
+        let bounds = (0..keys.len()).map(encode).collect();
+        Candidates { keys, expiries, cells, bounds }
+    }
+}
+
+/// Arranges the columns by the positions of their cells. A column that the stream no longer has is null.
+pub(super) fn in_stored_order(batch: &RecordBatch, cells: &[usize]) -> Vec<ArrayRef> {
+    let absent: ArrayRef = Arc::new(arrow::array::BooleanArray::new_null(batch.num_rows()));
+    let mut columns = vec![absent; cells.iter().max().map_or(0, |last| last + 1)];
+    cells.iter().zip(batch.columns()).for_each(|(&cell, column)| columns[cell] = Arc::clone(column));
+    columns
+}
+
+/// Decodes kept rows into columns.
+pub(super) fn decode_rows<'a>(
+    rows: impl Iterator<Item = &'a [u8]>,
+    cells: &[usize],
+    schema: &SchemaRef,
+) -> Result<Vec<ArrayRef>> {
+    let rows = Vec::from_iter(rows.map(|row| Vec::from_iter(Cell::decode_row(row))));
+    let columns = cells.iter().zip(schema.fields()).map(|(&at, field)| {
+        Cell::array(&Vec::from_iter(rows.iter().map(|row| row.get(at).unwrap_or(&Cell::Null))), field.data_type())
+    });
+    columns.collect()
+}
+
+fn known(state: &State, key: Key) -> Result<Option<(Header, Latest<'_>)>> {
+    let Some(entry) = state.get(key) else { return Ok(None) };
+    let (header, body) = Header::split(entry.payload).ok_or_else(undecodable)?;
+    Ok(Some((header, Latest::decode(body).ok_or_else(undecodable)?)))
+}
+
+fn inherited(latest: Latest) -> Vec<u8> {
+    let mut payload = Vec::new();
+    Header::inherited(latest.mark != Mark::Deleted).encode(&mut payload);
+    latest.encode(&mut payload);
+    payload
 }
 
 impl Fold for KeepLatest {
@@ -134,34 +215,77 @@ impl Fold for KeepLatest {
         }
         let (rows, _) = self.keys.screen(rows, pass)?;
         let (rows, deletes) = pass.evaluate(rows, &self.delete_when)?;
-        let deletes = deletes.first().map(is_true);
-        let candidates = self.candidates(&rows.batch, pass.moment.seed, |row| {
-            let mark =
-                if deletes.as_ref().is_some_and(|deletes| deletes.value(row)) { Mark::Deleted } else { Mark::Live };
-            mark.with(pass.arrival(rows.origins[row]))
-        });
-        let taken = pass.with_state(self.slot, |state| {
-            candidates.into_iter().try_fold(0, |taken, row| Ok(taken + u64::from(self.offer(row, state)?)))
+        let count = rows.count();
+        let is_live = deletes.first().map_or_else(|| BooleanBuffer::new_set(count), |deletes| !&is_true(deletes));
+        let candidates = self.candidates(&rows.batch, pass.moment.seed);
+        let arrivals = Vec::from_iter(rows.origins.iter().map(|&origin| pass.arrival(origin)));
+        let (batch, spool) = (pass.moment.batch, pass.spool(self.slot));
+        let mut before = vec![RowHint::Never; count];
+        let mut duplicates = 0;
+
+        let (first, is_latest) = pass.with_state(self.slot, |state| {
+            state.fetch(&candidates.keys)?;
+            let mut is_latest = spool.is_latest.lock();
+            let first = is_latest.len();
+            is_latest.append_n(count, false);
+            let mut payload = Vec::new();
+            for (row, &key) in candidates.keys.iter().enumerate() {
+                state.look_ahead(&candidates.keys, row);
+                let mark = if is_live.value(row) { Mark::Live } else { Mark::Deleted };
+                let latest = candidates.latest(row, mark, arrivals[row], (first + row) as u64);
+                let known = known(state, key)?;
+                match known {
+                    Some((_, known)) if known.mark == Mark::Final || known.is_later_than(latest) => {
+                        duplicates += u64::from(known.mark == Mark::Final);
+                        continue;
+                    }
+                    Some((header, known)) if header.is_changed_by(batch) => {
+                        is_latest.set_bit(known.number as usize, false)
+                    }
+                    _ => {}
+                }
+                is_latest.set_bit(first + row, true);
+                let header = Header::changed(known.map(|(header, _)| header), batch, is_live.value(row));
+                before[row] = header.before;
+                payload.clear();
+                header.encode(&mut payload);
+                latest.encode(&mut payload);
+                state.put(key, Entry { expires: candidates.expiries[row], payload: &payload });
+            }
+            let mut own = BooleanBufferBuilder::new(count);
+            own.append_packed_range(first..first + count, is_latest.as_slice());
+            Ok((first as u64, own.finish()))
         })?;
-        pass.account.counts.rows_aggregated += taken;
-        pass.account.counts.rows_duplicate += rows.count() as u64 - taken;
+        if self.spools() {
+            spool.add(first, SpooledRows { rows: rows.batch, keys: candidates.keys, is_live, before }, is_latest)?;
+        }
+        pass.account.counts.rows_aggregated += count as u64 - duplicates;
+        pass.account.counts.rows_duplicate += duplicates;
         Ok(())
     }
 
-    fn results(&self, entries: &[Entry]) -> Result<Results> {
-        let columns = self.cells.iter().zip(self.schema.fields()).map(|(&at, field)| {
-            let cells: Vec<&Cell> = entries.iter().map(|entry| entry.cells.get(at).unwrap_or(&Cell::Null)).collect();
-            Cell::array(&cells, field.data_type())
-        });
-        let rows = RecordBatch::try_new(Arc::clone(&self.schema), columns.collect::<Result<_>>()?)?;
-        let replaces = match self.keys.null_keys {
-            NullKeys::Keep => !&self.keys.all_null(&rows),
-            NullKeys::Quarantine | NullKeys::Match => BooleanBuffer::new_set(entries.len()),
-        };
+    fn spools(&self) -> bool {
+        !self.keeps_rows
+    }
+
+    fn has_result(&self, body: &[u8]) -> bool {
+        Latest::decode(body).is_some_and(|latest| !latest.row.is_empty())
+    }
+
+    fn results(&self, bodies: &[&[u8]]) -> Result<Results> {
+        let entries: Vec<_> =
+            bodies.iter().map(|body| Latest::decode(body)).collect::<Option<_>>().ok_or_else(undecodable)?;
+        let columns = decode_rows(entries.iter().map(|latest| latest.row), &self.cells, &self.schema)?;
         Ok(Results {
-            rows,
-            is_live: entries.iter().map(|entry| Mark::of(&entry.cells).0 == Mark::Live).collect(),
-            replaces,
+            rows: RecordBatch::try_new(Arc::clone(&self.schema), columns)?,
+            is_live: entries.iter().map(|latest| latest.mark == Mark::Live).collect(),
         })
+    }
+
+    fn replaces(&self, results: &RecordBatch) -> BooleanBuffer {
+        match self.keys.null_keys {
+            NullKeys::Keep => !&self.keys.all_null(results),
+            NullKeys::Quarantine | NullKeys::Match => BooleanBuffer::new_set(results.num_rows()),
+        }
     }
 }

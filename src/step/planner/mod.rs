@@ -1,9 +1,12 @@
 //! Turns a definition's steps into stages, and tracks where each column comes from and goes to.
 
+mod sharding;
+
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+use self::sharding::Sharding;
 use super::check::{self, Check};
 use super::dedup::{KeepFirst, Keys};
 use super::event_time::{EventTime, Watch, Windows};
@@ -11,7 +14,7 @@ use super::fold::{Aggregation, Fold, KeepLatest};
 use super::seed::{Kind, Seed};
 use super::transform::{Filter, Projection};
 use super::{Folding, Stage, Steps, signature};
-use crate::definition::{Aggregate, Dedup, Definition, Keep, NullKeys, OutputMode, Span, Step};
+use crate::definition::{Aggregate, Dedup, Definition, Keep, NullKeys, OutputMode, Sink, Span, Step};
 use crate::error::{Error, Result};
 use crate::record::{KeyWindow, LiteralTypes, StoredPlan, StoredState};
 use crate::schema::{Column, find_column, find_columns};
@@ -100,6 +103,7 @@ struct Planner<'a> {
     /// The stages planned since the start or, once there is a fold, since the fold.
     links: Vec<Link>,
     has_event_time: bool,
+    sharding: Sharding,
     steps: Steps,
 }
 
@@ -121,10 +125,18 @@ impl Steps {
             sources: vec![],
         };
         let dialect = Dialect::of(definition, literals);
-        let mut planner = Planner { definition, dialect, stored, links: Vec::new(), has_event_time: false, steps };
+        let mut planner = Planner {
+            definition,
+            dialect,
+            stored,
+            links: Vec::new(),
+            has_event_time: false,
+            sharding: Sharding::default(),
+            steps,
+        };
         for (position, step) in definition.steps.iter().enumerate() {
             planner.add(position, step).map_err(|error| match &error.field {
-                Some(field) if field.starts_with("watermark") => error,
+                Some(field) if field.starts_with("watermark") || field.starts_with("source") => error,
                 _ => error.at(place(position, step)),
             })?;
         }
@@ -154,8 +166,9 @@ impl Planner<'_> {
                 let mut new_slot = |keys: &Keys| {
                     self.add_seed(
                         "the `duplicates` rule",
+                        &keys.columns,
                         Kind::Keys(Keys { null_keys: NullKeys::Keep, ..keys.clone() }, None),
-                    );
+                    )?;
                     self.slot(signature::duplicates(keys, &schema), true)
                 };
                 let check = Check::new(rules, position, &schema, dialect, &mut new_slot)?;
@@ -164,6 +177,9 @@ impl Planner<'_> {
                 let output = Arc::clone(&check.schema);
                 let marks = check.marks;
                 self.push(check, output, |column| Some(column).filter(|column| !marks.contains(column)));
+                if rules.max_error_rate.is_some() {
+                    self.require_all_rows()?;
+                }
             }
             Step::Dedup(dedup) => {
                 let keys = Keys::new(&dedup.keys, dedup.null_keys, &schema).map_err(|error| error.at("keys"))?;
@@ -177,7 +193,7 @@ impl Planner<'_> {
     fn keep_first(&mut self, dedup: &Dedup, keys: Keys) -> Result<()> {
         let event_time = dedup.within_watermark.then(|| self.event_time()).transpose()?;
         let slot = self.slot(signature::keep_first(&keys, event_time.as_ref(), &self.schema()), false)?;
-        self.add_seed("`dedup`", Kind::Keys(keys.clone(), event_time.clone()));
+        self.add_seed("`dedup`", &keys.columns, Kind::Keys(keys.clone(), event_time.clone()))?;
         self.push(KeepFirst { keys, event_time, rejects_late: self.closes(), slot }, self.schema(), Some);
         Ok(())
     }
@@ -210,12 +226,13 @@ impl Planner<'_> {
             windows,
             closes: self.closes(),
             appends,
+            keeps_rows: self.needs_earlier_rows(),
             delete_when,
             schema: Arc::clone(&schema),
             cells,
             slot,
         };
-        self.add_seed("`keep: latest`", Kind::Latest(Box::new(latest.clone())));
+        self.add_seed("`keep: latest`", &latest.keys.columns, Kind::Latest(Box::new(latest.clone())))?;
         self.fold(latest, slot, schema, key_columns, window)
     }
 
@@ -223,7 +240,7 @@ impl Planner<'_> {
         let (windows, in_windows) = self.windows(aggregate.window, aggregate.slide)?;
         let has_windows = windows.is_some();
         let mut aggregation = Aggregation::new(aggregate, windows, self.closes(), &self.schema(), self.dialect)?;
-        self.add_seed("`aggregate`", Kind::Aggregate);
+        self.add_seed("`aggregate`", &aggregation.by, Kind::Aggregate)?;
         self.steps.seeds.iter_mut().for_each(|seed| seed.outputs.fill(None));
         aggregation.slot = self.slot(signature::aggregate(&aggregation, &in_windows, &self.schema()), false)?;
         self.note(aggregation.functions.iter().flat_map(|function| &function.arguments));
@@ -235,8 +252,18 @@ impl Planner<'_> {
     }
 
     /// Must be called once for each slot, because `seeds` and `states` are matched by position.
-    fn add_seed(&mut self, step: &'static str, kind: Kind) {
-        self.steps.seeds.push(Seed::new(step, self.schema(), kind));
+    fn add_seed(&mut self, step: &'static str, keys: &[usize], kind: Kind) -> Result<()> {
+        let shard = self.shard_for(keys)?;
+        self.steps.seeds.push(Seed::new(step, self.schema(), kind, shard));
+        Ok(())
+    }
+
+    /// Whether a batch may need a row that an earlier batch brought. An upsert into a table does not, but a sink that
+    /// takes messages is told of a deletion with the row that it had.
+    fn needs_earlier_rows(&self) -> bool {
+        let definition = self.definition;
+        let upserts_tables = definition.upserts() && definition.delta_sinks().next().is_some();
+        !definition.is_snapshot() && (!upserts_tables || definition.sinks.iter().any(Sink::takes_messages))
     }
 
     fn schema(&self) -> SchemaRef {
@@ -268,6 +295,7 @@ impl Planner<'_> {
         for place in self.steps.seeds.iter_mut().flat_map(|seed| &mut seed.outputs) {
             *place = place.and_then(|column| sources.iter().position(|source| *source == Some(column)));
         }
+        self.sharding.follow(&sources);
         self.links.push(Link {
             stage: Box::new(stage),
             input: std::mem::replace(&mut self.steps.output, output),
@@ -351,12 +379,21 @@ impl Planner<'_> {
         self.watch_unused_watermark()?;
         self.steps.stages = self.links.drain(..).map(|link| link.stage).collect();
         let key_names = keys.iter().map(|&key| output.field(key).name().clone()).collect();
-        self.steps.folding = Some(Folding { fold: Box::new(fold), slot, keys, key_names, window, after: Vec::new() });
+        self.steps.folding = Some(Folding {
+            fold: Box::new(fold),
+            schema: Arc::clone(&output),
+            slot,
+            keys,
+            key_names,
+            window,
+            after: Vec::new(),
+        });
         self.steps.output = output;
         Ok(())
     }
 
     fn finish(mut self) -> Result<Steps> {
+        self.place_shard()?;
         self.watch_unused_watermark()?;
         let source_of = |column| self.links.iter().rev().try_fold(column, |column, link| link.sources[column]);
         self.steps.sources = (0..self.steps.output.fields().len()).map(source_of).collect();
