@@ -14,6 +14,7 @@ mod error;
 mod failpoint;
 mod format;
 mod kafka;
+mod lookup;
 mod operation;
 mod pipeline;
 mod record;

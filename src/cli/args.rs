@@ -54,6 +54,9 @@ pub enum Command {
         /// A table's path, or a definition
         target: String,
         query: String,
+        /// Another Delta table that the query may read under that name; may be repeated
+        #[arg(long = "table", value_name = "NAME=PATH", value_parser = named_table)]
+        tables: Vec<(String, String)>,
         #[arg(long, value_enum, default_value_t = OutputFormat::Table)]
         format: OutputFormat,
     },
@@ -211,4 +214,12 @@ pub enum InputFormat {
     Parquet,
     Orc,
     Text,
+}
+
+fn named_table(text: &str) -> Result<(String, String), &'static str> {
+    let (name, path) = text
+        .split_once('=')
+        .filter(|(name, path)| !name.is_empty() && !path.is_empty())
+        .ok_or("write it as NAME=PATH")?;
+    Ok((name.to_owned(), path.to_owned()))
 }

@@ -69,7 +69,7 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
             }
         }
         Command::Infer(input) => print(infer::infer(&input.definition()?, &Context::new(&settings)).await?)?,
-        Command::Sql { target, query, format } => sql::sql(&target, &query, format, &settings).await?,
+        Command::Sql { target, query, tables, format } => sql::sql(&target, &tables, &query, format, &settings).await?,
         Command::Verify { target, json } => return repair::verify(&target, json, &settings).await,
         Command::Replay { stream, condition } => {
             return repair::job(RepairJob::Replay(condition.as_deref()), &stream, &settings).await;

@@ -30,9 +30,16 @@ pub async fn tables_of<'a>(target: &str, storage: &'a Storage) -> Result<Tables<
     }
 }
 
-pub async fn sql(target: &str, sql: &str, format: OutputFormat, settings: &Settings) -> Result<()> {
+pub async fn sql(
+    target: &str,
+    others: &[(String, String)],
+    sql: &str,
+    format: OutputFormat,
+    settings: &Settings,
+) -> Result<()> {
     let storage = Storage::new(settings.storage.clone());
-    let tables = tables_of(target, &storage).await?;
+    let mut tables = tables_of(target, &storage).await?;
+    others.iter().try_for_each(|(name, path)| tables.add(name, path).map_err(|error| error.at("--table")))?;
     let mut results = query::run(&tables, sql, settings.memory_budget.0.max(settings.query_memory.0) as usize).await?;
     let schema = results.schema();
     let mut held = Vec::new();

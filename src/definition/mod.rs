@@ -24,7 +24,9 @@ pub use self::sink::{Codec, ConsoleSink, DeltaSink, FileFormat, FilesSink, HttpS
 pub use self::source::{
     CleanSource, FileCompression, FileOrder, FilesSource, OnChange, OnFileError, OnRepeat, Shard, Source,
 };
-pub use self::step::{Aggregate, Check, Dedup, Flatten, Keep, Level, NullKeys, OnError, Rule, Step};
+pub use self::step::{
+    Aggregate, Check, Dedup, Flatten, History, Keep, Level, Lookup, NullKeys, OnError, OnMissing, Rule, Step,
+};
 pub use self::units::{List, Size, Span};
 use crate::error::{Error, Result};
 
@@ -179,8 +181,23 @@ impl Definition {
         self.output_mode == OutputMode::Update && !self.is_snapshot() && self.steps.iter().any(Step::folds)
     }
 
+    /// Whether each file replaces the tables' contents.
     pub fn is_snapshot(&self) -> bool {
+        self.files().is_some_and(|files| files.snapshot) && !self.keeps_snapshot_history()
+    }
+
+    /// Whether each file is a whole data set, which `history` compares with the one before.
+    pub fn keeps_snapshot_history(&self) -> bool {
         self.files().is_some_and(|files| files.snapshot)
+            && self.steps.iter().any(|step| matches!(step, Step::History(_)))
+    }
+
+    /// The `lookup` steps, each with its position.
+    pub fn lookups(&self) -> impl Iterator<Item = (usize, &Lookup)> {
+        self.steps
+            .iter()
+            .enumerate()
+            .filter_map(|(at, step)| if let Step::Lookup(lookup) = step { Some((at, lookup)) } else { None })
     }
 
     /// Whether the rows of a rewritten file are swapped for its new ones.
@@ -192,7 +209,7 @@ impl Definition {
     pub fn keeps_state(&self) -> bool {
         self.steps.iter().any(|step| match step {
             Step::Check(check) => check.rules.iter().any(|rule| rule.rule.ends_with("duplicates")),
-            step => matches!(step, Step::Dedup(_) | Step::Aggregate(_)),
+            step => matches!(step, Step::Dedup(_) | Step::Aggregate(_) | Step::History(_)),
         })
     }
 
@@ -219,6 +236,7 @@ impl Definition {
         let rejects_duplicates = |rule: &Rule| rule.rule.ends_with("duplicates") && rule.level == Level::Error;
         self.steps.iter().any(|step| match step {
             Step::Dedup(dedup) => dedup.null_keys != NullKeys::Keep,
+            Step::History(_) => true,
             Step::Check(check) => check.on_error != OnError::Keep && check.rules.iter().any(rejects_duplicates),
             _ => false,
         })
@@ -247,6 +265,11 @@ impl Definition {
                 }
             }
             Source::Kafka(kafka) => locations.extend(kafka.options.files_mut("source.kafka")),
+        }
+        for (position, step) in self.steps.iter_mut().enumerate() {
+            if let Step::Lookup(lookup) = step {
+                locations.push((format!("steps[{position}].lookup.table"), &mut lookup.table));
+            }
         }
         for (position, sink) in self.sinks.iter_mut().enumerate() {
             let field = sink.field(position);

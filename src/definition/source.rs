@@ -68,7 +68,10 @@ pub struct FilesSource {
     pub clean_source: CleanSource,
     #[serde(alias = "sourceArchiveDir", alias = "archivePath")]
     pub archive_path: Option<String>,
-    /// Each file is the whole data set: the newest replaces the table's contents.
+    /// A regular expression that is sought in each file's path. Its named groups become columns.
+    #[serde(alias = "pathColumns")]
+    pub path_columns: Option<String>,
+    /// Each file is the whole data set. The newest replaces the table's contents, unless a `history` step compares them.
     #[serde(default)]
     pub snapshot: bool,
     /// Says that the checkpoint's files now live at this path.

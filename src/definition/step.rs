@@ -25,12 +25,14 @@ pub enum Step {
     Check(Check),
     Dedup(Dedup),
     Aggregate(Aggregate),
+    History(History),
+    Lookup(Lookup),
 }
 
 impl Step {
-    /// Whether the step combines several rows into one result, as `aggregate` and `keep: latest` do.
+    /// Whether the step combines several rows into one result, as `aggregate`, `history` and `keep: latest` do.
     pub fn folds(&self) -> bool {
-        matches!(self, Self::Aggregate(_) | Self::Dedup(Dedup { keep: Keep::Latest, .. }))
+        matches!(self, Self::Aggregate(_) | Self::History(_) | Self::Dedup(Dedup { keep: Keep::Latest, .. }))
     }
 
     /// Whether a column of this name is certain to pass through the step unchanged.
@@ -54,6 +56,8 @@ impl Step {
             Self::Check(_) => "check",
             Self::Dedup(_) => "dedup",
             Self::Aggregate(_) => "aggregate",
+            Self::History(_) => "history",
+            Self::Lookup(_) => "lookup",
         }
     }
 }
@@ -181,4 +185,48 @@ pub struct Aggregate {
     pub by: List,
     /// Each result's name and function, such as `n: count(*)`.
     pub columns: IndexMap<String, String>,
+}
+
+/// Keeps every version of each key, with `_valid_from` and `_valid_to`: a slowly changing dimension of type 2.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct History {
+    pub keys: List,
+    /// The column that says from when a record holds.
+    pub by: String,
+    /// The columns whose changes start a new version. Default: all but the keys, `by` and the source's metadata.
+    pub track: Option<List>,
+    /// A row for which this SQL condition is true ends its key's version.
+    #[serde(alias = "deleteWhen")]
+    pub delete_when: Option<String>,
+}
+
+/// Joins each row to the row of a Delta table that has its key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Lookup {
+    /// The table's folder; local, `s3://`, `az://` or `gs://`.
+    pub table: String,
+    /// Each of the stream's key columns, and the table's column that it has to equal.
+    pub keys: IndexMap<String, String>,
+    /// The table's columns to add, such as `tier` or `name as customer_name`.
+    #[serde(default)]
+    pub columns: List,
+    #[serde(default)]
+    pub missing: OnMissing,
+    /// Only the table's rows for which this SQL condition is true can match.
+    #[serde(rename = "where")]
+    pub condition: Option<String>,
+    /// A storage profile from the settings.
+    pub storage: Option<String>,
+}
+
+/// What happens to a row that has no match.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnMissing {
+    #[default]
+    Keep,
+    Quarantine,
+    Drop,
 }

@@ -14,6 +14,8 @@ pub struct Decoded {
     pub origins: Vec<u32>,
     /// The first fault of each malformed record, by the record's index.
     pub malformed: BTreeMap<u32, Malformed>,
+    /// The malformed records that were split into columns all the same, with their origins. A bad value is null there.
+    pub damaged: Option<(RecordBatch, Vec<u32>)>,
     /// How many of the `malformed` records are lines without data, such as a repeated header or a note below the table.
     pub asides: u64,
     /// How many messages held no record.
@@ -42,6 +44,7 @@ impl Decoded {
             batch,
             origins,
             malformed: BTreeMap::new(),
+            damaged: None,
             asides: 0,
             empty: 0,
             ignored: Vec::new(),
@@ -61,6 +64,12 @@ impl Decoded {
         }
         if self.malformed.is_empty() {
             return Ok(());
+        }
+        let has_bad_value = |origin: &u32| self.malformed.get(origin).is_some_and(|fault| fault.column.is_some());
+        let (rows, origins): (Vec<u32>, _) =
+            (0..).zip(&self.origins).filter(|(_, origin)| has_bad_value(origin)).unzip();
+        if !rows.is_empty() {
+            self.damaged = Some((take_record_batch(&self.batch, &UInt32Array::from(rows))?, origins));
         }
         let sound = (0..).zip(&self.origins).filter(|(_, origin)| !self.malformed.contains_key(origin));
         self.rearrange(sound.map(|(row, &origin)| (origin, Some(row))).collect())

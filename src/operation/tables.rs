@@ -1,5 +1,6 @@
 //! The four tables that SQL can query for a stream: `output`, `quarantine`, `files` and `batches`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
@@ -26,6 +27,8 @@ pub struct Tables<'a> {
     quarantine: Option<Folder>,
     /// Whether the tables were opened from a definition, and not from a table's path.
     is_defined: bool,
+    /// Further Delta tables that a query may name, by their names in lower case.
+    others: BTreeMap<String, Folder>,
 }
 
 impl<'a> Tables<'a> {
@@ -36,6 +39,7 @@ impl<'a> Tables<'a> {
             quarantine: Some(paths.quarantine.clone()),
             checkpoints: vec![paths.checkpoint.clone()],
             is_defined: true,
+            others: BTreeMap::new(),
             storage,
         })
     }
@@ -49,10 +53,31 @@ impl<'a> Tables<'a> {
         if checkpoints.is_empty() && output.is_empty("_delta_log").await? {
             return Err(Error::missing(format!("{} is not a Delta table", output.location)));
         }
-        Ok(Self { storage, output: Some(output), checkpoints, quarantine: None, is_defined: false })
+        Ok(Self {
+            storage,
+            output: Some(output),
+            checkpoints,
+            quarantine: None,
+            is_defined: false,
+            others: BTreeMap::new(),
+        })
+    }
+
+    /// Lets queries read the Delta table at `path` as `name`.
+    pub fn add(&mut self, name: &str, path: &str) -> Result<()> {
+        let name = name.to_lowercase();
+        if NAMES.contains(&name.as_str()) || self.others.contains_key(&name) {
+            return Err(Error::invalid(format!("there is a table `{}` already; choose another name", excerpt(&name))));
+        }
+        self.others.insert(name, self.storage.folder(Location::parse(path)?, None)?);
+        Ok(())
     }
 
     pub async fn provider(&self, name: &str, session: &SessionContext) -> Result<Arc<dyn TableProvider>> {
+        if let Some(folder) = self.others.get(&name.to_lowercase()) {
+            let missing = || Error::missing(format!("{} is not a Delta table", folder.location));
+            return table::provider(folder, session).await?.ok_or_else(missing);
+        }
         let mut checkpoints = Vec::new();
         let needs_checkpoints = name != "output" && (name != "quarantine" || !self.is_defined);
         if needs_checkpoints {
@@ -78,7 +103,10 @@ impl<'a> Tables<'a> {
             "batches" => batches(
                 &checkpoints.iter().flat_map(|checkpoint| named(checkpoint, checkpoint.history())).collect::<Vec<_>>(),
             )?,
-            _ => return Err(Error::invalid(format!("unknown table `{}`{}", excerpt(name), suggest(name, NAMES)))),
+            _ => {
+                let known = NAMES.into_iter().chain(self.others.keys().map(String::as_str));
+                return Err(Error::invalid(format!("unknown table `{}`{}", excerpt(name), suggest(name, known))));
+            }
         };
         in_memory(vec![rows])
     }
@@ -202,5 +230,6 @@ fn batches(rows: &[(&str, &Summary)]) -> Result<RecordBatch> {
         .count("rows_inserted", |summary| summary.totals.changes.rows_inserted)
         .count("rows_updated", |summary| summary.totals.changes.rows_updated)
         .count("rows_deleted", |summary| summary.totals.changes.rows_deleted)
+        .text("lookups", |summary| serde_json::to_string(&summary.lookups).ok())
         .finish()
 }

@@ -9,6 +9,7 @@ use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Options;
+use crate::lookup::Lookups;
 use crate::record::StoredShard;
 use crate::record::{CommitRecord, StreamProgress, WriteMode};
 use crate::safeguard::Safeguard;
@@ -40,9 +41,10 @@ impl Stream {
             cluster: context.cluster.clone(),
         })
         .await?;
+        let lookups = Lookups::open(definition, &context.storage, &context.resources).await?;
         let definition = Arc::new(definition.clone());
         let mut loader = Loader {
-            processor: Processor::new(&definition, options, source.metadata(), &context.resources),
+            processor: Processor::new(&definition, options, source.metadata(), lookups, &context.resources),
             upkeep: Upkeep::new(&context.resources),
             warned: Default::default(),
             first_checkpoint_id: fastrand::i64(1..),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{BatchResult, Context, Stream};
 use crate::definition::Definition;
 use crate::error::{Error, ErrorKind, Result};
+use crate::lookup::Lookups;
 use crate::run::{Control, Observer, RunContext};
 use crate::safeguard::scaled;
 use crate::source::Health;
@@ -32,7 +33,7 @@ pub async fn run(definition: &Definition, context: &Context, control: &Control, 
                 let is_likely_a_typo = !has_source_answered && !definition.source.may_start_late();
                 let is_out_of_tries = run.ends && failures >= TRIES_OF_A_RUN_THAT_ENDS;
                 let gives_up = !control.is_patient && (is_likely_a_typo || is_out_of_tries);
-                if gives_up || !error.kind.is_retried(has_source_answered) {
+                if gives_up || !(error.kind.is_retried(has_source_answered) || Lookups::is_awaited(&error)) {
                     return Err(error);
                 }
                 run.retrying(&error);

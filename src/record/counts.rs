@@ -175,6 +175,9 @@ pub struct Summary {
     pub state_keys: u64,
     /// The timestamp of the batch's oldest Kafka message, in milliseconds since the epoch.
     pub oldest_message: Option<i64>,
+    /// The version at which the batch read each table that it looked up, by the table's location.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lookups: BTreeMap<String, u64>,
 }
 
 /// Why a record is in the quarantine.

@@ -44,11 +44,19 @@ impl World {
         // Only upkeep and the renaming of plain files need to delete, so other streams must work without deleting.
         let cannot_delete = !self.scenario.has_other_sinks && self.dice.u8(..4) == 0;
         self.run_well(Job::Run, Faults { cannot_delete, ..Faults::default() }).await?;
+        for _ in self.known_keys..3 {
+            self.extend_known_keys().await;
+        }
         if self.scenario.replays {
             self.run_well(Job::Replay, Faults::default()).await?;
         }
         let (rows, rejected) = self.scenario.expected(&self.files);
         same("the table", &numbers(&self.read("out").await?), &rows)?;
+        if let Some(versions) = self.scenario.versions(&self.files) {
+            let validity = |row: Value| ["id", "_valid_from", "_valid_to"].map(|name| row[name].as_i64());
+            let expected = versions.into_iter().map(|version| [Some(version.row.id), Some(version.from), version.to]);
+            same("the history", &sorted(self.read("out").await?.into_iter().map(validity)), &sorted(expected))?;
+        }
         let records = self.read("bad").await?.into_iter().map(|row| row["record"].as_str().unwrap_or("").to_owned());
         same("the quarantine", &sorted(records), &rejected)?;
         if self.has_second_table {

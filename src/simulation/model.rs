@@ -20,6 +20,8 @@ pub enum Kind {
     Windows,
     Replace,
     Snapshot,
+    History,
+    SnapshotHistory,
 }
 
 #[derive(Clone, Debug)]
@@ -43,6 +45,8 @@ pub struct Scenario {
     pub first_row: Option<Row>,
     /// Whether the table enables deletion vectors.
     pub has_vectors: bool,
+    /// Whether rows wait in the quarantine until another table has their `k`.
+    pub looks_up: bool,
 }
 
 /// `id` ascends through the input, and is also the event time in minutes. A negative `v` fails the check.
@@ -86,14 +90,29 @@ impl Scenario {
     pub fn new(dice: &mut Rng) -> Self {
         use Kind::*;
         let kind = dice
-            .choice([Append, Append, Append, Dedup, DedupThenCheck, Latest, Sums, AllSums, Windows, Replace, Snapshot])
+            .choice([
+                Append,
+                Append,
+                Append,
+                Dedup,
+                DedupThenCheck,
+                Latest,
+                Sums,
+                AllSums,
+                Windows,
+                Replace,
+                Snapshot,
+                History,
+                SnapshotHistory,
+            ])
             .unwrap();
         let only_appends = matches!(kind, Append | Dedup | DedupThenCheck | Windows);
-        let reads_kafka = !matches!(kind, Replace | Snapshot) && dice.u8(..3) == 0;
+        let reads_kafka = !matches!(kind, Replace | Snapshot | SnapshotHistory) && dice.u8(..3) == 0;
         let cleans_source = kind == Append && !reads_kafka && dice.u8(..3) == 0;
         // The row's key is odd, so the second table should not have it. It is older or newer than all of the input.
         let first_row = Row { id: dice.choice([-1, 1_000_000]).unwrap(), k: 1, v: 5, is_malformed: false };
         let first_row = (matches!(kind, Dedup | Latest) && dice.bool()).then_some(first_row);
+        let replays = kind == DedupThenCheck || (kind == Append && dice.bool());
         Self {
             files_per_batch: dice.u8(1..=2),
             is_partitioned: kind != Windows && dice.bool(),
@@ -107,8 +126,9 @@ impl Scenario {
             reads_kafka,
             cleans_source,
             first_row,
-            has_vectors: matches!(kind, Latest | Sums | Replace) && dice.clone().bool(),
-            replays: kind == DedupThenCheck || (kind == Append && dice.bool()),
+            has_vectors: matches!(kind, Latest | Sums | Replace | History | SnapshotHistory) && dice.bool(),
+            looks_up: kind == Append && replays && dice.bool(),
+            replays,
             kind,
         }
     }
@@ -123,6 +143,9 @@ impl Scenario {
         let rate = if self.has_failing_files() { "0.6" } else { "null" };
         let check =
             format!("{{check: {{max_error_rate: {rate}, rules: [{{rule: range, columns: [v], min: {min}}}]}}}}");
+        let lookup = ", {lookup: {table: s3://sim/known, keys: {k: k}, missing: quarantine}}";
+        let check = if self.looks_up { check + lookup } else { check };
+        let history = |by: &str| format!("{check}, {{history: {{keys: [k], by: {by}, track: [v]}}}}");
         let sums = "{aggregate: {by: [k], columns: {v: sum(v), id: max(id)}}}";
         let (steps, source, rest) = match self.kind {
             Kind::Append if self.cleans_source => (check, "clean_source: delete", ""),
@@ -141,6 +164,10 @@ impl Scenario {
             ),
             Kind::Replace => (check, "on_change: replace, metadata: true", ""),
             Kind::Snapshot => (check, "snapshot: true", ""),
+            Kind::History => (history("id"), "", "output_mode: update"),
+            Kind::SnapshotHistory => {
+                (history("day"), r"snapshot: true, path_columns: '(?<day>\d+)'", "output_mode: update")
+            }
         };
         let compacts = self.compacts;
         let vacuums = self.forgets_at_once;
@@ -187,6 +214,30 @@ impl Scenario {
         !self.reads_kafka && !matches!(self.kind, Kind::DedupThenCheck | Kind::Snapshot)
     }
 
+    /// Returns the versions that the table must hold, if the stream keeps a history.
+    pub fn versions(&self, files: &[File]) -> Option<Vec<Version>> {
+        let loaded = (0..).zip(files).filter(|(_, file)| !file.fails);
+        let is_sound = |row: &&Row| !row.is_malformed && row.v >= 0;
+        let mut versions = Vec::new();
+        match self.kind {
+            Kind::History => {
+                let mut rows = Vec::from_iter(loaded.flat_map(|(_, file)| &file.rows).filter(is_sound));
+                rows.sort_by_key(|row| row.id);
+                rows.into_iter().for_each(|row| change(&mut versions, row.k, row.id, Some(*row)));
+            }
+            Kind::SnapshotHistory => {
+                for ((day, file), k) in loaded.flat_map(|file| (0..3).map(move |k| (file, k))) {
+                    let row = file.rows.iter().filter(is_sound).rfind(|row| row.k == k);
+                    if row.is_some() || !file.rows.iter().any(|row| row.is_malformed || row.k == k) {
+                        change(&mut versions, k, day, row.copied());
+                    }
+                }
+            }
+            _ => return None,
+        }
+        Some(versions)
+    }
+
     /// Returns the table's expected rows as sorted `[id, k, v]`, and the quarantine's expected records. `files` must be
     /// in the order of their delivery.
     pub fn expected(&self, files: &[File]) -> (Vec<[i64; 3]>, Vec<String>) {
@@ -194,6 +245,12 @@ impl Scenario {
             files.iter().filter(|file| !file.fails).skip(if self.kind == Kind::Snapshot { files.len() - 1 } else { 0 });
         let is_sound = |row: &Row| !row.is_malformed && (row.v >= 0 || self.replays);
         let (rows, rejected): (Vec<Row>, Vec<Row>) = loaded.flat_map(|file| file.rows.clone()).partition(is_sound);
+        if let Some(versions) = self.versions(files) {
+            return (
+                sorted(versions.into_iter().map(|Version { row, .. }| [row.id, row.k, row.v])),
+                sorted(rejected.iter().map(Row::line)),
+            );
+        }
         let watermark = rows.iter().map(|row| row.id - 2).max().unwrap_or(0);
         let mut results = BTreeMap::new();
         for Row { id, k, v, .. } in self.first_row.into_iter().chain(rows) {
@@ -211,7 +268,7 @@ impl Scenario {
                     let sums = results.entry(id / 5).or_insert([id, 0, 0]);
                     *sums = [sums[0].max(id), sums[1] + 1, sums[2] + v];
                 }
-                Kind::Windows => {}
+                Kind::Windows | Kind::History | Kind::SnapshotHistory => {}
             }
         }
         (sorted(results.into_values()), sorted(rejected.iter().map(Row::line)))
@@ -222,4 +279,20 @@ pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut items = Vec::from_iter(items);
     items.sort();
     items
+}
+
+pub struct Version {
+    pub row: Row,
+    pub from: i64,
+    pub to: Option<i64>,
+}
+
+/// Gives a key another row, or none, from `time` on.
+fn change(versions: &mut Vec<Version>, k: i64, time: i64, row: Option<Row>) {
+    match (versions.iter_mut().find(|version| version.row.k == k && version.to.is_none()), row) {
+        (Some(current), Some(row)) if current.row.v == row.v => return current.row = row,
+        (Some(current), _) => current.to = Some(time),
+        (None, _) => {}
+    }
+    versions.extend(row.map(|row| Version { row, from: time, to: None }));
 }

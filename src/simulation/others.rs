@@ -15,18 +15,30 @@ use super::world::{Job, Verdict, World};
 
 impl World {
     pub async fn fill_table(&self) {
-        let (Some(Row { id, k, v, .. }), folder) = (self.scenario.first_row, self.folder("out")) else { return };
-        let columns = [("id", id), ("k", k), ("v", v)]
-            .map(|(name, value)| (name, Arc::new(Int64Array::from(vec![value])) as ArrayRef, true));
+        if let Some(Row { id, k, v, .. }) = self.scenario.first_row {
+            self.append("out", &[("id", id), ("k", k), ("v", v)], self.scenario.is_partitioned).await;
+        }
+    }
+
+    /// Adds the next value of `k` to the table that the stream looks up, unless that has them all.
+    pub async fn extend_known_keys(&mut self) {
+        if self.scenario.looks_up && self.known_keys < 3 {
+            self.story.push(format!("the key {} becomes known", self.known_keys));
+            self.append("known", &[("k", self.known_keys)], false).await;
+            self.known_keys += 1;
+        }
+    }
+
+    async fn append(&self, table: &str, row: &[(&str, i64)], is_partitioned: bool) {
+        let folder = self.folder(table);
+        let columns =
+            row.iter().map(|&(name, value)| (name, Arc::new(Int64Array::from(vec![value])) as ArrayRef, true));
         let within = Arc::new(PrefixStore::new(Arc::clone(&folder.store), folder.prefix.clone()));
-        let table = DeltaTable::new(default_logstore(
-            within,
-            Arc::clone(&folder.store),
-            &folder.url().unwrap(),
-            &StorageConfig::default(),
-        ));
+        let log =
+            default_logstore(within, Arc::clone(&folder.store), &folder.url().unwrap(), &StorageConfig::default());
+        let table = crate::table::load(&folder).await.unwrap().unwrap_or_else(|| DeltaTable::new(log));
         let write = table.write([RecordBatch::try_from_iter_with_nullable(columns).unwrap()]);
-        write.with_partition_columns(self.scenario.is_partitioned.then_some("k")).await.unwrap();
+        write.with_partition_columns(is_partitioned.then_some("k")).await.unwrap();
     }
 
     /// Adds row ids and a constraint that every row meets, so that a batch which is on its way has to be written again.

@@ -82,6 +82,8 @@ pub struct World {
     pub owed_to_second_table: Option<u64>,
     pub sent: Arc<Inbox>,
     pub story: Vec<String>,
+    /// How many values of `k` the table that the stream looks up has.
+    pub known_keys: i64,
     paused: Vec<Process>,
     next_id: i64,
 }
@@ -129,16 +131,19 @@ impl World {
             sent,
             story,
             paused,
+            known_keys: 0,
             next_id: 0,
         }
     }
 
     pub async fn suffer(&mut self) -> Verdict {
         self.fill_table().await;
+        self.extend_known_keys().await;
         self.deliver().await;
         for _ in 0..STEPS {
             match self.dice.u8(..20) {
                 19 => self.constrain_table().await?,
+                17..=18 if self.scenario.looks_up => self.extend_known_keys().await,
                 0..=1 | 13..=14 if self.scenario.moves_files => self.move_a_file().await?,
                 0..=2 => self.change_a_file(3).await?,
                 3..=5 if !self.paused.is_empty() => self.wake_one().await?,
@@ -283,7 +288,9 @@ impl World {
                 self.put(self.files.len() - 1).await;
                 return Ok(());
             }
-            Kind::Append | Kind::Latest | Kind::Sums | Kind::AllSums => self.files[at].rows.extend(rows),
+            Kind::Append | Kind::Latest | Kind::History | Kind::Sums | Kind::AllSums => {
+                self.files[at].rows.extend(rows)
+            }
             Kind::Replace => self.files[at].rows = rows,
             _ => return Ok(()),
         }
@@ -424,7 +431,8 @@ impl Drop for World {
 
 #[test]
 fn a_replay_that_commits_and_is_overtaken_has_succeeded() {
-    let sends_replays = |world: &World| world.scenario.replays && world.scenario.has_other_sinks;
+    let sends_replays =
+        |world: &World| world.scenario.replays && world.scenario.has_other_sinks && !world.scenario.looks_up;
     let mut world = (0..).map(World::new).find(sends_replays).unwrap();
     let story = async move {
         let rows = [vec![world.row(-1, false)], world.sound_rows()].concat();

@@ -38,6 +38,8 @@ pub struct TableSink {
     siblings: Siblings,
     /// Whether the names of data files say which batches' rows they hold, so that upserts and other shards can skip them.
     labels_files: bool,
+    /// Whether a batch depends on the rows that the table already holds.
+    depends_on_rows: bool,
 }
 
 impl TableSink {
@@ -50,6 +52,7 @@ impl TableSink {
             is_quarantine: false,
             siblings,
             labels_files,
+            depends_on_rows: definition.keeps_state(),
             ..Self::quarantine(folder, definition)
         })
     }
@@ -69,6 +72,7 @@ impl TableSink {
             stream: definition.stream_id(),
             siblings: Siblings::default(),
             labels_files: false,
+            depends_on_rows: false,
         }
     }
 
@@ -194,11 +198,14 @@ impl Sink for TableSink {
         if self.table.is_some() {
             return Ok(());
         }
-        self.table = Some(
-            Table::create(&self.folder, &self.stream, &planned(plan).0.layout, &self.options.properties)
-                .await?
-                .among(&self.siblings),
-        );
+        let table =
+            Table::create(&self.folder, &self.stream, &planned(plan).0.layout, &self.options.properties).await?;
+        let table = self.table.insert(table.among(&self.siblings));
+        if self.depends_on_rows && table.has_rows().await? {
+            return Err(Error::transient(
+                "another writer made the table first, and the stream has to start from its rows",
+            ));
+        }
         self.folder.require_conditional_writes().await?;
         if self.fit(rows)? != *planned(plan).0 {
             return Err(Error::transient("another writer made the table first, with other columns"));

@@ -183,7 +183,7 @@ impl Cell {
         std::iter::from_fn(move || Self::decode(&mut input))
     }
 
-    fn decode(input: &mut &[u8]) -> Option<Self> {
+    pub fn decode(input: &mut &[u8]) -> Option<Self> {
         Some(match input.try_get_u8().ok()? {
             0 => Self::Null,
             1 => Self::Integer(input.try_get_i64_le().ok()?),

@@ -7,13 +7,13 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::Staging;
 use super::entry::Entry;
 use super::run::{Destination, Run, RunWriter, new_prefix};
 use super::scan::EntryScan;
 use crate::error::{Error, Result};
 use crate::resources::Resources;
 use crate::safeguard::scaled;
-use crate::storage::Folder;
 
 /// A run is merged once the newer runs together are this many times as large, so an entry is written again only when
 /// its run has grown fourfold.
@@ -82,20 +82,17 @@ pub struct BackgroundMerge {
 }
 
 impl BackgroundMerge {
-    /// Starts to merge the runs that are due, if any are.
-    pub fn start(
-        runs: &[Run],
-        folder: &Folder,
-        batch: u64,
-        watermark: Option<i64>,
-        resources: &Arc<Resources>,
-    ) -> Option<Self> {
+    /// Starts to merge the runs that are due, if any are. Unless the batch is going to wait for it, the merge takes its turn
+    /// with the upkeep of tables.
+    pub fn start(runs: &[Run], staging: Staging, resources: &Arc<Resources>) -> Option<Self> {
+        let Staging { folder, batch, watermark, is_last, .. } = staging;
         let start = due(runs, u64::MAX)?;
         let (prefix, cancel) = (new_prefix(batch), CancellationToken::new());
         let destination = Destination::Checkpoint(folder.clone(), prefix.clone());
         let (inputs, resources, token) = (runs[start..].to_vec(), Arc::clone(resources), cancel.clone());
         let task = tokio::task::spawn_blocking(move || {
-            let _permit = Handle::current().block_on(token.run_until_cancelled(resources.upkeep.acquire()));
+            let _permit =
+                (!is_last).then(|| Handle::current().block_on(token.run_until_cancelled(resources.upkeep.acquire())));
             merge(&inputs, destination, watermark, &token)
         });
         Some(Self { runs: start..runs.len(), prefix, task, _cancels_on_drop: cancel.drop_guard() })

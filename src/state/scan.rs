@@ -124,6 +124,11 @@ impl EntryScan {
         Self { all: Interleaved::new(runs.into_iter().map(cursor).collect()), last: None }
     }
 
+    /// The value that `next` has just returned from this run.
+    pub fn value(&self, run: usize) -> &[u8] {
+        self.all.value(run)
+    }
+
     /// Also returns the position of the run that has the value.
     #[inline]
     pub fn next(&mut self) -> Result<Option<(Key, &[u8], usize)>> {

@@ -18,19 +18,44 @@ pub enum Selection {
 pub struct Selected(Scan);
 
 enum Scan {
-    /// The runs before this position are committed, and so may hold entries that have closed.
-    Entries(EntryScan, usize),
+    Entries(Entries),
     Closing(ExpiryScan),
 }
 
+/// Goes through a state's entries in the order of their keys, as they were when it began.
+pub struct Entries {
+    scan: EntryScan,
+    /// The runs before this position are committed, and so may hold entries that `watermark` has closed.
+    committed: usize,
+    watermark: Option<i64>,
+}
+
+impl Entries {
+    /// Returns the next key, and its payload.
+    pub fn next(&mut self) -> Result<Option<(Key, &[u8])>> {
+        while let Some((key, value, run)) = self.scan.next()? {
+            if run >= self.committed || Entry::decode(value).is_open(self.watermark) {
+                return Ok(Some((key, Entry::decode(self.scan.value(run)).payload)));
+            }
+        }
+        Ok(None)
+    }
+}
+
 impl State {
+    pub fn entries(&mut self) -> Result<Entries> {
+        self.flush()?;
+        let scan = EntryScan::new(self.committed.iter().chain(&self.pending));
+        Ok(Entries { scan, committed: self.committed.len(), watermark: self.watermark })
+    }
+
     pub fn select(&mut self, selection: Selection) -> Result<Selected> {
         self.flush()?;
         Ok(Selected(match selection {
-            Selection::Changed => Scan::Entries(EntryScan::new(&self.pending), 0),
-            Selection::All => {
-                Scan::Entries(EntryScan::new(self.committed.iter().chain(&self.pending)), self.committed.len())
+            Selection::Changed => {
+                Scan::Entries(Entries { scan: EntryScan::new(&self.pending), committed: 0, watermark: None })
             }
+            Selection::All => Scan::Entries(self.entries()?),
             Selection::ClosedBy(watermark) => Scan::Closing(ExpiryScan::new(self.runs(), watermark)),
         }))
     }
@@ -41,14 +66,11 @@ impl Selected {
     pub fn next(&mut self, state: &mut State, limit: usize) -> Result<Vec<(Key, Vec<u8>)>> {
         let mut entries = Vec::new();
         match &mut self.0 {
-            Scan::Entries(scan, committed) => {
+            Scan::Entries(scan) => {
                 while entries.len() < limit
-                    && let Some((key, value, run)) = scan.next()?
+                    && let Some((key, payload)) = scan.next()?
                 {
-                    let entry = Entry::decode(value);
-                    if run >= *committed || entry.is_open(state.watermark) {
-                        entries.push((key, entry.payload.to_vec()));
-                    }
+                    entries.push((key, payload.to_vec()));
                 }
             }
             Scan::Closing(scan) => {

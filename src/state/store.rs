@@ -72,7 +72,7 @@ impl State {
         merge_locally(&mut self.committed, first_idle, SMALL_RUN_BYTES, watermark)?;
         self.drop_closed_runs();
         if self.merge.is_none() {
-            self.merge = BackgroundMerge::start(&self.committed, folder, batch, watermark, &self.reservation.resources);
+            self.merge = BackgroundMerge::start(&self.committed, staging, &self.reservation.resources);
             if staging.is_last {
                 self.end_merge(staging);
             }

@@ -4,6 +4,7 @@ mod check;
 mod dedup;
 mod event_time;
 mod fold;
+mod lookup;
 mod pass;
 mod planner;
 mod seed;
@@ -19,9 +20,11 @@ use arrow::datatypes::SchemaRef;
 
 pub use self::check::is_postcode;
 use self::fold::Fold;
-pub use self::fold::{Emitted, Emitter, Fate, Spool};
-pub use self::pass::{Account, Arrival, BatchContext, Claims, ErrorRate, OrderedState, Pass, Reject, Rows, is_true};
-pub use self::planner::precheck;
+pub use self::fold::{Emitted, Emitter, Fate, History, SnapshotFacts, Spool};
+pub use self::pass::{
+    Account, Arrival, BatchContext, Claims, ErrorRate, MalformedRecords, OrderedState, Pass, Reject, Rows, is_true,
+};
+pub use self::planner::{Surroundings, precheck};
 pub use self::seed::Seed;
 use crate::definition::Level;
 use crate::error::Result;
@@ -36,6 +39,8 @@ pub struct Steps {
     /// The stages before the fold, or all stages if there is no fold.
     stages: Vec<Box<dyn Stage>>,
     pub folding: Option<Folding>,
+    /// The fold again, if it is a `history` of snapshots, which are applied one by one.
+    pub snapshot_history: Option<History>,
     pub output: SchemaRef,
     /// A description of each state that the steps keep. A state's position in this list is called its slot.
     pub states: Vec<StoredState>,

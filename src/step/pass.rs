@@ -8,12 +8,13 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter, filter_record_batch};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::fold::Spool;
+use super::fold::{SnapshotFacts, Spool};
 use crate::definition::Level;
 use crate::error::Result;
 use crate::record::{Counts, Reason, StoredState};
 use crate::sql::{Evaluated, Expression};
 use crate::state::State;
+use crate::varint;
 
 #[derive(Clone)]
 pub struct Rows {
@@ -116,6 +117,7 @@ pub struct Account {
     pub latest_event: Option<i64>,
     /// The first record that failed a check with `on_error: fail`, and its codes. It stops the stream.
     pub halt: Option<(u32, String)>,
+    pub snapshot: SnapshotFacts,
 }
 
 /// The values that all chunks of a batch share.
@@ -134,6 +136,31 @@ pub struct BatchContext {
 pub struct Arrival {
     pub batch: u64,
     pub position: u64,
+}
+
+impl Arrival {
+    /// The two halves of a position are stored apart, since each is a small number.
+    #[inline]
+    pub(super) fn encode(self, out: &mut Vec<u8>) {
+        [self.batch, self.position >> 32, u64::from(self.position as u32)]
+            .into_iter()
+            .for_each(|number| varint::push(number, out));
+    }
+
+    pub(super) fn decode(input: &mut &[u8]) -> Option<Self> {
+        let mut next = || varint::take(input);
+        Some(Self { batch: next()?, position: next()? << 32 | next()? })
+    }
+}
+
+/// A chunk's malformed records. Lines that hold no data, such as a line of totals, are not among them.
+#[derive(Default)]
+pub struct MalformedRecords {
+    pub count: usize,
+    /// Those that were split into columns all the same. A bad value is null there.
+    pub damaged: Option<Rows>,
+    /// How many rejects the chunk had before the steps began.
+    pub rejects: usize,
 }
 
 /// Gives chunks access to one step's state in the order of the input, whichever threads process them.
@@ -188,6 +215,11 @@ pub struct Pass<'a, 'state> {
     pub batch: u64,
     /// In a replay, the position that each record had in that batch.
     pub positions: Vec<u64>,
+    pub malformed: MalformedRecords,
+    /// The key columns of a snapshot's rows, from before any step could reject them.
+    pub(super) noted_keys: Option<Rows>,
+    /// The origins of the rows that belong to other shards, until those are dropped.
+    pub(super) foreign: Vec<u32>,
 }
 
 impl<'a, 'state> Pass<'a, 'state> {
@@ -201,6 +233,9 @@ impl<'a, 'state> Pass<'a, 'state> {
             states,
             batch: moment.batch,
             positions: Vec::new(),
+            malformed: MalformedRecords::default(),
+            noted_keys: None,
+            foreign: Vec::new(),
         }
     }
 
@@ -211,17 +246,6 @@ impl<'a, 'state> Pass<'a, 'state> {
 
     pub fn is_replay(&self) -> bool {
         !self.positions.is_empty()
-    }
-
-    /// Unless this is the first shard, takes the records that have left the chunk so far out of its account.
-    pub fn leave_rejects_to_first_shard(&mut self, shard: u32) {
-        if shard > 0 && !self.is_replay() {
-            let Account { counts, rejects, failures, .. } = &mut self.account;
-            let gone: u64 = counts.outcomes().iter().map(|(_, rows)| rows).sum();
-            *counts = Counts { rows_read: counts.rows_read - gone, ..Counts::default() };
-            rejects.clear();
-            failures.clear();
-        }
     }
 
     pub(super) fn spool(&self, slot: usize) -> &'a Spool {

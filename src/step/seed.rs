@@ -29,6 +29,8 @@ pub(super) enum Kind {
     Latest(Box<KeepLatest>),
     /// An aggregate cannot be seeded, because results do not determine its state: an average has lost its count.
     Aggregate,
+    /// Nor can a history, whose versions have lost the records within them.
+    History,
 }
 
 impl Seed {
@@ -36,8 +38,20 @@ impl Seed {
         Self { step, outputs: (0..schema.fields().len()).map(Some).collect(), schema, kind, shard }
     }
 
-    pub fn is_aggregate(&self) -> bool {
-        matches!(self.kind, Kind::Aggregate)
+    /// Says what the step would do to a table's rows, if its state cannot start from them.
+    pub fn harm(&self) -> Option<&'static str> {
+        match self.kind {
+            Kind::Aggregate => Some("would replace their totals with partial ones"),
+            Kind::History => Some("would write versions that overlap them"),
+            Kind::Keys(..) | Kind::Latest(_) => None,
+        }
+    }
+
+    /// Whether any of the rows belongs to the step's shard. They must have just the columns of `shard.by`.
+    pub fn owns_any(&self, rows: &RecordBatch) -> bool {
+        self.shard.as_ref().is_none_or(|shard| {
+            KeyShard { columns: (0..rows.num_columns()).collect(), ..*shard }.own_rows(rows).count_set_bits() > 0
+        })
     }
 
     /// Returns the columns of `schema` that a table must have for its rows to seed the state.
@@ -48,7 +62,7 @@ impl Seed {
                 let time = latest.windows.iter().map(|(time, _)| time.column);
                 latest.keys.columns.iter().chain(&latest.by).copied().chain(time).collect()
             }
-            Kind::Aggregate => Vec::new(),
+            Kind::Aggregate | Kind::History => Vec::new(),
         }
     }
 
@@ -60,7 +74,7 @@ impl Seed {
     /// Turns the cells of an entry that format 2 stored into the payload that the step keeps now.
     pub fn payload_of_format_2(&self, cells: &[Cell]) -> Vec<u8> {
         match &self.kind {
-            Kind::Keys(..) => Vec::new(),
+            Kind::Keys(..) | Kind::History => Vec::new(),
             Kind::Latest(latest) => latest.payload_of_format_2(cells),
             Kind::Aggregate => Aggregation::payload_of_format_2(cells),
         }
@@ -87,7 +101,7 @@ impl Seed {
                 }
             }
             Kind::Latest(latest) => latest.seed(rows, hash_seed, state)?,
-            Kind::Aggregate => {}
+            Kind::Aggregate | Kind::History => {}
         }
         state.keep_within_budget()
     }

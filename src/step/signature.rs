@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::dedup::Keys;
 use super::event_time::EventTime;
-use super::fold::{Aggregation, Function};
+use super::fold::{Aggregation, Function, History};
 use crate::definition::Span;
 use crate::record::StoredState;
 use crate::schema::type_name;
@@ -36,6 +36,19 @@ pub fn keep_latest(keys: &Keys, by: &[usize], in_windows: &str, input: &SchemaRe
 pub fn aggregate(aggregation: &Aggregation, in_windows: &str, input: &SchemaRef) -> String {
     let calls: Vec<String> = aggregation.functions.iter().map(call).collect();
     format!("{} by ({}){in_windows}", calls.join(", "), columns(&aggregation.by, input))
+}
+
+/// The tracked columns are named only if the definition names them, since the default grows with the stream's columns.
+pub fn history(history: &History, names_tracked: bool, input: &SchemaRef) -> String {
+    let mut tracked = Vec::from_iter(history.tracked.iter().map(|&column| input.field(column).name().to_lowercase()));
+    tracked.sort();
+    let tracked = if names_tracked { format!(" of ({})", tracked.join(", ")) } else { String::new() };
+    let source = if history.of_snapshots { " from snapshots" } else { "" };
+    format!(
+        "history{tracked} by ({}) per ({}){source}",
+        columns(&[history.by], input),
+        columns(&history.keys.columns, input)
+    )
 }
 
 /// Returns the ending, with its leading space, of the signature of a step that has windows.
@@ -94,7 +107,7 @@ mod tests {
 
     use crate::definition::{Definition, from_yaml};
     use crate::schema::{Column, arrow_schema, timestamp};
-    use crate::step::Steps;
+    use crate::step::{Steps, Surroundings};
 
     const DEFINITION: &str = "\
 name: orders
@@ -112,7 +125,12 @@ output_mode: update
             Column::new("price", DataType::Decimal128(8, 2)),
             Column::new("Seen_At", timestamp()),
         ];
-        let planned = Steps::plan(&definition, arrow_schema(&columns), None).unwrap();
+        let planned = Steps::plan(
+            &definition,
+            arrow_schema(&columns),
+            Surroundings { stored: None, lookups: &Default::default(), incidental: &[] },
+        )
+        .unwrap();
         planned.states.iter().map(|state| state.signature.clone()).collect()
     }
 
@@ -134,6 +152,18 @@ output_mode: update
         assert_eq!(
             signatures("{dedup: {keys: [id], keep: latest, by: [seen_at, price]}}"),
             ["latest by (seen_at timestamp, price decimal(8,2)) per (id long)"]
+        );
+    }
+
+    #[test]
+    fn a_history_is_stored_with_the_columns_that_it_is_told_to_track() {
+        assert_eq!(
+            signatures("{history: {keys: [id], by: seen_at}}"),
+            ["history by (seen_at timestamp) per (id long)"]
+        );
+        assert_eq!(
+            signatures("{history: {keys: [id], by: seen_at, track: [region, price]}}"),
+            ["history of (price, region) by (seen_at timestamp) per (id long)"]
         );
     }
 

@@ -25,6 +25,7 @@ impl Supervisor {
                 "checkpoint" => {
                     ["log", "snapshots", "ledger", "state", "staged", "quarantine"].map(String::from).to_vec()
                 }
+                _ if field.starts_with("steps") => vec!["_delta_log".to_owned()],
                 _ if field.starts_with("source") || field.contains(".options.") => Vec::new(),
                 _ => {
                     vec!["_delta_log".to_owned(), format!("{}/quarantine", default_checkpoint(&definition.stream_id()))]

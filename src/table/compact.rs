@@ -89,9 +89,11 @@ impl Table {
 /// Returns the groups of files to join. Each group is sorted oldest first, so that rows keep their order.
 fn groups(files: &SmallFiles) -> Vec<Vec<&SmallFile>> {
     let age = |file: &&SmallFile| (Author::of(&file.stored.path).and_then(|by| by.batch), file.modified);
-    let mut partitions: BTreeMap<BTreeMap<_, _>, Vec<&SmallFile>> = BTreeMap::new();
+    let mut partitions: BTreeMap<(BTreeMap<_, _>, bool), Vec<&SmallFile>> = BTreeMap::new();
     for file in files.iter() {
-        partitions.entry(file.stored.partition.iter().collect()).or_default().push(file);
+        // A file that says which batches it holds is not joined with one that does not, since the result could not say it.
+        let names_batches = Author::of(&file.stored.path).is_some_and(|author| author.rows_of.is_some());
+        partitions.entry((file.stored.partition.iter().collect(), names_batches)).or_default().push(file);
     }
     let mut groups = Vec::new();
     for mut files in partitions.into_values() {

@@ -13,7 +13,7 @@ use crate::schema::{map_of, merged_with, same_name};
 
 /// The type of a table's column that takes values of `given`: the stored one, with the struct fields that it lacks.
 /// Returns `None` unless that holds every value exactly.
-pub(super) fn fitted(stored: &DataType, given: &DataType) -> Option<DataType> {
+pub fn fitted(stored: &DataType, given: &DataType) -> Option<DataType> {
     merged_with(stored, given, fitted_leaf)
 }
 

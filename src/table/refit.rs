@@ -93,12 +93,8 @@ impl Table {
         let enforcer = Enforcer::new(&refitted.fit)?;
         let identities = IdentityValues::new(self);
         let layout = &refitted.fit.layout;
-        let mut writer = TableWriter::new(
-            &self.folder,
-            layout,
-            Encoding::Delta(write.compression.into()),
-            self.tag().at(Some(batch)),
-        )?;
+        let author = self.tag().at(Some(batch)).holding(self.tag().rows_in(write.files.iter().map(|file| &*file.path)));
+        let mut writer = TableWriter::new(&self.folder, layout, Encoding::Delta(write.compression.into()), author)?;
         let (mapping, schema) = (Mapping::of_write(write.terms.mapping.as_ref())?, arrow_schema(write.given_columns()));
         for file in &write.files {
             let copy = |mut rows: RecordBatch| {

@@ -14,7 +14,8 @@ fn ingest_loads_a_folder_and_then_only_what_is_new() {
         ingest().totals(),
         json!({
             "batches": 1, "files": 2, "files_failed": 0, "rows_read": 3, "rows_written": 3, "rows_duplicate": 0,
-            "rows_filtered": 0, "rows_quarantined": 0, "rows_aggregated": 0, "rows_emitted": 0, "rows_inserted": 0, "rows_updated": 0, "rows_deleted": 0, "checks": {}
+            "rows_filtered": 0, "rows_quarantined": 0, "rows_aggregated": 0, "rows_emitted": 0,
+            "rows_inserted": 0, "rows_updated": 0, "rows_deleted": 0, "checks": {}
         })
     );
 

@@ -250,3 +250,16 @@ fn keys_from_the_table_hold_even_if_the_first_batch_has_to_wait() {
     sandbox.await_rows(&mut process, 2);
     assert_eq!(sandbox.ids(), json!([1, 2]));
 }
+
+#[test]
+fn keys_start_from_a_table_that_appears_while_the_stream_waits() {
+    let sandbox = latest("by: version");
+    std::fs::create_dir_all(sandbox.path("in")).unwrap();
+    let mut process = sandbox.set("trigger", "asap").start();
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    sandbox.write("old/a.csv", "id,version,v\n1,1,old\n2,9,old\n");
+    sandbox.alluvium(&["ingest", "old", "table", "--schema", "id int, version int, v string"]).exits(0);
+    sandbox.deliver("a.csv", "id,version,v\n1,5,new\n2,5,new\n3,5,new\n");
+    process.until(|process| process.log().contains("batch 0").then_some(()));
+    assert_eq!(sandbox.column("select v from output order by id"), json!(["new", "old", "new"]));
+}

@@ -37,7 +37,7 @@ fn the_shards_together_do_what_one_stream_does() {
         });
         whole.batch_per_file().run();
         for index in [2, 0, 1] {
-            assert!(shard(&sharded, index).run().totals()["rows_read"].as_u64() > Some(0));
+            assert!(shard(&sharded, index).run().totals()["rows_read"].as_u64() < Some(64));
         }
         for query in
             [TOTALS, "select id, n from output order by id, n", "select record, reason from quarantine order by 1, 2"]
@@ -46,6 +46,25 @@ fn the_shards_together_do_what_one_stream_does() {
         }
         sharded.alluvium(&["verify", "table"]).exits(0);
     }
+}
+
+#[test]
+fn a_rejected_record_is_quarantined_by_the_shard_that_owns_its_key() {
+    let stream = Sandbox::new();
+    let steps = |max: u32| {
+        stream.steps(&[
+            &format!("check: {{max_error_rate: 1, rules: [{{rule: range, columns: n, max: {max}}}]}}"),
+            "dedup: {keys: id}",
+        ])
+    };
+    let rows = String::from_iter((0..30).map(|id| format!("{id},{}\n", if id % 2 == 0 { "5" } else { "x" })));
+    stream.schema("id int, n int").deliver("a.csv", format!("id,n\n{rows}"));
+    for (index, max) in [(1, 1), (2, 1), (0, 9)] {
+        shard(steps(max), index).run();
+    }
+    let count = |table: &str| on_table(&stream, &format!("select count(*) from {table}"))[0][0].as_u64().unwrap();
+    assert_eq!(count("output") + count("quarantine"), 30);
+    assert_eq!(on_table(&stream, "select count(distinct stream) from files where rows_quarantined > 0"), json!([[3]]));
 }
 
 #[test]
@@ -81,10 +100,10 @@ fn a_shard_refuses_what_it_cannot_do_with_its_own_keys() {
 #[test]
 fn a_replayed_record_of_another_shard_stays_in_the_quarantine() {
     let stream = Sandbox::new();
-    let rows = String::from_iter((0..9).map(|id| format!("{id},31.01.2024 x\n")));
+    let rows = String::from_iter((0..9).map(|id| format!("{id}\n")));
     stream.schema("id int, day date").steps(&["dedup: {keys: [id]}"]).deliver("a.csv", format!("id,day\n{rows}"));
     shard(&stream, 0).run().counts("read=9 quarantined=9");
-    stream.csv("date_format: dd.MM.yyyy 'x'").alluvium(&["replay", "stream.yaml"]).exits(0);
+    stream.csv("short_rows: pad").alluvium(&["replay", "stream.yaml"]).exits(0);
     let loaded = on_table(&stream, "select count(*) from output")[0][0].as_u64().unwrap();
     assert!((1..9).contains(&loaded));
     assert_eq!(

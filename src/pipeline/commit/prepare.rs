@@ -60,6 +60,7 @@ impl Loader {
             self.prepare_sinks(&plan, processed, [&mode, &quarantine_mode], &mut record).await?;
         }
         record.summary.duration_ms = ((Utc::now().timestamp_micros() - context.now) / 1000).max(0) as u64;
+        record.summary.lookups = std::mem::take(&mut processed.lookups);
         record.summary.watermark = record.progress.watermark;
         record.summary.state_keys = record.progress.state.values().map(|state| state.keys).sum();
         Ok(record)

@@ -20,7 +20,7 @@ pub async fn run(
         let checkpoint = &loader.paths.checkpoint.location;
         return Err(Error::conflict(format!("the stream has begun, in {checkpoint}; only a new one can take over")));
     }
-    if loader.definition.is_snapshot() || loader.definition.replaces_files() {
+    if loader.definition.files().is_some_and(|files| files.snapshot) || loader.definition.replaces_files() {
         return Err(Error::invalid("Spark's rows cannot be found by file, to be replaced").at("source.files"));
     }
     let batch = last_batch_of(&query, loader).await?;

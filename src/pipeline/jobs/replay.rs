@@ -50,6 +50,10 @@ pub async fn run(loader: &mut Loader, condition: Option<&str>, run: RunContext<'
     let modified = |row: &QuarantinedRow| ledger.get(&row.source).map(|entry| entry.version.modified);
     rows.sort_by_cached_key(|row| (row.batch, row.position, modified(row), row.source.clone(), row.line));
 
+    if loader.definition.keeps_snapshot_history() {
+        // Positions start again in each snapshot, also where a rebuild has read several in one batch.
+        rows.sort_by_cached_key(|row| (row.batch, row.source.clone()));
+    }
     loader.processor.options = options_for_records(&loader.definition)?;
     loader.load(&mut ReplayInput::new(&rows, metadata, ledger), run).await
 }

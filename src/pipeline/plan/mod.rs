@@ -8,11 +8,14 @@ use arrow::datatypes::{DataType, SchemaRef};
 use crate::definition::{self, Codec, Definition, OnNewColumns, OutputMode};
 use crate::error::{Error, Result, excerpt, suggest};
 use crate::format::Options;
+use crate::lookup::Lookups;
 use crate::record::{InputColumn, InputSchema, Origin, StoredPlan};
 use crate::schema::{Column, DistinctNames, arrow_schema, loose_name, merged, same_name};
 use crate::sink::{Sink, SinkPlan, Sinks, quarantine};
+use crate::source::PathColumns;
 use crate::sql::{Dialect, Expression};
 use crate::step::Steps;
+use crate::step::Surroundings;
 
 pub struct Plan {
     pub input: InputSchema,
@@ -41,6 +44,7 @@ pub struct Planner<'a> {
     pub options: &'a Options,
     pub metadata_columns: &'a [Column],
     pub sinks: &'a Sinks,
+    pub lookups: &'a Lookups,
     /// The plan of earlier batches, which a new one must not contradict.
     pub stored: Option<&'a StoredPlan>,
 }
@@ -103,7 +107,7 @@ impl Planner<'_> {
         }
         refuse_unknown_columns(self.options, &input)?;
         let (decoded, annotated) = self.schemas(&input)?;
-        let steps = Steps::plan(definition, annotated.clone(), self.stored)?;
+        let steps = self.plan_steps(annotated.clone())?;
         let file_column =
             if definition.replaces_files() { Some(file_column(&steps, decoded.fields().len())?) } else { None };
         let mut plan = Plan {
@@ -130,6 +134,19 @@ impl Planner<'_> {
             plan.sinks.push(planned);
         }
         Ok(plan)
+    }
+
+    fn plan_steps(self, input: SchemaRef) -> Result<Steps> {
+        // What a snapshot's path says, such as its day or its number, is the same for all its rows and new in each file.
+        let snapshots = self.definition.files().filter(|files| files.snapshot);
+        let from_path = snapshots.map(PathColumns::new).transpose()?;
+        let metadata = self.metadata_columns.iter().map(|column| column.name.as_str());
+        let incidental = Vec::from_iter(metadata.chain(from_path.iter().flat_map(PathColumns::names)));
+        Steps::plan(
+            self.definition,
+            input,
+            Surroundings { stored: self.stored, lookups: self.lookups, incidental: &incidental },
+        )
     }
 
     /// Returns the input's schema twice: first without the metadata columns, and then with them.
@@ -186,7 +203,11 @@ impl Plan {
         let none = arrow_schema([]);
         Ok(Self {
             input: InputSchema::default(),
-            steps: Steps::plan(&stepless, none.clone(), None)?,
+            steps: Steps::plan(
+                &stepless,
+                none.clone(),
+                Surroundings { stored: None, lookups: &Lookups::default(), incidental: &[] },
+            )?,
             decoded: none.clone(),
             annotated: none,
             sinks: Vec::new(),

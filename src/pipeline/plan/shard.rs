@@ -11,7 +11,10 @@ pub fn precheck(shard: &Shard, definition: &Definition) -> Result<()> {
     if shard.index >= shard.count {
         return refuse("`index` is from 0 to one less than `count`");
     }
-    if definition.is_snapshot() || definition.replaces_files() || definition.output_mode == OutputMode::Complete {
+    if definition.files().is_some_and(|files| files.snapshot)
+        || definition.replaces_files()
+        || definition.output_mode == OutputMode::Complete
+    {
         return refuse(
             "a shard has only its share of the rows, so it cannot use `complete` mode, `snapshot` or `replace`",
         );

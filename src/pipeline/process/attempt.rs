@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::scan::Scanned;
 use super::worker::{Work, Worker};
 use super::{Batch, BatchStats, Processed, Processor};
 use crate::error::Result;
@@ -13,6 +14,7 @@ use crate::sink::RetryPolicy;
 use crate::source::{SplitResult, SplitResults};
 use crate::state::State;
 use crate::step::OrderedState;
+use crate::step::Spool;
 
 pub enum Attempt {
     Done(Box<Processed>),
@@ -21,6 +23,15 @@ pub enum Attempt {
     NeedsInference,
     /// A column has amounts in two currencies. The next attempt holds each column to the first sign that it had.
     MixedCurrencies(FormatHints),
+}
+
+/// What all readings of one attempt share.
+#[derive(Clone, Copy)]
+pub(super) struct Reading<'a> {
+    pub batch: Batch<'a>,
+    pub plan: &'a Plan,
+    pub reader: Reader<'a>,
+    pub retry: &'a RetryPolicy<'a>,
 }
 
 impl Processor {
@@ -33,10 +44,13 @@ impl Processor {
         states: &mut [State],
     ) -> Result<Attempt> {
         let retry = RetryPolicy::new(batch.run);
-        let ordered: Vec<OrderedState> = states.iter_mut().map(OrderedState::new).collect();
-        let scanned =
-            self.scan(batch, reader, skipped).run(|| Worker::new(self, batch, plan, reader, &ordered, &retry))?;
-        let mut spools = Vec::from_iter(ordered.into_iter().map(|ordered| ordered.spool));
+        let reading = Reading { batch, plan, reader, retry: &retry };
+        let (scanned, spool) = match &plan.steps.snapshot_history {
+            Some(history) => {
+                (self.read_snapshots(reading, history, skipped, &mut states[history.slot])?, Spool::default())
+            }
+            None => self.read(reading, skipped, states)?,
+        };
         if scanned.needs_inference {
             return Ok(Attempt::NeedsInference);
         }
@@ -61,12 +75,27 @@ impl Processor {
         processed.watermark = batch.context.watermark.max(self.watermark_after(&processed.stats));
         if let Some(folding) = &plan.steps.folding {
             let new_worker = || Worker::new(self, batch, plan, reader, &[], &retry);
-            let held = (&mut states[folding.slot], spools.swap_remove(folding.slot));
+            let held = (&mut states[folding.slot], spool);
             self.emit(folding, held, new_worker, batch, &mut processed)?
                 .into_iter()
                 .for_each(|work| processed.add(work));
         }
         Ok(Attempt::Done(Box::new(processed)))
+    }
+
+    /// Runs the splits through the steps. Also returns the rows that the fold has held back, if there is one.
+    pub(super) fn read(
+        &self,
+        reading: Reading,
+        skipped: &SplitResults,
+        states: &mut [State],
+    ) -> Result<(Scanned<Work>, Spool)> {
+        let Reading { batch, plan, reader, retry } = reading;
+        let mut ordered: Vec<OrderedState> = states.iter_mut().map(OrderedState::new).collect();
+        let scanned =
+            self.scan(batch, reader, skipped).run(|| Worker::new(self, batch, plan, reader, &ordered, retry))?;
+        let spool = plan.steps.folding.as_ref().map(|folding| ordered.swap_remove(folding.slot).spool);
+        Ok((scanned, spool.unwrap_or_default()))
     }
 
     /// Gives the splits that fail for their share of rejected records, each with the cause.
@@ -83,7 +112,7 @@ impl Processor {
             return stats.require_error_rate_of_whole().map(|()| Vec::new());
         }
         let mut failed: Vec<_> = stats.over_error_rate().collect();
-        if failed.len() > 1 && !states.is_empty() {
+        if failed.len() > 1 && !states.is_empty() && plan.steps.snapshot_history.is_none() {
             // No earlier split can be to blame for the first one's failure.
             failed.truncate(1);
             failed.extend(self.screen(batch, plan, reader, skipped, states)?);

@@ -10,11 +10,15 @@ mod results;
 mod scan;
 mod screening;
 mod seeding;
+mod snapshots;
 mod states;
 mod stats;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use tokio::runtime::Handle;
 
 use self::attempt::Attempt;
 use self::inference::Inferred;
@@ -25,6 +29,7 @@ use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::format::{Options, Reader};
+use crate::lookup::Lookups;
 use crate::record::{FormatHints, InputSchema, StoredPlan};
 use crate::resources::Resources;
 use crate::run::RunContext;
@@ -43,6 +48,7 @@ pub struct Processor {
     pub metadata: Arc<dyn RecordMetadata>,
     metadata_columns: Vec<Column>,
     pub resources: Arc<Resources>,
+    lookups: Lookups,
     plan: Option<Arc<Plan>>,
     /// Each state is held with its signature, and is opened when a batch first needs it.
     states: Vec<(String, State)>,
@@ -73,6 +79,8 @@ pub struct Processed {
     /// The keys whose rows this batch replaces.
     pub keys: KeyFile,
     pub watermark: Option<i64>,
+    /// The version of each table that the steps have looked up, by its location.
+    pub lookups: BTreeMap<String, u64>,
 }
 
 impl Processed {
@@ -106,6 +114,7 @@ impl Processor {
         definition: &Arc<Definition>,
         options: Options,
         metadata: Arc<dyn RecordMetadata>,
+        lookups: Lookups,
         resources: &Arc<Resources>,
     ) -> Self {
         Self {
@@ -114,6 +123,7 @@ impl Processor {
             resources: Arc::clone(resources),
             options,
             metadata,
+            lookups,
             plan: None,
             states: Vec::new(),
             warned: Warnings::default(),
@@ -157,6 +167,9 @@ impl Processor {
 
     /// A split that fails after it has given rows spoils an attempt, which is then repeated without that split.
     fn load(&mut self, batch: Batch, mut known: InputSchema) -> Result<Processed> {
+        if Handle::current().block_on(self.lookups.refresh(&self.definition, &self.resources))? {
+            self.plan = None;
+        }
         let mut skipped = batch.input.known_results();
         let mut inferred: Option<Inferred> = None;
         if known.columns.is_empty() {
@@ -186,7 +199,7 @@ impl Processor {
             let attempt = self.attempt(batch, &plan, reader, &skipped, &mut states);
             self.states = plan.steps.states.iter().map(|state| state.signature.clone()).zip(states).collect();
             match attempt? {
-                Attempt::Done(processed) => return Ok(*processed),
+                Attempt::Done(processed) => return Ok(Processed { lookups: self.lookups.versions(), ..*processed }),
                 Attempt::Spoiled(failed) => match failed.first_key_value() {
                     Some((&split, SplitResult::Failed(cause))) if !batch.input.splits_fail_alone() => {
                         return Err(Error::fatal(format!("{}: {cause}", batch.input.splits()[split].name)));
@@ -243,6 +256,7 @@ impl Processor {
             definition: &self.definition,
             options: &self.options,
             metadata_columns: &self.metadata_columns,
+            lookups: &self.lookups,
             sinks,
             stored: stored_plan(checkpoint),
         }

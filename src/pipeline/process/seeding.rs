@@ -30,7 +30,7 @@ impl Processor {
         let has_read = batch.checkpoint.progress().is_some_and(|progress| progress.totals.counts.rows_read > 0);
         let tables = batch.sinks.tables().filter_map(|sink| sink.lasting_table());
         for table in tables.filter(|table| !is_stored || table.rows_of_others > 0) {
-            if !Handle::current().block_on(table.has_rows())? {
+            if !Handle::current().block_on(self.has_own_rows(table, seed))? {
                 continue;
             }
             let columns = match self.columns_for(seed, table, plan) {
@@ -55,6 +55,24 @@ impl Processor {
         state.accept_changes(batch.context.watermark)
     }
 
+    /// A step that cannot start from a table's rows must not be refused for those of other shards. Their files tell them
+    /// apart, unless another program has rewritten those.
+    async fn has_own_rows(&self, table: &Table, seed: &Seed) -> Result<bool> {
+        let by = self.definition.key_shard().filter(|_| seed.harm().is_some()).and_then(|shard| shard.by.as_ref());
+        let column = |name: &String| find_stored(table.columns(), name).map(|at| &table.columns()[at]);
+        let Some(columns) = by.and_then(|by| by.iter().map(column).collect::<Option<Vec<_>>>()) else {
+            return table.has_rows().await;
+        };
+        let mut has_own = false;
+        table
+            .scan_live(&arrow_schema(columns), |rows| {
+                has_own |= seed.owns_any(&rows);
+                Ok(())
+            })
+            .await?;
+        Ok(has_own)
+    }
+
     /// Returns the table's columns to read, each with its index in the step's rows. The error says why the state cannot
     /// start from this table.
     fn columns_for(&self, seed: &Seed, table: &Table, plan: &Plan) -> Result<Vec<(usize, Column)>, String> {
@@ -63,10 +81,8 @@ impl Processor {
         let step = seed.step;
         let mode = self.definition.output_mode;
         let remedy = "load into a new table, or use `rebuild`, which replaces the table's rows";
-        if seed.is_aggregate() && mode != OutputMode::Append {
-            return Err(format!(
-                "the table {location} already has rows, and {step} would replace their totals with partial ones; {remedy}"
-            ));
+        if let Some(harm) = seed.harm().filter(|_| mode != OutputMode::Append) {
+            return Err(format!("the table {location} already has rows, and {step} {harm}; {remedy}"));
         }
         let needed = seed.needed();
         let mut columns = Vec::new();

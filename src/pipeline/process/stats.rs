@@ -8,7 +8,7 @@ use crate::error::{Error, Result, excerpt};
 use crate::record::Counts;
 use crate::record::FormatHints;
 use crate::record::RowChanges;
-use crate::step::ErrorRate;
+use crate::step::{ErrorRate, SnapshotFacts};
 
 #[derive(Default)]
 pub struct BatchStats {
@@ -24,6 +24,7 @@ pub struct BatchStats {
     pub emitted: u64,
     pub results: Counts,
     pub changes: RowChanges,
+    pub snapshot: SnapshotFacts,
     /// How many rows a sink refused after they were counted as written.
     pub refused: u64,
     /// How many records were malformed or quarantined, out of the total in `records`. Neither count includes notes or
@@ -77,6 +78,7 @@ impl BatchStats {
         self.emitted += other.emitted;
         self.results += other.results;
         self.changes += other.changes;
+        self.snapshot.merge(&other.snapshot);
         self.refused += other.refused;
         self.rejected += other.rejected;
         self.records += other.records;

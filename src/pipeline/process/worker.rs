@@ -20,6 +20,7 @@ use crate::sink::{
     BadRow, Preview, Refusal, RetryPolicy, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext, quarantine,
 };
 use crate::source::{DecodedChunk, Split};
+use crate::step::MalformedRecords;
 use crate::step::{Claims, ErrorRate, OrderedState, Pass, Reject, Rows, is_true};
 
 pub struct Worker<'a, 'state> {
@@ -68,13 +69,16 @@ impl Consumer for Worker<'_, '_> {
         let rows = self.set_malformed_aside(decoded, &origins, &mut pass)?;
         let rows = self.with_metadata(rows, split, &originals)?;
         if !self.plan.has_columns() {
-            pass.leave_rejects_to_first_shard(self.processor.definition.key_shard().map_or(0, |shard| shard.index));
+            if let Some(shard) = self.processor.definition.key_shard().filter(|_| !pass.is_replay()) {
+                pass.account.keep_share_of_gone(shard.index, &BTreeMap::new());
+            }
         } else if let Some(rows) = self.plan.steps.apply(rows, &mut pass)? {
             self.deliver(rows, place, &origins, &mut pass)?;
         }
 
         let account = pass.finish();
         let dropped = if self.reader.options.mode == Mode::DropMalformed { malformed + asides } else { 0 };
+        self.stats.snapshot.merge(&account.snapshot);
         *self.stats.splits.entry(at).or_default() += account.counts;
         self.stats.records += account.counts.rows_read.saturating_sub(asides);
         self.stats.rejected += (account.counts.rows_quarantined + dropped).saturating_sub(asides);
@@ -161,6 +165,12 @@ impl<'a, 'state> Worker<'a, 'state> {
                 }
             }
         }
+        let damaged = decoded.damaged.map(|(batch, origins)| Rows { batch, origins });
+        pass.malformed = MalformedRecords {
+            count: (malformed - decoded.asides) as usize,
+            damaged,
+            rejects: pass.account.rejects.len(),
+        };
         Ok(Rows { batch: decoded.batch, origins: decoded.origins })
     }
 

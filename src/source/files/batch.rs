@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::change::{Change, ChangeDetector, Verdict};
 use super::overlap::{Samples, refuse_repeated_records};
-use super::{Predecessor, SourceFolder, VersionReader, folder_columns};
+use super::{Predecessor, SourceFolder, VersionReader};
 use crate::checkpoint::Ledger;
 use crate::definition::OnChange;
 use crate::error::{Result, printable};
@@ -161,7 +161,7 @@ impl<'a> FileBatch<'a> {
             file,
             path: &version.path,
             size: version.size,
-            folders: folder_columns(&version.path),
+            folders: self.folder.path_columns.of(&version.path).map_err(ReadError::Unreadable)?,
             resume,
             on_disk,
         };

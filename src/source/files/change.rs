@@ -73,7 +73,10 @@ impl<'a> ChangeDetector<'a> {
         let options = &self.source.options;
         Ok(match loaded.resume {
             // An earlier snapshot that is sent again is the newest one.
-            _ if options.snapshot && version.modified > entry.version.modified && self.is_superseded(&entry) => {
+            _ if self.source.replaces_table
+                && version.modified > entry.version.modified
+                && self.is_superseded(&entry) =>
+            {
                 Verdict::Read(Change::New, None)
             }
             _ if starts_alike && version.size == length => Verdict::Touched,

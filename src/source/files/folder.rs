@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::PathColumns;
 use super::order::sort_for_loading;
 use super::scope::{Scope, split_pattern};
 use super::watch::{self, Hints};
@@ -27,6 +28,11 @@ pub struct SourceFolder {
     /// This text names what narrows the folder down: a pattern, a file's name or a glob. The checkpoint stores it.
     pub selection: Option<String>,
     pub scope: Scope,
+    pub path_columns: PathColumns,
+    /// Only the newest file counts, as with `snapshot`.
+    pub replaces_table: bool,
+    /// Every file counts, one by one and oldest first, as with `snapshot` and `history`.
+    pub keeps_history: bool,
     /// Where `clean_source: archive` puts files.
     pub archive: Option<Folder>,
     pub compression: Option<FileCompression>,
@@ -90,6 +96,9 @@ impl SourceFolder {
             selection: Some(narrowing.join(" and ")).filter(|text| !text.is_empty()),
             archive: if options.clean_source == CleanSource::Archive { archive } else { None },
             compression: definition.compression(),
+            path_columns: PathColumns::new(options)?,
+            replaces_table: definition.is_snapshot(),
+            keeps_history: definition.keeps_snapshot_history(),
             must_be_whole: options.snapshot || definition.format.needs_whole_files(),
             refuses_overlap: definition.refuses_overlap(),
             options: options.clone(),
@@ -114,7 +123,7 @@ impl SourceFolder {
     /// Lists every file that is input, in the order in which files load.
     pub async fn list_in_order(&self) -> Result<Vec<FileVersion>> {
         let mut files = self.list(None, |_| true).await?.files;
-        sort_for_loading(&mut files, &self.options);
+        sort_for_loading(&mut files, self);
         Ok(files)
     }
 

@@ -111,7 +111,7 @@ impl FileBatch<'_> {
                     let path = printable(&version.path);
                     return Err(Error::fatal(format!("{path}: {cause}. `on_file_error: fail` stops the stream")));
                 }
-                FileResult::Read { .. } if options.snapshot && counts.rows_read > counts.rows_quarantined => {
+                FileResult::Read { .. } if self.folder.replaces_table && counts.rows_read > counts.rows_quarantined => {
                     progress.snapshot = Some((version.modified, version.path.clone()));
                     loaded.overwrites = true;
                 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
+use super::SourceFolder;
 use super::batch::{FileBatch, FileResult, FileResults};
 use super::change::Change;
 use super::sampling::SamplingQueue;
 use crate::checkpoint::Ledger;
-use crate::definition::{CleanSource, FilesSource, OnChange};
+use crate::definition::{CleanSource, OnChange};
 use crate::record::{Counts, Departure, FileEntry, FileStatus, FileVersion, RecordSample};
 
 pub struct LedgerUpdates {
@@ -25,11 +26,11 @@ pub struct LedgerUpdates {
 }
 
 impl LedgerUpdates {
-    pub fn new(options: &FilesSource, fingerprint: u64) -> Self {
+    pub fn new(SourceFolder { options, replaces_table, .. }: &SourceFolder, fingerprint: u64) -> Self {
         Self {
             cleans_source: options.clean_source != CleanSource::Off,
             replaces_files: options.on_change == Some(OnChange::Replace),
-            is_snapshot: options.snapshot,
+            is_snapshot: *replaces_table,
             fingerprint,
             amendments: BTreeMap::new(),
             is_record_due: false,

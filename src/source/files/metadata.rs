@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::DataType::{Int64, Utf8};
 
+use super::{PathColumns, SourceFolder};
 use crate::checkpoint::Ledger;
-use crate::definition::{FilesSource, OnChange};
+use crate::definition::OnChange;
 use crate::format::{FolderColumn, Originals};
 use crate::schema::{Column, timestamp};
 use crate::source::{Addressing, RecordMetadata};
@@ -14,11 +15,16 @@ use crate::source::{Addressing, RecordMetadata};
 pub struct FileMetadata {
     adds_columns: bool,
     replaces_files: bool,
+    path_columns: PathColumns,
 }
 
 impl FileMetadata {
-    pub fn new(options: &FilesSource) -> Self {
-        Self { adds_columns: options.metadata, replaces_files: options.on_change == Some(OnChange::Replace) }
+    pub fn new(SourceFolder { options, path_columns, .. }: &SourceFolder) -> Self {
+        Self {
+            path_columns: path_columns.clone(),
+            adds_columns: options.metadata,
+            replaces_files: options.on_change == Some(OnChange::Replace),
+        }
     }
 }
 
@@ -44,7 +50,8 @@ impl RecordMetadata for FileMetadata {
     }
 
     fn folder_columns(&self, split: &str) -> Option<Vec<FolderColumn>> {
-        Some(super::folder_columns(split))
+        // The file may have loaded under an earlier `path_columns`, and then only its folders give columns.
+        Some(self.path_columns.of(split).unwrap_or_else(|_| super::folder_columns(split)))
     }
 
     fn is_current(&self, split: &str, batch: u64, ledger: &Ledger) -> bool {

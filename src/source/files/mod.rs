@@ -15,6 +15,7 @@ mod local;
 mod metadata;
 mod order;
 mod overlap;
+mod path_columns;
 mod pending;
 mod queue;
 mod reader;
@@ -36,12 +37,13 @@ use self::folder::SourceFolder;
 use self::input::FileInput;
 use self::ledger_updates::LedgerUpdates;
 use self::metadata::FileMetadata;
+pub use self::path_columns::{PathColumns, folder_columns};
 use self::queue::{FileQueue, Work};
 use self::reader::VersionReader;
 use self::rebuild::AllFiles;
 use self::rename::Predecessor;
 use self::sampling::UnsampledFiles;
-pub use self::scope::{folder_columns, split_pattern};
+pub use self::scope::split_pattern;
 use super::{Input, Loaded, RecordMetadata, SampleSize, Source, SourceContext, SourceSetup};
 use crate::checkpoint::Ledger;
 use crate::definition::{FilesSource, Span, Trigger};
@@ -63,7 +65,7 @@ impl FileSource {
         let located = |error: Error| if error.kind == ErrorKind::Invalid { error.at("source.files") } else { error };
         let folder = Arc::new(SourceFolder::new(options, setup).await.map_err(located)?);
         Ok(Self {
-            updates: LedgerUpdates::new(options, setup.definition.fingerprint()),
+            updates: LedgerUpdates::new(&folder, setup.definition.fingerprint()),
             trigger: setup.definition.trigger,
             queue: None,
             folder,
@@ -91,7 +93,7 @@ impl Source for FileSource {
     }
 
     fn metadata(&self) -> Arc<dyn RecordMetadata> {
-        Arc::new(FileMetadata::new(&self.folder.options))
+        Arc::new(FileMetadata::new(&self.folder))
     }
 
     async fn next<'a>(&'a mut self, context: SourceContext<'_>) -> Result<Option<Input<'a>>> {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::SourceFolder;
 use crate::definition::{FileOrder, FilesSource};
 use crate::error::printable;
 use crate::record::FileVersion;
@@ -40,9 +41,15 @@ printable(other.1)
     }
 }
 
-pub fn sort_for_loading(files: &mut [FileVersion], source: &FilesSource) {
+pub fn sort_for_loading(files: &mut [FileVersion], folder: &SourceFolder) {
+    let source = &folder.options;
     files.sort_by(|a, b| Rank::of(a).compare(Rank::of(b), source));
-    if source.latest_first || source.snapshot {
+    // Copying files gives them arbitrary times. Believing their names instead is safe here, since `history` fails a file
+    // that turns out to be older than the last.
+    if folder.keeps_history && source.order.is_none() {
+        files.sort_by_cached_key(|file| date_in(&file.path).map(|date| date.concat()));
+    }
+    if source.latest_first || folder.replaces_table {
         files.reverse();
     }
 }

@@ -116,7 +116,10 @@ impl FileQueue {
             round.batch_started_at = Instant::now();
         }
         let options = &self.filter.folder.options;
-        if options.snapshot {
+        if self.filter.folder.keeps_history {
+            return (self.backlog.pop_front().into_iter().collect(), FileResults::new());
+        }
+        if self.filter.folder.replaces_table {
             let shown = checkpoint.progress().and_then(|progress| progress.snapshot.as_ref());
             return take_snapshot(
                 &mut self.backlog,
@@ -135,6 +138,10 @@ impl FileQueue {
 
     pub fn defer(&mut self, file: FileVersion) {
         self.deferred.push(file);
+        // A snapshot could not load after a newer one, so the newer ones wait for it.
+        if self.filter.folder.keeps_history {
+            self.deferred.extend(self.backlog.drain(..));
+        }
     }
 
     /// Whether the run will load no more files.
@@ -173,7 +180,7 @@ impl FileQueue {
         };
         let Some(listed) = context.run.control.stop.run_until_cancelled(listing).await else { return Ok(()) };
         let mut waiting = self.filter.waiting_among(listed?, updates);
-        sort_for_loading(&mut waiting, &self.filter.folder.options);
+        sort_for_loading(&mut waiting, &self.filter.folder);
         self.backlog = waiting.into();
         context.note_answer(self.backlog.is_empty());
         self.show_backlog(context.run);
@@ -198,6 +205,9 @@ impl FileQueue {
                 awaited.insert(file.path);
             } else {
                 folder.warn_once(format!("{} is still being written, and is left for the next run", file.path));
+                if folder.keeps_history {
+                    break;
+                }
             }
         }
         if awaited.is_empty() {

@@ -24,7 +24,7 @@ impl<'a> AllFiles<'a> {
         loaded: &Loaded,
         context: SourceContext<'_>,
     ) -> Result<Self> {
-        if folder.refuses_overlap
+        if (folder.refuses_overlap || (folder.keeps_history && folder.options.on_change.is_none()))
             && let Some(entry) = loaded.ledger.entries().find(FileEntry::has_overwritten_delivery)
         {
             return Err(cannot_rebuild(format!(
@@ -41,7 +41,7 @@ impl<'a> AllFiles<'a> {
         let required: Vec<String> = loaded.ledger.entries().filter(has_rows).map(|entry| entry.version.path).collect();
 
         let mut files = folder.list_in_order().await?;
-        if !folder.options.snapshot {
+        if !folder.replaces_table {
             let listed: HashSet<&str> = files.iter().map(|file| file.path.as_str()).collect();
             let unlisted: Vec<&String> = required.iter().filter(|path| !listed.contains(path.as_str())).collect();
             require_present(folder, &unlisted).await?;

@@ -3,11 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
-use percent_encoding::percent_decode_str;
 
 use crate::definition::{FilesSource, Shard};
 use crate::error::{Error, Result, excerpt};
-use crate::format::FolderColumn;
 use crate::storage::Location;
 
 const UNFINISHED: [&str; 7] = [".tmp", ".part", ".crdownload", "._copying_", ".partial", ".filepart", "~"];
@@ -116,15 +114,4 @@ fn matcher(glob: &str) -> Result<GlobMatcher> {
     let glob =
         built.map_err(|error| Error::invalid(format!("`{}` is not a valid glob: {}", excerpt(glob), error.kind())))?;
     Ok(glob.compile_matcher())
-}
-
-pub fn folder_columns(path: &str) -> Vec<FolderColumn> {
-    let decoded = |text: &str| percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), String::from);
-    let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders);
-    let pairs = folders.split('/').filter_map(|folder| folder.split_once('=')).filter(|(name, _)| !name.is_empty());
-    let column = |(name, value): (&str, &str)| FolderColumn {
-        name: decoded(name),
-        value: Some(decoded(value)).filter(|value| value != "__HIVE_DEFAULT_PARTITION__"),
-    };
-    pairs.map(column).collect()
 }

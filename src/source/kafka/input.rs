@@ -26,6 +26,7 @@ pub struct MessageInput<'a> {
     reached: OnceLock<Reached>,
     /// For a rebuild, this is what the stream had loaded before.
     rebuilt: Option<StreamProgress>,
+    is_last: bool,
 }
 
 impl<'a> MessageInput<'a> {
@@ -40,14 +41,20 @@ impl<'a> MessageInput<'a> {
             stop: run.control.stop.clone(),
             reached: OnceLock::new(),
             rebuilt: None,
+            is_last: false,
             source,
             partitions,
             until,
         }
     }
 
+    /// Says whether the run ends after this input.
+    pub fn last(self, is_last: bool) -> Self {
+        Self { is_last, ..self }
+    }
+
     pub fn rebuilding(self, loaded: &StreamProgress) -> Self {
-        Self { rebuilt: Some(loaded.clone()), ..self }
+        Self { rebuilt: Some(loaded.clone()), is_last: true, ..self }
     }
 
     /// Compaction removes messages but leaves a partition's first offset, so only their count shows that some are gone.
@@ -114,7 +121,7 @@ impl BatchInput for MessageInput<'_> {
         Ok(Some(SourceProgress {
             bytes: reached.bytes,
             oldest_message: reached.oldest_timestamp,
-            is_last: self.rebuilt.is_some(),
+            is_last: self.is_last,
             ..SourceProgress::default()
         }))
     }

@@ -105,8 +105,8 @@ impl Source for KafkaSource {
             Some(Due::Start(offsets)) => {
                 Some(Box::new(OffsetsOnly { source: self, starts: offsets.clone(), ends: offsets }))
             }
-            Some(Due::Messages(partitions, until)) => {
-                Some(Box::new(MessageInput::new(self, partitions, until, context.run)))
+            Some(Due::Messages { partitions, until, is_last }) => {
+                Some(Box::new(MessageInput::new(self, partitions, until, context.run).last(is_last)))
             }
         })
     }

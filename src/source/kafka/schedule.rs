@@ -19,7 +19,11 @@ const DEFAULT_OFFSETS_PER_BATCH: u64 = 10_000_000;
 pub enum Due {
     /// These starting offsets have to be stored before anything is read.
     Start(Offsets),
-    Messages(Vec<Partition>, Until),
+    Messages {
+        partitions: Vec<Partition>,
+        until: Until,
+        is_last: bool,
+    },
 }
 
 pub struct Schedule {
@@ -74,11 +78,13 @@ impl Schedule {
                 _ if options.max_offsets_per_trigger.is_some() && lag > 0 => Until::Exactly,
                 _ => Until::CaughtUp,
             };
+            let is_last = trigger == Trigger::Once
+                || (trigger.ends() && waiting.iter().map(Partition::count).sum::<u64>() <= limit);
             if self.trigger != Trigger::Once {
                 share_out(&mut waiting, limit);
             }
             self.next_tick = None;
-            return Ok(Some(Due::Messages(waiting, until)));
+            return Ok(Some(Due::Messages { partitions: waiting, until, is_last }));
         }
         Ok(None)
     }

@@ -7,12 +7,11 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{SortColumn, lexsort_to_indices, take_record_batch};
 use parking_lot::Mutex;
 
-use super::header::Header;
 use super::spool::{Piece, SpooledRows};
-use super::{Results, Spool, undecodable};
+use super::{Change, Results, Spool, undecodable};
 use crate::error::Result;
 use crate::record::{RowChanges, RowHint};
-use crate::state::{Entry, Key, Selected, Selection, State};
+use crate::state::{Entry, Found, Key, Selected, Selection, State};
 use crate::step::{Folding, Rows};
 
 const RESULTS_PER_CHUNK: usize = 16_384;
@@ -55,7 +54,7 @@ pub struct Emitter<'a> {
 }
 
 enum Source {
-    /// The entries that are left, and how many have been taken.
+    /// The entries that are left, and how many chunks of them have been taken.
     State(Mutex<(Selected, u64)>),
     Spool(Mutex<std::iter::Enumerate<std::vec::IntoIter<Piece>>>, BooleanBuffer),
 }
@@ -92,8 +91,7 @@ impl<'a> Emitter<'a> {
                 let (entries, place) = {
                     let (selected, taken) = &mut *selected.lock();
                     let entries = selected.next(&mut self.state.lock(), RESULTS_PER_CHUNK)?;
-                    let place = std::mem::replace(taken, *taken + entries.len() as u64);
-                    (entries, place)
+                    (entries, std::mem::replace(taken, *taken + 1) << 32)
                 };
                 (!entries.is_empty()).then(|| self.results_of(&entries, place)).transpose()
             }
@@ -102,9 +100,19 @@ impl<'a> Emitter<'a> {
 
     /// The results are sorted by their keys, since the order of hashes would mean nothing to a person.
     fn results_of(&self, entries: &[(Key, Vec<u8>)], place: u64) -> Result<Emitted> {
-        let split = entries.iter().map(|(_, payload)| Header::split(payload));
-        let (headers, bodies): (Vec<_>, Vec<_>) = split.collect::<Option<_>>().ok_or_else(undecodable)?;
-        let Results { rows, is_live } = self.folding.fold.results(&bodies)?;
+        let fold = &self.folding.fold;
+        let committed = match self.with_earlier || fold.compares() {
+            true => self.state.lock().fetch_committed(entries.iter().map(|(key, _)| *key).collect())?,
+            false => Found::default(),
+        };
+        let (mut keys, mut changes) = (Vec::new(), Vec::new());
+        for (key, payload) in entries {
+            changes.extend(
+                fold.changes_in(payload, committed.get(*key).map(|entry| entry.payload)).ok_or_else(undecodable)?,
+            );
+            keys.resize(changes.len(), *key);
+        }
+        let Results { rows, is_live } = fold.results(&Vec::from_iter(changes.iter().map(|change| &*change.body)))?;
         let columns =
             self.folding.keys.iter().map(|&key| SortColumn { values: Arc::clone(rows.column(key)), options: None });
         let order = lexsort_to_indices(&Vec::from_iter(columns), None)
@@ -114,32 +122,25 @@ impl<'a> Emitter<'a> {
             place,
             rows: take_record_batch(&rows, &order)?,
             is_live: sorted().map(|row| is_live.value(row)).collect(),
-            before: sorted().map(|row| headers[row].before).collect(),
-            keys: sorted().map(|row| entries[row].0).collect(),
+            before: sorted().map(|row| changes[row].before).collect(),
+            keys: sorted().map(|row| keys[row]).collect(),
             earlier: None,
         };
         if self.with_earlier {
-            emitted.earlier = Some(self.earlier_results(&emitted, sorted().map(|row| bodies[row]))?);
+            emitted.earlier = Some(self.earlier_results(&emitted, sorted().map(|row| &changes[row]))?);
         }
         Ok(emitted)
     }
 
     /// A deleted key with no earlier result uses its current one instead, since a sink may hold that key from before
     /// the stream began.
-    fn earlier_results<'b>(&self, emitted: &Emitted, bodies: impl Iterator<Item = &'b [u8]>) -> Result<Rows> {
-        let fold = &self.folding.fold;
-        let committed = self.state.lock().fetch_committed(emitted.keys.clone())?;
-        let (mut origins, mut known) = (Vec::new(), Vec::new());
-        for (row, (&key, current)) in emitted.keys.iter().zip(bodies).enumerate() {
-            let earlier = committed.get(key).and_then(|entry| Header::split(entry.payload)).map(|(_, body)| body);
-            if let Some(body) =
-                earlier.filter(|body| fold.has_result(body)).or((!emitted.is_live.value(row)).then_some(current))
-            {
-                origins.push(row as u32);
-                known.push(body);
-            }
-        }
-        Ok(Rows { batch: fold.results(&known)?.rows, origins })
+    fn earlier_results<'b>(&self, emitted: &Emitted, changes: impl Iterator<Item = &'b Change<'b>>) -> Result<Rows> {
+        let known = changes
+            .zip(&emitted.is_live)
+            .map(|(change, is_live)| change.earlier.as_deref().or((!is_live).then_some(&change.body)));
+        let (origins, bodies): (_, Vec<_>) =
+            (0..).zip(known).filter_map(|(origin, body)| Some((origin, body?))).unzip::<u32, _, _, _>();
+        Ok(Rows { batch: self.folding.fold.results(&bodies)?.rows, origins })
     }
 
     /// Counts what the results do to their keys' rows, and amends the entries of the live ones that were not written.
@@ -161,12 +162,9 @@ impl<'a> Emitter<'a> {
         state.fetch(&Vec::from_iter(amended.iter().map(|(key, _)| *key)))?;
         for (key, after) in amended {
             let Entry { expires, payload } = state.get(key).ok_or_else(undecodable)?;
-            let (mut header, body) = Header::split(payload).ok_or_else(undecodable)?;
-            header.after = after;
-            let mut payload = Vec::new();
-            header.encode(&mut payload);
-            payload.extend_from_slice(body);
-            state.put(key, Entry { expires, payload: &payload });
+            if let Some(payload) = self.folding.fold.amended(payload, after) {
+                state.put(key, Entry { expires, payload: &payload });
+            }
         }
         state.keep_within_budget().map(|()| changes)
     }

@@ -1,4 +1,4 @@
-//! The start of the payload of every fold's entries. It tells an upsert where to look for the key's row, and whether
+//! The start of the payload of an entry that has one result. It tells an upsert where to look for the key's row, and whether
 //! the result is an insert, an update or a delete.
 
 use crate::record::RowHint;

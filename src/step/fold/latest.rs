@@ -1,19 +1,17 @@
 //! The `dedup` step with `keep: latest`. Each key's entry says how late its latest row is. It holds that row too only
 //! if a later batch may have to emit it.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch};
+use arrow::array::{BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 
 use super::header::Header;
+use super::kept_rows::{decode_rows, in_stored_order};
 use super::spool::SpooledRows;
 use super::{Fold, Results, undecodable};
 use crate::definition::NullKeys;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::record::RowHint;
-use crate::schema::{Column, merged, same_name, type_name};
 use crate::sql::Expression;
 use crate::state::{Cell, Entry, Key, NEVER, RowEncoder, State};
 use crate::step::dedup::Keys;
@@ -43,22 +41,19 @@ struct Latest<'a> {
 }
 
 impl<'a> Latest<'a> {
-    /// The two halves of a position are stored apart, since each is a small number.
     #[inline]
     fn encode(self, out: &mut Vec<u8>) {
-        let Arrival { batch, position } = self.arrival;
-        for number in [self.mark as u64, batch, position >> 32, u64::from(position as u32), self.number] {
-            varint::push(number, out);
-        }
+        out.push(self.mark as u8);
+        self.arrival.encode(out);
+        varint::push(self.number, out);
         varint::push_bytes(self.by, out);
         out.extend_from_slice(self.row);
     }
 
     fn decode(mut body: &'a [u8]) -> Option<Self> {
-        let mut next = || varint::take(&mut body);
-        let mark = *[Mark::Live, Mark::Deleted, Mark::Final].get(next()? as usize)?;
-        let arrival = Arrival { batch: next()?, position: next()? << 32 | next()? };
-        Some(Self { mark, arrival, number: next()?, by: varint::take_bytes(&mut body)?, row: body })
+        let mark = *[Mark::Live, Mark::Deleted, Mark::Final].get(usize::from(*body.split_off_first()?))?;
+        let arrival = Arrival::decode(&mut body)?;
+        Some(Self { mark, arrival, number: varint::take(&mut body)?, by: varint::take_bytes(&mut body)?, row: body })
     }
 
     fn is_later_than(self, other: Self) -> bool {
@@ -100,27 +95,6 @@ pub struct KeepLatest {
 }
 
 impl KeepLatest {
-    /// Adds the schema's new columns to `stored`, and returns the position of each column's cell in a kept row.
-    pub fn place_columns(schema: &SchemaRef, stored: &mut Vec<Column>) -> Result<Vec<usize>> {
-        let place = |column: Column| match stored.iter().position(|other| same_name(&other.name, &column.name)) {
-            // A struct may gain fields at its end, which older entries read as null.
-            Some(at) if merged(&stored[at].data_type, &column.data_type).as_ref() == Some(&column.data_type) => {
-                stored[at].data_type = column.data_type;
-                Ok(at)
-            }
-            Some(at) => Err(Error::conflict(format!(
-                "the state holds `{}` as {}; to change its type, rebuild into a new table",
-                column.name,
-                type_name(&stored[at].data_type)
-            ))),
-            None => {
-                stored.push(column);
-                Ok(stored.len() - 1)
-            }
-        };
-        Column::all_of(schema).into_iter().map(place).collect()
-    }
-
     pub fn seed(&self, rows: &RecordBatch, hash_seed: u64, state: &mut State) -> Result<()> {
         let mark = if self.appends { Mark::Final } else { Mark::Live };
         let candidates = self.candidates(rows, hash_seed);
@@ -157,7 +131,8 @@ impl KeepLatest {
                 expiries[row] = if self.closes { start + windows.length } else { NEVER };
             }
         }
-        let kept = if self.keeps_rows { in_stored_order(batch, &self.cells) } else { Vec::new() };
+        let kept =
+            if self.keeps_rows { in_stored_order(batch, 0..batch.num_columns(), &self.cells) } else { Vec::new() };
         let (by, whole) = (RowEncoder::new(self.by.iter().map(|&at| batch.column(at))), RowEncoder::new(&kept));
         let mut cells = Vec::new();
         let encode = |row| {
@@ -170,27 +145,6 @@ impl KeepLatest {
         let bounds = (0..keys.len()).map(encode).collect();
         Candidates { keys, expiries, cells, bounds }
     }
-}
-
-/// Arranges the columns by the positions of their cells. A column that the stream no longer has is null.
-pub(super) fn in_stored_order(batch: &RecordBatch, cells: &[usize]) -> Vec<ArrayRef> {
-    let absent: ArrayRef = Arc::new(arrow::array::BooleanArray::new_null(batch.num_rows()));
-    let mut columns = vec![absent; cells.iter().max().map_or(0, |last| last + 1)];
-    cells.iter().zip(batch.columns()).for_each(|(&cell, column)| columns[cell] = Arc::clone(column));
-    columns
-}
-
-/// Decodes kept rows into columns.
-pub(super) fn decode_rows<'a>(
-    rows: impl Iterator<Item = &'a [u8]>,
-    cells: &[usize],
-    schema: &SchemaRef,
-) -> Result<Vec<ArrayRef>> {
-    let rows = Vec::from_iter(rows.map(|row| Vec::from_iter(Cell::decode_row(row))));
-    let columns = cells.iter().zip(schema.fields()).map(|(&at, field)| {
-        Cell::array(&Vec::from_iter(rows.iter().map(|row| row.get(at).unwrap_or(&Cell::Null))), field.data_type())
-    });
-    columns.collect()
 }
 
 fn known(state: &State, key: Key) -> Result<Option<(Header, Latest<'_>)>> {
@@ -275,9 +229,8 @@ impl Fold for KeepLatest {
     fn results(&self, bodies: &[&[u8]]) -> Result<Results> {
         let entries: Vec<_> =
             bodies.iter().map(|body| Latest::decode(body)).collect::<Option<_>>().ok_or_else(undecodable)?;
-        let columns = decode_rows(entries.iter().map(|latest| latest.row), &self.cells, &self.schema)?;
         Ok(Results {
-            rows: RecordBatch::try_new(Arc::clone(&self.schema), columns)?,
+            rows: decode_rows(entries.iter().map(|latest| latest.row), &self.cells, &self.schema)?,
             is_live: entries.iter().map(|latest| latest.mark == Mark::Live).collect(),
         })
     }

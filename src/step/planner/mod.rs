@@ -1,89 +1,28 @@
 //! Turns a definition's steps into stages, and tracks where each column comes from and goes to.
 
+mod precheck;
 mod sharding;
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+pub use self::precheck::precheck;
 use self::sharding::Sharding;
-use super::check::{self, Check};
+use super::check::Check;
 use super::dedup::{KeepFirst, Keys};
 use super::event_time::{EventTime, Watch, Windows};
-use super::fold::{Aggregation, Fold, KeepLatest};
+use super::fold::{Aggregation, Fold, History, KeepLatest, NoteKeys, place_columns};
+use super::lookup::Lookup;
 use super::seed::{Kind, Seed};
 use super::transform::{Filter, Projection};
 use super::{Folding, Stage, Steps, signature};
-use crate::definition::{Aggregate, Dedup, Definition, Keep, NullKeys, OutputMode, Sink, Span, Step};
+use crate::definition::{self, Aggregate, Dedup, Definition, Keep, NullKeys, OutputMode, Sink, Span, Step};
 use crate::error::{Error, Result};
+use crate::lookup::Lookups;
 use crate::record::{KeyWindow, LiteralTypes, StoredPlan, StoredState};
 use crate::schema::{Column, find_column, find_columns};
 use crate::sql::{Dialect, Expression};
-
-/// Finds the mistakes in the steps that can be found before the input's columns are known.
-pub fn precheck(definition: &Definition) -> Result<()> {
-    let dialect = Dialect::for_conditions(definition);
-    let mut folds = false;
-    for (position, step) in definition.steps.iter().enumerate() {
-        let checked = match step {
-            Step::Filter(text) => dialect.check_syntax(text),
-            Step::Derive(columns) => columns.values().try_for_each(|text| dialect.check_syntax(text)),
-            Step::Check(rules) if folds && rules.max_error_rate.is_some() => {
-                Err(Error::invalid("`max_error_rate` fails a file, so it must come before rows are folded"))
-            }
-            Step::Check(rules) => check::precheck(rules, dialect),
-            Step::Dedup(dedup) => precheck_dedup(dedup, definition),
-            Step::Aggregate(aggregate) if aggregate.window.is_none() && aggregate.slide.is_some() => {
-                Err(Error::invalid("`slide` needs `window`"))
-            }
-            Step::Aggregate(aggregate) => precheck_fold(aggregate.window, definition),
-            Step::Select(_) | Step::Fill(_) | Step::Flatten(_) => Ok(()),
-        };
-        checked.map_err(|error| error.at(place(position, step)))?;
-        folds |= step.folds();
-    }
-    if definition.output_mode == OutputMode::Complete && !folds {
-        return Err(
-            Error::invalid("`complete` needs an `aggregate` or `keep: latest` step; use `append`").at("output_mode")
-        );
-    }
-    Ok(())
-}
-
-fn precheck_dedup(dedup: &Dedup, definition: &Definition) -> Result<()> {
-    let for_latest =
-        [("by", dedup.by.is_some()), ("window", dedup.window.is_some()), ("delete_when", dedup.delete_when.is_some())];
-    match (dedup.keep, for_latest.iter().find(|(_, is_given)| *is_given)) {
-        (Keep::First, Some((option, _))) => Err(Error::invalid(format!("`{option}` needs `keep: latest`"))),
-        (Keep::First, None) if dedup.within_watermark => needs_watermark(definition, "`within_watermark` needs"),
-        (Keep::First, None) => Ok(()),
-        (Keep::Latest, _) if dedup.within_watermark => {
-            Err(Error::invalid("`keep: latest` forgets by `window`, not `within_watermark`"))
-        }
-        (Keep::Latest, _) if dedup.by.as_ref().is_none_or(|by| by.is_empty()) => {
-            needs_watermark(definition, "`keep: latest` needs `by`, or")?;
-            precheck_fold(dedup.window, definition)
-        }
-        (Keep::Latest, _) => precheck_fold(dedup.window, definition),
-    }
-}
-
-fn precheck_fold(window: Option<Span>, definition: &Definition) -> Result<()> {
-    match window {
-        Some(_) => needs_watermark(definition, "`window` needs"),
-        None if definition.output_mode == OutputMode::Append && !definition.is_snapshot() => Err(Error::invalid(
-            "without `window` a result is never final, so `append` cannot serve it; set `output_mode` to `update` or `complete`",
-        )),
-        None => Ok(()),
-    }
-}
-
-fn needs_watermark(definition: &Definition, what: &str) -> Result<()> {
-    if definition.watermark.is_none() {
-        return Err(Error::invalid(format!("{what} a `watermark`, such as {{column: event_time, delay: 10m}}")));
-    }
-    Ok(())
-}
 
 fn place(position: usize, step: &Step) -> String {
     format!("steps[{position}].{}", step.name())
@@ -96,7 +35,18 @@ struct Link {
     sources: Vec<Option<usize>>,
 }
 
+/// What the steps are planned against, beside the definition and the columns of their input.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    /// The plan that earlier batches recorded, if any.
+    pub stored: Option<&'a StoredPlan>,
+    pub lookups: &'a Lookups,
+    /// The names of the columns that tell of a record's delivery, such as `_file`.
+    pub incidental: &'a [&'a str],
+}
+
 struct Planner<'a> {
+    surroundings: Surroundings<'a>,
     definition: &'a Definition,
     dialect: Dialect,
     stored: &'a [StoredState],
@@ -108,13 +58,13 @@ struct Planner<'a> {
 }
 
 impl Steps {
-    /// Plans the steps for rows of the `input` schema. `stored` is the plan that earlier batches recorded, if any.
-    pub fn plan(definition: &Definition, input: SchemaRef, stored: Option<&StoredPlan>) -> Result<Self> {
+    pub fn plan(definition: &Definition, input: SchemaRef, surroundings: Surroundings) -> Result<Self> {
         let (stored, literals) =
-            stored.map_or((&[][..], LiteralTypes::Decimal), |shape| (&shape.states[..], shape.literals));
+            surroundings.stored.map_or((&[][..], LiteralTypes::Decimal), |shape| (&shape.states[..], shape.literals));
         let steps = Self {
             stages: vec![],
             folding: None,
+            snapshot_history: None,
             output: input,
             states: vec![],
             seeds: vec![],
@@ -126,6 +76,7 @@ impl Steps {
         };
         let dialect = Dialect::of(definition, literals);
         let mut planner = Planner {
+            surroundings,
             definition,
             dialect,
             stored,
@@ -186,6 +137,13 @@ impl Planner<'_> {
                 if dedup.keep == Keep::First { self.keep_first(dedup, keys) } else { self.keep_latest(dedup, keys) }?;
             }
             Step::Aggregate(aggregate) => self.aggregate(aggregate)?,
+            Step::History(history) => self.history(history)?,
+            Step::Lookup(given) => {
+                let lookup = Lookup::new(given, self.surroundings.lookups.index(position), &schema)?;
+                self.steps.codes.push(lookup.code.clone());
+                let output = Arc::clone(&lookup.schema);
+                self.push(lookup, output, |column| Some(column).filter(|column| *column < schema.fields().len()));
+            }
         }
         Ok(())
     }
@@ -206,7 +164,7 @@ impl Planner<'_> {
         };
         let (windows, in_windows) = self.windows(dedup.window, None)?;
         let slot = self.slot(signature::keep_latest(&keys, &by, &in_windows, &schema), false)?;
-        let cells = KeepLatest::place_columns(&schema, &mut self.steps.states[slot].columns)?;
+        let cells = place_columns(&schema, &mut self.steps.states[slot].columns)?;
         let delete_when = dedup.delete_when.as_ref().map(|text| Expression::condition(text, &schema, self.dialect));
         let delete_when = delete_when.transpose().map_err(|error| error.at("delete_when"))?;
         self.note(&delete_when);
@@ -249,6 +207,36 @@ impl Planner<'_> {
         let slot = aggregation.slot;
         let schema = Arc::clone(&aggregation.schema);
         self.fold(aggregation, slot, schema, keys, None)
+    }
+
+    fn history(&mut self, given: &definition::History) -> Result<()> {
+        let schema = self.schema();
+        let of_snapshots = self.definition.keeps_snapshot_history();
+        let mut history = History::new(given, &schema, self.surroundings.incidental, of_snapshots, self.dialect)?;
+        history.slot = self.slot(signature::history(&history, given.track.is_some(), &schema), false)?;
+        history.cells = place_columns(&schema, &mut self.steps.states[history.slot].columns)?;
+        self.note(&history.delete_when);
+        self.add_seed("`history`", &history.keys.columns, Kind::History)?;
+        if of_snapshots {
+            self.watch_unused_watermark()?;
+            let (link, columns) = self.trace_back(history.keys.columns.clone(), 0);
+            self.insert(link, NoteKeys { columns, is_first: link == 0 });
+            self.steps.snapshot_history = Some(history.clone());
+        }
+        let (slot, output, keys) = (history.slot, Arc::clone(&history.schema), history.result_keys());
+        self.fold(history, slot, output, keys, None)
+    }
+
+    /// Returns the first link, from `earliest` on, at which these columns have the values that they have now, and their
+    /// positions there.
+    fn trace_back(&self, mut columns: Vec<usize>, earliest: usize) -> (usize, Vec<usize>) {
+        let mut link = self.links.len();
+        while link > earliest
+            && let Some(sources) = columns.iter().map(|&column| self.links[link - 1].sources[column]).collect()
+        {
+            (columns, link) = (sources, link - 1);
+        }
+        (link, columns)
     }
 
     /// Must be called once for each slot, because `seeds` and `states` are matched by position.
@@ -307,7 +295,7 @@ impl Planner<'_> {
     fn slot(&mut self, described: String, optional: bool) -> Result<usize> {
         if self.steps.folding.is_some() {
             return Err(Error::invalid(
-                "nothing that keeps state can follow `aggregate` or `keep: latest`; put it before",
+                "nothing that keeps state can follow `aggregate`, `history` or `keep: latest`; put it before",
             ));
         }
         let signature = signature::unique(&described, &self.steps.states);

@@ -1,15 +1,15 @@
-//! Places the stage that keeps a shard's keys, and makes sure that every keyed step can work with those keys alone.
+//! Places the stages that keep a shard's keys, and makes sure that every keyed step can work with those keys alone.
 
 use super::Planner;
 use crate::error::{Error, Result};
 use crate::schema::find_columns;
-use crate::step::shard::KeyShard;
+use crate::step::shard::{AssignRows, DropForeignRows, KeyShard};
 
 #[derive(Default)]
 pub struct Sharding {
-    /// Once the stage is placed, this has the current position of each `by` column that is still unchanged.
+    /// Once the stages are placed, this has the current position of each `by` column that is still unchanged.
     columns: Option<Vec<Option<usize>>>,
-    /// The stage goes no earlier than this link.
+    /// The rows of other shards are dropped no earlier than at this link.
     earliest_link: usize,
 }
 
@@ -47,8 +47,8 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Adds the stage, unless it is there. It goes as early as its columns have the same values, so that a shard spends
-    /// little on the rows of others. With a watermark it stays late, so that every record moves that in every shard.
+    /// Adds the stages, unless they are there. Rows are dropped as early as possible, so that a shard spends little on
+    /// those of others. With a watermark they are dropped late, so that every record moves it in every shard.
     pub(super) fn place_shard(&mut self) -> Result<()> {
         let (definition, schema) = (self.definition, self.schema());
         let Some(shard) =
@@ -57,17 +57,16 @@ impl Planner<'_> {
             return Ok(());
         };
         let by = shard.by.as_ref().map_or(&[][..], |by| by);
-        let mut columns =
+        let columns =
             find_columns(schema.fields(), by).map_err(|error| error.at("shard.by").at(definition.source.field()))?;
         self.sharding.columns = Some(columns.iter().copied().map(Some).collect());
-        let mut link = self.links.len();
-        while link > self.sharding.earliest_link
-            && definition.watermark.is_none()
-            && let Some(sources) = columns.iter().map(|&column| self.links[link - 1].sources[column]).collect()
-        {
-            (columns, link) = (sources, link - 1);
-        }
-        self.insert(link, KeyShard { index: shard.index, count: shard.count, columns });
+        let earliest = if definition.watermark.is_some() { self.links.len() } else { self.sharding.earliest_link };
+        let (link, columns) = self.trace_back(columns, 0);
+        self.insert(link.max(earliest), DropForeignRows(shard.index));
+        self.insert(
+            link,
+            AssignRows { shard: KeyShard { index: shard.index, count: shard.count, columns }, is_first: link == 0 },
+        );
         Ok(())
     }
 }
