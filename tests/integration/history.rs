@@ -195,6 +195,17 @@ fn a_replayed_record_takes_its_place_between_the_snapshots() {
 }
 
 #[test]
+fn a_replayed_record_stays_current_through_a_snapshot_that_closes_no_key() {
+    let stream = snapshots(&["check: {rules: [{rule: allowed_values, columns: [v], values: [A]}]}"]);
+    deliver_day(&stream, 1, "1,A,0 9,A,0");
+    deliver_day(&stream, 2, "1,B,0 2,B,0 9,A,0");
+    deliver_day(&stream, 3, "x,A,0 9,A,0");
+    deliver_day(&stream, 4, "9,A,0").run();
+    stream.steps(&["history: {keys: [id], by: day}"]).alluvium(&["replay", "stream.yaml"]).exits(0);
+    assert_eq!(versions(&stream), "1A[1,2) 1B[2,4) 2B[2,4) 9A[1,)");
+}
+
+#[test]
 fn a_dry_run_shows_the_versions_and_writes_nothing() {
     let stream = snapshots(&[]);
     deliver_day(&stream, 1, "1,Alpha,0");

@@ -141,8 +141,9 @@ impl History {
             }
             ([time], _) => (*time).clone(),
         };
-        compare(seen, &spool, state, &time, !facts.has_unreadable_key, context)?;
-        let snapshot = Record::without_row(Kind::Unknown, time, context.batch);
+        let absence = if facts.has_unreadable_key { Kind::Unknown } else { Kind::Deletion };
+        compare(seen, &spool, state, &time, absence, context)?;
+        let snapshot = Record::without_row(absence, time, context.batch);
         update(state, vec![(snapshots_key(context.seed), snapshot)], |snapshots, snapshot| {
             snapshots.replace(snapshot)
         })?;
@@ -168,14 +169,14 @@ impl History {
     }
 }
 
-/// Marks the spooled rows that differ from the state, and stores a record for each key that is rejected or, if the file
-/// `closes` keys, absent.
+/// Marks the spooled rows that differ from the state, and stores a record for each key that is rejected or absent.
+/// `absence` is the kind of record that an absent key gets.
 fn compare(
     mut seen: State,
     spool: &Spool,
     state: &mut State,
     time: &Cell,
-    closes: bool,
+    absence: Kind,
     context: BatchContext,
 ) -> Result<()> {
     let mut has_changed = spool.is_latest.lock();
@@ -193,7 +194,7 @@ fn compare(
                 has_changed.set_bit(number as usize, !timeline.agrees_with(time, content))
             }
             Some(Sighting::Rejected) => note(Kind::Unknown),
-            None if closes && key != snapshots_key && !timeline.agrees_with(time, None) => note(Kind::Deletion),
+            None if key != snapshots_key && !timeline.agrees_with(time, None) => note(absence),
             None => {}
         }
         if records.len() >= KEYS_AT_ONCE {
@@ -241,7 +242,8 @@ pub(super) fn replay(state: &mut State, mut records: Vec<(Key, Record)>, seed: u
     update(state, records, |timeline, record| timeline.fill_in(record, &snapshots)).map(|()| outdated)
 }
 
-/// The state lists the snapshots so far as the timeline of a key without columns, which no row can have.
+/// The state lists the snapshots so far as the timeline of a key without columns, which no row can have. The kind of
+/// each record says what it means for a key to be absent from that snapshot.
 fn snapshots_key(seed: u64) -> Key {
     Key::of_rows(&[], 1, seed)[0]
 }

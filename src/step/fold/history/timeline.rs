@@ -8,7 +8,8 @@ use crate::varint;
 pub enum Kind {
     Row,
     Deletion,
-    /// A snapshot had a record for the key, which was quarantined. It has no effect on the versions.
+    /// A snapshot did not tell what became of the key: its record was quarantined, or it was absent from a file that closes
+    /// no key. The record has no effect on the versions.
     Unknown,
 }
 
@@ -144,13 +145,15 @@ impl<'a> Timeline<'a> {
     /// showed no change then, so what it showed is stored first.
     pub fn fill_in(&mut self, record: Record<'a>, snapshots: &Timeline) {
         let later = &snapshots.records[snapshots.position(&record.by).map_or_else(|next| next, |at| at + 1)..];
-        let saw_the_key = |snapshot: &&Record| self.at(&snapshot.by).is_none_or(|known| known.kind != Kind::Unknown);
-        if let Some(Record { by, .. }) = later.iter().find(saw_the_key)
-            && self.at(by).is_none()
-        {
-            let shown =
-                self.in_effect(by).cloned().unwrap_or(Record::without_row(Kind::Deletion, Cell::Null, record.batch));
-            self.replace(Record { by: by.clone(), batch: record.batch, ..shown });
+        for snapshot in later {
+            if self.at(&snapshot.by).is_none() {
+                let absent = Record::without_row(snapshot.kind, Cell::Null, record.batch);
+                let shown = self.in_effect(&snapshot.by).filter(|shown| shown.kind == Kind::Row).cloned();
+                self.replace(Record { by: snapshot.by.clone(), batch: record.batch, ..shown.unwrap_or(absent) });
+            }
+            if self.at(&snapshot.by).is_some_and(|known| known.kind != Kind::Unknown) {
+                break;
+            }
         }
         self.observe(record);
     }
