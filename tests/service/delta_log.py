@@ -79,6 +79,12 @@ def live_files(store, table="table"):
     return {unquote(path) for path in store.table(table).get_add_actions().column("path").to_pylist()}
 
 
+def live_adds(store):
+    """The add action of each file that is in the table, by its decoded path. The log must be whole."""
+    newest = {unquote(add["path"]): add for add in actions(store, "add")}
+    return {path: newest[path] for path in live_files(store)}
+
+
 def orphans(store, table="table"):
     """Files that no version of the table ever had. The log must be whole."""
     return data_files(store, table) - {unquote(add["path"]) for add in actions(store, "add", table)}

@@ -35,6 +35,9 @@ def test_rides_arrive_cell_for_cell_and_a_second_run_adds_nothing(alluvium, stor
         "rows_quarantined": 0,
         "rows_aggregated": 0,
         "rows_emitted": 0,
+        "rows_inserted": 0,
+        "rows_updated": 0,
+        "rows_deleted": 0,
         "checks": {},
     }
     version = store.table().version()

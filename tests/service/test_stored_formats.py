@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from delta_log import contents
+from delta_log import contents, names_in
 from processes import PATIENCE, http, wait_for
-from product import stream
+from product import PROTOCOL_STEPS, stream
 
 FORMATS = Path(__file__).parents[1] / "formats"
 MADE_IN = "/tmp/alluvium-fixture"
@@ -106,6 +106,51 @@ def test_the_unpublished_batch_appears_and_open_windows_go_on(alluvium, stored):
     )
     assert quarantined(stored, "windows") == Counter([("1.csv", 3, "malformed"), ("2.csv", 2, "late")])
     assert_verified(alluvium, moved(stored, "windows"))
+
+
+# For each stream: a file for the batch that converts its state, one for the batch after, and the rows in the end.
+CONVERSIONS = {
+    "orders": (
+        "id,city\n0,Lima\n60,Lima\n",
+        "id,city\n" + "".join(f"{key},Rome\n" for key in [*range(11), 50, 51, 60, 61]),
+        [*ORDERS, (60, "Lima"), (61, "Rome")],
+    ),
+    "latest": (
+        "id,version,city\n2,6,Rome\n4,2,Rome\n",
+        "id,version,city\n1,6,Oslo\n2,5,Oslo\n3,6,Oslo\n4,1,Oslo\n",
+        [(1, 7, "Lima"), (2, 6, "Rome"), (3, 6, "Oslo"), (4, 2, "Rome")],
+    ),
+    "windows": (
+        # The malformed record gives the batch something to publish, although it closes no window.
+        "at,city,amount\n2024-02-29T10:13:00Z,Oslo,16\nmalformed\n",
+        "at,city,amount\n2024-02-29T10:14:00Z,Oslo,32\n2024-02-29T10:40:00Z,Oslo,64\n",
+        [("Oslo", 3, 2), ("Oslo", 52, 3), ("Lima", 8, 1)],
+    ),
+}
+
+
+@pytest.mark.parametrize("step", PROTOCOL_STEPS)
+@pytest.mark.parametrize("name", CONVERSIONS)
+@pytest.mark.parametrize("stored", [FORMATS / "2/stored.tar.xz"], ids=["format 2"], indirect=True)
+def test_a_kill_while_old_state_is_converted_loses_no_key(alluvium, stored, name, step):
+    definition, checkpoint = moved(stored, name), f"{name}/table/_alluvium/{name}"
+    first, second, rows = CONVERSIONS[name]
+    stored.files.delete_file(f"{stored.root}/orders/in/000 cut.csv.gz")
+    old = set(names_in(stored, f"{checkpoint}/state"))
+    assert {Path(file).suffix for file in old} == {".v1"}
+    stored.write(f"{name}/in/next 1.csv", first)
+
+    alluvium.crash(definition, step, int(max(names_in(stored, f"{checkpoint}/log"))[:20]) + 1)
+
+    left = set(names_in(stored, f"{checkpoint}/state"))
+    assert any(file.endswith(".v2") for file in left), "the kill came before the conversion"
+    assert step != "processed" or old <= left, "old state was deleted before the new state was committed"
+    alluvium.run(definition)
+    stored.write(f"{name}/in/next 2.csv", second)
+    alluvium.run(definition)
+    assert stored.rows(f"{name}/table", ["city", "total", "n"] if name == "windows" else None) == Counter(rows)
+    assert {Path(file).suffix for file in names_in(stored, f"{checkpoint}/state")} == {".v2"}
+    assert_verified(alluvium, definition)
 
 
 def test_a_rewrite_of_a_file_that_was_loaded_then_does_not_double_its_rows(alluvium, stored):

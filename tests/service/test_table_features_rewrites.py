@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 import spark_tables
-from delta_log import actions, commits
+from delta_log import actions, commits, live_adds, set_properties
 from spark_tables import UPSERT, assert_verifies, define, deliver, fields_in, schema_of, was_compacted
 
 table = spark_tables.table
@@ -28,12 +28,14 @@ def vector(disk, table):
 
 def test_deleted_rows_stay_deleted_when_an_upsert_rewrites_their_file(alluvium, disk, table, vector):
     """Row 2 comes back with an older version than it had, which a key that is still known would not allow."""
+    set_properties(disk, {"delta.enableDeletionVectors": "false"})
     definition = define(disk, SCHEMA, **UPSERT)
     deliver(disk, "id, version", (1, 6), (2, 1), (3, 1))
 
     alluvium.run(definition)
 
     assert actions(disk, "remove")[-1]["deletionVector"] == vector
+    assert not any(add.get("deletionVector") for add in live_adds(disk).values())
     assert table.rows() == [(key, {1: 6, 2: 1}.get(key, 5)) for key in range(20000) if key != 15000]
     assert_verifies(alluvium, definition)
 
