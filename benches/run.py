@@ -15,6 +15,7 @@ from pathlib import Path
 import chart
 import comparison
 import daemon
+import dimensions
 import growth
 import latency
 import loads
@@ -36,6 +37,7 @@ GROUPS = {
         *[upserts.first_upsert, upserts.upsert, upserts.upsert_vectors, upserts.upsert_bucket],
         *[upserts.cold_state, upserts.key_shards],
     ],
+    "dimensions": [dimensions.history, dimensions.lookup],
     "large": [upserts.many_keys],
 }
 # `large` takes many minutes and many gigabytes of disk, so it runs only when it is named.

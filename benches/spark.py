@@ -3,15 +3,16 @@
 usage: spark.py CLASS_PATH SCRATCH JOB SOURCE TABLE
 
 `append` and `clean` stream what is in a folder, and exit. `latency` does as `append`, but watches until it is killed.
-`upsert` applies a file of changes with MERGE.
+`upsert` applies a file of changes with MERGE, and `history` applies a day's snapshot to a table of versions.
 """
 
 import os
+import re
 import sys
 from pathlib import Path
 
 from peers import IS_NEWER, SAME_RIDE
-from trips import IS_VALID, PARTITION_BY, column_types
+from trips import COLUMNS, IS_VALID, PARTITION_BY, column_types
 
 FETCH_DELTA = "need_delta_spark"
 # The version is that of the Hadoop inside PySpark.
@@ -19,6 +20,7 @@ FETCH_S3 = (
     "export ALLUVIUM_S3A_JARS=$tools/hadoop-aws/3.5.0"
     " && fetch_jars $ALLUVIUM_S3A_JARS org.apache.hadoop:hadoop-aws:3.5.0"
 )
+DAY_IN_PATH = r"trips_(?P<day>\d{4}-\d\d-\d\d)"
 
 
 def jars(variable: str, connector: str, remedy: str, *patterns: str) -> list[str]:
@@ -48,7 +50,7 @@ def settings(libraries: str, job: str, scratch: Path) -> dict[str, str]:
         # Killed, Spark leaves its temporary files behind.
         "spark.driver.extraJavaOptions": f"-Djava.io.tmpdir={scratch}",
         # Deduplication keeps every id on the heap, which is 1g by default, and a MERGE sorts the table there.
-        "spark.driver.memory": "4g" if job in ("clean", "upsert") else "1g",
+        "spark.driver.memory": "4g" if job in ("clean", "upsert", "history") else "1g",
         "spark.ui.enabled": "false",
         "spark.hadoop.hadoop.tmp.dir": str(scratch),
         "spark.sql.warehouse.dir": str(scratch / "warehouse"),
@@ -75,6 +77,26 @@ def bucket_settings() -> dict[str, str]:
     }
 
 
+def history_merge(table: str, day: str) -> str:
+    """The usual recipe offers a changed row twice: under its key to close its version, and under none to add one."""
+    differs = " or ".join(f"not (target.{name} <=> source.{name})" for name in COLUMNS if name != "ride_id")
+    names = ", ".join(COLUMNS)
+    return f"""
+        merge into delta.`{table}` target
+        using (
+            select ride_id as merge_key, * from source
+            union all
+            select null, source.* from source
+            join delta.`{table}` target on {SAME_RIDE} and target._valid_to is null
+            where {differs}
+        ) source
+        on target.ride_id = source.merge_key and target._valid_to is null
+        when matched and ({differs}) then update set _valid_to = date '{day}'
+        when not matched then insert ({names}, day, _valid_from) values ({names}, date '{day}', date '{day}')
+        when not matched by source and target._valid_to is null then update set _valid_to = date '{day}'
+    """
+
+
 def load(libraries: str, scratch: str, job: str, source: str, table: str) -> None:
     # The harness imports this module too, and must stay small.
     from pyspark.sql import SparkSession
@@ -89,6 +111,9 @@ def load(libraries: str, scratch: str, job: str, source: str, table: str) -> Non
             f"merge into delta.`{table}` target using source on {SAME_RIDE}"
             f" when matched and {IS_NEWER} then update set * when not matched then insert *"
         )
+    elif job == "history":
+        session.read.csv(source, schema, header=True).createTempView("source")
+        session.sql(history_merge(table, re.findall(DAY_IN_PATH, source)[-1]))
     else:
         rows = session.readStream.csv(source, schema, header=True)
         if job == "clean":
