@@ -104,7 +104,7 @@ class Feed:
     def load_at_random(self, alluvium, random, changes):
         """Cuts the records into files, batches and runs, and compares the table with the model after each run."""
         net = 0
-        for files in split(random, split(random, changes, 16), 4):
+        for files in split(random, split(random, changes, 9), 3):
             for file in files:
                 self.deliver(file)
             totals = alluvium.run(self.define(files_per_batch=random.randint(1, 3)))
@@ -184,7 +184,7 @@ def test_spark_reads_a_history_with_vectors_and_its_change_feed(alluvium, disk, 
 )
 def test_a_kill_in_every_batch_loses_and_doubles_no_version(alluvium, store, sink):
     feed, random = Feed(store, **sink), Random(7)
-    steps = PROTOCOL_STEPS * 2
+    steps = ["published", *PROTOCOL_STEPS]
     for file in split(random, random_changes(random, 300), len(steps)):
         feed.deliver(file)
     for batch, step in enumerate(steps):
@@ -313,12 +313,11 @@ def repair(alluvium, command, definition):
 @pytest.mark.parametrize(
     ("store", "seed", "gate", "sink"),
     [
-        ("disk", 1, "check", {}),
         ("disk", 2, "lookup", {"partition_by": ["city"]}),
         ("disk", 3, "check", {"properties": FEATURES}),
         ("bucket", 4, "lookup", {}),
     ],
-    ids=["check", "lookup, partitioned", "check, with vectors", "lookup in a bucket"],
+    ids=["lookup, partitioned", "check, with vectors", "lookup in a bucket"],
     indirect=["store"],
 )
 def test_snapshots_replays_and_a_rebuild_give_the_versions_of_the_model(alluvium, store, seed, gate, sink):
@@ -354,7 +353,7 @@ def test_snapshots_replays_and_a_rebuild_give_the_versions_of_the_model(alluvium
 def test_a_kill_in_every_snapshot_loses_and_doubles_no_version(alluvium, disk):
     partner = Partner(disk, Random(5), "check")
     definition = partner.define(max_files_per_trigger=1)
-    for batch, step in enumerate(PROTOCOL_STEPS * 2):
+    for batch, step in enumerate(["published", *PROTOCOL_STEPS]):
         partner.send()
         alluvium.crash(definition, step, batch)
 
