@@ -55,6 +55,15 @@ need_kcat() {
     need_conda_program kcat kafkacat
 }
 
+# LibreOffice does not run where it is merely unpacked, so it needs root. Without it, the tests of its files are skipped.
+need_libreoffice() {
+    if has soffice || [[ $EUID -ne 0 ]] || ! has apt-get; then
+        return
+    fi
+    apt-get -qq update
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --yes --no-install-recommends libreoffice-calc-nogui >/dev/null
+}
+
 # The version is pinned because 3.37 needs Node 22.
 need_azurite() {
     has azurite-blob && return
