@@ -55,7 +55,7 @@ need_kcat() {
     need_conda_program kcat kafkacat
 }
 
-# LibreOffice does not run where it is merely unpacked, so it needs root. Without it, the tests of its files are skipped.
+# LibreOffice needs dozens of libraries, so it is installed, which takes root. Without it, its tests are skipped.
 need_libreoffice() {
     if has soffice || [[ $EUID -ne 0 ]] || ! has apt-get; then
         return
