@@ -80,12 +80,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 });
 
 fn read(text: &[u8], input: &Input, options: &Options, ddl: &str) -> Result<(), ReadError> {
-    let declared = parse_columns(ddl).unwrap_or_default().into_iter().map(|field| InputColumn {
-        column: Column::new(field.name(), field.data_type().clone()),
-        origin: Origin::Declared,
-        required: !field.is_nullable(),
+    let declared = parse_columns(ddl).unwrap_or_default().into_iter().map(|field| {
+        let mut input = InputColumn::new(Column::new(field.name(), field.data_type().clone()), Origin::Declared);
+        input.required = !field.is_nullable();
+        input
     });
-    let known = InputSchema { columns: declared.collect(), ..InputSchema::default() };
+    let known = InputSchema { columns: declared.collect(), infers_times: true, ..InputSchema::default() };
     let mut inference = SchemaInference::default();
     let surveyor = Reader { options, schema: &known, inference: None, is_inferring: true };
     let mut places = 0..;

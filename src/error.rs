@@ -59,6 +59,11 @@ pub struct Error {
 }
 
 impl Error {
+    /// Whether the error says that something cannot be done, and not that the attempt went wrong.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.kind, ErrorKind::Invalid | ErrorKind::Conflict)
+    }
+
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string(), field: None }
     }

@@ -130,9 +130,12 @@ pub struct Input {
     /// Only files whose name matches, such as '*.csv'
     #[arg(long)]
     pub glob: Option<String>,
-    /// What the files hold
-    #[arg(long, value_enum, default_value = "csv")]
-    pub format: InputFormat,
+    /// What the files hold [default: by their extension, or else csv]
+    #[arg(long, value_enum)]
+    pub format: Option<InputFormat>,
+    /// The types of some columns in Spark DDL, such as 'zip string'; the others are inferred
+    #[arg(long, value_name = "DDL")]
+    pub schema_hints: Option<String>,
     /// An option of the format, such as sep=';' or header=false; may be repeated
     #[arg(long = "option", value_name = "KEY=VALUE")]
     pub options: Vec<String>,
@@ -214,6 +217,7 @@ pub enum InputFormat {
     Parquet,
     Orc,
     Text,
+    Excel,
 }
 
 fn named_table(text: &str) -> Result<(String, String), &'static str> {

@@ -1,5 +1,8 @@
 //! The definitions that `ingest` and `infer` make from their flags.
 
+use std::collections::BTreeSet;
+
+use clap::ValueEnum;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -8,9 +11,13 @@ use crate::definition::{
     ConsoleSink, Dedup, Definition, DeltaSink, FilesSource, Format, List, Sink, Source, Step, Trigger, from_yaml,
 };
 use crate::error::{Error, Result, excerpt};
+use crate::format::format_by_name;
+use crate::pipeline::Context;
+use crate::settings::Settings;
+use crate::source::file_names;
 
 impl Ingest {
-    pub fn definition(&self) -> Result<Definition> {
+    pub async fn definition(&self, settings: &Settings) -> Result<Definition> {
         let list = |names: &[String]| List(names.iter().map(|name| name.trim().to_owned()).collect());
         let sink =
             DeltaSink { path: self.table.clone(), partition_by: list(&self.partition_by), ..DeltaSink::default() };
@@ -24,13 +31,13 @@ impl Ingest {
             steps,
             sinks: vec![Sink::Delta(sink)],
             trigger: if self.watch { Trigger::Asap } else { Trigger::AvailableNow },
-            ..self.input.definition()?
+            ..self.input.definition(settings).await?
         })
     }
 }
 
 impl Input {
-    pub fn definition(&self) -> Result<Definition> {
+    pub async fn definition(&self, settings: &Settings) -> Result<Definition> {
         let folder = self
             .source
             .rsplit('/')
@@ -45,8 +52,9 @@ impl Input {
                 glob: self.glob.clone(),
                 ..FilesSource::default()
             }),
-            format: self.format().map_err(|error| Error::invalid(format!("--option {error}")))?,
+            format: Format::default(),
             schema: None,
+            schema_hints: self.schema_hints.clone(),
             on_new_columns: None,
             watermark: None,
             steps: Vec::new(),
@@ -58,11 +66,17 @@ impl Input {
             trigger: Trigger::Once,
         };
         definition.anchor(&std::env::current_dir().map_err(Error::fatal)?);
+        let format = match self.format {
+            Some(format) => format,
+            None => format_of_files(&definition, settings).await,
+        };
+        definition.format = self.with_options(format).map_err(|error| Error::invalid(format!("--option {error}")))?;
         Ok(definition)
     }
 
-    fn format(&self) -> Result<Format> {
-        Ok(match self.format {
+    fn with_options(&self, format: InputFormat) -> Result<Format> {
+        Ok(match format {
+            InputFormat::Excel => Format::Excel(self.options()?),
             InputFormat::Csv => Format::Csv(self.options()?),
             InputFormat::Json => Format::Json(self.options()?),
             InputFormat::Parquet => Format::Parquet(self.options()?),
@@ -89,4 +103,17 @@ impl Input {
         }
         if yaml.is_empty() { Ok(T::default()) } else { from_yaml(&yaml) }
     }
+}
+
+/// Returns the one format that the names of the source's files give or, if it has no files yet, that its pattern does.
+/// In any other case the format is CSV.
+async fn format_of_files(definition: &Definition, settings: &Settings) -> InputFormat {
+    // A source that cannot be listed is reported when the stream opens it.
+    let mut names = file_names(definition, &Context::new(settings).storage).await.unwrap_or_default();
+    if names.is_empty() {
+        names.extend(definition.files().map(|files| files.glob.as_ref().unwrap_or(&files.path).clone()));
+    }
+    let formats = BTreeSet::from_iter(names.iter().filter_map(|name| format_by_name(name)));
+    let only = formats.first().filter(|_| formats.len() == 1);
+    only.and_then(|format| InputFormat::from_str(format, false).ok()).unwrap_or(InputFormat::Csv)
 }

@@ -51,7 +51,9 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
         || matches!(&cli.command, Command::Ingest(ingest) if ingest.watch);
     crate::telemetry::start_logging(cli.log_format.unwrap_or(settings.log_format), has_times, || terminal::Log);
     match cli.command {
-        Command::Ingest(ingest) => return load::load(&ingest.definition()?, &settings, ingest.json).await,
+        Command::Ingest(ingest) => {
+            return load::load(&ingest.definition(&settings).await?, &settings, ingest.json).await;
+        }
         Command::Run { definition, trigger, json } => {
             let definition = Definition::load(&definition)?;
             return load::load(
@@ -68,7 +70,9 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
                 return Ok(load::SOME_FILES_FAILED.into());
             }
         }
-        Command::Infer(input) => print(infer::infer(&input.definition()?, &Context::new(&settings)).await?)?,
+        Command::Infer(input) => {
+            print(infer::infer(&input.definition(&settings).await?, &Context::new(&settings)).await?)?
+        }
         Command::Sql { target, query, tables, format } => sql::sql(&target, &tables, &query, format, &settings).await?,
         Command::Verify { target, json } => return repair::verify(&target, json, &settings).await,
         Command::Replay { stream, condition } => {

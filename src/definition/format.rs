@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CsvOptions, FileCompression, Mode, Patterns};
+use super::{CsvOptions, ExcelOptions, FileCompression, Mode, Patterns};
 
 /// How the source's bytes are read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -14,6 +14,7 @@ pub enum Format {
     Parquet(NoOptions),
     Orc(NoOptions),
     Text(TextOptions),
+    Excel(Box<ExcelOptions>),
 }
 
 impl Default for Format {
@@ -91,6 +92,7 @@ impl Format {
             Self::Parquet(_) => "parquet",
             Self::Orc(_) => "orc",
             Self::Text(_) => "text",
+            Self::Excel(_) => "excel",
         }
     }
 
@@ -98,6 +100,7 @@ impl Format {
         match self {
             Self::Csv(csv) => csv.mode.unwrap_or_default(),
             Self::Json(json) => json.mode.unwrap_or_default(),
+            Self::Excel(excel) => excel.mode.unwrap_or_default(),
             _ => Mode::default(),
         }
     }
@@ -108,7 +111,7 @@ impl Format {
             Self::Json(json) => json.compression,
             Self::Text(text) => text.compression,
             // These formats compress internally: `a.snappy.parquet` is not itself a Snappy file.
-            Self::Parquet(_) | Self::Orc(_) => None,
+            Self::Parquet(_) | Self::Orc(_) | Self::Excel(_) => None,
         }
     }
 
@@ -118,7 +121,7 @@ impl Format {
         match self {
             Self::Csv(csv) => csv.skip_footer.is_some_and(|lines| lines > 0),
             Self::Json(json) => json.multi_line == Some(true),
-            Self::Parquet(_) | Self::Orc(_) => true,
+            Self::Parquet(_) | Self::Orc(_) | Self::Excel(_) => true,
             Self::Text(_) => false,
         }
     }

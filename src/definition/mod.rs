@@ -2,6 +2,7 @@
 //! become the descriptions in the JSON Schema.
 
 mod csv;
+mod excel;
 mod format;
 mod kafka;
 mod parse;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::csv::{CsvOptions, Mode, Patterns, ShortRows};
+pub use self::excel::ExcelOptions;
 pub use self::format::{EpochUnit, Format};
 pub use self::kafka::{ClientOptions, Edge, KafkaSink, KafkaSource, StartingOffsets, Tombstones};
 pub use self::parse::{MAX_DEFINITION_BYTES, from_yaml, name_in};
@@ -49,6 +51,9 @@ pub struct Definition {
     pub format: Format,
     /// Columns in Spark DDL, such as `id long, fare decimal(8,2)`. Inferred when left out.
     pub schema: Option<String>,
+    /// The types of some columns in Spark DDL, such as `zip string`. The other columns are still inferred.
+    #[serde(alias = "schemaHints")]
+    pub schema_hints: Option<String>,
     /// What to do with a column that the schema lacks. Default: `add` if the schema is inferred, else `ignore`.
     #[serde(alias = "onNewColumns")]
     pub on_new_columns: Option<OnNewColumns>,

@@ -84,7 +84,7 @@ impl Sink {
             Self::Kafka(kafka) => kafka.validate(),
             Self::Http(http) => http.parsed_url().map(drop),
             Self::Files(files) if files.format == FileFormat::Parquet => files.codec().map(drop),
-            Self::Files(files) if files.compression == Some(FileCompression::Zip) => {
+            Self::Files(files) if matches!(files.compression, Some(FileCompression::Zip | FileCompression::Tar)) => {
                 Err(Error::invalid("choose from none, bzip2, gzip, lz4, snappy, deflate, zstd").at("compression"))
             }
             _ => Ok(()),

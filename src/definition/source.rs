@@ -168,6 +168,7 @@ pub enum FileCompression {
     Snappy,
     Deflate,
     Zip,
+    Tar,
 }
 
 impl FilesSource {

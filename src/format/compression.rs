@@ -1,35 +1,32 @@
-//! Decompresses a file into streams of text: one for each member of a zip, and otherwise just one.
+//! Decompresses a file into streams of text: one for each member of an archive, and otherwise just one.
 
-use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use super::ReadError;
+use super::archive::{untar, unzip};
+use super::names::{extension, peek};
 use crate::definition::FileCompression;
-use crate::error::{Error, excerpt};
 
-/// A zip's directory is at its end, so the whole zip is copied first: to memory up to this size, and beyond that to a
-/// temporary file.
-const ZIP_IN_MEMORY: usize = 32 << 20;
+/// Where a tar's first header names its format.
+const TAR_MAGIC: (usize, [&[u8]; 2]) = (257, [b"ustar\0", b"ustar  \0"]);
 const MAX_HADOOP_BLOCK: usize = 64 << 20;
 
 pub fn compression_of(path: &str, declared: Option<FileCompression>) -> FileCompression {
     declared.unwrap_or_else(|| match extension(path).as_str() {
-        "gz" | "gzip" => FileCompression::Gzip,
+        "gz" | "gzip" | "tgz" => FileCompression::Gzip,
         "bz2" | "bzip2" => FileCompression::Bzip2,
         "zst" | "zstd" => FileCompression::Zstd,
         "lz4" => FileCompression::Lz4,
         "snappy" | "sz" => FileCompression::Snappy,
         "deflate" | "zz" | "zlib" => FileCompression::Deflate,
         "zip" => FileCompression::Zip,
+        "tar" => FileCompression::Tar,
         _ => FileCompression::None,
     })
 }
 
-fn extension(path: &str) -> String {
-    path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).unwrap_or_default()
-}
-
-/// Calls `read` with each text and, for a member of a zip, its name. `extensions` are the file extensions of the format
-/// being read. Returns a warning if any member of a zip is skipped.
+/// Calls `read` with each text and, for a member of an archive, its name. `extensions` are the file extensions of the
+/// format being read. Returns a warning if any member is skipped.
 pub fn unpack(
     raw: &mut dyn Read,
     compression: FileCompression,
@@ -38,12 +35,13 @@ pub fn unpack(
 ) -> Result<Option<String>, ReadError> {
     match compression {
         FileCompression::None => return read(raw, None).map(|()| None),
-        FileCompression::Zip => return unzip(raw, extensions, read),
+        FileCompression::Zip => return unzip(raw, extensions, &mut read),
+        FileCompression::Tar => return untar(raw, extensions, &mut read),
         _ => {}
     }
     let mut raw = BufReader::with_capacity(128 << 10, raw);
     let start = raw.fill_buf()?;
-    let mut text: Box<dyn Read> = match compression {
+    let unpacked: Box<dyn Read> = match compression {
         FileCompression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(raw)),
         FileCompression::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(raw)),
         FileCompression::Zstd => Box::new(zstd::Decoder::with_buffer(raw)?),
@@ -57,50 +55,12 @@ pub fn unpack(
         }
         _ => Box::new(flate2::bufread::ZlibDecoder::new(raw)),
     };
-    read(&mut text, None).map(|()| None)
-}
-
-/// Whether a path component names something that archivers, desktops or Hadoop's writers leave beside the data.
-fn is_bookkeeping(part: &str) -> bool {
-    (part != "." && part.starts_with('.'))
-        || ["__MACOSX", "_temporary", "_SUCCESS", "_spark_metadata", "_delta_log"].contains(&part)
-}
-
-fn unzip(
-    raw: &mut dyn Read,
-    extensions: &[&str],
-    mut read: impl FnMut(&mut dyn Read, Option<&str>) -> Result<(), ReadError>,
-) -> Result<Option<String>, ReadError> {
-    let mut spool = tempfile::spooled_tempfile(ZIP_IN_MEMORY);
-    io::copy(raw, &mut spool)
-        .and_then(|_| spool.rewind())
-        .map_err(|error| Error::transient(format!("cannot set a zip file aside in the temporary folder: {error}")))?;
-    let mut archive = zip::ZipArchive::new(BufReader::new(spool)).map_err(io::Error::other)?;
-    let mut members = Vec::new();
-    for position in 0..archive.len() {
-        let member = archive.by_index_raw(position).map_err(io::Error::other)?;
-        let name = String::from_utf8_lossy(member.name_raw()).into_owned();
-        if !member.is_dir() && !name.split('/').any(is_bookkeeping) {
-            members.push((position, name));
-        }
+    let (start, mut unpacked) = peek(unpacked, 512)?;
+    let (offset, magics) = TAR_MAGIC;
+    if magics.iter().any(|magic| start.get(offset..).is_some_and(|rest| rest.starts_with(magic))) {
+        return untar(&mut unpacked, extensions, &mut read);
     }
-    // If any member has one of the format's extensions, the others are taken for read-me or licence files.
-    let is_data = |name: &str| extensions.contains(&extension(name).as_str());
-    let has_data = members.iter().any(|(_, name)| is_data(name));
-    let is_wanted = |(_, name): &&(usize, String)| {
-        is_data(name) || !(has_data || name.rsplit('/').next().is_some_and(|name| name.starts_with('_')))
-    };
-    let (wanted, others): (Vec<_>, Vec<_>) = members.iter().partition(is_wanted);
-    for (position, name) in wanted {
-        let member = archive.by_index(*position).map_err(|error| ReadError::Unreadable(error.to_string()));
-        member.and_then(|mut member| read(&mut member, Some(name))).map_err(|error| match error {
-            ReadError::Unreadable(cause) => ReadError::Unreadable(format!("{}: {cause}", excerpt(name))),
-            other => other,
-        })?;
-    }
-    Ok(others.first().map(|(_, name)| {
-        format!("passed over {} member(s) that are not data by their names, such as {}", others.len(), excerpt(name))
-    }))
+    read(&mut unpacked, None).map(|()| None)
 }
 
 /// Reads concatenated LZ4 frames. On its own, lz4_flex stops after one frame, and mistakes input that is cut off

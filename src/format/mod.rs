@@ -1,12 +1,15 @@
 //! Decodes file formats into Arrow, and encodes Arrow for output. When reading, one thread cuts its input into chunks,
 //! and any thread decodes them.
 
+mod archive;
 mod columnar;
 mod compression;
 mod context;
 mod csv;
 mod decoded;
+mod excel;
 mod json;
+mod names;
 mod options;
 mod originals;
 mod packing;
@@ -15,11 +18,15 @@ mod reader;
 mod records;
 mod spelling;
 mod split;
+mod type_hints;
 pub mod write;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use self::columnar::{LegacyCalendar, parquet_metadata};
 pub use self::compression::compression_of;
 pub use self::decoded::Decoded;
+pub use self::names::format_by_name;
 pub use self::options::Options;
 pub use self::originals::Originals;
 pub use self::parquet::{ParquetWriter, RowGroup};
@@ -85,6 +92,19 @@ impl From<std::io::Error> for ReadError {
             "cannot be decompressed ({error}): it is cut short or damaged, or `compression` or its extension is wrong"
         ))
     }
+}
+
+/// Runs `read`, and reports a panic as an unreadable file. The libraries for Parquet, ORC and workbooks all panic on some
+/// damaged files.
+fn catching_panics<T>(
+    format: &str,
+    read: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>,
+) -> Result<T, ReadError> {
+    let outcome = catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(|_| Err("it is damaged, or holds a value that the reader cannot".into()));
+    outcome.map_err(|cause| {
+        ReadError::Unreadable(format!("cannot be read as {format} ({cause}); to pass over other files, set `glob`"))
+    })
 }
 
 impl ReadError {

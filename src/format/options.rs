@@ -4,7 +4,8 @@ use arrow::datatypes::{DataType, Field};
 use encoding_rs::Encoding;
 
 use super::spelling::{self, Times};
-use super::{columnar, csv};
+use super::type_hints::TypeHints;
+use super::{columnar, csv, excel};
 use crate::definition::{Definition, FileCompression, Format, Mode, OnNewColumns, Tombstones};
 use crate::error::{Error, Result};
 use crate::schema::{parse_columns, type_name};
@@ -14,6 +15,7 @@ pub struct Options {
     pub new_columns: OnNewColumns,
     /// The columns that are known without reading the source.
     pub declared: Vec<Field>,
+    pub hints: TypeHints,
     pub(super) kind: Kind,
     pub(super) compression: Option<FileCompression>,
     pub(super) encoding: Option<&'static Encoding>,
@@ -33,14 +35,21 @@ pub(super) enum Kind {
 impl Options {
     pub fn new(definition: &Definition) -> Result<Self> {
         let declared = declared(definition).map_err(|error| error.at("schema"))?;
-        Self::check(definition, declared).map_err(|error| error.at(definition.format.label()).at("format"))
+        let hints = hints(definition).map_err(|error| error.at("schema_hints"))?;
+        Self::check(definition, declared, hints).map_err(|error| error.at(definition.format.label()).at("format"))
     }
 
-    fn check(definition: &Definition, declared: Vec<Field>) -> Result<Self> {
+    fn check(definition: &Definition, declared: Vec<Field>, hints: TypeHints) -> Result<Self> {
         let mut times = Times::default();
         let (kind, encoding) = match &definition.format {
             Format::Csv(given) => {
-                (Kind::Csv(Box::new(csv::Options::new(given, definition)?)), given.encoding.as_deref())
+                (Kind::Csv(Box::new(csv::Options::new(given, definition, &hints)?)), given.encoding.as_deref())
+            }
+            Format::Excel(_) if definition.kafka().is_some() => return Err(not_for_messages()),
+            Format::Excel(given) => {
+                let mut options = csv::Options::new(&excel::csv_options(given), definition, &hints)?;
+                options.sheet = Some(excel::Sheet(given.sheet.clone()));
+                (Kind::Csv(Box::new(options)), None)
             }
             Format::Json(given) => {
                 times = Times::new(
@@ -60,9 +69,7 @@ impl Options {
         if definition.kafka().is_some()
             && (matches!(kind, Kind::Columnar(_)) || encoding.is_some() || compression.is_some())
         {
-            return Err(Error::invalid(
-                "a Kafka message is JSON, CSV or text in UTF-8, with no compression of its own",
-            ));
+            return Err(not_for_messages());
         }
         Ok(Self {
             mode: definition.format.mode(),
@@ -70,6 +77,7 @@ impl Options {
             keeps_tombstones: definition.kafka().is_some_and(|kafka| kafka.tombstones == Tombstones::Keep),
             warns_of_new_columns: definition.on_new_columns.is_none(),
             declared,
+            hints,
             kind,
             compression,
             encoding,
@@ -85,6 +93,12 @@ impl Options {
         matches!(self.kind, Kind::Csv(_))
     }
 
+    /// Whether times that name no zone are in another one than UTC.
+    pub fn has_time_zone(&self) -> bool {
+        let times = if let Kind::Csv(csv) = &self.kind { &csv.times } else { &self.times };
+        times.zone.is_some_and(|zone| !["UTC", "Etc/UTC", "+00:00"].contains(&zone.to_string().as_str()))
+    }
+
     /// Every column that an option names, with that option.
     pub fn named_columns(&self) -> Vec<(&'static str, &String)> {
         if let Kind::Csv(csv) = &self.kind { csv.named_columns() } else { Vec::new() }
@@ -97,13 +111,36 @@ fn declared(definition: &Definition) -> Result<Vec<Field>> {
         (Format::Text(_), []) => Ok(vec![Field::new("value", DataType::Utf8, true)]),
         (Format::Text(_), [only]) if *only.data_type() == DataType::Utf8 => Ok(fields),
         (Format::Text(_), _) => Err(Error::invalid("text has one column, a string")),
-        (Format::Csv(_), _) if let Some(field) = fields.iter().find(|field| field.data_type().is_nested()) => {
-            let name = field.name();
-            let data_type = type_name(field.data_type());
-            Err(Error::invalid(format!(
-                "CSV cannot hold `{name}`, a {data_type}; read it as a string, or set `format`"
-            )))
-        }
-        _ => Ok(fields),
+        _ => require_fit(&definition.format, &fields).map(|()| fields),
     }
+}
+
+fn hints(definition: &Definition) -> Result<TypeHints> {
+    let Some(text) = &definition.schema_hints else { return Ok(TypeHints::default()) };
+    let fields = parse_columns(text)?;
+    if matches!(definition.format, Format::Text(_)) {
+        return Err(Error::invalid("text has one column, a string"));
+    }
+    if definition.schema.is_some() {
+        return Err(Error::invalid("hints are for a schema that is inferred; put these types into `schema`"));
+    }
+    if let Some(field) = fields.iter().find(|field| !field.is_nullable()) {
+        return Err(Error::invalid(format!("a hint gives only a type; hold `{}` to a `not_null` rule", field.name())));
+    }
+    require_fit(&definition.format, &fields).map(|()| TypeHints(fields))
+}
+
+fn require_fit(format: &Format, fields: &[Field]) -> Result<()> {
+    let what = match format {
+        Format::Csv(_) => "CSV",
+        Format::Excel(_) => "a sheet",
+        _ => return Ok(()),
+    };
+    let Some(field) = fields.iter().find(|field| field.data_type().is_nested()) else { return Ok(()) };
+    let (name, data_type) = (field.name(), type_name(field.data_type()));
+    Err(Error::invalid(format!("{what} cannot hold `{name}`, a {data_type}; read it as a string, or set `format`")))
+}
+
+fn not_for_messages() -> Error {
+    Error::invalid("a Kafka message is JSON, CSV or text in UTF-8, with no compression of its own")
 }

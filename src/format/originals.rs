@@ -51,7 +51,7 @@ impl Originals {
         if let Self::Csv(text) = self { Some(&text.part.layout.dialect.sep) } else { None }
     }
 
-    /// The name of the zip member that the records came from, if any.
+    /// The name of the archive's member that the records came from, if any.
     pub fn member(&self) -> Option<&str> {
         match self {
             Self::Csv(text) => text.part.member_name.as_deref(),

@@ -33,7 +33,7 @@ impl Packer {
             FileCompression::Snappy => {
                 (Self::Hadoop(out, |block| Ok(snap::raw::Encoder::new().compress_vec(block)?)), ".snappy")
             }
-            FileCompression::Zip => return Err(io::ErrorKind::Unsupported.into()),
+            FileCompression::Zip | FileCompression::Tar => return Err(io::ErrorKind::Unsupported.into()),
         })
     }
 

@@ -2,7 +2,8 @@
 
 use std::io::Read;
 
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, SchemaRef};
 
 use super::compression::{compression_of, unpack};
 use super::context::DecodeContext;
@@ -10,10 +11,11 @@ use super::decoded::Decoded;
 use super::options::{Kind, Options};
 use super::originals::Originals;
 use super::split::Splitter;
-use super::{Input, Outcome, ReadError, Records, columnar, csv, json, spelling};
+use super::{Input, Outcome, ReadError, Records, columnar, csv, json, names, spelling};
 use crate::definition::FileCompression;
 use crate::record::InputSchema;
 use crate::schema::Column;
+use crate::value::is_empty_json_object;
 
 /// A chunk may decode to this many cells, which bounds its memory however short its records are.
 const MAX_CELLS: usize = 1 << 20;
@@ -65,14 +67,20 @@ impl<'a> Reader<'a> {
         let compression = compression_of(input.path, self.options.compression);
         let mut outcome = Outcome::default();
         match &self.options.kind {
-            Kind::Csv(_) if let Some(format) = format_by_name(input.path) => {
+            // Many exports give tab-separated text the extension `.xls`, so that Excel opens it.
+            Kind::Csv(options)
+                if let Some(format) = names::format_by_name(input.path)
+                    && format != options.label()
+                    && names::extension(input.path) != "xls" =>
+            {
+                let expected = if options.sheet.is_some() { "a workbook" } else { "CSV" };
                 return Err(ReadError::Unreadable(format!(
-                    "is not CSV by its name; set `format` (`--format {format}`), or `glob` to pass over it"
+                    "is not {expected} by its name; set `format` (`--format {format}`), or `glob` to pass over it"
                 )));
             }
             Kind::Csv(options) => return self.csv(options).read(raw, input, &mut |chunk| emit(Chunk::Csv(chunk))),
             Kind::Columnar(kind) => {
-                kind.read(raw, input, self.is_inferring, &mut |chunk| emit(Chunk::Columnar(chunk)))?
+                kind.read(raw, input, self.schema, self.is_inferring, &mut |chunk| emit(Chunk::Columnar(chunk)))?
             }
             kind => {
                 let passed_over = unpack(raw, compression, kind.extensions(), |bytes, member| {
@@ -80,7 +88,7 @@ impl<'a> Reader<'a> {
                     records.member = member.map(String::from);
                     records.folders = input.folders.clone();
                     let splitter = Splitter { records, emit: &mut |records| emit(Chunk::Records(records)) };
-                    let text = spelling::decoded(bytes, self.options.encoding);
+                    let text = spelling::decoded(names::require_text(bytes)?, self.options.encoding);
                     outcome.resume = match kind {
                         Kind::Json { multi_line } => splitter.json(text, *multi_line, input.resume)?,
                         _ => Some(splitter.lines(text, true, input.resume)?),
@@ -128,10 +136,23 @@ impl<'a> Reader<'a> {
             (Chunk::Csv(_), _) => unreachable!("only CSV is cut into such chunks"),
         };
         decoded.drop_malformed(self.schema)?;
+        if self.inference.is_none() && self.has_first_values(&decoded) {
+            return Err(ReadError::NeedsInference);
+        }
         if let Originals::Records(records) = &originals {
             decoded.empty = (records.count() - decoded.origins.len() - decoded.malformed.len()) as u64;
         }
         Ok((decoded, originals))
+    }
+
+    /// Whether the rows have a value for a part of a column that has had none, and so has no type yet.
+    fn has_first_values(&self, decoded: &Decoded) -> bool {
+        let is_value = |text: &str| match &self.options.kind {
+            Kind::Csv(options) => !options.is_null(text.trim()),
+            _ => !is_empty_json_object(text),
+        };
+        let mut columns = self.schema.columns.iter().zip(decoded.batch.columns());
+        columns.any(|(input, values)| has_untyped_value(values, input.observed_type(), &is_value))
     }
 
     fn context(&self) -> DecodeContext<'a> {
@@ -144,23 +165,25 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn format_by_name(path: &str) -> Option<&'static str> {
-    let is_packed = compression_of(path, None) != FileCompression::None;
-    match path.rsplit('.').nth(is_packed.into())?.to_lowercase().as_str() {
-        "json" | "jsonl" | "ndjson" => Some("json"),
-        "parquet" => Some("parquet"),
-        "orc" => Some("orc"),
-        _ => None,
+fn has_untyped_value(values: &ArrayRef, observed: &DataType, is_value: &impl Fn(&str) -> bool) -> bool {
+    match observed {
+        DataType::Null => values.as_string::<i32>().iter().flatten().any(is_value),
+        DataType::List(item) => has_untyped_value(values.as_list::<i32>().values(), item.data_type(), is_value),
+        DataType::Struct(fields) => {
+            let mut members = values.as_struct().columns().iter().zip(fields);
+            members.any(|(member, field)| has_untyped_value(member, field.data_type(), is_value))
+        }
+        _ => false,
     }
 }
 
 impl Kind {
     fn extensions(&self) -> &'static [&'static str] {
-        if matches!(self, Self::Text) { &[] } else { &["json", "jsonl", "ndjson"] }
+        if matches!(self, Self::Text) { &[] } else { names::JSON }
     }
 }
 
-/// A pass over a batch that loads nothing, but finds its new columns and their types.
+/// A pass over a batch that loads nothing, but finds its new columns, their types, and the columns that need wider ones.
 #[derive(Default)]
 pub struct SchemaInference {
     csv: csv::SchemaInference,
@@ -195,7 +218,7 @@ impl SchemaInference {
     }
 
     /// Returns `known` extended with the new columns of the `wanted` files. A new column that `table` already has takes
-    /// its type from there.
+    /// its type from there. The known columns are widened as far as their values ask.
     pub fn extend(
         &self,
         known: &InputSchema,

@@ -127,7 +127,7 @@ fn spans_lines(head: &[u8]) -> bool {
 #[derive(Default)]
 pub struct Nesting {
     pub depth: usize,
-    is_quoted: bool,
+    pub is_quoted: bool,
     is_escaped: bool,
 }
 

@@ -32,7 +32,7 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
     run.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let format = definition.format.label();
     let mut given = definition.to_json()["format"][format].take();
-    let found = if given["sep"].is_null() { run.stats.separator } else { None };
+    let found = if format == "csv" && given["sep"].is_null() { run.stats.separator } else { None };
     let sep = found.map(|sep| format!("    sep: {}  # without it, each file's own is found\n", json!(sep)));
     let given = given.as_object_mut().into_iter().flatten().map(|(option, value)| format!("    {option}: {value}\n"));
     let options: String = sep.into_iter().chain(given).collect();

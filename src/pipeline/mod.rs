@@ -62,7 +62,9 @@ enum BatchResult {
 impl Stream {
     /// Runs batches until the source has no more to give.
     async fn run(&mut self, run: RunContext<'_>, health: &Health) -> Result<BatchResult> {
-        if self.loader.recover(run).await? == BatchResult::Reopen {
+        if self.loader.recover(run).await? == BatchResult::Reopen
+            || jobs::widen::run(&mut self.loader, run).await? == BatchResult::Reopen
+        {
             return Ok(BatchResult::Reopen);
         }
         loop {

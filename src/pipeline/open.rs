@@ -109,19 +109,22 @@ impl Stream {
 
 impl Loader {
     pub(super) fn plan_known_columns(&mut self) -> Result<()> {
-        if self.has_unpublished_rebuild() {
+        if self.has_unpublished_columns() {
             return Ok(());
         }
         self.processor.plan_known_columns(&self.sinks, &self.checkpoint)
     }
 
-    /// Whether a rebuild is committed but not published. Until it is published, the tables have their old columns and
-    /// partitions, and no plan should be checked against those.
-    pub(super) fn has_unpublished_rebuild(&self) -> bool {
+    /// Whether a rebuild or a widening is committed but not published. Until it is published, the tables have their old
+    /// columns and partitions, and no plan should be checked against those.
+    pub(super) fn has_unpublished_columns(&self) -> bool {
         let Some(record) = self.checkpoint.last() else { return false };
-        let mut rebuilds = record.writes.iter().filter(|write| matches!(write.mode, WriteMode::Rebuild { .. }));
+        let mut writes = record
+            .writes
+            .iter()
+            .filter(|write| matches!(write.mode, WriteMode::Rebuild { .. }) || !write.terms.widened.is_empty());
         let tables = || self.sinks.tables_and_quarantine().filter_map(|sink| sink.table.as_ref());
-        rebuilds.any(|write| tables().any(|table| table.id() == write.table_id && table.batch() == write.previous))
+        writes.any(|write| tables().any(|table| table.id() == write.table_id && table.batch() == write.previous))
     }
 
     /// Returns the other streams that have loaded into one of this stream's tables. It finds only those whose

@@ -87,6 +87,9 @@ pub struct WriteTerms {
     pub filled: usize,
     pub mapping: Option<StoredMapping>,
     pub identities: BTreeMap<String, IdentityRange>,
+    /// The columns to which the write may give a wider type than the table has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub widened: Vec<String>,
 }
 
 impl WriteTerms {

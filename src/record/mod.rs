@@ -3,12 +3,14 @@
 mod commit;
 mod counts;
 mod files;
+mod input;
 mod plan;
 mod progress;
 
 pub use commit::*;
 pub use counts::*;
 pub use files::*;
+pub use input::*;
 pub use plan::*;
 pub use progress::*;
 

@@ -5,7 +5,8 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::schema::{Column, leaf_count};
+use super::InputSchema;
+use crate::schema::Column;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,21 +41,6 @@ pub enum LiteralTypes {
     Decimal,
 }
 
-/// The columns that files are read into.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct InputSchema {
-    pub columns: Vec<InputColumn>,
-    #[serde(rename = "habits")]
-    pub hints: FormatHints,
-}
-
-impl InputSchema {
-    /// How many cells a row takes: one for each leaf of each column.
-    pub fn cells_per_row(&self) -> usize {
-        self.columns.iter().map(|input| leaf_count(&input.column.data_type)).sum()
-    }
-}
-
 /// What earlier files have shown about their formats. It decides how to read a file whose own values are ambiguous.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FormatHints {
@@ -78,27 +64,6 @@ impl AddAssign<&Self> for FormatHints {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct InputColumn {
-    #[serde(flatten)]
-    pub column: Column,
-    pub origin: Origin,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub required: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Origin {
-    Declared,
-    /// The column was in the first file of a stream with no declared schema.
-    Inferred,
-    /// A later file added the column.
-    Added,
-    /// The column comes from a `key=value` folder.
-    Folder,
-}
-
 /// How many values fitted only the first, or only the second, of two readings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HintCounts(pub u64, pub u64);
@@ -117,6 +82,7 @@ pub struct StoredState {
     pub signature: String,
     /// Whether an edit may add or remove this state, as it may for the state of a rule.
     pub optional: bool,
-    /// The columns of stored rows. New ones join at the end, so older rows stay readable.
+    /// The columns of stored rows. New ones join at the end, so older rows stay readable. So does a column whose
+    /// cells change with its type.
     pub columns: Vec<Column>,
 }

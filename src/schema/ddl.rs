@@ -11,17 +11,19 @@ const TYPE_NAMES: &str =
 
 /// Parses a list of columns. A column is nullable unless it is declared `not null`.
 pub fn parse_columns(text: &str) -> Result<Vec<Field>> {
-    let mut parser = Parser { rest: text };
+    let mut parser = Parser { rest: text, takes_null: false };
     let fields = parser.fields(0)?;
     parser.end()?;
     Ok(fields)
 }
 
 pub fn parse_type(text: &str) -> Result<DataType> {
-    let mut parser = Parser { rest: text };
-    let data_type = parser.data_type(0)?;
-    parser.end()?;
-    Ok(data_type)
+    Parser { rest: text, takes_null: false }.whole_type()
+}
+
+/// Parses a type in which `null` stands for the parts that have had no value.
+pub fn parse_partial_type(text: &str) -> Result<DataType> {
+    Parser { rest: text, takes_null: true }.whole_type()
 }
 
 pub fn type_name(data_type: &DataType) -> String {
@@ -66,9 +68,15 @@ fn is_word(character: char) -> bool {
 
 struct Parser<'a> {
     rest: &'a str,
+    takes_null: bool,
 }
 
 impl<'a> Parser<'a> {
+    fn whole_type(mut self) -> Result<DataType> {
+        let data_type = self.data_type(0)?;
+        self.end().map(|()| data_type)
+    }
+
     fn fields(&mut self, depth: usize) -> Result<Vec<Field>> {
         let mut fields = Vec::new();
         let mut names = DistinctNames::default();
@@ -117,6 +125,7 @@ impl<'a> Parser<'a> {
             "timestamp" | "timestamp_ltz" => timestamp(),
             "timestamp_ntz" => DataType::Timestamp(TimeUnit::Microsecond, None),
             "binary" => DataType::Binary,
+            "null" if self.takes_null => DataType::Null,
             "decimal" | "dec" | "numeric" => match self.arguments()?[..] {
                 [] => DataType::Decimal128(10, 0),
                 [precision @ 1..=38] => DataType::Decimal128(precision as u8, 0),

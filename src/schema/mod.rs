@@ -1,6 +1,7 @@
 //! Column names and types: what Delta can store, and how names are matched.
 
 mod ddl;
+mod widening;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,7 +9,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use self::ddl::{parse_columns, parse_type, quote_name, type_name};
+pub use self::ddl::{parse_columns, parse_partial_type, parse_type, quote_name, type_name};
+pub use self::widening::{has_leaf, holds, overridden, widens, with_leaves};
 use crate::error::{Error, Result, excerpt, suggest};
 
 pub const MAX_COLUMNS: usize = 10_000;

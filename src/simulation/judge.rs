@@ -10,7 +10,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use roaring::RoaringTreemap;
 use serde_json::Value;
 
-use super::model::{Kind, sorted};
+use super::model::{Kind, Row, sorted};
 use super::store::{Faults, Life, Trap, Verb};
 use super::world::{Job, Verdict, World};
 use crate::operation::query::Tables;
@@ -52,6 +52,9 @@ impl World {
         }
         let (rows, rejected) = self.scenario.expected(&self.files);
         same("the table", &numbers(&self.read("out").await?), &rows)?;
+        if self.scenario.drifts {
+            self.judge_drifting_column().await?;
+        }
         if let Some(versions) = self.scenario.versions(&self.files) {
             let validity = |row: Value| ["id", "_valid_from", "_valid_to"].map(|name| row[name].as_i64());
             let expected = versions.into_iter().map(|version| [Some(version.row.id), Some(version.from), version.to]);
@@ -87,6 +90,15 @@ impl World {
         report
             .map_err(|error| error.to_string())
             .and_then(|report| if report.ok { Ok(()) } else { Err(report.to_string()) })
+    }
+
+    /// Every file must hold `w` under the table's type, whichever type the column had when its row came.
+    async fn judge_drifting_column(&self) -> Verdict {
+        let rows = self.read("out").await?;
+        let expected = Vec::from_iter(rows.iter().map(|row| row["id"].as_i64().and_then(Row::w)));
+        same("the column `w`", &Vec::from_iter(rows.iter().map(|row| row["w"].as_f64())), &expected)?;
+        let kinds = BTreeSet::from_iter(rows.iter().filter(|row| !row["w"].is_null()).map(|row| row["w"].is_f64()));
+        if kinds.len() > 1 { Err("the table has files with `w` under two types".to_owned()) } else { Ok(()) }
     }
 
     pub async fn sabotage(&mut self) -> Verdict {

@@ -47,6 +47,8 @@ pub struct Scenario {
     pub has_vectors: bool,
     /// Whether rows wait in the quarantine until another table has their `k`.
     pub looks_up: bool,
+    /// Whether the column `w` is inferred, and so widens from text to whole numbers and then to fractions.
+    pub drifts: bool,
 }
 
 /// `id` ascends through the input, and is also the event time in minutes. A negative `v` fails the check.
@@ -72,7 +74,13 @@ impl Row {
     pub fn line(&self) -> String {
         let Self { id, k, v, is_malformed } = self;
         let at = chrono::DateTime::from_timestamp_micros(id * MINUTE_MICROS).unwrap().format("%FT%TZ");
-        if *is_malformed { format!("{id},{k}") } else { format!("{id},{k},{v},{at}") }
+        let w = Self::w(*id).map(|w| w.to_string()).unwrap_or_default();
+        if *is_malformed { format!("{id},{k}") } else { format!("{id},{k},{v},{at},{w}") }
+    }
+
+    /// The value of `w` in the row with this id.
+    pub fn w(id: i64) -> Option<f64> {
+        (6..1_000_000).contains(&id).then_some(id as f64 + if id < 16 { 0.0 } else { 0.5 })
     }
 }
 
@@ -82,7 +90,7 @@ impl File {
     }
 
     pub fn text(&self) -> String {
-        self.rows.iter().fold("id,k,v,at\n".to_owned(), |text, row| text + &row.line() + "\n")
+        self.rows.iter().fold("id,k,v,at,w\n".to_owned(), |text, row| text + &row.line() + "\n")
     }
 }
 
@@ -128,6 +136,7 @@ impl Scenario {
             first_row,
             has_vectors: matches!(kind, Latest | Sums | Replace | History | SnapshotHistory) && dice.bool(),
             looks_up: kind == Append && replays && dice.bool(),
+            drifts: !reads_kafka && first_row.is_none() && !matches!(kind, Sums | AllSums | Windows) && dice.bool(),
             replays,
             kind,
         }
@@ -197,9 +206,10 @@ impl Scenario {
             ),
             false => format!("files: {{path: s3://sim/in, max_files_per_trigger: {files_per_batch}, {source}}}"),
         };
+        let w = if self.drifts { "\non_new_columns: add" } else { ", w double" };
         let yaml = format!(
             "name: sim\nsource: {{{source}}}\n\
-             schema: id long, k long, v long, at timestamp\nsteps: [{steps}]\nsinks: [{sinks}]\n\
+             schema: id long, k long, v long, at timestamp{w}\nsteps: [{steps}]\nsinks: [{sinks}]\n\
              checkpoint: s3://sim/progress\nquarantine: s3://sim/bad\ntrigger: available_now\n{rest}"
         );
         from_yaml(&yaml).unwrap_or_else(|error| panic!("{error}\n{yaml}"))

@@ -9,6 +9,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches;
 
+use super::Effects;
 use super::{Message, Preview, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
 use crate::definition::ConsoleSink;
 use crate::error::{Result, printable};
@@ -25,7 +26,7 @@ pub struct Console {
 }
 
 impl Sink for Console {
-    fn plan(&self, _: &SchemaRef, _: bool) -> Result<SinkPlan> {
+    fn plan(&self, _: &SchemaRef, _: Effects) -> Result<SinkPlan> {
         Ok(SinkPlan::default())
     }
 

@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
-use super::{BadRow, Message, Refusal, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
+use super::{BadRow, Effects, Message, Refusal, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
 use crate::definition::{Definition, DeltaSink};
 use crate::error::{Error, Result};
 use crate::failpoint::{Step, crash_if_asked};
@@ -92,14 +92,31 @@ impl TableSink {
             || self.table.as_ref().is_some_and(Table::is_append_only)
     }
 
-    fn request<'a>(&'a self, columns: &'a [Column]) -> Request<'a> {
+    fn request<'a>(&'a self, columns: &'a [Column], widened: &'a [String]) -> Request<'a> {
         let DeltaSink { partition_by, properties, .. } = &self.options;
-        Request { columns, partition_by, properties, is_rebuild: self.is_rebuilt }
+        Request { columns, partition_by, properties, widened, is_rebuild: self.is_rebuilt }
     }
 
-    fn fit(&self, rows: &SchemaRef) -> Result<Fit> {
+    /// Makes sure that the table's rows survive the wider types of the columns that are named.
+    pub async fn check_widening(&self, rows: &SchemaRef, widened: &[String]) -> Result<()> {
+        let Some(table) = self.lasting_table() else { return Ok(()) };
+        table.check_widening(self.request(&Column::all_of(rows), widened)).await
+    }
+
+    /// The types of a table that an uncommitted attempt has left bind nothing.
+    fn changeable_columns(&self, rows: &SchemaRef, widened: &[String]) -> Vec<String> {
+        match self.lasting_table() {
+            Some(table) if table.is_untouched() && !self.is_quarantine => {
+                let differs = |column: &Column| !table.columns().contains(column);
+                Column::all_of(rows).into_iter().filter(differs).map(|column| column.name).collect()
+            }
+            _ => widened.to_vec(),
+        }
+    }
+
+    fn fit(&self, rows: &SchemaRef, widened: &[String]) -> Result<Fit> {
         let columns = Column::all_of(rows);
-        let request = self.request(&columns);
+        let request = self.request(&columns, widened);
         self.table.as_ref().map_or_else(|| Fit::of_new_table(request), |table| table.fit(request))
     }
 
@@ -143,14 +160,15 @@ impl SinkWriter for FillingWriter<'_> {
 
 #[async_trait]
 impl Sink for TableSink {
-    fn plan(&self, rows: &SchemaRef, replaces_rows: bool) -> Result<SinkPlan> {
-        if (replaces_rows || self.is_rebuilt) && !self.is_quarantine && self.is_append_only() {
+    fn plan(&self, rows: &SchemaRef, effects: Effects) -> Result<SinkPlan> {
+        if (effects.replaces_rows || self.is_rebuilt) && !self.is_quarantine && self.is_append_only() {
             let table = &self.folder.location;
             return Err(Error::conflict(format!(
                 "this stream replaces rows, and {table} is append-only; unset `delta.appendOnly`"
             )));
         }
-        let fit = self.fit(rows)?;
+        let widened = self.changeable_columns(rows, effects.widened);
+        let fit = self.fit(rows, &widened)?;
         let enforcer = Enforcer::new(&fit)?;
         if self.is_quarantine && enforcer.checks_or_fills() {
             return Err(Error::conflict(format!(
@@ -158,7 +176,12 @@ impl Sink for TableSink {
                 self.folder.location
             )));
         }
-        Ok(SinkPlan { reads_clock: enforcer.reads_clock(), table: Some((fit, enforcer)), ..SinkPlan::default() })
+        Ok(SinkPlan {
+            reads_clock: enforcer.reads_clock(),
+            table: Some((fit, enforcer)),
+            widened,
+            ..SinkPlan::default()
+        })
     }
 
     fn bad_rows(&self, plan: &SinkPlan, rows: &RecordBatch) -> Result<Vec<BadRow>> {
@@ -185,7 +208,7 @@ impl Sink for TableSink {
             Err(_) if self.is_quarantine => self.open().await?,
             refreshed => refreshed?,
         }
-        if self.fit(rows)? != *planned(plan).0 {
+        if self.fit(rows, &plan.widened)? != *planned(plan).0 {
             return Err(Error::transient(format!(
                 "another program has changed the table {}, so the batch is made again",
                 self.folder.location
@@ -207,7 +230,7 @@ impl Sink for TableSink {
             ));
         }
         self.folder.require_conditional_writes().await?;
-        if self.fit(rows)? != *planned(plan).0 {
+        if self.fit(rows, &plan.widened)? != *planned(plan).0 {
             return Err(Error::transient("another writer made the table first, with other columns"));
         }
         Ok(())
@@ -226,7 +249,8 @@ impl Sink for TableSink {
         let table = self.table.as_ref().expect("a table is created before it is prepared");
         let (fit, _) = planned(plan);
         let layout = &fit.layout;
-        let terms = WriteTerms { identities, ..table.terms_of(self.request(&Column::all_of(rows)), fit)? };
+        let terms =
+            WriteTerms { identities, ..table.terms_of(self.request(&Column::all_of(rows), &plan.widened), fit)? };
         let earlier = self.take_progress(table, &mut record.progress);
         let write = TableWrite {
             table_id: table.id().to_owned(),

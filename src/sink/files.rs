@@ -7,6 +7,7 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 
+use super::Effects;
 use super::{BadRow, Sink, SinkCleanup, SinkOutput, SinkPlan, SinkWriter, StreamPaths, WriterContext};
 use crate::definition::{Definition, FileCompression, FileFormat, FilesSink};
 use crate::error::{Error, Result, excerpt};
@@ -39,8 +40,13 @@ impl FileSink {
 }
 
 impl Sink for FileSink {
-    fn plan(&self, rows: &SchemaRef, replaces_rows: bool) -> Result<SinkPlan> {
-        if replaces_rows {
+    fn plan(&self, rows: &SchemaRef, effects: Effects) -> Result<SinkPlan> {
+        if let (Some(name), FileFormat::Parquet) = (effects.widened.first(), self.options.format) {
+            return Err(Error::conflict(format!(
+                "the Parquet files in a `files` sink have `{name}` under its earlier type. Undo the edit, or use a new stream"
+            )));
+        }
+        if effects.replaces_rows {
             return Err(Error::invalid(
                 "this stream replaces rows, and files can only be added to; use `append` or a `delta` sink",
             ));

@@ -30,8 +30,8 @@ use crate::table::{Enforcer, Fit, Layout, TableWriter, Written};
 
 #[async_trait]
 pub trait Sink: Send + Sync {
-    /// Checks that the sink can take rows of this schema. `replaces_rows` says that the stream upserts or overwrites.
-    fn plan(&self, rows: &SchemaRef, replaces_rows: bool) -> Result<SinkPlan>;
+    /// Checks that the sink can take rows of this schema.
+    fn plan(&self, rows: &SchemaRef, effects: Effects) -> Result<SinkPlan>;
 
     /// Finds the rows that the sink can never store. Such a row goes to the quarantine, and no sink gets it.
     fn bad_rows(&self, _plan: &SinkPlan, _rows: &RecordBatch) -> Result<Vec<BadRow>> {
@@ -115,6 +115,15 @@ pub trait SinkCleanup: Send + Sync {
     async fn run(&self, published: u64) -> Result<()>;
 }
 
+/// What a stream does to the rows that a sink already has.
+#[derive(Clone, Copy, Default)]
+pub struct Effects<'a> {
+    /// The stream upserts or overwrites.
+    pub replaces_rows: bool,
+    /// These columns have a wider type than in the last batch.
+    pub widened: &'a [String],
+}
+
 /// How a sink takes the rows of one schema.
 #[derive(Default)]
 pub struct SinkPlan {
@@ -122,6 +131,8 @@ pub struct SinkPlan {
     pub layout: Option<Layout>,
     /// This is set for a table.
     pub table: Option<(Fit, Enforcer)>,
+    /// The columns of a table that take the stream's type if their own does not hold it.
+    pub widened: Vec<String>,
     /// Whether the plan has the time of planning built in, and so is valid for one batch only.
     pub reads_clock: bool,
     /// The column that is the key of a message.

@@ -13,7 +13,7 @@ use arrow::array::ArrayRef;
 use async_trait::async_trait;
 
 pub use self::chunks::{ChunkReceiver, ChunkSender, ReadErrors, ReadLimits};
-pub use self::files::{PathColumns, folder_columns, split_pattern};
+pub use self::files::{PathColumns, file_names, folder_columns, split_pattern};
 pub use self::input::{
     BatchInput, DecodedChunk, FirstArrival, Handling, ProcessedSplits, SourceProgress, Split, SplitResult, SplitResults,
 };

@@ -14,6 +14,7 @@ use arrow::datatypes::{
 use bytes::Buf;
 
 use crate::error::Result;
+use crate::schema::{holds, merged_with};
 
 /// Cells of the same type sort in the order of their values, with null first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +38,22 @@ fn flip(bits: i64) -> i64 {
 }
 
 impl Cell {
+    /// Whether a value has the same cell under both types. `Null` stands for a part of a column that has had no value.
+    pub fn is_same_under(narrow: &DataType, wide: &DataType) -> bool {
+        let leaf = |narrow: &DataType, wide: &DataType| {
+            let is_same = match (narrow, wide) {
+                (DataType::Null, _) => true,
+                (DataType::Decimal128(_, scale), DataType::Decimal128(_, wide_scale)) => {
+                    scale == wide_scale && holds(wide, narrow)
+                }
+                _ if narrow.is_integer() && wide.is_integer() || narrow.is_floating() => holds(wide, narrow),
+                _ => narrow == wide,
+            };
+            is_same.then(|| wide.clone())
+        };
+        merged_with(narrow, wide, leaf).as_ref() == Some(wide)
+    }
+
     /// Folds `-0.0` into `0.0` and all NaNs into one, because SQL treats them as equal.
     pub fn from_float(value: f64) -> Self {
         Self::Float(flip(if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits() as i64))
@@ -46,8 +63,13 @@ impl Cell {
         Self::Decimal((value >> 64) as i64, value as u64)
     }
 
+    /// A whole number counts too, because an aggregate keeps its state when its argument widens to a double.
     pub fn float(&self) -> Option<f64> {
-        if let Self::Float(bits) = *self { Some(f64::from_bits(flip(bits) as u64)) } else { None }
+        if let Self::Float(bits) = *self {
+            Some(f64::from_bits(flip(bits) as u64))
+        } else {
+            self.exact().map(|whole| whole as f64)
+        }
     }
 
     pub fn exact(&self) -> Option<i128> {

@@ -4,14 +4,18 @@
 //! the states in which they hold a key the same way. Changing one byte of this text cuts existing streams off from
 //! their state. The text also depends on how types, lengths of time and SQL are printed elsewhere, which the tests pin.
 
-use arrow::datatypes::SchemaRef;
+use std::sync::LazyLock;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use regex::{Captures, Regex};
 
 use super::dedup::Keys;
 use super::event_time::EventTime;
 use super::fold::{Aggregation, Function, History};
 use crate::definition::Span;
 use crate::record::StoredState;
-use crate::schema::type_name;
+use crate::schema::{parse_type, type_name};
+use crate::state::Cell;
 
 pub fn duplicates(keys: &Keys, input: &SchemaRef) -> String {
     format!("duplicates ({})", columns(&keys.columns, input))
@@ -67,6 +71,26 @@ pub fn unique(signature: &str, earlier: &[StoredState]) -> String {
         candidate = format!("{signature} #{number}");
     }
     candidate
+}
+
+/// Whether the state that was stored under one signature serves a step that has another, because they differ only in
+/// numeric types under which its cells stay valid.
+pub fn continues(stored: &str, wanted: &str) -> bool {
+    static NUMERIC_TYPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(\)?) (decimal\(\d+,\d+\)|(?:byte|short|int|long|float|double)\b)").expect("the pattern is valid")
+    });
+    let without_types = |signature: &str| {
+        let unnumbered = signature.trim_end_matches(|last: char| last.is_ascii_digit()).strip_suffix(" #");
+        NUMERIC_TYPE.replace_all(unnumbered.unwrap_or(signature), "$1").into_owned()
+    };
+    let stays_valid = |(stored, wanted): (Captures, Captures)| {
+        let (Ok(narrow), Ok(wide)) = (parse_type(&stored[2]), parse_type(&wanted[2])) else { return false };
+        let is_result_of_a_function = !stored[1].is_empty();
+        Cell::is_same_under(&narrow, &wide)
+            || (is_result_of_a_function && narrow.is_integer() && wide == DataType::Float64)
+    };
+    without_types(stored) == without_types(wanted)
+        && NUMERIC_TYPE.captures_iter(stored).zip(NUMERIC_TYPE.captures_iter(wanted)).all(stays_valid)
 }
 
 fn columns(positions: &[usize], schema: &SchemaRef) -> String {

@@ -53,7 +53,7 @@ impl Table {
     }
 }
 
-fn removed_path(action: &Action) -> Option<&str> {
+pub(super) fn removed_path(action: &Action) -> Option<&str> {
     if let Action::Remove(remove) = action { Some(&remove.path) } else { None }
 }
 

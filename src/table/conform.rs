@@ -3,13 +3,19 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray, new_null_array,
+    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StringArray, StructArray,
+    new_null_array,
 };
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Float64Type, SchemaRef};
 
-use crate::error::Result;
-use crate::schema::{map_of, merged_with, same_name};
+use crate::error::{Error, Result, excerpt};
+use crate::format::write::texts;
+use crate::schema::{holds, map_of, merged_with, same_name};
+use crate::value::{is_empty_json_object, is_null_marker};
+
+/// The readers put no whole number of more than 15 digits into an inferred column of doubles.
+const MAX_WHOLE_DOUBLE: f64 = 1e15;
 
 /// The type of a table's column that takes values of `given`: the stored one, with the struct fields that it lacks.
 /// Returns `None` unless that holds every value exactly.
@@ -18,20 +24,18 @@ pub fn fitted(stored: &DataType, given: &DataType) -> Option<DataType> {
 }
 
 fn fitted_leaf(stored: &DataType, given: &DataType) -> Option<DataType> {
-    use DataType::*;
-    let is_wider = match (given, stored) {
-        (Map(given, _), Map(stored, _)) => {
-            let Struct(pair) = fitted(stored.data_type(), given.data_type())? else { return None };
-            return Some(map_of(pair[0].data_type().clone(), pair[1].data_type().clone()));
+    match (stored, given) {
+        (DataType::Map(stored, _), DataType::Map(given, _)) => {
+            let DataType::Struct(pair) = fitted(stored.data_type(), given.data_type())? else { return None };
+            Some(map_of(pair[0].data_type().clone(), pair[1].data_type().clone()))
         }
-        (Int8, Int16 | Int32 | Int64 | Float64) | (Int16, Int32 | Int64 | Float64) => true,
-        (Int32, Int64 | Float64) | (Float32, Float64) | (Date32, Timestamp(_, None)) => true,
-        (Int8 | Int16 | Int32, Decimal128(precision, scale)) => *precision as i8 - scale >= 10,
-        (Int64, Decimal128(precision, scale)) => *precision as i8 - scale >= 20,
-        (Decimal128(p, s), Decimal128(wider_p, wider_s)) => wider_s >= s && *wider_p as i8 - wider_s >= *p as i8 - s,
-        _ => given == stored,
-    };
-    is_wider.then(|| stored.clone())
+        _ => holds(stored, given).then(|| stored.clone()),
+    }
+}
+
+/// Like `fitted`, but a part of the stored type that does not hold the given one gives way to it.
+pub(super) fn widened(stored: &DataType, given: &DataType) -> Option<DataType> {
+    merged_with(stored, given, |stored, given| fitted_leaf(stored, given).or_else(|| Some(given.clone())))
 }
 
 /// Gives `batch` the columns of `schema`, matched by name. A column that `batch` lacks is filled with nulls.
@@ -62,6 +66,7 @@ fn by_name(given: &Fields, columns: &[ArrayRef], wanted: &Fields, rows: usize) -
     wanted.iter().enumerate().map(column).collect()
 }
 
+/// Fails with a conflict if a value would change.
 pub fn conform_column(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(match (column.data_type(), to) {
         (from, to) if from == to => Arc::clone(column),
@@ -79,6 +84,39 @@ pub fn conform_column(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let entries = StructArray::try_new(pair.clone(), sides.collect::<Result<_>>()?, None)?;
             Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, false)?)
         }
-        _ => cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })?,
+        (DataType::Utf8, to) if *to != DataType::Binary => from_blanks(column.as_string(), to)?,
+        (DataType::Binary, DataType::Utf8) => strict_cast(column, to)?,
+        (_, DataType::Utf8) => Arc::new(texts(column)?),
+        (from, to) if from.is_numeric() && to.is_floating() && !holds(to, from) => {
+            let floats = strict_cast(column, to)?;
+            let is_too_long = |value: f64| value.abs() >= MAX_WHOLE_DOUBLE;
+            let doubles = strict_cast(column, &DataType::Float64)?;
+            if doubles.as_primitive::<Float64Type>().iter().flatten().any(is_too_long)
+                || strict_cast(&floats, from)? != Arc::clone(column)
+            {
+                return Err(Error::conflict("a value has more digits than that keeps"));
+            }
+            floats
+        }
+        _ => strict_cast(column, to)?,
     })
+}
+
+fn strict_cast(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let options = CastOptions { safe: false, ..CastOptions::default() };
+    cast_with_options(column, to, &options).map_err(|error| Error::conflict(excerpt(&error.to_string())))
+}
+
+/// Converts a column that was text only for want of values. It may hold what the readers take for null in any other
+/// type, and empty JSON objects.
+fn from_blanks(column: &StringArray, to: &DataType) -> Result<ArrayRef> {
+    let is_struct = matches!(to, DataType::Struct(_));
+    let is_empty_object = |text: &str| is_struct && is_empty_json_object(text);
+    if let Some(text) = column.iter().flatten().find(|text| !is_null_marker(text.trim()) && !is_empty_object(text)) {
+        return Err(Error::conflict(format!("it holds the text `{}`", excerpt(text))));
+    }
+    let DataType::Struct(fields) = to else { return Ok(new_null_array(to, column.len())) };
+    let members = fields.iter().map(|field| new_null_array(field.data_type(), column.len())).collect();
+    let present = column.iter().map(|text| text.is_some_and(is_empty_object)).collect();
+    Ok(Arc::new(StructArray::try_new(fields.clone(), members, Some(present))?))
 }

@@ -1,11 +1,12 @@
-//! Adds a stream's columns to a table's schema. What the table has is kept as it is, with its comments, constraints
-//! and physical names.
+//! Adds a stream's columns to a table's schema, and widens their types. All else that the table has is kept, such as
+//! its comments, constraints and physical names.
 
 use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType;
 use deltalake::kernel::engine::arrow_conversion::TryIntoKernel;
 use deltalake::kernel::{DataType as DeltaType, MetadataExt, MetadataValue, StructField, StructType, new_metadata};
+use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::configuration::{Configuration, numeric_annotation};
@@ -13,9 +14,10 @@ use super::mapping::{FIELD_ID, PHYSICAL_NAME};
 use super::protocol::Protocol;
 use super::rules::is_filled;
 use crate::error::{Error, Result};
-use crate::schema::{Column, arrow_schema, same_name};
+use crate::schema::{Column, arrow_schema, has_leaf, same_name};
 
 const MAX_FIELD_ID: &str = "delta.columnMapping.maxColumnId";
+const TYPE_CHANGES: &str = "delta.typeChanges";
 
 impl Configuration {
     pub fn of_new_table(
@@ -31,12 +33,13 @@ impl Configuration {
         configuration.set_properties(properties).map(|()| configuration)
     }
 
-    /// Adds the columns and struct fields that the table lacks. The types that it has must hold the given ones.
+    /// Adds the columns and struct fields that the table lacks. Those that it has take the given types.
     pub fn add_columns(&mut self, columns: &[Column]) -> Result<()> {
         if self.columns.starts_with(columns) {
             return Ok(());
         }
         let mut ids = FieldIds::of(self);
+        ids.records_type_changes = self.widens_in_place(columns);
         let fields = ids.merge(&self.schema, &delta_schema(columns)?)?;
         ids.finish(self, fields)
     }
@@ -68,11 +71,7 @@ fn delta_schema(columns: &[Column]) -> Result<StructType> {
 }
 
 pub(super) fn has_local_timestamp(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Struct(fields) => fields.iter().any(|field| has_local_timestamp(field.data_type())),
-        DataType::List(item) | DataType::Map(item, _) => has_local_timestamp(item.data_type()),
-        other => matches!(other, DataType::Timestamp(_, None)),
-    }
+    has_leaf(data_type, &|leaf| matches!(leaf, DataType::Timestamp(_, None)))
 }
 
 /// Gives each new field of a table with column mapping an id and a physical name.
@@ -80,6 +79,8 @@ struct FieldIds {
     table: String,
     /// The greatest id so far, or `None` if the table has no column mapping.
     greatest: Option<i64>,
+    /// Whether the table keeps files of a field's earlier type, which its metadata then has to list.
+    records_type_changes: bool,
 }
 
 impl FieldIds {
@@ -87,34 +88,66 @@ impl FieldIds {
         let in_use = configuration.schema.fields().filter_map(|field| numeric_annotation(field, FIELD_ID));
         let greatest = in_use.chain(configuration.property(MAX_FIELD_ID).and_then(|id| id.parse().ok())).max();
         let is_mapped = configuration.mapping().is_active();
-        Self { table: configuration.metadata.id().to_owned(), greatest: is_mapped.then(|| greatest.unwrap_or(0)) }
+        Self {
+            table: configuration.metadata.id().to_owned(),
+            greatest: is_mapped.then(|| greatest.unwrap_or(0)),
+            records_type_changes: false,
+        }
     }
 
     fn merge(&mut self, stored: &StructType, given: &StructType) -> Result<Vec<StructField>> {
         let mut fields: Vec<StructField> = stored.fields().cloned().collect();
         for field in given.fields() {
             match fields.iter_mut().find(|stored| same_name(stored.name(), field.name())) {
-                Some(stored) => self.merge_type(&mut stored.data_type, field.data_type())?,
+                Some(stored) => self.merge_field(stored, field.data_type())?,
                 None => fields.push(self.assign(field.clone())?),
             }
         }
         Ok(fields)
     }
 
-    fn merge_type(&mut self, stored: &mut DeltaType, given: &DeltaType) -> Result<()> {
+    fn merge_field(&mut self, stored: &mut StructField, given: &DeltaType) -> Result<()> {
+        let changes = self.merge_type(&mut stored.data_type, given, &[])?;
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let earlier = match stored.metadata.remove(TYPE_CHANGES) {
+            Some(MetadataValue::Other(Value::Array(earlier))) => earlier,
+            _ => Vec::new(),
+        };
+        if self.records_type_changes {
+            stored.metadata.insert(TYPE_CHANGES.to_owned(), MetadataValue::Other([earlier, changes].concat().into()));
+        }
+        Ok(())
+    }
+
+    /// Returns the changes of type as `TYPE_CHANGES` lists them. `path` leads from the field through its arrays and maps.
+    fn merge_type(&mut self, stored: &mut DeltaType, given: &DeltaType, path: &[&str]) -> Result<Vec<Value>> {
+        let mut within =
+            |part, stored: &mut DeltaType, given| self.merge_type(stored, given, &[path, &[part]].concat());
         match (stored, given) {
             (DeltaType::Struct(stored), DeltaType::Struct(given)) => {
                 **stored = StructType::try_new(self.merge(stored, given)?).map_err(Error::fatal)?;
+                Ok(Vec::new())
             }
             (DeltaType::Array(stored), DeltaType::Array(given)) => {
-                self.merge_type(&mut stored.element_type, &given.element_type)?
+                within("element", &mut stored.element_type, &given.element_type)
             }
-            (DeltaType::Map(stored), DeltaType::Map(given)) => {
-                self.merge_type(&mut stored.value_type, &given.value_type)?
+            (DeltaType::Map(stored), DeltaType::Map(given)) => Ok([
+                within("key", &mut stored.key_type, &given.key_type)?,
+                within("value", &mut stored.value_type, &given.value_type)?,
+            ]
+            .concat()),
+            (stored, given) if stored == given => Ok(Vec::new()),
+            (stored, given) => {
+                let mut change = json!({"fromType": stored, "toType": given});
+                if !path.is_empty() {
+                    change["fieldPath"] = path.join(".").into();
+                }
+                *stored = given.clone();
+                self.assign_within(stored).map(|()| vec![change])
             }
-            _ => {}
         }
-        Ok(())
     }
 
     /// The physical name follows from the table, the id and the name, because a batch chooses it when it writes its

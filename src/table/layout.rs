@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Table;
 use super::configuration::Configuration;
-use super::conform::fitted;
+use super::conform::{fitted, widened};
 use super::evolution::has_local_timestamp;
 use super::rules::{Rules, is_filled};
 use crate::error::{Error, Result};
@@ -93,6 +93,8 @@ pub struct Request<'a> {
     /// If this is empty, a table that is not rebuilt keeps its partitioning.
     pub partition_by: &'a [String],
     pub properties: &'a BTreeMap<String, String>,
+    /// These columns of the table take the stream's type if their own does not hold it.
+    pub widened: &'a [String],
     /// A rebuild replaces the table's columns and partitioning.
     pub is_rebuild: bool,
 }
@@ -146,6 +148,7 @@ impl Table {
             filled: fit.rules.filled(),
             mapping,
             identities: BTreeMap::new(),
+            widened: request.widened.to_vec(),
         })
     }
 
@@ -153,12 +156,12 @@ impl Table {
     pub(super) fn fit_and_evolve(&self, request: Request) -> Result<(Fit, Configuration)> {
         let mut table = Configuration::clone(&self.configuration);
         let mut columns =
-            if request.is_rebuild { self.replace_columns(&mut table, request)? } else { self.adopt(request.columns)? };
+            if request.is_rebuild { self.replace_columns(&mut table, request)? } else { self.adopt(request)? };
         if !table.protocol.has("timestampNtz") {
             self.refuse_local_timestamps(&columns)?;
         }
-        table.add_columns(&columns)?;
         table.set_properties(request.properties)?;
+        table.add_columns(&columns)?;
         // A protocol that the kernel does not accept has to be found before a batch is committed with it.
         table.actions_since(Some(&self.configuration))?;
 
@@ -189,19 +192,19 @@ impl Table {
         Ok((Fit { layout: table.layout_of(columns), rules }, table))
     }
 
-    /// Gives the stream's columns the names and types that the table has for them.
-    fn adopt(&self, given: &[Column]) -> Result<Vec<Column>> {
+    /// Gives the stream's columns the names and types that the table has for them, or will have once it is widened.
+    fn adopt(&self, request: Request) -> Result<Vec<Column>> {
         let table = &self.configuration;
         let adopted = |(position, column): (usize, &Column)| {
             let is_in_place = table.columns.get(position).is_some_and(|stored| stored.name == column.name);
             let found = if is_in_place { Some(position) } else { find_stored(&table.columns, &column.name) };
             let Some(at) = found else { return Ok(column.clone()) };
             let stored = &table.columns[at];
-            let is_variant = table
-                .schema
-                .field(&stored.name)
-                .is_some_and(|field| matches!(field.data_type(), DeltaType::Variant(_)));
-            match fitted(&stored.data_type, &column.data_type) {
+            let field = table.schema.field(&stored.name);
+            let is_variant = field.is_some_and(|field| matches!(field.data_type(), DeltaType::Variant(_)));
+            let may_widen = request.widened.contains(&column.name) && !field.is_some_and(is_filled);
+            let fit = if may_widen { widened } else { fitted };
+            match fit(&stored.data_type, &column.data_type) {
                 _ if is_variant => Err(self
                     .refusal(format!("has `{}` as a variant, which a stream cannot give; leave it out", stored.name))),
                 Some(data_type) => Ok(Column::new(&stored.name, data_type)),
@@ -214,7 +217,7 @@ impl Table {
                 }
             }
         };
-        given.iter().enumerate().map(adopted).collect()
+        request.columns.iter().enumerate().map(adopted).collect()
     }
 
     fn replace_columns(&self, table: &mut Configuration, request: Request) -> Result<Vec<Column>> {

@@ -43,6 +43,7 @@ mod sweep;
 mod updates;
 mod upkeep;
 mod vectors;
+mod widen;
 mod writer;
 
 use std::collections::{BTreeMap, HashMap};
@@ -84,6 +85,9 @@ use crate::storage::Folder;
 
 const ENGINE: &str = concat!("Alluvium/", env!("CARGO_PKG_VERSION"));
 
+/// The key under which a table's first commit names the stream that made it.
+const CREATOR: &str = "alluviumStream";
+
 pub const RESTORE_TABLE: &str =
     "restore it or, to load everything again, delete the checkpoint, the quarantine and the stream's other tables";
 pub const RESTORE_ALL: &str =
@@ -109,6 +113,7 @@ pub struct Table {
     compaction: CompactionStats,
     /// The number of rows that other programs' files held when the table was opened.
     pub rows_of_others: u64,
+    is_untouched: bool,
     /// All clones of a table share this lock, so that upkeep never takes a batch's version and makes it redo its work.
     commit_lock: Arc<tokio::sync::Mutex<()>>,
     pub recent_commits: Arc<RecentCommits>,
@@ -196,6 +201,7 @@ impl Table {
             commit_lock: Arc::default(),
             compaction,
             rows_of_others,
+            is_untouched: false,
             folder: folder.clone(),
             version: snapshot.version(),
 
@@ -204,6 +210,10 @@ impl Table {
             transactions,
             log,
         };
+        if purpose == Purpose::Write && table.transactions.is_empty() && snapshot.log_data().num_files() == 0 {
+            let names_stream = |action: &Action| matches!(action, Action::CommitInfo(info) if info.info.get(CREATOR).is_some_and(|name| name == stream));
+            table.is_untouched = read_commit(folder, 0).await?.is_some_and(|first| first.iter().any(names_stream));
+        }
         if purpose == Purpose::Write && table.configuration.protocol.has("domainMetadata") {
             table.read_domains().await?;
         }
@@ -235,7 +245,7 @@ impl Table {
             operation: Some("CREATE TABLE".to_owned()),
             operation_parameters: Some(HashMap::new()),
             engine_info: Some(ENGINE.to_owned()),
-            info: nonce(),
+            info: nonce().into_iter().chain([(CREATOR.to_owned(), stream.into())]).collect(),
             ..CommitInfo::default()
         };
         let mut actions = [vec![Action::CommitInfo(info)], configuration.actions_since(None)?].concat();
@@ -299,6 +309,11 @@ impl Table {
         &self.configuration.columns
     }
 
+    /// Whether this stream made the table, and nobody has written to it since.
+    pub fn is_untouched(&self) -> bool {
+        self.is_untouched
+    }
+
     pub fn is_append_only(&self) -> bool {
         self.configuration.is_enabled("delta.appendOnly")
     }
@@ -327,6 +342,7 @@ impl Table {
     fn advance(&mut self, actions: &[Action]) -> Result<()> {
         self.commit_time = commit_time::commit_time(actions);
         self.version += 1;
+        self.is_untouched = false;
         let is_ours = is_by_alluvium(actions);
         let tag = self.tag();
         for action in actions {

@@ -7,6 +7,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::error::Result;
+use crate::value::is_null_marker;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// This is below every file system's limit on a name. A table's folder names may be cut to fit, since readers take
@@ -71,6 +72,10 @@ pub fn folder(name: &str, value: Option<&str>) -> String {
 }
 
 pub fn column(value: Option<&str>, data_type: &DataType, rows: usize) -> Result<ArrayRef> {
-    let text = StringArray::from(vec![value.filter(|value| !value.is_empty()); rows]);
+    // A column that was text only for want of values may have partitions such as `NA` when it gets its type.
+    let is_null = |value: &str| {
+        value.is_empty() || (*data_type != DataType::Utf8 && !data_type.is_floating() && is_null_marker(value))
+    };
+    let text = StringArray::from(vec![value.filter(|value| !is_null(value)); rows]);
     Ok(cast_with_options(&text, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
 }

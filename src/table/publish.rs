@@ -51,7 +51,8 @@ impl Table {
                 )));
             }
             let version = self.version;
-            let commit = match earlier.take() {
+            // A commit that widens has rewritten just the files that the table had, so it is never rebased.
+            let commit = match earlier.take().filter(|_| publication.write.terms.widened.is_empty()) {
                 Some(conflicted) => self.rebase(conflicted, &publication.write.mode).await?,
                 None => None,
             };
@@ -97,6 +98,9 @@ impl Table {
         let write = self.refit(publication).await?;
         let mut actions = write.configuration.actions_since(Some(&self.configuration))?;
         let new_files = write.files.iter().map(add).map(Action::Add);
+        let evolved = Self { configuration: Arc::new(write.configuration.clone()), ..self.clone() };
+        let rewrites_all =
+            !publication.write.terms.widened.is_empty() && self.configuration.is_rewritten_for(&write.configuration);
         let (output_mode, rows_removed) = match &publication.write.mode {
             WriteMode::Append => {
                 actions.extend(new_files);
@@ -110,15 +114,17 @@ impl Table {
                 (OutputMode::Complete, 0)
             }
             WriteMode::Replace(keys) => {
-                let evolved = Self { configuration: Arc::new(write.configuration.clone()), ..self.clone() };
-                let replacement = evolved.replace_rows(publication, keys, &write).await?;
+                let replacement = evolved.replace_rows(publication, keys, &write, !rewrites_all).await?;
                 actions.extend(replacement.actions);
                 (OutputMode::Update, self.rows_removed() + replacement.rows_removed as i64)
             }
         };
+        if rewrites_all {
+            actions.extend(evolved.rewrite_all_but(&actions, publication).await?);
+        }
         // The checkpoint has counted the refused rows as added, so they count as removed.
         let rows_removed = rows_removed + write.refusals.len() as i64;
-        let removes = actions.iter().any(|action| matches!(action, Action::Remove(_)));
+        let removes = actions.iter().any(|action| matches!(action, Action::Remove(remove) if remove.data_change));
         if removes && self.is_append_only() {
             return Err(Error::conflict(format!(
                 "the table {} is append-only, and this stream replaces rows; unset `delta.appendOnly`",

@@ -15,7 +15,7 @@ use super::{Encoding, Enforcer, IdentityValues, Publication, Table, TableWriter}
 use crate::error::{Error, Result};
 use crate::format::write::json_lines;
 use crate::record::{DataFile, IdentityRange, TableWrite, WriteMode};
-use crate::schema::{Column, DistinctNames, arrow_schema};
+use crate::schema::{Column, DistinctNames, arrow_schema, safe_name, same_name};
 
 /// A write as the table takes it now.
 pub(super) struct Refitted {
@@ -55,12 +55,18 @@ impl Table {
         let columns = Vec::from_iter(
             write.given_columns().iter().map(|column| Column::new(renamed(column), column.data_type.clone())),
         );
+        let widened = write.given_columns().iter().zip(&columns);
+        let widened = widened.filter(|(given, _)| {
+            write.terms.widened.iter().any(|name| same_name(name, &safe_name(&given.name)) || *name == given.name)
+        });
+        let widened = Vec::from_iter(widened.map(|(_, column)| column.name.clone()));
         let partition_by =
             if let WriteMode::Rebuild { partition_by } = &write.mode { Some(&partition_by[..]) } else { None };
         self.fit_and_evolve(Request {
             columns: &columns,
             partition_by: partition_by.unwrap_or_default(),
             properties: &write.properties,
+            widened: &widened,
             is_rebuild: partition_by.is_some(),
         })
     }

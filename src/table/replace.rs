@@ -32,12 +32,14 @@ struct Comparison {
 }
 
 impl Table {
-    /// The table must already have the configuration of `write`.
+    /// The table must already have the configuration of `write`. A file stays, with a deletion vector, only if
+    /// `may_keep_files` is set.
     pub(super) async fn replace_rows(
         &self,
         publication: &Publication<'_>,
         replaced: &ReplacedKeys,
         write: &Refitted,
+        may_keep_files: bool,
     ) -> Result<Replacement> {
         let adds = |files: &[DataFile]| Vec::from_iter(files.iter().map(add).map(Action::Add));
         let Some((columns, touched)) = self.locate(publication, replaced, write).await? else {
@@ -49,7 +51,8 @@ impl Table {
         if changes.as_ref().is_some_and(Vec::is_empty) {
             return Ok(Replacement { actions: Vec::new(), rows_removed });
         }
-        let (masked, rewritten): (Vec<_>, Vec<_>) = touched.iter().partition(|file| self.prefers_vector(file));
+        let (masked, rewritten): (Vec<_>, Vec<_>) =
+            touched.iter().partition(|file| may_keep_files && self.prefers_vector(file));
         let mut actions = changes.unwrap_or_default();
         actions.extend(touched.iter().map(|file| Action::Remove(file.stored.removal(true))));
         actions.extend(self.add_vectors(&masked, publication.batch).await?);

@@ -20,7 +20,18 @@ pub fn is_null_marker(text: &str) -> bool {
         "#div/0!", "#value!", "#ref!", "#num!", "#null!",
     ];
     let is_run_of = |symbol: u8| text.bytes().all(|byte| byte == symbol);
-    MARKERS.iter().any(|marker| marker.eq_ignore_ascii_case(text)) || b"-*.".iter().any(|&symbol| is_run_of(symbol))
+    MARKERS.iter().any(|marker| marker.eq_ignore_ascii_case(text))
+        || b"-*.".iter().any(|&symbol| is_run_of(symbol))
+        || is_zero_date(text)
+}
+
+/// Whether text is the date or the timestamp of zeros by which MySQL means a missing one.
+pub fn is_zero_date(text: &str) -> bool {
+    text.strip_prefix("0000-00-00").is_some_and(|time| time.chars().all(|mark| "0 T:.".contains(mark)))
+}
+
+pub fn is_empty_json_object(text: &str) -> bool {
+    text.strip_prefix('{').is_some_and(|rest| rest.trim_start() == "}")
 }
 
 /// Does the same as `str::trim`, but is faster for text that needs no trimming.

@@ -85,3 +85,50 @@ fn decimals_of_several_files_widen_and_text_may_come_as_bytes() {
     assert_eq!(stream.columns(), "name string, price decimal(6,3)");
     assert_eq!(stream.output(), json!([["hi", 1.255], [null, 100.5]]));
 }
+
+#[test]
+fn an_inferred_column_widens_to_the_type_of_a_later_file() {
+    use arrow::array::{Float64Array, Int64Array, NullArray, UInt64Array};
+    let stream = Sandbox::new();
+    stream.set("format", "{parquet: {}}");
+    let huge = || ("huge", Arc::new(UInt64Array::from(vec![u64::MAX])) as ArrayRef);
+    stream
+        .deliver(
+            "a",
+            file(
+                "parquet",
+                vec![ids([1]), ("v", Arc::new(Int64Array::from(vec![1]))), ("w", Arc::new(NullArray::new(1))), huge()],
+            ),
+        )
+        .run();
+    let later: Vec<(&str, ArrayRef)> = vec![
+        ("id", Arc::new(Int64Array::from(vec![5_000_000_000]))),
+        ("v", Arc::new(Float64Array::from(vec![1.5]))),
+        ("w", Arc::new(Int64Array::from(vec![2]))),
+    ];
+    stream.deliver("b", file("parquet", later)).run().counts("read=1 written=1");
+    assert_eq!(stream.columns(), "id long, v double, w long, huge decimal(20,0)");
+    assert_eq!(stream.column("select cast(max(huge) as string) from output"), json!([u64::MAX.to_string()]));
+}
+
+#[test]
+fn a_uuid_is_text_unless_its_column_is_binary() {
+    use parquet::data_type::FixedLenByteArrayType;
+    let schema =
+        parquet::schema::parser::parse_message_type("message m { required fixed_len_byte_array(16) id (UUID); }");
+    let mut writer =
+        parquet::file::writer::SerializedFileWriter::new(Vec::new(), schema.unwrap().into(), Default::default())
+            .unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<FixedLenByteArrayType>().write_batch(&[vec![0xab; 16].into()], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    let bytes = writer.into_inner().unwrap();
+
+    let (inferred, declared) = (Sandbox::new(), Sandbox::new());
+    inferred.set("format", "{parquet: {}}").deliver("a", &bytes).run();
+    assert_eq!(inferred.ids(), json!(["abababab-abab-abab-abab-abababababab"]));
+    declared.set("format", "{parquet: {}}").schema("id binary").deliver("a", &bytes).run();
+    assert_eq!(declared.column("select encode(id, 'hex') from output"), json!(["ab".repeat(16)]));
+}

@@ -7,6 +7,7 @@ use flate2::write::{GzEncoder, ZlibEncoder};
 use serde_json::json;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
+use crate::process::assert_mentions;
 use crate::sandbox::Sandbox;
 
 const EXTENSIONS: [&str; 7] = ["bz2", "deflate", "gz", "lz4", "snappy", "zip", "zst"];
@@ -94,4 +95,40 @@ fn one_unreadable_member_fails_the_whole_zip() {
     let stream = Sandbox::new();
     stream.deliver("a.zip", zip(&[("good.csv", "id\n1\n"), ("bad.csv", "\0\0\0")])).run_exiting(3).read_nothing();
     stream.assert_failed("a.zip", &["bad.csv", "binary"]);
+}
+
+fn tar(members: &[(&str, &str)]) -> Vec<u8> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, text) in members {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(text.len() as u64);
+        archive.append_data(&mut header, name, text.as_bytes()).unwrap();
+    }
+    archive.into_inner().unwrap()
+}
+
+#[test]
+fn a_tar_loads_as_a_zip_does_and_one_that_lacks_its_end_gives_no_rows() {
+    let plain = tar(&[("./a.csv", "id\n1\n"), ("._a.csv", "x"), ("README", "Hello"), ("sub/b.csv", "id\n2\n")]);
+    let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
+    packed.write_all(&plain).unwrap();
+    let packed = packed.finish().unwrap();
+    let stream = Sandbox::new();
+    stream.deliver("a.tar", &plain).deliver("b.tar.gz", &packed).deliver("c.TGZ", &packed);
+    stream.run().counts("read=6 written=6").says(&["README"]);
+    stream.deliver("d.tar", &plain[..1024]).run_exiting(3).read_nothing();
+    stream.assert_failed("d.tar", &["cut short"]);
+}
+
+#[test]
+fn a_packed_file_without_its_extension_fails_with_the_option_that_reads_it() {
+    let stream = Sandbox::new();
+    stream
+        .set("format", "{json: {}}")
+        .deliver("a", pack("gz", "{\"id\":1}"))
+        .deliver("b", zip(&[("x", "")]))
+        .run_exiting(3);
+    let causes = stream.column("select error from files order by path");
+    assert_mentions(causes[0].as_str().unwrap(), &["`compression` to `gzip`"]);
+    assert_mentions(causes[1].as_str().unwrap(), &["`excel`"]);
 }

@@ -58,11 +58,11 @@ fn an_edit_that_would_make_stored_data_wrong_is_refused_and_harms_nothing() {
 }
 
 #[test]
-fn other_dedup_keys_or_another_type_for_a_derived_column_are_refused() {
+fn other_dedup_keys_or_a_narrower_type_for_a_derived_column_are_refused() {
     let stream = Sandbox::new();
     stream.steps(&["dedup: {keys: [id]}", "derive: {n: id + 1}"]).deliver("a.csv", "id,kind\n1,x\n").run();
     stream.steps(&["dedup: {keys: [kind]}", "derive: {n: id + 1}"]).run_exiting(2).says(&["rebuild"]);
-    stream.steps(&["dedup: {keys: [id]}", "derive: {n: kind}"]).run_exiting(2).says(&["`n`", "rebuild"]);
+    stream.steps(&["dedup: {keys: [id]}", "derive: {n: cast(id as int)}"]).run_exiting(2).says(&["`n`", "rebuild"]);
 }
 
 #[test]

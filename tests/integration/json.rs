@@ -223,7 +223,7 @@ fn json_is_not_read_as_csv() {
     let stream = Sandbox::new();
     stream
         .deliver("a.JSON", "[\n{\n\"a\": 1\n}\n]\n")
-        .alluvium(&["ingest", "in", "table"])
+        .alluvium(&["ingest", "in", "table", "--format", "csv"])
         .exits(3)
         .says(&["--format json"]);
 }

@@ -70,7 +70,7 @@ fn an_edit_applies_to_a_running_stream_and_a_refused_one_leaves_it_running() {
     daemon.put(&definition("s")).is(201);
     daemon.await_read("s", 1);
     daemon.put(&definition_with("s", "steps", json!([{"filter": "id > 2"}]))).is(200);
-    let refusal = daemon.put(&definition_with("s", "schema", json!("id string"))).problem(409);
+    let refusal = daemon.put(&definition_with("s", "schema", json!("id short"))).problem(409);
     assert_mentions(refusal["detail"].as_str().unwrap(), &["rebuild"]);
 
     sandbox.deliver("b.csv", "id\n2\n3\n");
@@ -318,10 +318,10 @@ fn a_type_change_during_the_first_batch_is_refused_or_applied() {
     let daemon = Daemon::start(sandbox.deliver("a.csv", many_rows()));
     daemon.put(&definition("s")).is(201);
     daemon.await_state("s", "running");
-    let status = daemon.put(&definition_with("s", "schema", json!("id long"))).status;
+    let status = daemon.put(&definition_with("s", "schema", json!("id date"))).status;
     sandbox.deliver("b.csv", "id\n-1\n");
     let schema = daemon.await_read("s", 1_000_001)["definition"]["schema"].clone();
-    assert!([(200, json!("id long")), (409, json!("id int"))].contains(&(status, schema)));
+    assert!([(200, json!("id date")), (409, json!("id int"))].contains(&(status, schema)));
 }
 
 #[test]

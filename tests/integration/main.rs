@@ -22,16 +22,19 @@ mod dialects;
 mod drift;
 mod lookups;
 mod malformed;
+mod ordinary_files;
 mod renames;
 mod rewrites;
 mod shards;
 mod snapshots;
 mod upserts;
 mod values;
+mod widening;
 
 // Other formats, sources and sinks.
 mod columnar;
 mod embedding;
+mod excel;
 mod file_sinks;
 mod history;
 mod http_sinks;

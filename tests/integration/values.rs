@@ -38,7 +38,7 @@ fn a_fraction_after_many_whole_numbers_is_never_cut_off() {
 fn inferred_types_are_kept_for_later_runs() {
     let stream = Sandbox::new();
     stream.deliver("a.csv", "id,code\n1,x\n").run();
-    stream.deliver("b.csv", "id,code\n2,7\n2.5,8\n007,9\n").run().counts("read=3 written=1 quarantined=2");
+    stream.deliver("b.csv", "id,code\n2,7\ntwo,8\n007,9\n").run().counts("read=3 written=1 quarantined=2");
     assert_eq!(stream.output(), json!([[1, "x"], [2, "7"]]));
 }
 

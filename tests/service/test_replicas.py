@@ -175,7 +175,7 @@ class TestCatalog:
 
     def test_an_edit_outlives_a_restart_and_a_refused_one_changes_nothing(self, daemon, bucket):
         assert daemon.put(watching(bucket, steps=[{"filter": "id <> 3"}])).status_code == 200
-        assert daemon.put(watching(bucket, schema="id string")).status_code == 409
+        assert daemon.put(watching(bucket, schema="id boolean")).status_code == 409
         daemon.shut_down()
         daemon.restart()
         bucket.write("in/test/2.csv", "id\n2\n3\n")

@@ -8,7 +8,7 @@ pub use self::calendar::LegacyCalendar;
 pub use self::open::parquet_metadata;
 
 use std::io::{self, Read};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, UInt32Array};
@@ -17,11 +17,12 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 use super::context::DecodeContext;
 use super::decoded::Decoded;
-use super::json::{Builder, Names};
-use super::{FolderColumn, Input, ReadError, write};
+use super::json::{Builder, Names, widens_for};
+use super::{FolderColumn, Input, ReadError, catching_panics, write};
 use crate::definition::OnNewColumns;
 use crate::error::Error;
-use crate::schema::storable;
+use crate::record::InputSchema;
+use crate::schema::{has_leaf, storable};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
@@ -43,6 +44,7 @@ impl Kind {
         self,
         raw: &mut dyn Read,
         input: &Input,
+        schema: &InputSchema,
         columns_only: bool,
         emit: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
@@ -51,30 +53,26 @@ impl Kind {
             Some(file) => file.try_clone(),
             None => tempfile::tempfile().and_then(|mut spool| io::copy(raw, &mut spool).map(|_| spool)),
         };
-        let file = file
-            .map_err(|error| Error::transient(format!("cannot set a file aside in the temporary folder: {error}")))?;
-        let mut batches = self.catching_panics(|| match self {
-            Self::Parquet => open::parquet(file),
+        let file = file.map_err(super::archive::no_room)?;
+        let names = Names::new(schema.columns.iter().map(|input| input.column.name.as_str()));
+        let takes_bytes = |name: &str| {
+            names.find(name).is_some_and(|found| {
+                has_leaf(&schema.columns[found.at()].column.data_type, &|leaf| *leaf == DataType::Binary)
+            })
+        };
+        let format = format!("{self:?}");
+        let mut batches = catching_panics(&format, || match self {
+            Self::Parquet => open::parquet(file, takes_bytes),
             Self::Orc => open::orc(file),
         })?;
         let mut first_row = 1;
         let chunk = |rows, first_row| Chunk { file: input.file, folders: input.folders.clone(), rows, first_row };
-        while !columns_only && let Some(rows) = self.catching_panics(|| Ok(batches.next().transpose()?))? {
+        while !columns_only && let Some(rows) = catching_panics(&format, || Ok(batches.next().transpose()?))? {
             let count = rows.num_rows() as u64;
             emit(chunk(rows, first_row))?;
             first_row += count;
         }
         if first_row == 1 { emit(chunk(RecordBatch::new_empty(batches.schema()), 1)) } else { Ok(()) }
-    }
-
-    /// Runs `read`, and reports a panic as an unreadable file. The Parquet and ORC libraries both panic on some damaged
-    /// files.
-    fn catching_panics<T>(self, read: impl FnOnce() -> Result<T, Box<dyn std::error::Error>>) -> Result<T, ReadError> {
-        let outcome = catch_unwind(AssertUnwindSafe(read))
-            .unwrap_or_else(|_| Err("it is damaged, or holds a value that the reader cannot".into()));
-        outcome.map_err(|cause| {
-            ReadError::Unreadable(format!("cannot be read as {self:?} ({cause}); to pass over other files, set `glob`"))
-        })
     }
 }
 
@@ -102,6 +100,13 @@ impl Chunk {
             match found.map(|found| found.at()).filter(|at| ready.iter().all(|(taken, _)| taken != at)) {
                 Some(at) if let Some(values) = cast_directly(values, schema.field(at).data_type()) => {
                     ready.push((at, values))
+                }
+                Some(at)
+                    if !context.is_inferred
+                        && context.schema.columns[at].may_widen()
+                        && widens_for(context.schema.columns[at].observed_type(), field.data_type()) =>
+                {
+                    return Err(ReadError::NeedsInference);
                 }
                 Some(at) if is_text_as_bytes(values, schema.field(at).data_type()) => {
                     return Err(ReadError::Unreadable(format!(
@@ -150,6 +155,7 @@ fn cast_directly(values: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     let from = storable(values.data_type())?;
     let is_exact = from == *to
         || is_text_as_bytes(values, to)
+        || (from.is_integer() && matches!(to, DataType::Decimal128(..)))
         || (from.is_integer() && to.is_integer())
         || (from.is_floating() && *to == DataType::Float64);
     if !is_exact {

@@ -6,12 +6,12 @@ use std::fs::File;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, RecordBatch, RecordBatchIterator, RecordBatchReader, StructArray, make_array,
+    Array, ArrayRef, AsArray, RecordBatch, RecordBatchIterator, RecordBatchReader, StringArray, StructArray, make_array,
 };
 use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Fields, Schema, TimeUnit, TimestampMicrosecondType};
 use arrow::error::ArrowError;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type;
+use parquet::basic::{LogicalType, Type};
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 
 use super::LegacyCalendar;
@@ -34,16 +34,28 @@ pub fn parquet_metadata(footer: Arc<ParquetMetaData>) -> parquet::errors::Result
     ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))))
 }
 
-pub fn parquet(file: File) -> Opened {
+/// A UUID is read as text, except in the columns for which `takes_bytes` says otherwise.
+pub fn parquet(file: File, takes_bytes: impl Fn(&str) -> bool) -> Opened {
     let metadata = parquet_metadata(ParquetMetaDataReader::new().parse_and_finish(&file)?.into())?;
     let calendar = LegacyCalendar::of(metadata.metadata().file_metadata());
 
     let row_bytes =
         metadata.metadata().row_groups().iter().map(|group| group.total_byte_size() / group.num_rows().max(1));
     let rows = (4 * CHUNK_BYTES / row_bytes.max().unwrap_or(1).max(1) as usize).clamp(1, MAX_ROWS_PER_CHUNK);
+    let mut is_text = metadata
+        .parquet_schema()
+        .columns()
+        .iter()
+        .map(|leaf| leaf.logical_type_ref() == Some(&LogicalType::Uuid) && !takes_bytes(&leaf.path().parts()[0]));
+    let given = retyped(metadata.schema().fields(), &mut |leaf| {
+        if is_text.next() == Some(true) { DataType::Utf8 } else { leaf.clone() }
+    });
     let batches = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata).with_batch_size(rows).build()?;
-    let (schema, Some(calendar)) = (batches.schema(), calendar) else { return Ok(Box::new(batches)) };
-    Ok(Box::new(RecordBatchIterator::new(batches.map(move |rows| calendar.rebase(&rows?)), schema)))
+    let rebased = move |rows| match &calendar {
+        Some(calendar) => calendar.rebase(&rows?),
+        None => rows,
+    };
+    Ok(converted(batches.map(rebased), given))
 }
 
 /// Reads timestamps as `EXACT_TIME` and truncates them afterwards, because orc-rust, if asked for microseconds, refuses
@@ -57,15 +69,19 @@ pub fn orc(file: File) -> Opened {
     };
     let read = with_times(EXACT_TIME);
     let given = with_times(MICROS);
-    let schema = Arc::new(Schema::new(given.clone()));
-    let row = DataType::Struct(given);
-    let convert = move |rows: Result<RecordBatch, ArrowError>| {
-        Ok(cut_times(Arc::new(StructArray::from(rows?)), &row)?.as_struct().into())
+    Ok(converted(builder.with_schema(Arc::new(Schema::new(read))).build(), given))
+}
+
+fn converted(
+    batches: impl Iterator<Item = Result<RecordBatch, ArrowError>> + 'static,
+    fields: Fields,
+) -> Box<dyn RecordBatchReader> {
+    let schema = Arc::new(Schema::new(fields.clone()));
+    let row = DataType::Struct(fields);
+    let each = move |rows: Result<RecordBatch, ArrowError>| {
+        Ok(convert(Arc::new(StructArray::from(rows?)), &row)?.as_struct().into())
     };
-    Ok(Box::new(RecordBatchIterator::new(
-        builder.with_schema(Arc::new(Schema::new(read))).build().map(convert),
-        schema,
-    )))
+    Box::new(RecordBatchIterator::new(batches.map(each), schema))
 }
 
 /// Returns `fields` with each leaf type replaced by the result of `leaf`, which is called in schema order.
@@ -83,11 +99,16 @@ fn retyped_field(field: &FieldRef, leaf: &mut dyn FnMut(&DataType) -> DataType) 
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
-fn cut_times(values: ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+/// Turns UUIDs into text and `EXACT_TIME` into microseconds, at any depth.
+fn convert(values: ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     let children = match to {
         _ if values.data_type() == to => return Ok(values),
         DataType::Struct(fields) => fields.to_vec(),
         DataType::List(child) | DataType::Map(child, _) => vec![Arc::clone(child)],
+        DataType::Utf8 => {
+            let text = |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
+            return Ok(Arc::new(values.as_fixed_size_binary().iter().map(text).collect::<StringArray>()));
+        }
         _ => {
             let micros = |nanos: i128| {
                 i64::try_from(nanos.div_euclid(1000)).map_err(|error| ArrowError::ExternalError(error.into()))
@@ -102,7 +123,7 @@ fn cut_times(values: ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
         .child_data()
         .iter()
         .zip(children)
-        .map(|(child, field)| Ok(cut_times(make_array(child.clone()), field.data_type())?.to_data()));
+        .map(|(child, field)| Ok(convert(make_array(child.clone()), field.data_type())?.to_data()));
     let children = cut.collect::<Result<_, ArrowError>>()?;
     Ok(make_array(data.into_builder().data_type(to.clone()).child_data(children).build()?))
 }

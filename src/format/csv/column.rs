@@ -40,7 +40,7 @@ impl<'a> Parser<'a> {
             Some(notation) if data_type.is_numeric() => Reading::Proved(notation.decimal == '.'),
             _ => reading,
         };
-        let is_strict = !matches!(input.origin, Origin::Declared | Origin::Folder);
+        let is_strict = !input.is_typed_by_user() && input.origin != Origin::Folder;
         Self {
             data_type,
             options,

@@ -10,16 +10,18 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 use super::binding::ColumnSource;
 use super::column::{Parser, ValueErrors};
+use super::inference::may_widen_for;
 use super::reading::ValueError;
 use super::records::{Class, classify};
+use super::suggestion::patterns_for;
 use super::text::TextColumn;
 use super::tokenize::Record;
 use super::{ReadError, Reader, Text};
 use crate::definition::{Mode, OnNewColumns};
 use crate::error::{Error, excerpt};
 use crate::format::decoded::{Decoded, Malformed};
-use crate::record::{InputColumn, Origin};
-use crate::schema::type_name;
+use crate::record::InputColumn;
+use crate::schema::{Column, type_name};
 
 impl Reader<'_> {
     /// Decodes a chunk. `schema` has the input's columns, followed by `_rescued` if new columns are rescued.
@@ -34,8 +36,10 @@ impl Reader<'_> {
                 rows.push(*record);
                 origins.push(origin);
             } else if class != Class::Nothing {
-                asides +=
-                    u64::from(matches!(class, Class::RepeatedHeader | Class::Underline | Class::Note | Class::Totals));
+                asides += u64::from(matches!(
+                    class,
+                    Class::RepeatedHeader | Class::Underline | Class::Note | Class::Totals | Class::Units
+                ));
                 malformed.insert(origin, Malformed { column: None, cause: class.cause(record, &text.part.layout) });
             }
         }
@@ -48,7 +52,8 @@ impl Reader<'_> {
             let mut value_errors = ValueErrors::new();
             let array = self.column(text, &rows, position, &mut value_errors, &mut currencies);
             for (row, value_error) in value_errors {
-                let value = excerpt(&value_of(text, text.part.binding.sources[position], &rows[row]));
+                let whole_value = value_of(text, text.part.binding.sources[position], &rows[row]);
+                let value = excerpt(&whole_value);
                 match value_error {
                     ValueError::Ambiguous if text.part.is_messages => reject(row, ambiguity_message(input, &value)),
                     ValueError::Ambiguous | ValueError::ContradictsAssumption if self.inference.is_none() => {
@@ -60,6 +65,12 @@ impl Reader<'_> {
                             "line {line}, {}",
                             ambiguity_message(input, &value)
                         )));
+                    }
+                    ValueError::Invalid
+                        if self.inference.is_none()
+                            && may_widen_for(&whole_value, input, self.options, &text.part.layout.dialect.sep) =>
+                    {
+                        return Err(ReadError::NeedsInference);
                     }
                     _ if is_permissive => {}
                     ValueError::Currency(usual) => reject(
@@ -141,23 +152,24 @@ fn rescued(text: &Text, rows: &[Record]) -> ArrayRef {
 }
 
 fn mismatch_message(input: &InputColumn, value: &str) -> String {
-    let advice = match (&input.column.data_type, input.origin) {
-        (DataType::Date32, _) => "; see `date_format`",
-        (DataType::Timestamp(..), _) => "; see `timestamp_format`",
-        (_, Origin::Declared) => "",
-        _ => ", which was inferred from earlier files; for another type, rebuild with a `schema`",
+    let advice = match input.column.data_type {
+        DataType::Date32 => "; see `date_format`",
+        DataType::Timestamp(..) => "; see `timestamp_format`",
+        _ => "",
     };
-    format!("column `{}`: `{value}` does not fit {}{advice}", input.column.name, type_name(&input.column.data_type))
+    let Column { name, data_type } = &input.column;
+    format!("column `{name}`: `{value}` does not fit {}{advice}{}", type_name(data_type), input.way_out())
 }
 
 fn ambiguity_message(input: &InputColumn, value: &str) -> String {
     let advice = match input.column.data_type {
-        DataType::Date32 => "the day or the month may come first; set `date_format`, such as dd/MM/yyyy or MM/dd/yyyy",
-        DataType::Timestamp(..) => {
-            "the day or the month may come first; set `timestamp_format` (`date_format` for dates alone), \
-             such as dd/MM/yyyy HH:mm or MM/dd/yyyy HH:mm"
+        DataType::Date32 | DataType::Timestamp(..) => {
+            let option = if input.column.data_type == DataType::Date32 { "date_format" } else { "timestamp_format" };
+            let examples =
+                patterns_for(value).map(|[day_first, month_first]| format!(", such as {day_first} or {month_first}"));
+            format!("the day or the month may come first; set `{option}`{}", examples.unwrap_or_default())
         }
-        _ => "its mark may part decimals or thousands; set `decimal_separator`",
+        _ => "its mark may part decimals or thousands; set `decimal_separator`".to_owned(),
     };
     format!("column `{}`: `{value}` has two readings: {advice}", input.column.name)
 }

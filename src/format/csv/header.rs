@@ -96,6 +96,65 @@ impl Head<'_> {
         (0..width).all(|field| self.fields.kind(record, field) == Kind::Text) && (0..line).all(is_title)
     }
 
+    /// Whether every record below a line has one field more, of which the first tells it from the others.
+    pub fn lacks_only_row_names(&self, line: usize) -> bool {
+        let (header, below) = (self.records[line], &self.records[line + 1..]);
+        let width = header.fields as usize + 1;
+        let mut names = HashSet::new();
+        let is_named_row = |record: &&Record| {
+            let name = self.fields.bare(record, 0);
+            let is_cut = self.fields.raw(record, 1).is_some_and(|raw| raw.starts_with(' '));
+            record.fields as usize == width && !name.is_empty() && !is_cut && names.insert(name)
+        };
+        // An amount with a decimal comma, or with grouped digits, also makes one field more.
+        let is_digits = |record: &Record, field| {
+            self.fields.raw(record, field).is_some_and(|raw| {
+                raw.ends_with(|last: char| last.is_ascii_digit())
+                    && !raw.contains('.')
+                    && self.fields.kind(record, field).is_data()
+            })
+        };
+        let may_be_cut_number =
+            |field: usize| below.iter().all(|record| is_digits(record, field) && is_digits(record, field + 1));
+        let has_quoted_names = || below.iter().all(|record| self.fields.whole(record).starts_with('"'));
+        width > 2
+            && self.filled(line) + 1 == width
+            && below.iter().all(is_named_row)
+            && below.iter().any(|record| self.fields.used(record) == width)
+            && (self.fields.dialect.sep != ","
+                || (has_quoted_names() && self.fields.whole(header).starts_with('"'))
+                || !(0..width - 1).any(may_be_cut_number))
+    }
+
+    /// Whether the line after the header has text just where the records below it have numbers or dates.
+    pub fn has_units_below(&self, header: usize) -> bool {
+        let [line, below @ ..] = &self.records[header + 1..] else { return false };
+        let below = &below[..below.len().min(RECORDS_COMPARED)];
+        let mut units = 0;
+        for field in 0..line.fields as usize {
+            let text = self.fields.bare(line, field);
+            let is_above_data = || {
+                let mut kinds = below
+                    .iter()
+                    .map(|record| self.fields.kind(record, field))
+                    .filter(|kind| *kind != Kind::Missing)
+                    .peekable();
+                kinds.peek().is_some() && kinds.all(Kind::is_data)
+            };
+            match Kind::of(&text) {
+                Kind::Missing => {}
+                Kind::Text if is_above_data() => units += 1,
+                Kind::Text
+                    if text.starts_with(['(', '[']) || self.fields.bare(self.records[header], field).is_empty() => {}
+                _ => return false,
+            }
+        }
+        units > 0
+            && line.fields > 1
+            && line.fields == self.records[header].fields
+            && below.iter().any(|record| record.fields == line.fields)
+    }
+
     /// How many fields the records below a line usually use.
     fn width_below(&self, line: usize) -> usize {
         let below = self.records[line + 1..self.block_end((line + 1).min(self.records.len() - 1)).max(line + 1)]

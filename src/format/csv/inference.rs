@@ -49,7 +49,14 @@ impl SchemaInference {
         let mut questions = questions(&part.binding, schema, findings.len());
         if options.given.infer_schema != Some(false) {
             for &field in &part.binding.new_fields {
-                questions[field] = Some((Question::Type, &part.layout.names[field]));
+                let name = &part.layout.names[field];
+                let hint = options.hints.type_of(options.column_for_alias(name).unwrap_or(name));
+                questions[field] = hint.map_or(Some(Question::Type), Question::about).map(|question| (question, name));
+            }
+            for (source, input) in part.binding.sources.iter().zip(&schema.columns) {
+                if let (ColumnSource::Field(field), Some(question)) = (*source, Question::about_drift(input)) {
+                    questions[field] = Some((question, &input.column.name));
+                }
             }
         }
         observe(text.fields(), &rows, &questions, options, findings);
@@ -88,7 +95,7 @@ impl SchemaInference {
         for input in &schema.columns {
             names.claim(&input.column.name);
         }
-        let mut types: Vec<Findings> = Vec::new();
+        let mut types = vec![Findings::default(); known.columns.len()];
         let mut parts = Vec::from_iter(self.parts.iter().filter(|((file, _), _)| wanted(*file)));
         let mut hints = known.hints.clone();
         // Texts without rows or with a single column come last, because a note such as "No records found", or a README,
@@ -106,14 +113,14 @@ impl SchemaInference {
             for (name, origin) in fields.chain(folders).take(MAX_COLUMNS.saturating_sub(schema.columns.len())) {
                 let name = options.column_for_alias(name).map_or_else(|| safe_name(name), |name| safe_name(name));
                 let column = Column::new(names.claim_like(&name, 2), DataType::Utf8);
-                schema.columns.push(InputColumn { column, origin, required: false });
+                schema.columns.push(InputColumn::new(column, origin));
                 types.push(Findings::default());
             }
             let Ok(binding) = bind(&schema) else { continue };
             let numeric = findings.iter().filter(|found| found.may_be_number());
             let file_counts =
                 or_hint(total(numeric.map(|found| found.numbers.counts)), &hints, &part.layout.dialect.sep);
-            for (merged, source) in types.iter_mut().zip(&binding.sources[known.columns.len()..]) {
+            for (merged, source) in types.iter_mut().zip(&binding.sources) {
                 let found = match *source {
                     ColumnSource::Field(field) => findings[field],
                     ColumnSource::Folder(folder) => folder_findings(part.folders[folder].value.as_deref(), options),
@@ -123,11 +130,16 @@ impl SchemaInference {
                 merged.merge(&found.settled(reading.choice()));
             }
         }
-        for (input, found) in schema.columns[known.columns.len()..].iter_mut().zip(&types) {
-            let stored = table
-                .iter()
-                .find(|column| same_name(&column.name, &input.column.name) && !column.data_type.is_nested());
-            input.column.data_type = stored.map_or_else(|| found.data_type(), |column| column.data_type.clone());
+        for (at, (input, found)) in schema.columns.iter_mut().zip(&types).enumerate() {
+            let is_it = |column: &&Column| same_name(&column.name, &input.column.name) && !column.data_type.is_nested();
+            let data_type = match known.columns.get(at) {
+                Some(known) if Question::about_drift(known).is_none() => continue,
+                Some(known) => found.data_type(known.observed_type()),
+                None if let Some(stored) = table.iter().find(is_it) => stored.data_type.clone(),
+                None if options.given.infer_schema == Some(false) && input.origin != Origin::Folder => DataType::Utf8,
+                None => found.data_type(&DataType::Null),
+            };
+            input.set_observed_type(data_type);
         }
         schema
     }
@@ -175,13 +187,27 @@ pub fn observe(fields: Fields, rows: &[Record], questions: &Questions, options: 
         let name = options.column_for_alias(name).unwrap_or(name);
         let observer =
             Observer { question, options, patterns: options.times.patterns_for(name), sep: &fields.dialect.sep };
+        // The text of a sheet quotes the cells that hold text. Those are dates only by a pattern that the user gives.
+        let trusts_quotes = options.sheet.is_some() && question == Question::Type && observer.patterns.is_empty();
         for record in rows {
-            found.observe(&fields.bare(record, field), &observer);
+            if trusts_quotes && fields.raw(record, field).is_some_and(|raw| raw.starts_with('"')) {
+                found.observe_text(&fields.bare(record, field), options);
+            } else {
+                found.observe(&fields.bare(record, field), &observer);
+            }
             if found.is_text() {
                 break;
             }
         }
     }
+}
+
+/// Whether a value that does not fit its column may be one for which the column widens.
+pub fn may_widen_for(text: &str, input: &InputColumn, options: &Options, sep: &str) -> bool {
+    let Some(question) = Question::about_drift(input) else { return false };
+    let mut found = Findings::default();
+    found.observe(text, &Observer { question, options, patterns: options.times.patterns_for(&input.column.name), sep });
+    found.needs_wider_type()
 }
 
 /// Chooses a reading for each of the schema's columns in one file. Also returns the format hints that the file gives.

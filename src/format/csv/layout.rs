@@ -8,11 +8,14 @@ use super::dialect::Dialect;
 use super::fields::Fields;
 use super::header::Head;
 use super::options::Options;
-use super::separator;
 use super::tokenize::{Record, sample};
+use super::{quoting, separator};
 use crate::error::excerpt;
 use crate::record::{InputSchema, Origin};
 use crate::schema::{DistinctNames, MAX_COLUMNS, loose_name, safe_name};
+
+/// The name that a first column without one gets.
+const ROW_NAMES: &str = "_c0";
 
 #[derive(Debug)]
 pub struct Layout {
@@ -31,6 +34,10 @@ pub struct Layout {
     pub header_is_data: bool,
     /// How many lines above the header were skipped without `skip_rows` asking for it.
     pub titles: usize,
+    /// Whether each record starts with a name for its row, for which the header has no field. R writes files so.
+    pub has_row_names: bool,
+    /// Whether the line below the header holds units, or the rest of the columns' names.
+    pub has_units: bool,
     /// In a file that is read as one column, a character that splits every line equally and so may be the real
     /// separator.
     pub missed_sep: Option<char>,
@@ -52,6 +59,7 @@ impl Layout {
         if options.given.sep.is_none() {
             dialect.sep = announced.map_or_else(|| separator::find(text, &dialect, is_final), |(sep, _)| sep);
         }
+        quoting::adjust(&mut dialect, text, is_final, &options.given);
         let expected =
             || schema.columns.iter().filter(|input| matches!(input.origin, Origin::Declared | Origin::Inferred));
         let names = expected().flat_map(|input| options.aliases_of(&input.column.name).chain([&input.column.name]));
@@ -102,7 +110,14 @@ impl Layout {
             );
         }
         let is_wider = |other: &&Record| head.fields.used(other) > record.fields as usize;
-        if named.is_none() && options.given.mode.is_none() && below.len() > 1 && below.iter().all(is_wider) {
+        let takes_row_names = schema.columns.first().is_none_or(|input| input.column.name == ROW_NAMES);
+        let has_row_names = takes_row_names && options.given.mode.is_none() && head.lacks_only_row_names(line);
+        if named.is_none()
+            && options.given.mode.is_none()
+            && !has_row_names
+            && below.len() > 1
+            && below.iter().all(is_wider)
+        {
             return Err(format!(
                 "every record has more fields than the header, `{}`; set `skip_rows` if that is a title, `sep` if it is \
                  split wrongly, or `header: false` with `skip_rows: 1` and a `schema`",
@@ -112,11 +127,14 @@ impl Layout {
         // An unnamed last column that holds nothing is only a trailing separator.
         let alike = head.records[line..].iter().filter(|other| other.fields == record.fields);
         let width = alike.map(|other| head.fields.used(other)).max().unwrap_or(0);
-        let spelled = (0..width).map(|field| head.fields.bare(record, field).into_owned()).collect();
+        let spelled = (0..width).map(|field| head.fields.bare(record, field).into_owned());
+        let spelled = has_row_names.then(String::new).into_iter().chain(spelled).collect();
         let mut layout = Self::new(head, line + 1, spelled, schema)?;
         layout.max_fields = layout.max_fields.max(record.fields as usize);
         layout.header = Some(head.fields.whole(record).to_owned());
-        layout.header_is_data = named != Some(line) && head.looks_like_data(line);
+        layout.header_is_data = named != Some(line) && !has_row_names && head.looks_like_data(line);
+        layout.has_row_names = has_row_names;
+        layout.has_units = options.given.header.is_none() && !has_row_names && head.has_units_below(line);
         layout.titles = line;
         let count =
             |record: &Record, mark: char| head.fields.whole(record).split(mark).filter(|part| !part.is_empty()).count();
@@ -129,6 +147,28 @@ impl Layout {
         let after = &head.fields.text.as_bytes()[record.end as usize..];
         layout.data_start = record.end as usize + layout.dialect.line_break(after).unwrap_or(0);
         Ok(layout)
+    }
+
+    /// What the user should know about how the file was understood.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.titles > 0 {
+            warnings.push(format!("passed over {} line(s) above the header; `skip_rows` sets how many", self.titles));
+        }
+        if let Some(mark) = self.missed_sep {
+            warnings.push(format!(
+                "loads as one column, though {mark:?} parts every line alike; see `sep`, and `quote` if whole lines are quoted"
+            ));
+        }
+        if self.has_row_names {
+            warnings.push(format!(
+                "the header is one field short, so each record's first is taken for its name, in `{ROW_NAMES}`"
+            ));
+        }
+        if self.has_units && self.spelled.iter().skip(1).any(String::is_empty) {
+            warnings.push("the header seems to take two lines, and only the first names the columns; `skip_rows: 1` takes the second".to_owned());
+        }
+        warnings
     }
 
     /// The layout of a file that has no header.
@@ -164,6 +204,8 @@ impl Layout {
             padded: (0..spelled.len()).map(is_padded).collect(),
             header_is_data: false,
             titles: 0,
+            has_row_names: false,
+            has_units: false,
             missed_sep: None,
             data_start: 0,
             spelled,

@@ -47,7 +47,7 @@ impl Reader<'_> {
             }
         }
         let has_quotes = dialect.has_quotes(text.as_bytes());
-        let text = Text { part, bytes: text.into(), index, first_line: 0, is_last: false, has_quotes };
+        let text = Text { part, bytes: text.into(), index, first_line: 0, is_first: false, is_last: false, has_quotes };
         // Schema inference could add nothing here, so an empty result stops `decode` from asking for it.
         let decoded = Reader { inference: Some(&SchemaInference::default()), ..*self }.decode(&text, schema)?;
         malformed.extend(decoded.malformed.iter().map(|(&record, fault)| (origins[record as usize], fault.clone())));
@@ -84,6 +84,8 @@ impl Reader<'_> {
             padded: vec![false; names.len()],
             header_is_data: false,
             titles: 0,
+            has_row_names: false,
+            has_units: false,
             missed_sep: None,
             data_start: 0,
             names,

@@ -11,10 +11,12 @@ mod inference;
 mod layout;
 mod messages;
 mod options;
+mod quoting;
 mod reading;
 mod records;
 mod separator;
 mod split;
+mod suggestion;
 mod text;
 mod tokenize;
 
@@ -35,7 +37,7 @@ pub use self::inference::SchemaInference;
 use self::split::{Piece, Splitter};
 use self::tokenize::{Index, QuoteFault, sample, tokenize};
 use super::compression::{compression_of, unpack};
-use super::{CHUNK_BYTES, FolderColumn, Input, MAX_RECORD_BYTES, Outcome, ReadError, spelling};
+use super::{CHUNK_BYTES, FolderColumn, Input, MAX_RECORD_BYTES, Outcome, ReadError, names, spelling};
 use crate::definition::{FileCompression, OnNewColumns};
 use crate::record::{InputSchema, Resume};
 
@@ -50,7 +52,7 @@ pub struct Reader<'a> {
     pub is_inferring: bool,
 }
 
-/// One text (a file, or a member of a zip) and the decisions about how to read it.
+/// One text (a file, or a member of an archive) and the decisions about how to read it.
 pub struct Part {
     pub file: usize,
     member: usize,
@@ -70,13 +72,18 @@ impl Reader<'_> {
         let compression = compression_of(input.path, self.options.compression);
         let mut outcome = Outcome::default();
         let mut members = 0..;
-        let passed_over = unpack(raw, compression, &["csv", "tsv"], |bytes, name| {
-            let mut text = spelling::decoded(bytes, self.options.encoding);
+        let extensions = if self.options.sheet.is_some() { names::EXCEL } else { names::CSV };
+        let passed_over = unpack(raw, compression, extensions, |bytes, name| {
+            let mut text: Box<dyn Read> = match &self.options.sheet {
+                Some(sheet) => Box::new(sheet.text(bytes)?),
+                None => Box::new(spelling::decoded(names::require_text(bytes)?, self.options.encoding)),
+            };
             let splitter = Splitter::new(&mut text, input.size);
             self.read_text(splitter, input, (members.next().unwrap_or(0), name), &mut outcome, emit)
         })?;
         outcome.warnings.extend(passed_over);
-        if compression != FileCompression::None || self.options.given.skip_footer.is_some_and(|lines| lines > 0) {
+        let is_packed = compression != FileCompression::None || self.options.sheet.is_some();
+        if is_packed || self.options.given.skip_footer.is_some_and(|lines| lines > 0) {
             outcome.resume = None;
         }
         Ok(outcome)
@@ -98,12 +105,13 @@ impl Reader<'_> {
         let options = self.options;
         let dialect = &part.layout.dialect;
         splitter.skip_to(part.layout.data_start as u64, dialect)?;
+        let first_line = splitter.line;
         let mut unterminated = false;
         if let Some(resume) = input.resume.filter(|resume| resume.offset > splitter.offset) {
             splitter.skip_to(resume.offset, dialect)?;
             unterminated = resume.unterminated;
-            let first_line = splitter.buffered().split(|&byte| byte == b'\n').next().unwrap_or_default();
-            let closes_a_quote = first_line.iter().filter(|&&byte| Some(byte) == dialect.quote).count() % 2 == 1;
+            let next_line = splitter.buffered().split(|&byte| byte == b'\n').next().unwrap_or_default();
+            let closes_a_quote = next_line.iter().filter(|&&byte| Some(byte) == dialect.quote).count() % 2 == 1;
             let is_continued = unterminated && dialect.line_break(splitter.buffered()).is_none();
             if closes_a_quote && let Some(line) = resume.open_quote {
                 return Err(ReadError::grown(line));
@@ -125,13 +133,13 @@ impl Reader<'_> {
             };
             open_quote =
                 unclosed.map(|record| piece.first_line + dialect.count_lines(&piece.bytes[..record.start as usize]));
-            emit(Chunk { part: Arc::clone(&part), piece, number })?;
+            emit(Chunk { part: Arc::clone(&part), is_first: piece.first_line == first_line, piece, number })?;
             number += 1;
         }
         if number == 0 {
             // A file that has only a header still adds its columns, so it emits an empty chunk.
             let piece = Piece { bytes: Bytes::new(), index: None, first_line: splitter.line, lines: 0, is_last: true };
-            emit(Chunk { part: Arc::clone(&part), piece, number })?;
+            emit(Chunk { part: Arc::clone(&part), is_first: false, piece, number })?;
         }
         outcome.resume = Some(Resume { offset: splitter.offset, unterminated, open_quote });
         Ok(())
@@ -180,16 +188,7 @@ impl Reader<'_> {
         let (readings, hints) = inference::readings(&binding, self.schema, &findings, &layout.dialect.sep, &earlier);
         outcome.hints += &hints;
         outcome.warnings.extend_from_slice(&binding.warnings);
-        if layout.titles > 0 {
-            outcome
-                .warnings
-                .push(format!("passed over {} line(s) above the header; `skip_rows` sets how many", layout.titles));
-        }
-        if let Some(mark) = layout.missed_sep {
-            outcome.warnings.push(format!(
-                "loads as one column, though {mark:?} parts every line alike; see `sep`, and `quote` if whole lines are quoted"
-            ));
-        }
+        outcome.warnings.extend(layout.warnings());
         let member_name = member_name.map(String::from);
         let folders = input.folders.clone();
         Ok(Some(Part { file: input.file, member, member_name, layout, folders, binding, readings, is_messages: false }))
@@ -214,7 +213,11 @@ impl Reader<'_> {
 /// The start of a text, up to its last whole character.
 fn head<'a>(splitter: &'a Splitter, options: &Options) -> Result<&'a str, ReadError> {
     let bytes = splitter.buffered();
-    if memchr::memchr(0, &bytes[..bytes.len().min(8 << 10)]).is_some() && !options.dialect.sep.contains('\0') {
+    // A stray NUL is text. UTF-16 has one in most characters, and other binary files are not UTF-8.
+    let start = &bytes[..bytes.len().min(8 << 10)];
+    let nuls = memchr::memchr_iter(0, start).count();
+    let is_not_utf8 = || std::str::from_utf8(start).is_err_and(|error| error.error_len().is_some());
+    if nuls > 1 && (nuls * 8 > start.len() || is_not_utf8()) && !options.dialect.sep.contains('\0') {
         return Err(ReadError::Unreadable(
             "is a binary file, not CSV. If it is UTF-16 text, set `encoding`; if it is compressed, `compression`; \
              to pass over such files, `glob`"
@@ -238,6 +241,8 @@ pub struct Chunk {
     pub part: Arc<Part>,
     piece: Piece,
     number: u64,
+    /// Whether the chunk starts right below the header.
+    is_first: bool,
 }
 
 impl Chunk {
@@ -248,7 +253,7 @@ impl Chunk {
     /// Splits the chunk into parts of `most` records. The last part also takes the remainder, so that a file's footer
     /// is not split.
     pub fn in_parts(self, most: usize) -> Vec<Self> {
-        let Self { part, piece, number } = &self;
+        let Self { part, piece, number, is_first } = &self;
         if piece.lines < 2 * most as u64 {
             return vec![self];
         }
@@ -266,6 +271,7 @@ impl Chunk {
                 part: Arc::clone(part),
                 piece: Piece { bytes, index: None, first_line: first_line - lines, lines, is_last },
                 number: *number,
+                is_first: *is_first && first_line - lines == piece.first_line,
             }
         };
         cuts.chain([piece.bytes.len()]).map(up_to).collect()
@@ -276,7 +282,15 @@ impl Chunk {
         checked(&bytes, first_line, options)?;
         let dialect = &self.part.layout.dialect;
         let index = index.unwrap_or_else(|| tokenize(&bytes, dialect, usize::MAX, true));
-        Ok(Text { has_quotes: dialect.has_quotes(&bytes), part: self.part, bytes, index, first_line, is_last })
+        Ok(Text {
+            has_quotes: dialect.has_quotes(&bytes),
+            part: self.part,
+            bytes,
+            index,
+            first_line,
+            is_first: self.is_first,
+            is_last,
+        })
     }
 
     /// Whether schema inference examines this chunk. The sampled chunks are spread evenly, starting with the first.
@@ -291,6 +305,7 @@ pub struct Text {
     bytes: Bytes,
     index: Index,
     first_line: u64,
+    is_first: bool,
     is_last: bool,
     has_quotes: bool,
 }

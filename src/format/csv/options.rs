@@ -5,8 +5,11 @@ use encoding_rs::Encoding;
 use super::dialect::Dialect;
 use crate::definition::{CsvOptions, Definition, FileCompression, OnNewColumns, Patterns};
 use crate::error::{Error, Result};
+use crate::format::excel::Sheet;
 use crate::format::spelling::{self, Times};
+use crate::format::type_hints::TypeHints;
 use crate::schema::names_column;
+use crate::value::is_null_marker;
 use crate::value::number::Notation;
 
 const MAX_SKIP_FOOTER: usize = 1000;
@@ -21,10 +24,13 @@ pub struct Options {
     pub notation: Option<Notation>,
     pub is_declared: bool,
     pub on_new_columns: Option<OnNewColumns>,
+    pub hints: TypeHints,
+    /// This is set if the text is made from a workbook.
+    pub sheet: Option<Sheet>,
 }
 
 impl Options {
-    pub fn new(given: &CsvOptions, definition: &Definition) -> Result<Self> {
+    pub fn new(given: &CsvOptions, definition: &Definition, hints: &TypeHints) -> Result<Self> {
         let mut given = given.clone();
         if definition.kafka().is_some() {
             if given.header.replace(false) == Some(true) {
@@ -52,12 +58,32 @@ impl Options {
             notation: notation(&given)?,
             is_declared: definition.schema.is_some(),
             on_new_columns: definition.on_new_columns,
+            hints: hints.clone(),
+            sheet: None,
             given,
         })
     }
 
     pub fn new_columns(&self) -> OnNewColumns {
         self.on_new_columns.unwrap_or(if self.is_declared { OnNewColumns::Ignore } else { OnNewColumns::Add })
+    }
+
+    /// The format's name in a definition.
+    pub fn label(&self) -> &'static str {
+        if self.sheet.is_some() { "excel" } else { "csv" }
+    }
+
+    /// Whether the text is null in a column that is not text.
+    pub fn is_null(&self, text: &str) -> bool {
+        text.is_empty()
+            || match &self.given.null_values {
+                Some(markers) => markers.iter().any(|marker| marker == text),
+                // Of the markers, only MySQL's dates end in a digit.
+                None => {
+                    (!text.ends_with(|last: char| last.is_ascii_digit()) || text.starts_with("0000-"))
+                        && is_null_marker(text)
+                }
+            }
     }
 
     pub fn has_header(&self) -> bool {

@@ -1,11 +1,14 @@
 //! Classifies a chunk's lines as rows, malformed records or lines without data, before any value is parsed.
 
+use std::borrow::Cow;
+
 use super::Text;
 use super::fields::{Fields, Kind};
 use super::layout::Layout;
 use super::options::Options;
 use super::tokenize::{QuoteFault, Record};
 use crate::definition::{Mode, ShortRows};
+use crate::value::number::Notation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -21,6 +24,7 @@ pub enum Class {
     Underline,
     Note,
     Totals,
+    Units,
 }
 
 impl Class {
@@ -45,10 +49,13 @@ impl Class {
             Self::Quote(QuoteFault::Unescaped) => "a quote inside a quoted value is not doubled",
             Self::Quote(QuoteFault::Backslash) => "a quote follows a backslash; if that escapes it, set `escape: \\`",
             Self::MergedRecords => {
-                "a quoted value spans lines that all look like records; set `multi_line: false` if the quote is a \
-                 stray, or `multi_line: true` if it is meant"
+                "a quoted value spans lines that all look like records; set `quote: ''` or `multi_line: false` if the \
+                 quote is a stray, or `multi_line: true` if it is meant"
             }
             Self::Underline => "the line is a rule of dashes",
+            Self::Units => {
+                "the line looks like units, or a second line of the header; `header: true` takes it for a record"
+            }
             Self::RepeatedHeader => "the line repeats the header",
             Self::Note => "the line looks like a note below the data; `skip_footer` says how many lines to pass over",
             Self::Totals => {
@@ -112,6 +119,12 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
         }
     };
     let mut classes: Vec<Class> = text.index.records.iter().map(class).collect();
+    if text.is_first
+        && layout.has_units
+        && let Some(class) = classes.iter_mut().find(|class| **class != Class::Nothing)
+    {
+        *class = Class::Units;
+    }
     match options.given.skip_footer {
         _ if !text.is_last => {}
         Some(lines) => {
@@ -119,10 +132,18 @@ pub fn classify(text: &Text, options: &Options) -> Vec<Class> {
                 *class = Class::Nothing;
             }
         }
-        None if width > 1 => mark_footer(fields, &mut classes),
+        None if width > 1 => mark_footer(fields, &mut classes, text.is_first),
         None => {}
     }
     classes
+}
+
+/// Whether a record spans lines that each have all its fields.
+pub fn joins_whole_lines(fields: Fields, record: &Record) -> bool {
+    let whole = fields.whole(record);
+    memchr::memchr(b'\n', whole.as_bytes()).is_some()
+        && record.fields > 1
+        && whole.lines().all(|line| line.split(&fields.dialect.sep).count() == record.fields as usize)
 }
 
 fn merges_records(fields: Fields, record: &Record, layout: &Layout) -> bool {
@@ -130,14 +151,12 @@ fn merges_records(fields: Fields, record: &Record, layout: &Layout) -> bool {
     const MANY_LINES: usize = 4;
     let whole = fields.whole(record);
     let sep = fields.dialect.sep.as_str();
-    if memchr::memchr(b'\n', whole.as_bytes()).is_none()
-        || !whole.lines().all(|line| line.split(sep).count() == record.fields as usize)
-        || (!layout.padded.contains(&true) && quotes_prose(fields, record))
-    {
+    if !joins_whole_lines(fields, record) || (!layout.padded.contains(&true) && quotes_prose(fields, record)) {
         return false;
     }
     let is_data = |value: Option<&str>| value.is_some_and(|value| Kind::of(value).is_data());
-    whole.lines().count() >= MANY_LINES
+    sep == "\t"
+        || whole.lines().count() >= MANY_LINES
         || whole.lines().all(|line| is_data(line.split(sep).next()))
         || whole.lines().all(|line| is_data(line.rsplit(sep).next()))
 }
@@ -154,9 +173,30 @@ fn is_end_mark(text: &str) -> bool {
     ["trailer", "eof", "end"].iter().any(|mark| text.eq_ignore_ascii_case(mark))
 }
 
+/// Whether any number in `last` could be the sum of its column in the rows `above`, or `last` has none. Unless
+/// `has_all_rows`, more rows come before those.
+fn may_be_sums(fields: Fields, last: &Record, above: &[&Record], has_all_rows: bool) -> bool {
+    let may_be_sum = |field: usize, point: bool| {
+        let plain =
+            |record: &Record| Notation::with_point(point).plain(&fields.bare(record, field)).map(Cow::into_owned);
+        let total = plain(last)?;
+        let last_place = 0.1_f64.powi(total.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32));
+        let total: f64 = total.parse().ok()?;
+        let values = Vec::from_iter(above.iter().filter_map(|record| plain(record)?.parse::<f64>().ok()));
+        let (sum, rounding) = (values.iter().sum::<f64>(), last_place * values.len() as f64 / 2.0 + total.abs() * 1e-9);
+        // With subtotals among the rows, everything has been counted twice.
+        let is_sum = [sum, sum / 2.0].iter().any(|sum| (total - sum).abs() <= rounding);
+        Some(is_sum || (!has_all_rows && (total >= sum || values.iter().any(|value| *value < 0.0))))
+    };
+    let verdicts = Vec::from_iter(
+        (0..last.fields as usize).flat_map(|field| [true, false].map(|point| may_be_sum(field, point))).flatten(),
+    );
+    verdicts.is_empty() || verdicts.contains(&true)
+}
+
 /// Marks notes and a row of totals at the end of a file. They are recognised by their content, because a spreadsheet
 /// pads them with separators to the width of the table.
-fn mark_footer(fields: Fields, classes: &mut [Class]) {
+fn mark_footer(fields: Fields, classes: &mut [Class], has_all_rows: bool) {
     const TOTALS: [&str; 9] =
         ["total", "totals", "grand total", "sum", "summe", "gesamt", "gesamtsumme", "totaal", "totale"];
     let records = &fields.index.records;
@@ -173,11 +213,17 @@ fn mark_footer(fields: Fields, classes: &mut [Class]) {
 
     let label = fields.bare(last_row, label_field);
     let is_under_data = last > 0 && fields.kind(&records[filled[last - 1]], margin).is_data();
+    // Among other names, such as those of firms, a plain `Total` has to prove itself.
+    let is_a_name = || {
+        let above = Vec::from_iter(filled[..last].iter().map(|&at| &records[at]));
+        !is_under_data && label.chars().all(char::is_alphabetic) && !may_be_sums(fields, last_row, &above, has_all_rows)
+    };
     let is_totals = TOTALS.contains(&label.to_lowercase().trim_end_matches(':'))
         && (is_under_data
             || (label_field + 1..last_row.fields as usize).all(|field| fields.kind(last_row, field) != Kind::Text))
         && last > 0
-        && !filled[..last].iter().any(|&at| fields.bare(&records[at], label_field) == label);
+        && !filled[..last].iter().any(|&at| fields.bare(&records[at], label_field) == label)
+        && !is_a_name();
     let has_gap_before = |place: usize| place > 0 && filled.get(place).is_some_and(|&at| at > filled[place - 1] + 1);
     let is_trailer = is_end_mark(&label) || (has_gap_before(last) && label.contains(' '));
     if is_totals {
@@ -202,7 +248,10 @@ fn mark_footer(fields: Fields, classes: &mut [Class]) {
             text.starts_with("* ") || (text.contains(": ") && !fields.bare(last_row, margin).contains(": "));
         let is_last_word = first_column_is_data && Some(&at) == filled.last() && is_end_mark(&text);
         let is_sentence = if first_column_is_data { spaces > usual_spaces } else { spaces > 2 * usual_spaces + 3 };
+        // A row of totals has no numbers if its formulas were never calculated.
+        let is_empty_totals = first_column_is_data && TOTALS.contains(&text.to_lowercase().trim_end_matches(':'));
         if is_totals
+            || is_empty_totals
             || is_labelled
             || is_last_word
             || is_sentence

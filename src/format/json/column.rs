@@ -21,6 +21,7 @@ use crate::format::Options;
 use crate::format::decoded::Malformed;
 use crate::schema::leaf_count;
 use crate::schema::type_name;
+use crate::value::is_zero_date;
 
 pub struct Column<'a> {
     path: String,
@@ -86,6 +87,7 @@ impl<'a> Column<'a> {
             (Some(()), _) => self.is_valid.push(true),
             // Forms and exports write an empty string for a missing number or date.
             (None, Scalar::Null | Scalar::Text("")) => self.push_null(),
+            (None, Scalar::Text(text)) if self.data_type.is_temporal() && is_zero_date(text) => self.push_null(),
             (None, _) => return None,
         }
         Some(())
@@ -192,7 +194,7 @@ pub struct Seed<'s, 'a> {
 
 impl Seed<'_, '_> {
     fn refuse<E: de::Error>(self, value: &str) -> Result<(), E> {
-        Err(self.state.stop(Stop::Invalid(self.column.type_mismatch(value))))
+        Err(self.state.stop_at_misfit(self.column.type_mismatch(value)))
     }
 }
 
@@ -211,7 +213,7 @@ impl<'de> DeserializeSeed<'de> for Seed<'_, '_> {
         let raw = <&RawValue>::deserialize(json)?;
         let row = column.len();
         let outcome = if is_scalar {
-            column.push_scalar(raw.get()).map_err(|fault| state.stop(Stop::Invalid(fault)))
+            column.push_scalar(raw.get()).map_err(|fault| state.stop_at_misfit(fault))
         } else {
             de::Deserializer::deserialize_any(raw, column.seed(state)).map_err(de::Error::custom)
         };

@@ -1,10 +1,10 @@
-//! Schema inference for JSON, text, Parquet and ORC: finds the columns that a batch adds, and their types.
+//! Schema inference for JSON, text, Parquet and ORC: finds the columns that a batch adds or widens, and their types.
 
 use std::collections::BTreeMap;
 
 use arrow::datatypes::Fields;
 
-use super::shape::Members;
+use super::shape::{Growth, Members};
 use super::valid_records;
 use crate::definition::OnNewColumns;
 use crate::format::context::DecodeContext;
@@ -21,24 +21,27 @@ pub struct SchemaInference(BTreeMap<u64, Found>);
 struct Found {
     file: usize,
     members: Members,
+    /// The members of just those records that need wider columns. Among all records, a stray string would hide that.
+    drifted: Members,
     folders: Vec<FolderColumn>,
 }
 
 impl SchemaInference {
     pub fn observe(&mut self, context: DecodeContext, place: u64, records: &Records) -> Result<(), ReadError> {
-        let mut members = Members::default();
+        let (mut members, mut drifted) = (Members::default(), Members::default());
         if matches!(context.options.kind, Kind::Json { .. }) {
-            for json in valid_records(context, records)? {
-                members.observe_record(json);
-            }
+            let [fitting, wider] = valid_records(context, records)?;
+            let infers_times = context.schema.infers_times;
+            fitting.iter().chain(&wider).for_each(|json| members.observe_record(json, infers_times));
+            wider.iter().for_each(|json| drifted.observe_record(json, infers_times));
         }
-        self.0.insert(place, Found { file: records.file, members, folders: records.folders.clone() });
+        self.0.insert(place, Found { file: records.file, members, drifted, folders: records.folders.clone() });
         Ok(())
     }
 
     /// Notes the columns of a file that states its own schema, as Parquet and ORC do.
     pub fn observe_fields(&mut self, place: u64, file: usize, fields: &Fields, folders: Vec<FolderColumn>) {
-        self.0.insert(place, Found { file, members: Members::of_fields(fields), folders });
+        self.0.insert(place, Found { file, members: Members::of_fields(fields), drifted: Members::default(), folders });
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -57,27 +60,38 @@ impl SchemaInference {
         wanted: impl Fn(usize) -> bool,
     ) -> InputSchema {
         let mut members = Members::default();
+        let mut drifted = Members::default();
         let mut folders = Members::default();
         for found in self.0.values().filter(|found| wanted(found.file)) {
             members.merge(&found.members);
+            drifted.merge(&found.drifted);
             for folder in &found.folders {
                 folders.observe_folder(&folder.name, folder.value.as_deref());
             }
         }
-        let mut columns: Vec<Column> = known.columns.iter().map(|input| input.column.clone()).collect();
-        if columns.is_empty() || policy == OnNewColumns::Add {
-            members.grow(&mut columns, table, MAX_COLUMNS);
-        }
+        let observed = |input: &InputColumn| Column::new(&input.column.name, input.observed_type().clone());
+        let mut columns = Vec::from_iter(known.columns.iter().map(observed));
+        let adds = columns.is_empty() || policy == OnNewColumns::Add;
+        let growth = |at: usize| Growth { adds, widens: known.columns.get(at).is_some_and(InputColumn::may_widen) };
+        members.grow(&mut columns, table, if adds { MAX_COLUMNS } else { 0 }, growth);
+        drifted.grow(&mut columns, table, 0, growth);
         let from_records = columns.len();
         if from_records > 0 {
-            folders.grow(&mut columns, table, MAX_COLUMNS);
+            folders.grow(&mut columns, table, MAX_COLUMNS, |_| Growth { adds, widens: false });
         }
-        let input = |(at, column): (usize, Column)| match known.columns.get(at) {
-            Some(earlier) => InputColumn { column, ..*earlier },
-            None if at >= from_records => InputColumn { column, origin: Origin::Folder, required: false },
-            None if known.columns.is_empty() => InputColumn { column, origin: Origin::Inferred, required: false },
-            None => InputColumn { column, origin: Origin::Added, required: false },
+        let input = |(at, column): (usize, Column)| {
+            let mut input = match known.columns.get(at) {
+                Some(earlier) => earlier.clone(),
+                None if at >= from_records => InputColumn::new(column.clone(), Origin::Folder),
+                None if known.columns.is_empty() => InputColumn::new(column.clone(), Origin::Inferred),
+                None => InputColumn::new(column.clone(), Origin::Added),
+            };
+            input.set_observed_type(column.data_type);
+            if input.obstacle.is_some() {
+                input.settle_type();
+            }
+            input
         };
-        InputSchema { columns: columns.into_iter().enumerate().map(input).collect(), hints: known.hints.clone() }
+        InputSchema { columns: columns.into_iter().enumerate().map(input).collect(), ..known.clone() }
     }
 }

@@ -1,13 +1,16 @@
 //! Decodes JSON. Each record is parsed straight into the columns, with no document tree in between.
 
 mod column;
+mod drift;
 mod flat;
 mod inference;
 mod names;
+mod non_finite;
 mod object;
 mod scalar;
 mod shape;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -20,6 +23,7 @@ use serde_json::Value;
 pub use self::inference::SchemaInference;
 pub use self::names::Names;
 use self::object::Object;
+pub use self::shape::widens_for;
 use super::context::DecodeContext;
 use super::decoded::{Decoded, Malformed};
 use super::options::Kind;
@@ -27,7 +31,7 @@ use super::split::Nesting;
 use super::{FolderColumn, MAX_RECORD_BYTES, Options, ReadError, Records};
 use crate::definition::{Mode, OnNewColumns};
 use crate::error::{Error, excerpt};
-use crate::record::Origin;
+use crate::record::{InputSchema, Origin};
 use crate::schema::MAX_COLUMNS;
 
 const MAX_DEPTH: usize = 100;
@@ -50,29 +54,31 @@ pub fn decode(context: DecodeContext, records: &Records, schema: &SchemaRef) -> 
             }
         }
     }
+    if !context.is_inferred && !drift::fit_if_widened(context, &builder.misfits_among(records))?.is_empty() {
+        return Err(ReadError::NeedsInference);
+    }
     builder.finish(schema)
 }
 
-/// Returns the records that schema inference may use. A record that is going to the quarantine must not decide the
-/// types of new columns.
-fn valid_records<'r>(context: DecodeContext, records: &'r Records) -> Result<Vec<&'r str>, ReadError> {
-    let mut builder = Builder::new(context, &[])?;
-    builder.is_partial = true;
-    builder.state.new_columns = OnNewColumns::Ignore;
+/// Returns the records that schema inference may use: first those that fit the columns, and then those that need wider
+/// ones. A record that is going to the quarantine must not decide any type.
+fn valid_records<'r>(context: DecodeContext, records: &'r Records) -> Result<[Vec<Cow<'r, str>>; 2], ReadError> {
+    let mut builder = Builder::for_trial(context)?;
     let mut valid = Vec::new();
     for (origin, json) in records.texts().filter_map(|(origin, text)| Some((origin, text.ok()?))) {
         builder.push_json(origin, json)?;
         let (_, unknown_keys) = builder.state.members;
         let limit = if builder.root.is_empty() { MAX_COLUMNS } else { MAX_NEW_COLUMNS_PER_RECORD };
         if builder.origins.last() == Some(&origin) && unknown_keys <= limit {
-            valid.push(json);
+            valid.push(drift::as_json(json));
         }
     }
-    Ok(valid)
+    Ok([valid, drift::fit_if_widened(context, &builder.misfits_among(records))?])
 }
 
 /// Builds the columns of one chunk.
 pub struct Builder<'a> {
+    schema: &'a InputSchema,
     root: Object<'a>,
     state: ParseState<'a>,
     is_inferred_already: bool,
@@ -85,6 +91,8 @@ pub struct Builder<'a> {
     rescued: StringBuilder,
     origins: Vec<u32>,
     malformed: BTreeMap<u32, Malformed>,
+    /// The records with a value that does not fit its column's type.
+    misfits: Vec<u32>,
 }
 
 /// What parsing a record needs and finds, apart from its values.
@@ -100,6 +108,8 @@ struct ParseState<'a> {
     members: (usize, usize),
     /// How many more cells the record's arrays and maps may take.
     cells_left: usize,
+    /// Whether a value of the current record has not fitted its column's type.
+    has_misfit: bool,
 }
 
 enum Stop {
@@ -123,6 +133,11 @@ impl ParseState<'_> {
         E::custom("")
     }
 
+    fn stop_at_misfit<E: serde::de::Error>(&mut self, fault: Malformed) -> E {
+        self.has_misfit = true;
+        self.stop(Stop::Invalid(fault))
+    }
+
     fn note_ignored(&mut self, name: &str) {
         let is_wanted = self.options.warns_of_new_columns && self.ignored.len() < IGNORED_NAMES_KEPT;
         if is_wanted && self.ignored.iter().all(|known| known != name) {
@@ -137,7 +152,7 @@ impl<'a> Builder<'a> {
             (
                 input.column.name.as_str(),
                 &input.column.data_type,
-                matches!(input.origin, Origin::Inferred | Origin::Added),
+                !input.is_typed_by_user() && input.origin != Origin::Folder,
             )
         });
         let options = context.options;
@@ -146,6 +161,8 @@ impl<'a> Builder<'a> {
             return Err(ReadError::NeedsInference);
         }
         Ok(Self {
+            schema: context.schema,
+            misfits: Vec::new(),
             root,
             state: ParseState {
                 options,
@@ -155,6 +172,7 @@ impl<'a> Builder<'a> {
                 ignored: Vec::new(),
                 members: (0, 0),
                 cells_left: 0,
+                has_misfit: false,
             },
             is_inferred_already: context.is_inferred,
             is_partial: false,
@@ -176,7 +194,32 @@ impl<'a> Builder<'a> {
         }
         let outcome =
             exceeded_limit(json).map_or_else(|| self.read(json), |cause| Err(Stop::Invalid(Malformed::record(cause))));
+        if outcome.is_err()
+            && let Some(quoted) = non_finite::quoted(json)
+        {
+            self.discard_record();
+            self.state.has_misfit = false;
+            return self.push_json(origin, &quoted);
+        }
         self.finish_record(origin, outcome)
+    }
+
+    fn misfits_among<'r>(&self, records: &'r Records) -> Vec<&'r str> {
+        self.misfits.iter().filter_map(|&origin| std::str::from_utf8(records.bytes_of(origin)).ok()).collect()
+    }
+
+    fn discard_record(&mut self) {
+        self.state.rescued.clear();
+        self.root.truncate(self.origins.len());
+    }
+
+    /// Says what can be done about a value that does not fit its column.
+    fn advise(&self, fault: &mut Malformed) {
+        let path = fault.column.as_deref().unwrap_or_default();
+        let is_its_column =
+            |name: &str| path.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        let input = self.schema.columns.iter().find(|input| is_its_column(&input.column.name));
+        fault.cause.extend(input.map(|input| input.way_out()));
     }
 
     fn push_line(&mut self, origin: u32, line: &str) -> Result<(), ReadError> {
@@ -225,7 +268,9 @@ impl<'a> Builder<'a> {
     }
 
     fn finish_record(&mut self, origin: u32, outcome: Result<(), Stop>) -> Result<(), ReadError> {
-        let fault = match outcome {
+        let has_misfit = std::mem::take(&mut self.state.has_misfit);
+        self.misfits.extend(has_misfit.then_some(origin));
+        let mut fault = match outcome {
             Ok(()) => {
                 self.origins.push(origin);
                 self.keep_rescued();
@@ -243,8 +288,10 @@ impl<'a> Builder<'a> {
                 excerpt(&path)
             )),
         };
-        self.state.rescued.clear();
-        self.root.truncate(self.origins.len());
+        if has_misfit && fault.column.is_some() {
+            self.advise(&mut fault);
+        }
+        self.discard_record();
         self.malformed.insert(origin, fault);
         Ok(())
     }

@@ -15,6 +15,7 @@ use crate::definition::OnNewColumns;
 use crate::error::Result;
 use crate::format::decoded::Malformed;
 use crate::format::{FolderColumn, Options};
+use crate::value::is_null_marker;
 
 pub struct Object<'a> {
     /// The path to this object, such as `data.address.`. It is empty at the top level.
@@ -129,9 +130,10 @@ impl<'a> Object<'a> {
     /// Appends a default or a null to every column that has no value for `row` yet.
     pub fn fill(&mut self, row: usize) -> Result<(), Malformed> {
         for (column, default) in self.columns.iter_mut().zip(&self.defaults).filter(|(column, _)| column.len() == row) {
-            match default {
-                Some(text) => column.push_text(text)?,
-                None => column.push_null(),
+            match default.map(|text| (column.push_text(text), text)) {
+                Some((Ok(()), _)) => {}
+                Some((Err(fault), text)) if !is_null_marker(text) => return Err(fault),
+                _ => column.push_null(),
             }
         }
         Ok(())

@@ -10,8 +10,9 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::names::{Match, Names, Text, collision_name, column_name};
-use crate::schema::{Column, MAX_COLUMNS, list_of, storable};
-use crate::value::number;
+use super::non_finite::is_quoted_word;
+use crate::schema::{Column, MAX_COLUMNS, list_of, storable, timestamp, widens};
+use crate::value::{is_null_marker, is_zero_date, number, time};
 
 /// Values that are nested deeper than this are kept as JSON text.
 const MAX_DEPTH: usize = 16;
@@ -31,6 +32,32 @@ pub enum Shape {
 }
 
 const TEXT: Shape = Shape::Typed(DataType::Utf8);
+
+/// How a known type may change.
+#[derive(Clone, Copy)]
+pub struct Growth {
+    /// Its structs may gain fields.
+    pub adds: bool,
+    pub widens: bool,
+}
+
+/// Where in a record a value is, and how strings are taken.
+#[derive(Clone, Copy)]
+struct Place {
+    depth: usize,
+    infers_times: bool,
+}
+
+impl Place {
+    fn deeper(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
+}
+
+/// Whether an inferred column takes a wider type for the values of a file that states theirs.
+pub fn widens_for(observed: &DataType, stated: &DataType) -> bool {
+    Shape::of_type(stated).data_type(observed, Growth { adds: false, widens: true }) != *observed
+}
 
 #[derive(Clone, Default)]
 pub struct Members {
@@ -55,35 +82,48 @@ struct Member {
 
 impl Shape {
     pub fn of_type(data_type: &DataType) -> Self {
-        match storable(data_type) {
-            Some(DataType::Struct(fields)) => Self::Object(Members::of_fields(&fields)),
-            Some(DataType::List(item)) => Self::List(Box::new(Self::of_type(item.data_type()))),
-            _ if *data_type == DataType::Null => Self::Null,
-            stored => stored.map_or(TEXT, Self::Typed),
+        match data_type {
+            DataType::Struct(fields) => Self::Object(Members::of_fields(fields)),
+            DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+                Self::List(Box::new(Self::of_type(item.data_type())))
+            }
+            DataType::Null => Self::Null,
+            DataType::UInt64 => Self::Typed(DataType::Decimal128(20, 0)),
+            _ => storable(data_type).map_or(TEXT, Self::Typed),
         }
     }
 
     /// Widens the shape to cover one more value. `json` must be valid JSON.
-    pub fn observe(&mut self, json: &str, depth: usize) {
+    fn observe(&mut self, json: &str, place: Place) {
         let first = json.as_bytes()[0];
         match (&mut *self, first) {
             (_, b'n') | (Self::Typed(DataType::Utf8), _) => {}
-            (_, b'{' | b'[') if depth > MAX_DEPTH => *self = TEXT,
+            (_, b'{' | b'[') if place.depth > MAX_DEPTH => *self = TEXT,
             (Self::Null, b'{' | b'[') => {
                 *self = if first == b'{' { Self::Object(Members::default()) } else { Self::List(Box::default()) };
-                self.observe(json, depth);
+                self.observe(json, place);
             }
-            (Self::Object(members), b'{') => members.observe(json, depth),
+            (Self::Object(members), b'{') => members.observe(json, place),
             (Self::List(item), b'[') => {
                 let elements: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
-                elements.iter().for_each(|element| item.observe(element.get(), depth + 1));
+                elements.iter().for_each(|element| item.observe(element.get(), place.deeper()));
             }
             (_, b't' | b'f') => self.merge(&Self::Typed(DataType::Boolean)),
             (_, b'-' | b'0'..=b'9') => self.merge(&Self::of_number(json)),
+            _ if is_quoted_word(json) => self.merge(&Self::Typed(DataType::Float64)),
+            (_, b'"') if place.infers_times => self.merge(&Self::of_string(&json[1..json.len() - 1])),
             _ => *self = TEXT,
         }
         if matches!(self, Self::Object(members) if members.all.len() > MAX_FIELDS) {
             *self = TEXT;
+        }
+    }
+
+    fn of_string(text: &str) -> Self {
+        match time::iso(text).filter(|moment| moment.is_certain) {
+            Some(moment) => Self::Typed(if moment.has_time { timestamp() } else { DataType::Date32 }),
+            None if is_zero_date(text) => Self::Typed(DataType::Date32),
+            None => TEXT,
         }
     }
 
@@ -104,6 +144,9 @@ impl Shape {
             (Self::Whole { fits_double }, Self::Whole { fits_double: too }) => *fits_double &= too,
             (Self::Whole { fits_double: true }, Self::Typed(DataType::Float64)) => *self = DOUBLE,
             (Self::Typed(ours), Self::Typed(theirs)) if ours == theirs => {}
+            (Self::Typed(ours), Self::Typed(theirs)) if ours.is_temporal() && theirs.is_temporal() => {
+                *ours = timestamp()
+            }
             (Self::Typed(ours), Self::Typed(theirs)) if ours.is_integer() && theirs.is_integer() => {
                 *ours = DataType::Int64
             }
@@ -120,28 +163,39 @@ impl Shape {
         }
     }
 
-    /// Returns `known` extended with the fields that these values add, or the values' own type if `known` is `None`.
-    pub fn data_type(&self, known: Option<&DataType>) -> DataType {
-        let as_struct = |members: &Members, mut columns: Vec<Column>| {
-            members.grow(&mut columns, &[], MAX_FIELDS);
+    /// Returns the type that a column of the type `known` needs for these values too. In both, `Null` stands for a part
+    /// that has had no value.
+    fn data_type(&self, known: &DataType, growth: Growth) -> DataType {
+        let as_struct = |members: &Members, mut columns: Vec<Column>, growth: Growth| {
+            members.grow(&mut columns, &[], if growth.adds { MAX_FIELDS } else { 0 }, |_| growth);
             DataType::Struct(
                 columns.into_iter().map(|column| Field::new(column.name, column.data_type, true)).collect(),
             )
         };
         match (self, known) {
-            (Self::Object(members), Some(DataType::Struct(fields))) => as_struct(
+            (Self::Object(members), DataType::Struct(fields)) => as_struct(
                 members,
                 fields.iter().map(|field| Column::new(field.name(), field.data_type().clone())).collect(),
+                growth,
             ),
-            (Self::List(item), Some(DataType::List(known))) => list_of(item.data_type(Some(known.data_type()))),
-            (_, Some(known)) => known.clone(),
-            (Self::Object(members), None) if (1..=MAX_FIELDS).contains(&members.all.len()) => {
-                as_struct(members, Vec::new())
+            (Self::List(item), DataType::List(known)) => list_of(item.data_type(known.data_type(), growth)),
+            (Self::Object(members), DataType::Null) => match members.all.len() {
+                0 => DataType::Null,
+                1..=MAX_FIELDS => as_struct(members, Vec::new(), Growth { adds: true, ..growth }),
+                _ => DataType::Utf8,
+            },
+            (Self::List(item), DataType::Null) => list_of(item.data_type(known, growth)),
+            (Self::Whole { .. }, DataType::Null) => DataType::Int64,
+            (Self::Typed(data_type), DataType::Null) => data_type.clone(),
+            (Self::Typed(_), _) if growth.widens => {
+                let mut both = Self::Typed(known.clone());
+                both.merge(self);
+                match both {
+                    Self::Typed(wider) if wider != DataType::Utf8 && widens(known, &wider) => wider,
+                    _ => known.clone(),
+                }
             }
-            (Self::List(item), None) => list_of(item.data_type(None)),
-            (Self::Whole { .. }, None) => DataType::Int64,
-            (Self::Typed(data_type), None) => data_type.clone(),
-            (Self::Null | Self::Object(_), None) => DataType::Utf8,
+            _ => known.clone(),
         }
     }
 }
@@ -166,15 +220,15 @@ impl Members {
     }
 
     /// Adds the members of one object. `json` must be a valid JSON object.
-    pub fn observe(&mut self, json: &str, depth: usize) {
+    fn observe(&mut self, json: &str, place: Place) {
         self.objects += 1;
         // Only a key with half of a surrogate pair fails, and its record is quarantined when it is decoded.
-        let _ = serde_json::Deserializer::from_str(json).deserialize_map(Observer { members: self, depth });
+        let _ = serde_json::Deserializer::from_str(json).deserialize_map(Observer { members: self, place });
     }
 
     /// Adds the members of a top-level record. A record whose keys would exceed the column limit is going to the
     /// quarantine, so it adds none.
-    pub fn observe_record(&mut self, json: &str) {
+    pub fn observe_record(&mut self, json: &str, infers_times: bool) {
         // A member takes at least five bytes, so most records need no counting.
         if self.all.len() + json.len() / 5 > MAX_COLUMNS {
             let keys: IndexMap<String, serde::de::IgnoredAny> = serde_json::from_str(json).unwrap_or_default();
@@ -182,7 +236,7 @@ impl Members {
                 return;
             }
         }
-        self.observe(json, 0);
+        self.observe(json, Place { depth: 0, infers_times });
     }
 
     /// Notes that the current object has `key`, and returns the key's shape. Returns `None` if there is no room for
@@ -219,8 +273,8 @@ impl Members {
     }
 
     /// Adds a column for each key that has none, up to `limit` columns. A new column that `table` already has takes its
-    /// type from there.
-    pub fn grow(&self, columns: &mut Vec<Column>, table: &[Column], limit: usize) {
+    /// type from there. `growth` says how the column at each position may change.
+    pub fn grow(&self, columns: &mut Vec<Column>, table: &[Column], limit: usize, growth: impl Fn(usize) -> Growth) {
         let mut names = Names::new(columns.iter().map(|column| column.name.as_str()));
         let known = columns.len();
         let mut shapes = vec![Shape::Null; known];
@@ -233,6 +287,13 @@ impl Members {
                     shapes[found.at()].merge(&member.shape);
                     continue;
                 }
+                // A key that is a column's name as it stands has the first claim to that name.
+                None if member.has_case_collision
+                    && column_name(key) != *key
+                    && self.all.contains_key(&column_name(key)) =>
+                {
+                    collision_name(key)
+                }
                 None => column_name(key),
             };
             if columns.len() < limit {
@@ -243,14 +304,16 @@ impl Members {
         }
         let stored = Names::new(table.iter().map(|column| column.name.as_str()));
         for (at, (column, shape)) in columns.iter_mut().zip(shapes).enumerate() {
-            let in_table = stored.find(&column.name).map(|found| &table[found.at()].data_type);
-            column.data_type = shape.data_type(if at < known { Some(&column.data_type) } else { in_table });
+            column.data_type = match stored.find(&column.name).filter(|_| at >= known) {
+                Some(found) => shape.data_type(&table[found.at()].data_type, Growth { adds: true, widens: false }),
+                None => shape.data_type(&column.data_type, growth(at)),
+            };
         }
     }
 
     /// Adds the value of a `key=value` folder.
     pub fn observe_folder(&mut self, key: &str, value: Option<&str>) {
-        let shape = value.map_or(Shape::Null, |text| match crate::value::time::iso(text) {
+        let shape = value.filter(|text| !is_null_marker(text)).map_or(Shape::Null, |text| match time::iso(text) {
             Some(moment) if !moment.has_time => Shape::Typed(DataType::Date32),
             _ if text.parse::<i64>().is_ok_and(|number| number.to_string() == text) => Shape::of_number(text),
             _ => TEXT,
@@ -263,7 +326,7 @@ impl Members {
 
 struct Observer<'a> {
     members: &'a mut Members,
-    depth: usize,
+    place: Place,
 }
 
 impl<'de> Visitor<'de> for Observer<'_> {
@@ -276,7 +339,7 @@ impl<'de> Visitor<'de> for Observer<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
         while let Some((Text(key), value)) = object.next_entry::<Text, &RawValue>()? {
             if let Some(shape) = self.members.observe_key(&key) {
-                shape.observe(value.get(), self.depth + 1);
+                shape.observe(value.get(), self.place.deeper());
             }
         }
         Ok(())

@@ -27,7 +27,7 @@ impl Loader {
         }
         if self.checkpoint.last().is_some() && Safeguard::PublishBeforeNext.holds() {
             self.checkpoint.secure().await?;
-            let must_plan_again = self.has_unpublished_rebuild();
+            let must_plan_again = self.has_unpublished_columns();
             if self.publish(true, run).await? == BatchResult::Reopen || must_plan_again {
                 return Ok(BatchResult::Reopen);
             }

@@ -5,6 +5,7 @@ mod adopt;
 mod dry_run;
 mod rebuild;
 mod replay;
+pub(super) mod widen;
 
 use super::{BatchResult, Context, Stream};
 use crate::checkpoint::Hold;
@@ -70,7 +71,15 @@ impl RepairJob<'_> {
             return Ok(BatchResult::Reopen);
         }
         match self {
-            Self::Replay(condition) => replay::run(&mut stream.loader, condition, run).await,
+            Self::Replay(condition) => {
+                let widened = widen::run(&mut stream.loader, run).await;
+                // The job is done only once the batch with its records is committed.
+                stream.loader.own_totals = None;
+                match widened? {
+                    BatchResult::Done => replay::run(&mut stream.loader, condition, run).await,
+                    BatchResult::Reopen => Ok(BatchResult::Reopen),
+                }
+            }
             Self::Rebuild => rebuild::run(stream, run).await,
             Self::Adopt(path) => adopt::run(stream, path, &context.storage, run).await,
         }

@@ -1,17 +1,19 @@
 //! A definition, checked against the columns that it reads and the tables that it writes.
 
 mod edit;
+mod input;
 mod shard;
 
 use arrow::datatypes::{DataType, SchemaRef};
 
+pub use self::input::{known_input, with_hints};
 use crate::definition::{self, Codec, Definition, OnNewColumns, OutputMode};
 use crate::error::{Error, Result, excerpt, suggest};
 use crate::format::Options;
 use crate::lookup::Lookups;
-use crate::record::{InputColumn, InputSchema, Origin, StoredPlan};
-use crate::schema::{Column, DistinctNames, arrow_schema, loose_name, merged, same_name};
-use crate::sink::{Sink, SinkPlan, Sinks, quarantine};
+use crate::record::{InputSchema, StoredPlan};
+use crate::schema::{Column, DistinctNames, arrow_schema, loose_name};
+use crate::sink::{Effects, Sink, SinkPlan, Sinks, quarantine};
 use crate::source::PathColumns;
 use crate::sql::{Dialect, Expression};
 use crate::step::Steps;
@@ -29,6 +31,10 @@ pub struct Plan {
     pub quarantine: SinkPlan,
     /// With `on_change: replace`, this is the output's name for `_file`.
     pub file_column: Option<String>,
+    /// The columns of the output that have a wider type than in the last batch.
+    pub widened: Vec<String>,
+    /// The columns that `schema_hints` names and the input lacks.
+    unused_hints: Vec<String>,
 }
 
 pub struct PlannedSink {
@@ -47,36 +53,6 @@ pub struct Planner<'a> {
     pub lookups: &'a Lookups,
     /// The plan of earlier batches, which a new one must not contradict.
     pub stored: Option<&'a StoredPlan>,
-}
-
-/// Returns the declared columns and those that earlier batches found. The schema is empty if there are neither.
-pub fn known_input(options: &Options, stored: Option<&StoredPlan>) -> InputSchema {
-    let mut input = stored.map(|plan| plan.input.clone()).unwrap_or_default();
-    if options.declared.is_empty() {
-        return input;
-    }
-    let declared = options.declared.iter().map(|field| {
-        // A declared struct keeps the fields that were added to it.
-        let earlier = input
-            .columns
-            .iter()
-            .find(|found| field.data_type().is_nested() && same_name(field.name(), &found.column.name));
-        let grown = match earlier {
-            Some(found) if options.new_columns == OnNewColumns::Add => {
-                merged(field.data_type(), &found.column.data_type)
-            }
-            _ => None,
-        };
-        let column = Column::new(field.name(), grown.unwrap_or_else(|| field.data_type().clone()));
-        InputColumn { column, origin: Origin::Declared, required: !field.is_nullable() }
-    });
-    let declared: Vec<InputColumn> = declared.collect();
-    input.columns.retain(|found| {
-        matches!(found.origin, Origin::Added | Origin::Folder)
-            && !options.declared.iter().any(|field| same_name(field.name(), &found.column.name))
-    });
-    input.columns.splice(..0, declared);
-    input
 }
 
 /// Runs the checks of a definition that do not need its columns to be known.
@@ -111,6 +87,8 @@ impl Planner<'_> {
         let file_column =
             if definition.replaces_files() { Some(file_column(&steps, decoded.fields().len())?) } else { None };
         let mut plan = Plan {
+            unused_hints: self.options.hints.unused(&input),
+            widened: Vec::new(),
             input,
             decoded,
             annotated,
@@ -120,15 +98,19 @@ impl Planner<'_> {
             file_column,
         };
         if let Some(stored) = self.stored {
-            edit::allow(stored, &plan.stored(definition), plan.file_column.as_deref())?;
+            let edited = plan.stored(definition);
+            plan.widened = edit::allow(stored, &edited, plan.file_column.as_deref())?;
+            if self.options.has_time_zone() {
+                edit::refuse_dates_to_timestamps(stored, &edited)?;
+            }
         }
 
         let upserts = plan.steps.folding.is_some() && definition.output_mode != OutputMode::Append;
         let replaces_rows = upserts || definition.is_snapshot() || definition.replaces_files();
+        let effects = Effects { replaces_rows, widened: &plan.widened };
         for (position, (sink, given)) in self.sinks.defined.iter().zip(&definition.sinks).enumerate() {
-            let planned =
-                plan_sink(&**sink, given, &plan.steps.output, replaces_rows, Dialect::for_conditions(definition))
-                    .map_err(|error| error.at(given.field(position)))?;
+            let planned = plan_sink(&**sink, given, &plan.steps.output, effects, Dialect::for_conditions(definition))
+                .map_err(|error| error.at(given.field(position)))?;
             planned.condition.iter().for_each(|condition| plan.steps.note(condition));
             plan.steps.reads_clock |= planned.plan.reads_clock;
             plan.sinks.push(planned);
@@ -181,18 +163,18 @@ fn plan_sink(
     sink: &dyn Sink,
     given: &definition::Sink,
     rows: &SchemaRef,
-    replaces_rows: bool,
+    effects: Effects,
     dialect: Dialect,
 ) -> Result<PlannedSink> {
     let condition = given.condition().map(|text| Expression::condition(text, rows, dialect));
     Ok(PlannedSink {
         condition: condition.transpose().map_err(|error| error.at("where"))?,
-        plan: sink.plan(rows, replaces_rows)?,
+        plan: sink.plan(rows, effects)?,
     })
 }
 
 fn plan_quarantine(sinks: &Sinks) -> Result<SinkPlan> {
-    sinks.quarantine.plan(&quarantine::schema(), false).map_err(|error| error.at("quarantine"))
+    sinks.quarantine.plan(&quarantine::schema(), Effects::default()).map_err(|error| error.at("quarantine"))
 }
 
 impl Plan {
@@ -213,11 +195,17 @@ impl Plan {
             sinks: Vec::new(),
             quarantine: plan_quarantine(sinks)?,
             file_column: None,
+            widened: Vec::new(),
+            unused_hints: Vec::new(),
         })
     }
 
     pub fn has_columns(&self) -> bool {
         !self.input.columns.is_empty()
+    }
+
+    pub fn widens_a_table(&self) -> bool {
+        self.sinks.iter().any(|sink| !sink.plan.widened.is_empty())
     }
 
     /// What the definition's author should know, though the stream can run.
@@ -228,6 +216,9 @@ impl Plan {
                 "Trino cannot read a table with `compression: lz4`; `snappy` and `zstd` suit every reader".to_owned(),
             );
         }
+        let unused =
+            |name: &String| format!("`schema_hints` names `{}`, which the source has not had yet", excerpt(name));
+        warnings.extend(self.unused_hints.iter().map(unused));
         warnings
     }
 

@@ -4,8 +4,9 @@ use super::scan::Consumer;
 use super::{Batch, Processor};
 use crate::error::Result;
 use crate::format::{Chunk, ReadError, Reader, SchemaInference};
-use crate::record::InputSchema;
-use crate::schema::Column;
+use crate::pipeline::plan::with_hints;
+use crate::record::{FixedBy, InputSchema};
+use crate::schema::{Column, find_stored};
 use crate::source::{SplitResult, SplitResults};
 
 pub struct Inferred {
@@ -36,10 +37,17 @@ impl Processor {
         batch: Batch,
         known: &InputSchema,
         skipped: &mut SplitResults,
-    ) -> Option<InputSchema> {
+    ) -> Result<Option<InputSchema>> {
         let table_columns = self.table_columns(batch);
-        let brought_by =
-            |is_wanted: &dyn Fn(usize) -> bool| inferred.found.extend(known, &self.options, &table_columns, is_wanted);
+        let extended = |known: &InputSchema, is_wanted: &dyn Fn(usize) -> bool| {
+            let mut columns = inferred.found.extend(known, &self.options, &table_columns, is_wanted);
+            for input in &mut columns.columns[known.columns.len()..] {
+                input.fixed_by = find_stored(&table_columns, &input.column.name).map(|_| FixedBy::Table);
+            }
+            with_hints(columns, &self.options)
+        };
+        let known = &self.widen(known, &extended(known, &|split| !skipped.contains_key(&split)), batch)?;
+        let brought_by = |is_wanted: &dyn Fn(usize) -> bool| extended(known, is_wanted);
         let planner = self.planner(batch.sinks, batch.checkpoint);
         let error_of =
             |columns: &InputSchema| if columns == known { None } else { planner.plan(columns.clone()).err() };
@@ -65,7 +73,7 @@ impl Processor {
         let is_blank = columns.columns.is_empty() && (self.options.is_csv() || !has_records);
         // Types that were inferred from no values at all would bind the stream to text.
         let is_unproved = known.columns.is_empty() && !has_records && batch.sample.is_none();
-        if is_blank || is_unproved { None } else { Some(columns) }
+        Ok(if is_blank || is_unproved { None } else { Some(columns) })
     }
 
     /// A new column takes its type from the stream's first table, if that has it and the steps leave it unchanged.
@@ -74,6 +82,7 @@ impl Processor {
             .sinks
             .tables()
             .find_map(|sink| sink.lasting_table())
+            .filter(|table| !table.is_untouched())
             .map(|table| table.columns().to_vec())
             .unwrap_or_default();
         columns.retain(|column| self.definition.steps.iter().all(|step| step.keeps(&column.name)));
@@ -123,11 +132,7 @@ mod tests {
     use crate::record::{InputColumn, Origin};
 
     fn schema(names: &[&str]) -> InputSchema {
-        let column = |name: &&str| InputColumn {
-            column: Column::new(*name, DataType::Utf8),
-            origin: Origin::Added,
-            required: false,
-        };
+        let column = |name: &&str| InputColumn::new(Column::new(*name, DataType::Utf8), Origin::Added);
         InputSchema { columns: names.iter().map(column).collect(), ..InputSchema::default() }
     }
 

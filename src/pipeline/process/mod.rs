@@ -13,6 +13,7 @@ mod seeding;
 mod snapshots;
 mod states;
 mod stats;
+mod widening;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -147,9 +148,18 @@ impl Processor {
     pub fn plan_known_columns(&mut self, sinks: &Sinks, checkpoint: &Checkpoint) -> Result<()> {
         let known = plan::known_input(&self.options, stored_plan(checkpoint));
         if !known.columns.is_empty() {
-            self.plan = Some(Arc::new(self.planner(sinks, checkpoint).plan(known)?));
+            let plan = self.planner(sinks, checkpoint).plan(known)?;
+            if !plan.widened.is_empty() {
+                tokio::task::block_in_place(|| widening::check_tables(&plan, sinks))?;
+            }
+            self.plan = Some(Arc::new(plan));
         }
         Ok(())
+    }
+
+    /// Whether an edit has widened a column, which the tables have yet to follow.
+    pub fn has_widening_edit(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| !plan.widened.is_empty())
     }
 
     /// Blocks.
@@ -157,7 +167,7 @@ impl Processor {
         let known = plan::known_input(&self.options, stored_plan(batch.checkpoint));
         match batch.input.handling() {
             Handling::Skim => self.skim(batch, &known),
-            _ if batch.input.splits().is_empty() && batch.sample.is_none() => {
+            _ if batch.input.splits().is_empty() && batch.sample.is_none() && !self.has_widening_edit() => {
                 Ok(self.without_records(batch, SplitResults::new()))
             }
             Handling::Decode => self.decode(batch, known),
@@ -178,7 +188,7 @@ impl Processor {
         loop {
             let columns = match &mut inferred {
                 None => known.clone(),
-                Some(inferred) => match self.columns_after(inferred, batch, &known, &mut skipped) {
+                Some(inferred) => match self.columns_after(inferred, batch, &known, &mut skipped)? {
                     Some(columns) => columns,
                     None => {
                         return Ok(Processed::of(
@@ -262,10 +272,17 @@ impl Processor {
         }
     }
 
-    /// The last plan serves again, unless the columns have changed or it has the time built in.
+    /// The last plan serves again, unless the columns have changed, it has the time built in, or it was the one to widen them.
     fn plan_for(&mut self, columns: InputSchema, batch: Batch) -> Result<Arc<Plan>> {
         let plan = match self.plan.take() {
-            Some(plan) if plan.input == columns && !plan.steps.reads_clock => plan,
+            Some(plan)
+                if plan.input == columns
+                    && !plan.steps.reads_clock
+                    && plan.widened.is_empty()
+                    && !plan.widens_a_table() =>
+            {
+                plan
+            }
             _ => Arc::new(self.planner(batch.sinks, batch.checkpoint).plan(columns)?),
         };
         batch.run.observer.planned(&plan.steps.codes);

@@ -21,6 +21,7 @@ pub use self::kafka::Kafka;
 use self::outbox::Outbox;
 pub use self::publish::publish;
 pub use self::row::{Message, RowId};
+use super::Effects;
 use super::{BadRow, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
 use crate::definition::{self, Definition};
 use crate::error::Result;
@@ -72,7 +73,7 @@ fn target_of(sink: &definition::Sink) -> u64 {
 }
 
 impl Sink for MessageSink {
-    fn plan(&self, rows: &SchemaRef, _: bool) -> Result<SinkPlan> {
+    fn plan(&self, rows: &SchemaRef, _: Effects) -> Result<SinkPlan> {
         let key = self.key.as_ref().map(|name| find_column(rows.fields(), name));
         Ok(SinkPlan { key: key.transpose().map_err(|error| error.at("key"))?, ..SinkPlan::default() })
     }

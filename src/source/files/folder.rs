@@ -11,11 +11,13 @@ use super::order::sort_for_loading;
 use super::scope::{Scope, split_pattern};
 use super::watch::{self, Hints};
 use super::{VersionReader, unfinished};
+use crate::definition::Definition;
 use crate::definition::{CleanSource, FileCompression, FilesSource};
 use crate::error::{Error, Result};
 use crate::format::ReadError;
 use crate::record::{FileVersion, StreamProgress};
 use crate::source::SourceSetup;
+use crate::storage::Storage;
 use crate::storage::{Allowlist, Folder, Location};
 use crate::telemetry::Warnings;
 
@@ -160,4 +162,12 @@ impl SourceFolder {
     pub fn warn_once(&self, warning: String) {
         self.warned.once(warning);
     }
+}
+
+/// Lists the paths of the files that a definition's source has now.
+pub async fn file_names(definition: &Definition, storage: &Storage) -> Result<Vec<String>> {
+    let Some(options) = definition.files() else { return Ok(Vec::new()) };
+    let setup = SourceSetup { definition, storage, allowlist: None, own_folders: &[], stored: None, cluster: None };
+    let files = SourceFolder::new(options, &setup).await?.list(None, |_| true).await?.files;
+    Ok(files.into_iter().map(|file| file.path).collect())
 }

@@ -34,6 +34,7 @@ use async_trait::async_trait;
 use self::adopt::AdoptedFiles;
 use self::batch::FileBatch;
 use self::folder::SourceFolder;
+pub use self::folder::file_names;
 use self::input::FileInput;
 use self::ledger_updates::LedgerUpdates;
 use self::metadata::FileMetadata;

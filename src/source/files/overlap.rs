@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::DataType;
+use arrow::util::display::array_value_to_string;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::change::Change;
@@ -12,7 +14,7 @@ use super::change::Change;
 use crate::format::{CHUNK_BYTES, Decoded, ReadError};
 use crate::record::{FileEntry, RecordSample, SampledRecord};
 use crate::source::DecodedChunk;
-use crate::state::Cell;
+use crate::value::{is_empty_json_object, is_null_marker};
 
 const SAMPLE_SIZE: usize = 16;
 
@@ -74,22 +76,39 @@ fn add_columns(hashes: &mut [u64], batch: &RecordBatch, rows: &[usize], columns:
         }
         let seed = xxh3_64(&bytes);
         let values = batch.column(at);
-        let nulls = values.nulls();
-        let texts = values.as_string_opt::<i32>();
         for (hash, &row) in hashes.iter_mut().zip(rows) {
-            if nulls.is_some_and(|nulls| nulls.is_null(row)) {
-                continue;
+            bytes.clear();
+            spell(values, row, &mut bytes);
+            if !bytes.is_empty() {
+                *hash = hash.wrapping_add(xxh3_64_with_seed(&bytes, seed));
             }
-            let value = match texts.map(|texts| texts.value(row)) {
-                Some("") => continue,
-                Some(text) => text.as_bytes(),
-                None => {
-                    bytes.clear();
-                    Cell::of(values, row).encode(&mut bytes);
-                    &bytes
-                }
-            };
-            *hash = hash.wrapping_add(xxh3_64_with_seed(value, seed));
+        }
+    }
+}
+
+/// Writes a value so that it reads the same after its column has widened. What may become null then writes nothing.
+fn spell(values: &ArrayRef, row: usize, out: &mut Vec<u8>) {
+    let mut part = |values: &ArrayRef, row: usize| {
+        let length = out.len();
+        spell(values, row, out);
+        out.extend((out.len() > length).then_some(0));
+    };
+    match values.data_type() {
+        _ if values.is_null(row) => {}
+        DataType::Struct(_) => values.as_struct().columns().iter().for_each(|member| part(member, row)),
+        DataType::List(_) => {
+            let items = values.as_list::<i32>().value(row);
+            (0..items.len()).for_each(|item| part(&items, item));
+        }
+        DataType::Utf8 => match values.as_string::<i32>().value(row) {
+            text if is_null_marker(text) || is_empty_json_object(text) => {}
+            text => out.extend(text.as_bytes()),
+        },
+        data_type => {
+            let text = array_value_to_string(values, row).unwrap_or_default();
+            let has_fraction = data_type.is_numeric() && text.contains('.') && !text.contains('e');
+            let text = if has_fraction { text.trim_end_matches('0').trim_end_matches('.') } else { &text };
+            out.extend(text.trim_end_matches('Z').trim_end_matches("T00:00:00").as_bytes());
         }
     }
 }

@@ -147,6 +147,12 @@ impl Function {
             return;
         }
         let value = || Cell::of(&values[0], row);
+        if self.data_type == DataType::Float64
+            && let Some(whole) = result.exact()
+        {
+            // The result is from before the argument widened.
+            *result = Cell::from_float(whole as f64);
+        }
         let is_first = *result == Cell::Null;
         let count = |cell: &mut Cell| *cell = Cell::Integer(cell.exact().unwrap_or(0) as i64 + 1);
         match self.kind {

@@ -6,7 +6,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 
 use super::header::Header;
-use super::kept_rows::{decode_rows, in_stored_order};
+use super::kept_rows::{EarlierCell, decode_rows, in_stored_order};
 use super::spool::SpooledRows;
 use super::{Fold, Results, undecodable};
 use crate::definition::NullKeys;
@@ -91,6 +91,7 @@ pub struct KeepLatest {
     pub schema: SchemaRef,
     /// For each column, the position of its cell in a kept row.
     pub cells: Vec<usize>,
+    pub earlier_cells: Vec<EarlierCell>,
     pub slot: usize,
 }
 
@@ -230,7 +231,7 @@ impl Fold for KeepLatest {
         let entries: Vec<_> =
             bodies.iter().map(|body| Latest::decode(body)).collect::<Option<_>>().ok_or_else(undecodable)?;
         Ok(Results {
-            rows: decode_rows(entries.iter().map(|latest| latest.row), &self.cells, &self.schema)?,
+            rows: decode_rows(entries.iter().map(|latest| latest.row), &self.cells, &self.earlier_cells, &self.schema)?,
             is_live: entries.iter().map(|latest| latest.mark == Mark::Live).collect(),
         })
     }

@@ -20,9 +20,10 @@ use super::{Folding, Stage, Steps, signature};
 use crate::definition::{self, Aggregate, Dedup, Definition, Keep, NullKeys, OutputMode, Sink, Span, Step};
 use crate::error::{Error, Result};
 use crate::lookup::Lookups;
-use crate::record::{KeyWindow, LiteralTypes, StoredPlan, StoredState};
+use crate::record::{KeyWindow, LiteralTypes, Retyping, StoredPlan, StoredState};
 use crate::schema::{Column, find_column, find_columns};
 use crate::sql::{Dialect, Expression};
+use crate::state::Cell;
 
 fn place(position: usize, step: &Step) -> String {
     format!("steps[{position}].{}", step.name())
@@ -50,6 +51,7 @@ struct Planner<'a> {
     definition: &'a Definition,
     dialect: Dialect,
     stored: &'a [StoredState],
+    retyping: Retyping,
     /// The stages planned since the start or, once there is a fold, since the fold.
     links: Vec<Link>,
     has_event_time: bool,
@@ -61,6 +63,7 @@ impl Steps {
     pub fn plan(definition: &Definition, input: SchemaRef, surroundings: Surroundings) -> Result<Self> {
         let (stored, literals) =
             surroundings.stored.map_or((&[][..], LiteralTypes::Decimal), |shape| (&shape.states[..], shape.literals));
+        let retyping = surroundings.stored.map(|shape| shape.input.retyping_to(&input)).unwrap_or_default();
         let steps = Self {
             stages: vec![],
             folding: None,
@@ -80,6 +83,7 @@ impl Steps {
             definition,
             dialect,
             stored,
+            retyping,
             links: Vec::new(),
             has_event_time: false,
             sharding: Sharding::default(),
@@ -164,7 +168,7 @@ impl Planner<'_> {
         };
         let (windows, in_windows) = self.windows(dedup.window, None)?;
         let slot = self.slot(signature::keep_latest(&keys, &by, &in_windows, &schema), false)?;
-        let cells = place_columns(&schema, &mut self.steps.states[slot].columns)?;
+        let (cells, earlier_cells) = place_columns(&schema, &mut self.steps.states[slot].columns, self.retyping)?;
         let delete_when = dedup.delete_when.as_ref().map(|text| Expression::condition(text, &schema, self.dialect));
         let delete_when = delete_when.transpose().map_err(|error| error.at("delete_when"))?;
         self.note(&delete_when);
@@ -188,6 +192,7 @@ impl Planner<'_> {
             delete_when,
             schema: Arc::clone(&schema),
             cells,
+            earlier_cells,
             slot,
         };
         self.add_seed("`keep: latest`", &latest.keys.columns, Kind::Latest(Box::new(latest.clone())))?;
@@ -201,6 +206,7 @@ impl Planner<'_> {
         self.add_seed("`aggregate`", &aggregation.by, Kind::Aggregate)?;
         self.steps.seeds.iter_mut().for_each(|seed| seed.outputs.fill(None));
         aggregation.slot = self.slot(signature::aggregate(&aggregation, &in_windows, &self.schema()), false)?;
+        self.keep_ranks(&aggregation)?;
         self.note(aggregation.functions.iter().flat_map(|function| &function.arguments));
         // `window_end`, the second column, is left out of the keys because it follows from `window_start`.
         let keys = (0..aggregation.key_count()).filter(|&column| !(has_windows && column == 1)).collect();
@@ -209,12 +215,35 @@ impl Planner<'_> {
         self.fold(aggregation, slot, schema, keys, None)
     }
 
+    /// `max_by` and `min_by` compare their second argument with the one in the state. Its type is not in the signature,
+    /// so it is stored beside it.
+    fn keep_ranks(&mut self, aggregation: &Aggregation) -> Result<()> {
+        let state = &mut self.steps.states[aggregation.slot];
+        let ranks = aggregation.functions.iter().filter_map(|function| function.arguments.get(1));
+        let ranks = Vec::from_iter(ranks.map(|rank| Column::new(&rank.text, rank.data_type.clone())));
+        let is_stored = self.stored.iter().any(|stored| stored.signature == state.signature);
+        let matches = |at: usize| {
+            state.columns.get(at).is_some_and(|held| Cell::is_same_under(&held.data_type, &ranks[at].data_type))
+        };
+        if self.retyping.has_changes
+            && is_stored
+            && let Some(at) = (0..ranks.len()).find(|&at| !matches(at))
+        {
+            return Err(Error::conflict(format!(
+                "the state orders rows by `{}` under its earlier type. Use `rebuild`",
+                ranks[at].name
+            )));
+        }
+        state.columns = ranks;
+        Ok(())
+    }
+
     fn history(&mut self, given: &definition::History) -> Result<()> {
         let schema = self.schema();
         let of_snapshots = self.definition.keeps_snapshot_history();
         let mut history = History::new(given, &schema, self.surroundings.incidental, of_snapshots, self.dialect)?;
         history.slot = self.slot(signature::history(&history, given.track.is_some(), &schema), false)?;
-        history.cells = place_columns(&schema, &mut self.steps.states[history.slot].columns)?;
+        history.place(place_columns(&schema, &mut self.steps.states[history.slot].columns, self.retyping)?)?;
         self.note(&history.delete_when);
         self.add_seed("`history`", &history.keys.columns, Kind::History)?;
         if of_snapshots {
@@ -299,7 +328,12 @@ impl Planner<'_> {
             ));
         }
         let signature = signature::unique(&described, &self.steps.states);
-        let stored = self.stored.iter().find(|state| state.signature == signature);
+        let is_free = |stored: &&StoredState| self.steps.states.iter().all(|state| state.signature != stored.signature);
+        let free = || self.stored.iter().filter(is_free);
+        let stored = free().find(|state| state.signature == signature);
+        // A state keeps its first signature when its columns widen.
+        let stored = stored.or_else(|| free().find(|state| signature::continues(&state.signature, &described)));
+        let signature = stored.map_or(signature, |state| state.signature.clone());
         let columns: Vec<Column> = stored.map(|state| state.columns.clone()).unwrap_or_default();
         self.steps.states.push(StoredState { signature, optional, columns });
         Ok(self.steps.states.len() - 1)

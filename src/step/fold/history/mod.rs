@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::is_null;
+use arrow::compute::kernels::cmp::not_distinct;
+use arrow::compute::{cast, is_null, not, nullif};
 use arrow::datatypes::SchemaRef;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::snapshot::{NoteKeys, SnapshotFacts};
 use self::timeline::{Kind, Record, Timeline, Version};
-use super::kept_rows::{decode_rows, in_stored_order};
+use super::kept_rows::{EarlierCell, decode_rows, in_stored_order};
 use super::{Change, Fold, Results, undecodable};
 use crate::definition::{self, NullKeys};
 use crate::error::{Error, Result};
@@ -43,6 +44,7 @@ pub struct History {
     pub schema: SchemaRef,
     /// For each column of the input, the position of its cell in a kept row.
     pub cells: Vec<usize>,
+    earlier_cells: Vec<EarlierCell>,
     pub slot: usize,
 }
 
@@ -68,8 +70,8 @@ impl EncodedRows {
 }
 
 impl History {
-    /// `incidental` names the columns that tell of a record's delivery, and not of its key. The caller sets `cells` and
-    /// `slot`.
+    /// `incidental` names the columns that tell of a record's delivery, and not of its key. The caller sets `slot`, and
+    /// calls `place`.
     pub fn new(
         given: &definition::History,
         input: &SchemaRef,
@@ -107,6 +109,7 @@ impl History {
             delete_when: delete_when.transpose().map_err(|error| error.at("delete_when"))?,
             schema: arrow_schema(Column::all_of(input).iter().chain(&added)),
             cells: Vec::new(),
+            earlier_cells: Vec::new(),
             slot: 0,
             keys,
             by,
@@ -115,17 +118,45 @@ impl History {
         })
     }
 
+    /// Says where the columns are in a kept row.
+    pub fn place(&mut self, (cells, earlier_cells): (Vec<usize>, Vec<EarlierCell>)) -> Result<()> {
+        let is_nested =
+            |earlier: &&EarlierCell| earlier.data_type.is_nested() && self.compared.contains(&earlier.column);
+        if let Some(earlier) = earlier_cells.iter().find(is_nested) {
+            let name = self.schema.field(earlier.column).name();
+            return Err(Error::conflict(format!("`history` compares `{name}` under its earlier type. Use `rebuild`")));
+        }
+        (self.cells, self.earlier_cells) = (cells, earlier_cells);
+        Ok(())
+    }
+
     /// The columns of a result that identify it: the keys and `_valid_from`.
     pub fn result_keys(&self) -> Vec<usize> {
         self.keys.columns.iter().copied().chain([self.cells.len()]).collect()
     }
 
+    /// Shares out a column's values among its cells. Each goes to the first whose type holds it, so that it hashes as it
+    /// did before the column widened.
+    fn by_cell(&self, batch: &RecordBatch, column: usize) -> Result<Vec<(usize, ArrayRef)>> {
+        let mut rest = Arc::clone(batch.column(column));
+        let mut shares = Vec::new();
+        for earlier in self.earlier_cells.iter().filter(|earlier| earlier.column == column) {
+            let narrow = cast(&rest, &earlier.data_type)?;
+            let fits = not_distinct(&cast(&narrow, rest.data_type())?, &rest)?;
+            shares.push((earlier.cell, nullif(&narrow, &not(&fits)?)?));
+            rest = nullif(&rest, &fits)?;
+        }
+        shares.push((self.cells[column], rest));
+        Ok(shares)
+    }
+
     /// Hashes some columns of each row. Nulls are left out, so that a new column changes no row that has no value for it.
-    fn hashes(&self, batch: &RecordBatch, columns: &[usize], seed: u64) -> Vec<u64> {
-        let mut columns = Vec::from_iter(columns.iter().map(|&column| (self.cells[column], batch.column(column))));
+    fn hashes(&self, batch: &RecordBatch, columns: &[usize], seed: u64) -> Result<Vec<u64>> {
+        let columns = columns.iter().map(|&column| self.by_cell(batch, column));
+        let mut columns = columns.collect::<Result<Vec<_>>>()?.concat();
         columns.sort_by_key(|(cell, _)| *cell);
         let encoders = Vec::from_iter(
-            columns.into_iter().map(|(cell, values)| (cell as u64, values.nulls(), RowEncoder::new([values]))),
+            columns.iter().map(|(cell, values)| (*cell as u64, values.nulls(), RowEncoder::new([values]))),
         );
         let mut encoded = Vec::new();
         let hash = |row| {
@@ -138,10 +169,10 @@ impl History {
             }
             xxh3_64_with_seed(&encoded, seed)
         };
-        (0..batch.num_rows()).map(hash).collect()
+        Ok((0..batch.num_rows()).map(hash).collect())
     }
 
-    fn encode(&self, batch: &RecordBatch, seed: u64) -> EncodedRows {
+    fn encode(&self, batch: &RecordBatch, seed: u64) -> Result<EncodedRows> {
         let kept = in_stored_order(batch, (0..batch.num_columns()).filter(|column| *column != self.by), &self.cells);
         let encoder = RowEncoder::new(&kept);
         let (mut cells, mut offsets) = (Vec::new(), vec![0]);
@@ -149,10 +180,10 @@ impl History {
             encoder.encode(row, &mut cells);
             offsets.push(cells.len());
         }
-        let tracked = self.hashes(batch, &self.tracked, seed);
+        let tracked = self.hashes(batch, &self.tracked, seed)?;
         let digests =
-            if self.compared == self.tracked { tracked.clone() } else { self.hashes(batch, &self.compared, seed) };
-        EncodedRows { by: Arc::clone(batch.column(self.by)), tracked, digests, cells, offsets }
+            if self.compared == self.tracked { tracked.clone() } else { self.hashes(batch, &self.compared, seed)? };
+        Ok(EncodedRows { by: Arc::clone(batch.column(self.by)), tracked, digests, cells, offsets })
     }
 
     /// Quarantines the rows that have no key or no `by`. Returns the others, and which of them do not delete their key.
@@ -214,7 +245,7 @@ impl Fold for History {
             return self.collect_snapshot(rows, is_live, pass);
         }
         let BatchContext { seed, batch, .. } = pass.moment;
-        let encoded = self.encode(&rows.batch, seed);
+        let encoded = self.encode(&rows.batch, seed)?;
         let record =
             |(row, key)| (key, encoded.record(row, is_live.value(row), pass.arrival(rows.origins[row]), batch));
         let records = Vec::from_iter(self.keys.of(&rows.batch, seed).into_iter().enumerate().map(record));
@@ -257,8 +288,10 @@ impl Fold for History {
     fn results(&self, bodies: &[&[u8]]) -> Result<Results> {
         let mut cells = Vec::from_iter(self.cells.iter().map(|cell| CELLS_BEFORE_ROW + cell).chain([0, 1]));
         cells[self.by] = 2;
+        let mut earlier = self.earlier_cells.clone();
+        earlier.iter_mut().for_each(|earlier| earlier.cell += CELLS_BEFORE_ROW);
         Ok(Results {
-            rows: decode_rows(bodies.iter().map(|body| &body[1..]), &cells, &self.schema)?,
+            rows: decode_rows(bodies.iter().map(|body| &body[1..]), &cells, &earlier, &self.schema)?,
             is_live: bodies.iter().map(|body| body[0] == 1).collect(),
         })
     }

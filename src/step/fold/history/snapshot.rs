@@ -87,7 +87,7 @@ impl History {
         let distinct = (0..count).take(1).chain(times.iter().position(|time| *time != times[0]));
         pass.account.snapshot.times = distinct.map(|row| Cell::of(rows.batch.column(self.by), row)).collect();
         let rejected = rejected_keys(pass);
-        let (keys, digests) = (self.keys.of(&rows.batch, seed), self.hashes(&rows.batch, &self.compared, seed));
+        let (keys, digests) = (self.keys.of(&rows.batch, seed), self.hashes(&rows.batch, &self.compared, seed)?);
 
         let spool = pass.spool(self.slot);
         let first = pass.with_state(self.slot, |seen| {
@@ -152,7 +152,7 @@ impl History {
         let state = Mutex::new(state);
         resources.for_each(pieces.into_iter(), |piece| {
             let SpooledRows { rows, keys, is_live, .. } = piece.latest_rows(&has_changed)?;
-            let encoded = self.encode(&rows, context.seed);
+            let encoded = self.encode(&rows, context.seed)?;
             let arrival = Arrival { batch: context.batch, position: 0 };
             let records = keys
                 .into_iter()
