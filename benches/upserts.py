@@ -86,7 +86,10 @@ def new_store(bench: Bench, in_bucket: bool) -> Iterator[Store]:
 def race_to_change(
     bench: Bench, store: Store, contenders: dict[str, Contender], loaded: Path, changes: Path, rows: int
 ) -> list[Result]:
-    """We load a folder, untimed. Then contenders take turns to apply one more file, each to a copy of that table."""
+    """We load a folder, untimed. Then contenders take turns to apply one more file, each to a copy of that table.
+
+    Spark takes minutes, so it runs only once.
+    """
     store.deliver(sorted(loaded.iterdir()))
     store.run(contenders[OURS], store.source)
     before = store.contents()
@@ -94,8 +97,10 @@ def race_to_change(
     store.deliver([changes])
     usages: dict[str, list[Usage]] = {name: [] for name in contenders}
     found: dict[str, Contents] = {}
-    for _ in range(bench.runs):
+    for run in range(bench.runs):
         for name, contender in contenders.items():
+            if name == "Spark" and run > 0:
+                continue
             # The checkpoint records where its table is, so every copy goes to the same place.
             store.mirror("saved", "table")
             # Our checkpoint knows which file is new, and a peer has to be told.

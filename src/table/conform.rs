@@ -84,6 +84,7 @@ pub fn conform_column(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             let entries = StructArray::try_new(pair.clone(), sides.collect::<Result<_>>()?, None)?;
             Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, false)?)
         }
+        (DataType::Null, to) => new_null_array(to, column.len()),
         (DataType::Utf8, to) if *to != DataType::Binary => from_blanks(column.as_string(), to)?,
         (DataType::Binary, DataType::Utf8) => strict_cast(column, to)?,
         (_, DataType::Utf8) => Arc::new(texts(column)?),

@@ -73,9 +73,8 @@ pub fn folder(name: &str, value: Option<&str>) -> String {
 
 pub fn column(value: Option<&str>, data_type: &DataType, rows: usize) -> Result<ArrayRef> {
     // A column that was text only for want of values may have partitions such as `NA` when it gets its type.
-    let is_null = |value: &str| {
-        value.is_empty() || (*data_type != DataType::Utf8 && !data_type.is_floating() && is_null_marker(value))
-    };
+    let takes_markers = matches!(data_type, DataType::Utf8 | DataType::Binary) || data_type.is_floating();
+    let is_null = |value: &str| value.is_empty() || (!takes_markers && is_null_marker(value));
     let text = StringArray::from(vec![value.filter(|value| !is_null(value)); rows]);
     Ok(cast_with_options(&text, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
 }

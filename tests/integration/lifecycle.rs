@@ -318,10 +318,10 @@ fn a_type_change_during_the_first_batch_is_refused_or_applied() {
     let daemon = Daemon::start(sandbox.deliver("a.csv", many_rows()));
     daemon.put(&definition("s")).is(201);
     daemon.await_state("s", "running");
-    let status = daemon.put(&definition_with("s", "schema", json!("id date"))).status;
+    let status = daemon.put(&definition_with("s", "schema", json!("id float"))).status;
     sandbox.deliver("b.csv", "id\n-1\n");
     let schema = daemon.await_read("s", 1_000_001)["definition"]["schema"].clone();
-    assert!([(200, json!("id date")), (409, json!("id int"))].contains(&(status, schema)));
+    assert!([(200, json!("id float")), (409, json!("id int"))].contains(&(status, schema)));
 }
 
 #[test]

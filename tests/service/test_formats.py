@@ -96,12 +96,10 @@ def test_each_codec_loads(alluvium, disk, kind, codec):
     assert load(alluvium, disk, kind) == table.to_pylist()
 
 
-def test_an_unsigned_number_beyond_long_is_quarantined(alluvium, disk):
+def test_an_unsigned_number_beyond_long_loads_as_a_decimal(alluvium, disk):
     disk.write("in/a.parquet", encoded(pa.table({"id": pa.array([1, 2**64 - 1], pa.uint64())}), "parquet"))
 
-    assert load(alluvium, disk, "parquet") == [{"id": 1}]
-    (rejected,) = disk.dicts("table/_alluvium/test/quarantine")
-    assert str(2**64 - 1) in rejected["record"]
+    assert sorted(row["id"] for row in load(alluvium, disk, "parquet")) == [1, 2**64 - 1]
 
 
 def test_a_fraction_before_1970_in_arrows_orc_fails_the_file_and_is_not_misread(alluvium, disk):
