@@ -215,4 +215,11 @@ def test_a_damaged_or_newer_checkpoint_stops_the_stream_and_no_table_changes(all
 
     assert result.returncode == 1
     assert word in result.stderr.replace(stored.root, "")
-    assert contents(stored) == before
+    after = contents(stored)
+    if folder == "state":
+        # State is read when a key needs it, so a batch without records may come first.
+        for name in after.keys() - before.keys():
+            record = json.loads(after.pop(name))
+            assert record["writes"] == []
+            assert all(file["status"] == "failed" for file in record["files"])
+    assert after == before
