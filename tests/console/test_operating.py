@@ -169,13 +169,13 @@ def test_verify_finds_damage_and_rebuild_mends_it(console):
 
 
 def test_an_edit_that_is_refused_goes_through_as_a_rebuild(console):
-    console.deliver("a.csv", "id\n1\nx\n")
+    console.deliver("a.csv", "id\n1\n2.5\n")
     console.create("ids", rows_read=2, schema="id int")
     console.open("ids", "definition")
-    console.edit("id int", "id string")
+    console.edit("id int", "id float")
     console.button("Save").click()
     console.says(re.compile("rebuild", re.IGNORECASE))
     console.confirm("Rebuild")
     console.says("Rebuilt from 2 rows: 2 written.")
     expect(console.page.get_by_text("Not saved")).to_be_hidden()
-    assert console.api("GET", "ids")["definition"]["schema"] == "id string"
+    assert console.api("GET", "ids")["definition"]["schema"] == "id float"
