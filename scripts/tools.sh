@@ -4,7 +4,7 @@
 tools=${ALLUVIUM_TOOLS:-/var/tmp/alluvium-tools}
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-/var/tmp/alluvium-target}
 export PATH=$tools/venv/bin:$tools/minio/bin:$tools/debian/usr/bin:$tools/azurite/node_modules/.bin:$PATH
-PATH=$tools/mc/bin:$PATH$(printf ":%s" "$tools"/{kcat,helm,kube-apiserver,etcd,docker-compose,initdb}/bin)
+PATH=$tools/mc/bin:$PATH$(printf ":%s" "$tools"/{kcat,helm,kube-apiserver,etcd,docker-compose,initdb,pgbouncer}/bin)
 export PYTHONDONTWRITEBYTECODE=1 RUFF_NO_CACHE=true MYPY_CACHE_DIR=$tools/mypy-cache
 
 has() {
@@ -39,15 +39,43 @@ need_minio() {
     [[ $(mc --version 2>&1) == *MinIO* ]] || install_from_conda mc minio-client
 }
 
+own_apt() {
+    mkdir -p "$tools/apt/lists/partial" "$tools/apt/cache"
+    (cd "$tools/apt" && apt-get -qq -o "Dir::State::Lists=$tools/apt/lists" -o "Dir::Cache=$tools/apt/cache" "$@")
+}
+
 # Unpacks the package instead of installing it: that needs no root, and starts no system service.
+unpack_debian_package() {
+    own_apt download "$1"
+    dpkg-deb --extract "$tools/apt/$1"_*.deb "$tools/debian"
+}
+
 need_debian_program() {
     has "$1" && return
     has apt-get || missing "$1" apt-get
-    local apt=(apt-get -qq -o "Dir::State::Lists=$tools/apt/lists" -o "Dir::Cache=$tools/apt/cache")
-    mkdir -p "$tools/apt/lists/partial" "$tools/apt/cache"
-    "${apt[@]}" update
-    (cd "$tools/apt" && "${apt[@]}" download "$1")
-    dpkg-deb --extract "$tools/apt/$1"_*.deb "$tools/debian"
+    own_apt update
+    unpack_debian_package "$1"
+}
+
+# PgBouncer needs libraries that the machine may lack. They are unpacked too, and a wrapper points to them.
+need_pgbouncer() {
+    has pgbouncer && return
+    need_debian_program pgbouncer
+    local library libraries wrapper=$tools/pgbouncer/bin/pgbouncer
+    libraries=$(own_apt install --simulate --no-install-recommends pgbouncer | awk '/^Inst lib/ { print $2 }')
+    for library in $libraries; do
+        unpack_debian_package "$library"
+    done
+    mkdir -p "$(dirname "$wrapper")"
+    printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' \
+        "$tools/debian/usr/lib/$(uname -m)-linux-gnu" "$tools/debian/usr/sbin/pgbouncer" >"$wrapper"
+    chmod +x "$wrapper"
+}
+
+# The folder also holds the Java that this Trino needs, so it is kept off PATH.
+need_trino() {
+    export ALLUVIUM_TRINO=$tools/trino
+    [[ -d $ALLUVIUM_TRINO ]] || install_from_conda trino trino-server=434
 }
 
 # Debian's kcat needs librdkafka, which need_debian_program would not bring.
@@ -107,4 +135,11 @@ need_delta_spark() {
     local version=4.4.1
     export ALLUVIUM_DELTA_JARS=$tools/delta-spark/$version
     fetch_jars "$ALLUVIUM_DELTA_JARS" "io.delta:delta-spark_4.2_2.13:$version"
+}
+
+# Spark's connectors for Kafka and Avro, at the version of PySpark in requirements-dev.txt.
+need_spark_connectors() {
+    local version=4.2.0
+    export ALLUVIUM_SPARK_JARS=$tools/spark-connectors/$version
+    fetch_jars "$ALLUVIUM_SPARK_JARS" org.apache.spark:spark-{sql-kafka-0-10,avro}_2.13:$version
 }
