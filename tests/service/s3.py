@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from enum import Enum, auto
 from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pyarrow import fs
 
@@ -95,6 +96,14 @@ class Request:
     headers: dict
     body: bytes
 
+    @property
+    def path(self):
+        return unquote(urlsplit(self.target).path)
+
+    @property
+    def query(self):
+        return dict(parse_qsl(urlsplit(self.target).query))
+
 
 @dataclass
 class Reply:
@@ -116,7 +125,7 @@ class Relay(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
-        self.upstream = HTTPConnection(self.server.minio.address, timeout=PATIENCE)
+        self.upstream = HTTPConnection(self.server.upstream.address, timeout=PATIENCE)
         try:
             super().handle()
         except (OSError, HTTPException):
@@ -147,7 +156,7 @@ class Relay(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(reply.content)
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+    do_GET = do_HEAD = do_PUT = do_POST = do_PATCH = do_DELETE = relay
 
 
 class Proxy(ThreadingHTTPServer):
@@ -155,17 +164,51 @@ class Proxy(ThreadingHTTPServer):
 
 
 @contextmanager
-def proxy(minio, respond):
-    """Yields an endpoint. `respond` gets each Request and a function that forwards one to MinIO.
+def proxy(upstream, respond):
+    """Yields an endpoint. `respond` gets each Request and a function that forwards one to `upstream.address`.
 
     It gives a Reply, or None to drop the connection."""
     with Proxy(("127.0.0.1", 0), Relay) as listener:
-        listener.minio, listener.respond = minio, respond
+        listener.upstream, listener.respond = upstream, respond
         threading.Thread(target=listener.serve_forever, args=[0.05]).start()
         try:
             yield f"http://127.0.0.1:{listener.server_port}"
         finally:
             listener.shutdown()
+
+
+@dataclass
+class Tap:
+    """A proxy that keeps its requests. A test may replace `respond` at any time."""
+
+    url: str = ""
+    requests: list = field(default_factory=list)
+
+    def respond(self, request, forward):
+        return forward(request)
+
+    @contextmanager
+    def answering(self, respond):
+        self.respond = respond
+        try:
+            yield
+        finally:
+            del self.respond
+
+    def down(self):
+        return self.answering(lambda request, forward: None)
+
+
+@contextmanager
+def tapped(upstream):
+    tap = Tap()
+
+    def respond(request, forward):
+        tap.requests.append(request)
+        return tap.respond(request, forward)
+
+    with proxy(upstream, respond) as tap.url:
+        yield tap
 
 
 def faulty_proxy(minio, choose_fault):
