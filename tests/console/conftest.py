@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 import pytest
+from deltalake import DeltaTable
 from playwright.sync_api import Page, expect, sync_playwright
 
 from processes import PATIENCE, http, wait_for
@@ -73,6 +74,9 @@ class Console:
         for _ in range(2):
             self.page.wait_for_event("request", is_poll)
 
+    def has_state(self, state):
+        expect(self.page.locator(".title .badge").first).to_have_text(state)
+
     def api(self, method, stream, route="", **options):
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         url = f"{self.daemon.url}/v1/streams/{quote(stream, safe='')}{route}"
@@ -86,11 +90,19 @@ class Console:
         (self.daemon.home / folder).mkdir(exist_ok=True)
         draft.replace(self.daemon.home / folder / name)
 
-    def create(self, name, *, rows_read, **settings):
-        """Makes a stream from `landing` to `lake`, and waits for its first rows."""
+    def define(self, name, options="", **settings):
+        """Makes a stream from `landing` to `lake`."""
         definition = {"source": {"files": {"path": "landing"}}, "sinks": [{"delta": {"path": "lake"}}], **settings}
-        self.api("PUT", name, json=definition)
+        return self.api("PUT", name, options, json=definition)
+
+    def create(self, name, *, rows_read, **settings):
+        """Makes a stream, and waits for its first rows."""
+        self.define(name, **settings)
         wait_for(lambda: self.api("GET", name)["totals"]["rows_read"] == rows_read, f"{rows_read} rows")
+
+    def table(self, column, folder="lake"):
+        """A column's values in order, as delta-rs reads them."""
+        return sorted(DeltaTable(self.daemon.home / folder).to_pyarrow_table(engine="datafusion")[column].to_pylist())
 
 
 def is_poll(request):

@@ -47,14 +47,31 @@ def test_the_full_token_may_change_things_until_it_signs_out(guarded):
     guarded.shows_rows("written", 1)
     guarded.page.reload()
     guarded.button("Stop").click()
-    expect(guarded.button("Start")).to_be_visible()
-    assert guarded.api("GET", "cities")["state"] in ("stopping", "stopped")
+    guarded.has_state("stopped")
     expect(guarded.page.get_by_text("Read-only")).to_be_hidden()
 
     guarded.button("Sign out").click()
     guarded.page.reload()
     expect(guarded.page.get_by_role("heading", name="Sign in")).to_be_visible()
     assert FULL not in guarded.page.evaluate("JSON.stringify([sessionStorage, localStorage, document.cookie])")
+
+
+def test_revert_and_signing_out_ask_before_they_discard_an_edit(guarded):
+    dialog = guarded.page.get_by_role("dialog")
+    guarded.open("cities", "definition")
+    sign_in(guarded, FULL)
+    guarded.edit("id int", "id long")
+    typed = guarded.field("Definition").input_value()
+    for name in ["Revert…", "Sign out"]:
+        guarded.button(name).click()
+        dialog.get_by_role("button", name="Cancel").click()
+        expect(dialog).to_have_count(0)
+        expect(guarded.field("Definition")).to_have_value(typed)
+
+    guarded.button("Sign out").click()
+    dialog.get_by_role("button", name="Sign out").click()
+    sign_in(guarded, FULL)
+    expect(guarded.field("Definition")).to_have_value(typed.replace("id long", "id int"))
 
 
 def test_the_read_token_may_only_look_and_query(guarded):
@@ -65,7 +82,7 @@ def test_the_read_token_may_only_look_and_query(guarded):
     expect(guarded.link("New stream")).to_have_count(0)
     guarded.link("cities").click()
     barred = {
-        "Files": ["Stop", "Retry all failed"],
+        "Files": ["Start", "Stop", "Retry all failed"],
         "Quarantine": ["Replay…"],
         "Definition": ["Dry run", "Save", "Rebuild…", "Delete…"],
     }
@@ -95,7 +112,8 @@ def test_the_keyboard_is_enough_and_polls_leave_it_alone(console):
     expect(page.get_by_role("heading", name="cities")).to_be_focused()
 
     press(console, console.button("Stop"))
-    expect(console.button("Start")).to_be_focused()
+    console.has_state("stopped")
+    expect(console.button("Stop")).to_be_focused()
     press(console, console.link("SQL"))
     tab_to(console, console.field("Query"))
     keys.press("Control+A")
@@ -135,7 +153,7 @@ def test_a_lost_connection_and_a_missing_stream_are_reported(console):
     console.open("cities")
     console.says("there is no stream `cities`")
     console.page.context.set_offline(True)
-    expect(console.page.get_by_role("alert")).to_contain_text("The daemon does not answer.")
+    expect(console.page.get_by_role("alert")).to_contain_text("The daemon did not answer.")
     cities(console)
     console.page.context.set_offline(False)
     console.shows_rows("written", 1)

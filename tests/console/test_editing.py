@@ -79,8 +79,36 @@ def test_an_edit_outlasts_polls_other_pages_and_another_editor(console):
     console.says("on line 5; did you mean `trigger`?")
     assert editor.evaluate("area => area.value.slice(0, area.selectionStart)").endswith("triger: once")
 
-    console.button("Revert").click()
+    console.confirm("Revert")
     expect(editor).to_have_value(re.compile("schema: id int"))
+
+
+def test_a_new_streams_form_outlasts_a_visit_to_the_list(console):
+    start = console.page.get_by_label("Start it at once")
+    console.open()
+    console.link("New stream").click()
+    console.field("Name").fill("orders")
+    start.uncheck()
+    console.link("Streams").click()
+    console.link("New stream").click()
+    expect(console.field("Name")).to_have_value("orders")
+    expect(start).not_to_be_checked()
+    console.edit("landing/orders", "landing")
+    console.button("Create").click()
+    console.has_state("stopped")
+
+    console.link("Streams").click()
+    console.link("New stream").click()
+    expect(console.field("Name")).to_have_value("")
+    expect(start).to_be_checked()
+
+
+def test_a_pasted_definition_brings_its_name(console):
+    console.open()
+    console.link("New stream").click()
+    for name, spelling in [("a b", "a b  # note"), ('say "hi"', r'"say \"hi\""'), ("it's #1", "'it''s #1' # note")]:
+        console.field("Definition").fill(f"source:\n  name: other\nname: {spelling}\n")
+        expect(console.field("Name")).to_have_value(name)
 
 
 def test_a_new_stream_does_not_replace_one_of_its_name(console):

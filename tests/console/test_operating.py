@@ -48,7 +48,7 @@ def test_a_stream_is_previewed_created_watched_stopped_and_deleted(console):
     expect(console.card("Failures by rule")).to_contain_text(f"{CODE}2")
 
     console.button("Stop").click()
-    expect(console.button("Start")).to_be_visible()
+    console.has_state("stopped")
     console.link("Streams").click()
     cells = [re.compile(re.escape(NAME)), "stopped", re.compile("ago|just now"), "0.0167", "5", "2", "0"]
     expect(console.rows("Streams").get_by_role("cell")).to_have_text(cells)
@@ -56,7 +56,7 @@ def test_a_stream_is_previewed_created_watched_stopped_and_deleted(console):
 
     console.link(NAME).click()
     console.button("Start").click()
-    expect(page.get_by_text("running", exact=True)).to_be_visible()
+    console.has_state("running")
     console.link("Definition").click()
     console.confirm("Delete")
     expect(page.get_by_text("There are no streams yet.")).to_be_visible()
@@ -113,14 +113,14 @@ def test_a_failed_file_is_found_and_retried(console):
     batch = console.rows("Files").get_by_role("cell").nth(4)
     failed_in = int(batch.inner_text())
     console.button(f"Retry {FILE}").click()
-    console.says("1 file will be tried again")
+    console.says(f"{FILE} failed again: ")
     expect(batch).to_have_text(str(failed_in + 1))
     expect(console.button(f"Retry {FILE}")).to_be_focused()
 
     console.deliver(FILE, "id,a,b\n51,1,1\n52\n")
     expect(console.page.get_by_text("No file matches.")).to_be_visible()
     console.page.get_by_label("Status").select_option("any")
-    console.button(f"Show 1 quarantined row of {FILE}").click()
+    console.link(f"Show 1 quarantined row of {FILE}").click()
     expect(console.rows("Quarantine")).to_contain_text([f"{FILE}3malformed"])
 
 
@@ -151,6 +151,17 @@ def test_sql_shows_values_as_they_are(console):
     console.says("unknown column `<b id=x>`")
     expect(console.rows("Result")).to_have_count(0)
     has_no_markup(console)
+
+
+def test_a_decimal_keeps_its_last_zero(console):
+    console.deliver("a.csv", "price\n10.50\n")
+    console.create("prices", rows_read=1, schema="price decimal(8,2)")
+    console.open("prices", "sql")
+    console.button("Run").click()
+    expect(console.rows("Result")).to_have_text(["10.50"])
+    console.link("Definition").click()
+    console.button("Dry run").click()
+    expect(console.rows("Output")).to_have_text(["10.50"])
 
 
 def test_verify_finds_damage_and_rebuild_mends_it(console):

@@ -1,14 +1,19 @@
 // The daemon's routes.
 
+/** @import {Filters} from './routes.js' */
 /** @import {Audit, CheckReport, FilePage, Progress, QueryResult, Status, Totals} from './types.js' */
 import { setClockBy } from './clock.js';
 import { parseExactly } from './json.js';
+import { withFilters } from './routes.js';
 import { session } from './session.js';
 
-/** Only for requests that look: a rebuild may take hours. */
+/** Only for requests that look: a change may take as long as a batch. */
 const PATIENCE = 20_000;
+const UNANSWERED = 0;
+/** What a proxy says when the daemon has not answered it. */
+const GATEWAY_STATUSES = [502, 503, 504];
 
-/** A refusal by the daemon, or with status 0, no answer. */
+/** A refusal by the daemon, or the lack of an answer. */
 export class Problem extends Error {
   /**
    * @param {number} status
@@ -22,10 +27,21 @@ export class Problem extends Error {
 
 /**
  * @param {unknown} error
- * @param {number} status
+ * @param {number[]} statuses
  */
-export function hasStatus(error, status) {
-  return error instanceof Problem && error.status === status;
+export function hasStatus(error, ...statuses) {
+  return error instanceof Problem && statuses.includes(error.status);
+}
+
+/** @param {unknown} error */
+export const isUnanswered = (error) => hasStatus(error, UNANSWERED);
+
+/** @param {unknown} error */
+export const mayPass = (error) => hasStatus(error, UNANSWERED, 429, 503);
+
+/** @returns {never} */
+function unanswered() {
+  throw new Problem(UNANSWERED, 'The daemon did not answer.');
 }
 
 /**
@@ -39,13 +55,12 @@ async function send(method, path, { json, yaml, accept = '*/*' } = {}) {
   if (json || yaml !== undefined) headers.set('Content-Type', json ? 'application/json' : 'application/yaml');
   const body = json ? JSON.stringify(json) : yaml;
   const signal = method === 'GET' ? AbortSignal.timeout(PATIENCE) : null;
-  const response = await fetch(path, { method, headers, body, signal, cache: 'no-store' }).catch(() => {
-    throw new Problem(0, 'The daemon does not answer.');
-  });
+  const response = await fetch(path, { method, headers, body, signal, cache: 'no-store' }).catch(unanswered);
   setClockBy(response);
   if (response.ok) return response;
   // A proxy's refusal is no problem document.
   const problem = await response.json().catch(() => null);
+  if (!problem?.detail && GATEWAY_STATUSES.includes(response.status)) unanswered();
   throw new Problem(response.status, problem?.detail ?? `HTTP ${response.status} ${response.statusText}`);
 }
 
@@ -59,7 +74,7 @@ function asBytes(text) {
 
 /** @param {Parameters<typeof send>} request */
 async function call(...request) {
-  return parseExactly(await (await send(...request)).text());
+  return parseExactly(await (await send(...request)).text().catch(unanswered));
 }
 
 /** @param {string} name */
@@ -100,12 +115,11 @@ export const start = (name) => call('POST', `${stream(name)}/start`);
 /** @type {(name: string) => Promise<Status>} */
 export const stop = (name) => call('POST', `${stream(name)}/stop`);
 
-/** @type {(name: string, filter: URLSearchParams) => Promise<FilePage>} */
-export const files = (name, filter) => call('GET', `${stream(name)}/files?${filter}`);
+/** @type {(name: string, filters: Filters) => Promise<FilePage>} */
+export const files = (name, filters) => call('GET', withFilters(`${stream(name)}/files`, filters));
 
-/** @type {(name: string, paths?: string[]) => Promise<string[]>} */
-export const retry = async (name, paths) =>
-  (await call('POST', `${stream(name)}/files/retry`, { json: { paths } })).paths;
+/** @type {(name: string, paths?: string[]) => Promise<unknown>} */
+export const retry = (name, paths) => call('POST', `${stream(name)}/files/retry`, { json: { paths } });
 
 /** @type {(name: string, sql: string) => Promise<QueryResult>} */
 export const query = (name, sql) => call('POST', `${stream(name)}/query`, { json: { sql } });

@@ -4,6 +4,7 @@
 import * as api from './api.js';
 import { h } from './dom.js';
 import { drafts, keepDraft } from './drafts.js';
+import { change } from './recovery.js';
 import { LIST, streamAddress } from './routes.js';
 import { labelled } from './widgets.js';
 import { Workbench } from './workbench.js';
@@ -26,20 +27,27 @@ sinks:
 `;
 
 const NAME_LINE = /^["']?(?:name|queryName)["']?\s*:/m;
-const PLAIN_NAME = /^name: +([\p{L}\p{N}][\p{L}\p{N} _.-]*?) *$/mu;
+/** The name's value, in double quotes, in single quotes or in none. */
+const NAME = /^(?:name|queryName): +(?:("(?:[^"\\\n]|\\["\\])*")|'((?:[^'\n]|'')*)'|([^"'#\s].*?) *(?: #|$))/m;
 
 /** @returns {Page} */
 export function createPage() {
-  const name = h('input', { required: true, spellcheck: 'false', autocomplete: 'off' });
-  const start = h('input', { type: 'checkbox', checked: true });
+  const { text = TEMPLATE, form } = drafts.get('') ?? {};
+  const name = h('input', { required: true, spellcheck: 'false', autocomplete: 'off', value: form?.name });
+  const start = h('input', { type: 'checkbox', checked: form?.starts ?? true });
   const bench = new Workbench({ complete: (text) => withName(text, name.value), onEdit });
-  bench.text = drafts.get('')?.text ?? TEMPLATE;
-  let suggested = '';
+  bench.text = text;
+  let suggested = nameIn(text);
+
+  function keep() {
+    const form = name.value || !start.checked ? { name: name.value, starts: start.checked } : undefined;
+    keepDraft('', { text: bench.text, base: TEMPLATE, form });
+  }
 
   function onEdit() {
-    keepDraft('', bench.text, TEMPLATE);
     // A pasted definition brings its name.
-    if (name.value === suggested) name.value = suggested = PLAIN_NAME.exec(bench.text)?.[1] ?? '';
+    if (name.value === suggested || !name.value) name.value = suggested = nameIn(bench.text);
+    keep();
   }
 
   async function create() {
@@ -48,15 +56,16 @@ export function createPage() {
       name.focus();
       throw new Error('The stream needs a name.');
     }
+    const exists = async () => (await api.streams()).some((stream) => stream.name === wanted);
     // The route would replace a stream of that name.
-    if ((await api.streams()).some((stream) => stream.name === wanted)) {
-      throw new Error(`There is already a stream named ${wanted}.`);
-    }
-    await api.save(wanted, bench.text, start.checked);
+    if (await exists()) throw new Error(`There is already a stream named ${wanted}.`);
+    await change(() => api.save(wanted, bench.text, start.checked), exists);
     drafts.delete('');
     location.hash = streamAddress(wanted);
   }
 
+  name.addEventListener('input', keep);
+  start.addEventListener('change', keep);
   const title = h(
     'header',
     { class: 'title' },
@@ -70,6 +79,12 @@ export function createPage() {
   ];
   const element = h('div', { class: 'stack' }, title, bench.layOut([labelled('Name', name)], controls));
   return { title: 'New stream', element };
+}
+
+/** @param {string} text */
+function nameIn(text) {
+  const [, double, single, plain = ''] = NAME.exec(text) ?? [];
+  return double?.slice(1, -1).replace(/\\(.)/g, '$1') ?? single?.replaceAll("''", "'") ?? plain;
 }
 
 /**

@@ -6,6 +6,7 @@ import { withoutDefaults } from './defaults.js';
 import { h, patch } from './dom.js';
 import { drafts, keepDraft } from './drafts.js';
 import { outcomeSummary } from './outcomes.js';
+import { change } from './recovery.js';
 import { LIST } from './routes.js';
 import { button, confirmed, notice, outlet } from './widgets.js';
 import { Workbench } from './workbench.js';
@@ -25,7 +26,7 @@ export function definitionPanel({ name, refresh }) {
   bench.text = draft?.text ?? '';
 
   function noteEdits() {
-    keepDraft(name, bench.text, base);
+    keepDraft(name, { text: bench.text, base });
     patch(unsaved, bench.text !== base && 'Not saved');
     const warning = 'The definition has changed since this edit began. Saving overwrites that change; Revert shows it.';
     patch(conflict, stored !== base && notice('warning', warning));
@@ -36,9 +37,19 @@ export function definitionPanel({ name, refresh }) {
     noteEdits();
   }
 
+  async function askToRevert() {
+    const consequence = 'Your edits are discarded, and the saved definition is shown.';
+    if (bench.text === base || (await confirmed('Revert?', consequence, 'Revert'))) revert();
+  }
+
   /** @param {Status} status */
-  async function update({ definition }) {
-    stored = toYaml(definition ? await withoutDefaults(definition) : { name });
+  async function textOf({ definition }) {
+    return toYaml(definition ? await withoutDefaults(definition) : { name });
+  }
+
+  /** @param {Status} status */
+  async function update(status) {
+    stored = await textOf(status);
     if (bench.text === base && stored !== base) revert();
     else noteEdits();
     element.inert = false;
@@ -57,11 +68,12 @@ export function definitionPanel({ name, refresh }) {
   }
 
   async function save() {
-    const { text } = bench;
+    const [{ text }, before] = [bench, stored];
+    const isSaved = async () => text === before || (await textOf(await api.status(name))) !== before;
     // Saving must not start a stream that was stopped.
-    await api.save(name, text, false);
+    const lost = await change(() => api.save(name, text, false), isSaved);
     await accepted(text);
-    return notice('good', 'Saved. It applies from the next batch.');
+    return notice('good', lost, 'Saved. It applies from the next batch.');
   }
 
   async function rebuild() {
@@ -79,7 +91,8 @@ export function definitionPanel({ name, refresh }) {
   async function remove() {
     const consequence = 'The stream stops, and its definition is forgotten. Its tables and checkpoint stay.';
     if (!(await confirmed(`Delete ${name}?`, consequence, 'Delete'))) return;
-    await api.remove(name);
+    const isGone = async () => (await api.streams()).every((stream) => stream.name !== name);
+    await change(() => api.remove(name), isGone);
     drafts.delete(name);
     location.hash = LIST;
   }
@@ -88,7 +101,7 @@ export function definitionPanel({ name, refresh }) {
     [conflict],
     [
       bench.action('Save', save, 'primary'),
-      button('Revert', revert, { writes: true }),
+      button('Revert…', askToRevert, { writes: true }),
       unsaved,
       bench.action('Rebuild…', rebuild),
       bench.action('Delete…', remove, 'danger'),

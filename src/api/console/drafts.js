@@ -1,7 +1,14 @@
 // Definitions that were edited and not saved. They outlast a visit to another page, but may hold secrets, so they
 // are never stored.
 
-/** @type {Map<string, {text: string, base: string}>} By stream; a new one's name is empty. */
+/**
+ * @typedef {object} Draft
+ * @property {string} text
+ * @property {string} base What the edit started from.
+ * @property {{name: string, starts: boolean}} [form] The other fields of a new stream, if they were changed.
+ */
+
+/** @type {Map<string, Draft>} By stream; a new one's name is empty. */
 export const drafts = new Map();
 
 addEventListener('beforeunload', (event) => {
@@ -10,10 +17,9 @@ addEventListener('beforeunload', (event) => {
 
 /**
  * @param {string} name
- * @param {string} text
- * @param {string} base What the edit started from.
+ * @param {Draft} draft
  */
-export function keepDraft(name, text, base) {
-  if (text === base) drafts.delete(name);
-  else drafts.set(name, { text, base });
+export function keepDraft(name, draft) {
+  if (draft.text === draft.base && !draft.form) drafts.delete(name);
+  else drafts.set(name, draft);
 }

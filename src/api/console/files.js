@@ -1,31 +1,36 @@
 // The files that a stream has met, and why some failed.
 
+/** @import {Filters} from './routes.js' */
 /** @import {Column} from './table.js' */
-/** @import {SourceFile, Status, Stream} from './types.js' */
+/** @import {Panel, SourceFile, Status, Stream} from './types.js' */
 import * as api from './api.js';
 import { h, patch } from './dom.js';
 import { bytes, count, counted, dateTime, sqlString } from './format.js';
-import { versionOf } from './history.js';
 import { Pager } from './pager.js';
+import { Reloader } from './reloader.js';
+import { Retry } from './retry.js';
+import { streamAddress } from './routes.js';
 import { countColumn, table } from './table.js';
-import { inTurn } from './tasks.js';
-import { action, badge, button, empty, failure, labelled, notice, outlet, toolbar } from './widgets.js';
+import { action, badge, button, empty, failure, labelled, outlet, toolbar } from './widgets.js';
 
 const PAGE = 50;
-/** The daemon reads the whole ledger for each page, so a busy stream's is not reloaded at every poll. */
-const RELOAD_PAUSE = 3000;
 
-/** @param {Stream} stream */
+/**
+ * @param {Stream} stream
+ * @returns {Panel}
+ */
 export function filesPanel(stream) {
-  const [results, failed] = [outlet(), outlet()];
+  const results = outlet();
   const body = h('div', { class: 'card flush', tabindex: -1 }, empty('Loading…'));
   const choices = ['failed', 'loaded', 'skipped'].map((status) => h('option', {}, status));
   const wanted = h('select', {}, h('option', { value: '' }, 'any'), choices);
   const prefix = h('input', { type: 'search', spellcheck: 'false' });
-  const reload = inTurn(load);
+  const reloader = new Reloader(load);
   /** @type {Pager<string>} */
-  const pager = new Pager(reload);
-  let loaded = { version: '', at: -Infinity };
+  const pager = new Pager(reloader.reload);
+  let applied = { status: '', prefix: '' };
+  /** @type {Retry | null} The retry whose outcome is awaited. */
+  let awaited = null;
   let isRunning = false;
 
   /** @type {Column<SourceFile>[]} */
@@ -45,35 +50,35 @@ export function filesPanel(stream) {
   ];
 
   async function load() {
-    const filter = new URLSearchParams({ limit: String(PAGE), prefix: prefix.value });
-    if (wanted.value) filter.set('status', wanted.value);
-    if (pager.cursor !== undefined) filter.set('after', pager.cursor);
-    const [hadFocus, isFiltered] = [body.contains(document.activeElement), wanted.value || prefix.value];
-    try {
-      const { files, next } = await api.files(stream.name, filter);
-      const nothing = empty(isFiltered ? 'No file matches.' : 'The stream has met no file.');
-      patch(body, files.length > 0 ? table('Files', columns, files, (file) => file.path) : nothing);
-      patch(failed);
-      pager.loaded(next);
-    } catch (error) {
-      patch(failed, failure(error));
-      loaded.version = '';
-    }
+    const [hadFocus, isFiltered] = [body.contains(document.activeElement), applied.status || applied.prefix];
+    const { files, next } = await api.files(stream.name, { ...applied, after: pager.cursor, limit: String(PAGE) });
+    const nothing = empty(isFiltered ? 'No file matches.' : 'The stream has met no file.');
+    patch(body, files.length > 0 ? table('Files', columns, files, (file) => file.path) : nothing);
+    pager.loaded(next);
     // A Retry button goes once its file has loaded.
     if (hadFocus && document.activeElement === document.body) body.focus({ preventScroll: true });
+    await awaited?.look();
+    reportRetry();
   }
 
-  /** @param {string[]} [paths] */
-  async function retry(paths) {
-    const { length } = await api.retry(stream.name, paths);
-    if (length === 0) return notice('info', 'There is no failed file to try again.');
-    const when = isRunning ? '' : ' once the stream runs';
-    return notice('info', `${counted(length, 'file')} will be tried again${when}.`);
+  /** @param {string} [path] */
+  async function retry(path) {
+    const asked = new Retry(stream.name, path);
+    awaited = null;
+    await asked.send();
+    awaited = asked;
+    reloader.reload();
+    return asked.report(isRunning);
+  }
+
+  function reportRetry() {
+    if (awaited) patch(results, awaited.report(isRunning));
+    if (awaited?.waiting === 0) awaited = null;
   }
 
   /** @param {SourceFile} file */
   function retryButton({ path }) {
-    const run = async () => patch(results, await retry([path]).catch(failure));
+    const run = async () => patch(results, await retry(path).catch(failure));
     return button('Retry', run, { kind: 'small', label: `Retry ${path}`, writes: true });
   }
 
@@ -81,31 +86,37 @@ export function filesPanel(stream) {
   function quarantined({ path, rows_quarantined: rows }) {
     if (rows === 0) return h('span', { class: 'muted' }, '0');
     const label = `Show ${counted(rows, 'quarantined row')} of ${path}`;
-    return button(count(rows), () => stream.showQuarantine(`source = ${sqlString(path)}`), { kind: 'link', label });
+    const href = streamAddress(stream.name, 'quarantine', { where: `source = ${sqlString(path)}` });
+    return h('a', { href, 'aria-label': label, title: label }, count(rows));
   }
 
   /** @param {Status} status */
-  async function update(status) {
+  function update(status) {
     isRunning = status.state === 'running';
-    if (loaded.version === versionOf(status) || performance.now() < loaded.at + RELOAD_PAUSE) return;
-    loaded = { version: versionOf(status), at: performance.now() };
-    await reload();
+    reportRetry();
+    reloader.follow(status);
   }
 
-  function showFailed() {
-    [wanted.value, prefix.value] = ['failed', ''];
+  /** @param {Filters} filters */
+  function filterBy({ status = '', prefix: start = '' }) {
+    if (status === applied.status && start === applied.prefix) return;
+    applied = { status, prefix: start };
+    wanted.value = status;
+    if (prefix.value !== start) prefix.value = start;
     pager.rewind();
   }
 
-  wanted.addEventListener('change', () => pager.rewind());
-  prefix.addEventListener('input', () => pager.rewind());
+  const apply = () => stream.filter({ status: wanted.value, prefix: prefix.value });
+  wanted.addEventListener('change', apply);
+  prefix.addEventListener('input', apply);
   const controls = toolbar(
-    reload,
+    reloader.reload,
     labelled('Status', wanted),
     labelled('Path starts with', prefix, 'grow'),
     action('Retry all failed', results, () => retry(), { writes: true }),
   );
-  return { element: h('div', { class: 'stack' }, controls, results, failed, body, pager.element), update, showFailed };
+  const element = h('div', { class: 'stack' }, controls, results, reloader.errors, body, pager.element);
+  return { element, update, filterBy };
 }
 
 /** @param {SourceFile} file */

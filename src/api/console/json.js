@@ -1,14 +1,12 @@
-// JSON whose numbers keep their digits. JavaScript would round a 64-bit id, or a wide decimal, without a word.
+// JSON whose numbers keep their digits. JavaScript would round a 64-bit id, and drop the last zero of 10.50.
 
-/** A number that a double does not hold as it was written. */
+/** A number that JavaScript would not print as it was written. */
 export class Digits {
   /** @param {string} text */
   constructor(text) {
     this.text = text;
   }
 }
-
-const DOUBLE_DIGITS = 15;
 
 /**
  * @param {string} text
@@ -17,7 +15,7 @@ const DOUBLE_DIGITS = 15;
 export function parseExactly(text) {
   /** @type {(key: string, value: unknown, context?: {source?: string}) => unknown} */
   const revive = (_, value, { source = '' } = {}) =>
-    typeof value === 'number' && source.length > DOUBLE_DIGITS && source !== String(value) ? new Digits(source) : value;
+    typeof value === 'number' && source && source !== String(value) ? new Digits(source) : value;
   return JSON.parse(text, revive);
 }
 

@@ -1,6 +1,7 @@
 // The page of all streams.
 
 /** @import {Gauges} from './metrics.js' */
+/** @import {Route} from './routes.js' */
 /** @import {Column} from './table.js' */
 /** @import {Page, Status} from './types.js' */
 import * as api from './api.js';
@@ -10,7 +11,7 @@ import { h, patch } from './dom.js';
 import { ago, brief, count, counted, dateTime, duration, route } from './format.js';
 import { committedAt, History, RATE_WINDOW, rowsRead } from './history.js';
 import { readGauges } from './metrics.js';
-import { NEW, streamAddress } from './routes.js';
+import { LIST, NEW, replaceAddress, streamAddress, withFilters } from './routes.js';
 import { session } from './session.js';
 import { countColumn, table } from './table.js';
 import { badge, empty } from './widgets.js';
@@ -20,6 +21,13 @@ import { badge, empty } from './widgets.js';
 /** Keeps a poll cheap for a daemon with hundreds of busy streams. */
 const HISTORIES_PER_POLL = 8;
 const SPARKS = 20;
+
+/** @type {[string, (entry: Entry) => unknown][]} What needs attention, the worst first. */
+const TROUBLES = [
+  ['failed', ({ status }) => status.state === 'failed'],
+  ['retrying', ({ status }) => status.state === 'retrying'],
+  ['with failed files', ({ gauges }) => gauges.failedFiles],
+];
 
 /** @type {Column<Entry>[]} */
 const COLUMNS = [
@@ -39,13 +47,22 @@ export function listPage() {
   const summary = h('p', { class: 'muted' });
   const body = h('div', { class: 'card flush' }, empty('Loading…'));
   const filter = h('input', { type: 'search', placeholder: 'Filter by name or state', 'aria-label': 'Filter' });
-  filter.addEventListener('input', draw);
+  filter.addEventListener('input', () => {
+    replaceAddress(withFilters(LIST, { filter: filter.value }));
+    draw();
+  });
+
+  /** @param {Route} route */
+  function select({ filters }) {
+    if (filter.value !== (filters.filter ?? '')) filter.value = filters.filter ?? '';
+  }
 
   function draw() {
     const wanted = filter.value.trim().toLowerCase();
-    const shown = entries.filter(({ status }) => status.name.toLowerCase().includes(wanted) || status.state === wanted);
-    const states = Map.groupBy(entries, ({ status }) => status.state);
-    patch(summary, [...states].map(([state, group]) => `${group.length} ${state}`).join(' · '));
+    const matches = (/** @type {string} */ word) => word.toLowerCase().includes(wanted);
+    const shown = entries.filter((entry) => [entry.status.name, ...conditionsOf(entry)].some(matches));
+    const conditions = Map.groupBy(entries.flatMap(conditionsOf), (word) => word);
+    patch(summary, [...conditions].map(([word, group]) => `${group.length} ${word}`).join(' · '));
     const nothing = entries.length > 0 ? 'No stream matches.' : 'There are no streams yet.';
     patch(body, shown.length > 0 ? table('Streams', COLUMNS, shown, ({ status }) => status.name) : empty(nothing));
   }
@@ -58,6 +75,7 @@ export function listPage() {
       history: known.get(status.name) ?? new History(),
       gauges: gaugesOf(status.name),
     }));
+    entries.sort((one, other) => urgency(one) - urgency(other));
     const due = entries
       .filter(({ status, history }) => history.isBehind(status))
       .sort((one, other) => one.history.fetchedAt - other.history.fetchedAt)
@@ -78,7 +96,22 @@ export function listPage() {
       session.mayWrite && h('a', { class: 'button primary', href: NEW }, 'New stream'),
     ),
   );
-  return { title: 'Streams', element: h('div', { class: 'stack' }, heading, body), refresh };
+  return { title: 'Streams', element: h('div', { class: 'stack' }, heading, body), select, refresh };
+}
+
+/**
+ * The stream's state and its troubles, in words.
+ * @param {Entry} entry
+ */
+function conditionsOf(entry) {
+  const troubles = TROUBLES.filter(([, has]) => has(entry)).map(([word]) => word);
+  return [...new Set([...troubles, entry.status.state])];
+}
+
+/** @param {Entry} entry */
+function urgency(entry) {
+  const worst = TROUBLES.findIndex(([, has]) => has(entry));
+  return worst < 0 ? TROUBLES.length : worst;
 }
 
 /** @param {Status} status */
@@ -108,7 +141,7 @@ function failedFiles({ status, gauges: { failedFiles: failed } }) {
   if (!failed) return h('span', { class: 'muted' }, failed === 0 ? '0' : '–');
   const link = {
     class: 'fault',
-    href: streamAddress(status.name, 'failed'),
+    href: streamAddress(status.name, 'files', { status: 'failed' }),
     'aria-label': counted(failed, 'failed file'),
   };
   return h('a', link, count(failed));

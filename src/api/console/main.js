@@ -6,13 +6,14 @@ import * as api from './api.js';
 import { createPage } from './create.js';
 import { byId, patch } from './dom.js';
 import { drafts } from './drafts.js';
+import { counted } from './format.js';
 import { listPage } from './list.js';
 import { currentRoute } from './routes.js';
 import { session } from './session.js';
 import { signInPage } from './sign-in.js';
 import { streamPage } from './stream.js';
 import { followTheme } from './theme.js';
-import { notice } from './widgets.js';
+import { confirmed, notice } from './widgets.js';
 
 const POLL_PAUSE = 1000;
 
@@ -68,7 +69,7 @@ async function refresh() {
   if (access !== 'granted') return;
   const route = currentRoute();
   const page = show(`${route.page} ${route.name}`, () => pageOf(route));
-  page.select?.(route.tab);
+  page.select?.(route);
   await page.refresh?.();
 }
 
@@ -91,7 +92,9 @@ async function poll() {
 }
 
 followTheme(byId('theme', HTMLSelectElement));
-signOut.addEventListener('click', () => {
+signOut.addEventListener('click', async () => {
+  const consequence = `That discards ${counted(drafts.size, 'edited definition')}, not yet saved.`;
+  if (drafts.size > 0 && !(await confirmed('Sign out?', consequence, 'Sign out'))) return;
   drafts.clear();
   askForToken();
 });

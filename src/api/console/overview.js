@@ -95,7 +95,11 @@ function figures(status, history, { backlog, failedFiles }) {
     h('div', { 'data-key': title }, h('dt', {}, title), h('dd', {}, h('b', {}, value), h('small', {}, note)));
   const [hasFiles, watermark, state] = [!definition?.source.kafka, last?.eventTime.watermark, last?.stateOperators[0]];
   const failed = failedFiles
-    ? h('a', { class: 'fault', href: streamAddress(name, 'failed') }, `${count(failedFiles)} failed`)
+    ? h(
+        'a',
+        { class: 'fault', href: streamAddress(name, 'files', { status: 'failed' }) },
+        `${count(failedFiles)} failed`,
+      )
     : failedFiles === 0 && 'none failed';
   return h(
     'dl',
@@ -171,5 +175,6 @@ function finder(stream, { definition }, code, level) {
   if (level !== 'error') return null;
   if (fates.every((fate) => fate === 'keep')) return inOutput('_errors');
   if (fates.some((fate) => fate !== 'quarantine')) return null;
-  return () => stream.showQuarantine(`strpos(detail, ${sqlString(code)}) > 0`);
+  return () =>
+    (location.hash = streamAddress(stream.name, 'quarantine', { where: `strpos(detail, ${sqlString(code)}) > 0` }));
 }

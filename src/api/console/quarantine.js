@@ -1,24 +1,22 @@
 // The rejected records, and their replay. One condition picks both what is listed and what is replayed.
 
+/** @import {Filters} from './routes.js' */
 /** @import {Column} from './table.js' */
-/** @import {Row, Status, Stream} from './types.js' */
+/** @import {Panel, Row, Stream} from './types.js' */
 import * as api from './api.js';
 import { sum } from './charts.js';
 import { h, patch } from './dom.js';
 import { count, counted, dateTime, sqlString } from './format.js';
-import { versionOf } from './history.js';
 import { outcomeSummary } from './outcomes.js';
 import { Pager } from './pager.js';
+import { Reloader } from './reloader.js';
 import { table, value } from './table.js';
-import { inTurn } from './tasks.js';
-import { action, badge, button, confirmed, empty, failure, labelled, notice, outlet, toolbar } from './widgets.js';
+import { action, badge, button, confirmed, empty, labelled, notice, outlet, toolbar } from './widgets.js';
 
 /** @typedef {{reason: string, column: string | null, records: number}} Cause */
 
 const PAGE = 50;
 const CAUSES_SHOWN = 8;
-/** Each query is a process of the daemon's, so a busy stream's quarantine is not reloaded at every poll. */
-const RELOAD_PAUSE = 5000;
 
 /** @type {Column<Row>[]} */
 const COLUMNS = [
@@ -30,22 +28,31 @@ const COLUMNS = [
   { title: 'Since (UTC)', kind: 'tight', cell: (row) => dateTime(String(row.quarantined_at)) },
 ];
 
-/** @param {Stream} stream */
+/**
+ * @param {Stream} stream
+ * @returns {Panel}
+ */
 export function quarantinePanel(stream) {
-  const [results, failed] = [outlet(), outlet()];
+  const results = outlet();
   const [summary, body] = [h('div', { class: 'toolbar' }), h('div', { class: 'card flush' }, empty('Loading…'))];
   const input = h('input', { class: 'code', spellcheck: 'false', placeholder: "reason = 'check' and batch > 10" });
-  const reload = inTurn(load);
+  const reloader = new Reloader(load);
   /** @type {Pager<number>} */
-  const pager = new Pager(reload);
+  const pager = new Pager(reloader.reload);
   let condition = '';
-  let loaded = { version: '', at: -Infinity };
+
+  /** @param {Filters} filters */
+  function filterBy({ where = '' }) {
+    if (where === condition) return;
+    input.value = condition = where;
+    pager.rewind();
+  }
 
   /** @param {string} text */
-  function filterBy(text) {
+  function apply(text) {
     input.value = text;
-    condition = text.trim();
-    pager.rewind();
+    if (text.trim() === condition) pager.rewind();
+    else stream.filter({ where: text.trim() });
   }
 
   /** @param {string} picked */
@@ -58,34 +65,36 @@ export function quarantinePanel(stream) {
     const [picked, offset] = [condition, pager.cursor ?? 0];
     const sql = `select source, line, reason, detail, record, quarantined_at, batch ${from(picked)}
       order by batch desc, source, line limit ${PAGE} offset ${offset}`;
-    try {
-      const [causes, { rows }] = await Promise.all([causesOf(picked), api.query(stream.name, sql)]);
-      const total = totalOf(causes);
-      const nothing = empty(picked || total > 0 ? 'No record matches.' : 'The quarantine is empty.');
-      patch(summary, h('b', {}, counted(total, 'record')), causes.slice(0, CAUSES_SHOWN).map(causeButton));
-      patch(body, rows.length > 0 ? table('Quarantine', COLUMNS, rows, keyOf) : nothing);
-      patch(failed);
-      pager.loaded(offset + PAGE < total ? offset + PAGE : null);
-    } catch (error) {
-      patch(failed, failure(error));
+    const [causes, { rows }] = await Promise.all([causesOf(picked), api.query(stream.name, sql)]).catch((error) => {
+      // The records of another condition must not stay in view.
       patch(summary);
       patch(body);
       pager.loaded(null);
-    }
+      throw error;
+    });
+    const total = totalOf(causes);
+    const nothing = empty(picked || total > 0 ? 'No record matches.' : 'The quarantine is empty.');
+    const buttons = causes.slice(0, CAUSES_SHOWN).map((cause) => causeButton(cause, picked));
+    patch(summary, h('b', {}, counted(total, 'record')), buttons);
+    patch(body, rows.length > 0 ? table('Quarantine', COLUMNS, rows, keyOf) : nothing);
+    pager.loaded(offset + PAGE < total ? offset + PAGE : null);
   }
 
-  /** @param {Cause} cause */
-  function causeButton({ reason, column, records }) {
-    const test = column === null ? 'is null' : `= ${sqlString(column)}`;
-    const picked = `reason = ${sqlString(reason)} and "column" ${test}`;
+  /**
+   * @param {Cause} cause
+   * @param {string} picked The condition under which its records were counted.
+   */
+  function causeButton({ reason, column, records }, picked) {
+    const test = `reason = ${sqlString(reason)} and "column" ${column === null ? 'is null' : `= ${sqlString(column)}`}`;
+    const narrowed = picked && picked !== test ? `${test} and (${picked})` : test;
     const text = `${reason}${column === null ? '' : ` in ${column}`} · ${count(records)}`;
-    return button(text, () => filterBy(picked), { kind: 'small' });
+    return button(text, () => apply(narrowed), { kind: 'small' });
   }
 
   async function replay() {
     // What was typed counts even if it was not applied: replaying more than the user meant cannot be undone.
     const picked = input.value.trim();
-    if (picked !== condition) filterBy(picked);
+    if (picked !== condition) apply(picked);
     const records = totalOf(await causesOf(picked));
     if (records === 0) return notice('info', 'There is nothing to replay.');
     const which = picked ? `Records where ${picked}` : 'All quarantined records';
@@ -96,22 +105,14 @@ export function quarantinePanel(stream) {
     return notice(totals.rows_quarantined > 0 ? 'warning' : 'good', `Replayed ${outcomeSummary(totals)}.`);
   }
 
-  /** @param {Status} status */
-  function update(status) {
-    if (loaded.version === versionOf(status) || performance.now() < loaded.at + RELOAD_PAUSE) return;
-    loaded = { version: versionOf(status), at: performance.now() };
-    // Not awaited: a slow query must not hold up the stream's state.
-    reload();
-  }
-
   const controls = toolbar(
-    () => filterBy(input.value),
+    () => apply(input.value),
     labelled('Where', input, 'grow'),
     h('button', {}, 'Apply'),
     action('Replay…', results, replay, { kind: 'primary', writes: true }),
   );
-  const element = h('div', { class: 'stack' }, controls, results, failed, summary, body, pager.element);
-  return { element, update, filterBy };
+  const element = h('div', { class: 'stack' }, controls, results, reloader.errors, summary, body, pager.element);
+  return { element, update: (status) => reloader.follow(status), filterBy };
 }
 
 /**

@@ -6,7 +6,7 @@ import { h, patch } from './dom.js';
 import { Editor } from './editor.js';
 import { count, counted, duration } from './format.js';
 import { dataTable } from './table.js';
-import { action, button, notice, outlet } from './widgets.js';
+import { action, button, failure, notice, outlet } from './widgets.js';
 
 /** More would stall the page. The download has them all. */
 const CELLS_SHOWN = 20_000;
@@ -21,30 +21,47 @@ const EXAMPLES = {
 /** @param {Stream} stream */
 export function sqlPanel(stream) {
   const [results, body] = [outlet(), h('div', { class: 'card flush tall' })];
-  const submit = action('Run', results, query, { kind: 'primary' });
-  const editor = new Editor('Query', 5, () => submit.click());
-  editor.text = EXAMPLES.output;
+  const editor = new Editor('Query', 5, run);
+  const submit = button('Run', run, { kind: 'primary' });
+  const restore = button('Back to my query', () => put(typed), { kind: 'link' });
+  let typed = '';
+  /** @type {{sql: string} | null} The query whose result is awaited. That of any earlier one is dropped. */
+  let awaited = null;
 
-  async function query() {
-    const started = performance.now();
+  /** @param {string} sql */
+  function put(sql) {
+    editor.text = sql;
+    restore.hidden = !typed || sql === typed;
+  }
+
+  async function run() {
+    if (awaited?.sql === editor.text) return;
+    const turn = (awaited = { sql: editor.text });
+    submit.ariaBusy = 'true';
+    patch(results);
     patch(body);
-    const { columns, rows, truncated } = await api.query(stream.name, editor.text);
+    const [report, rows] = await query(turn.sql).catch((error) => [failure(error)]);
+    if (awaited !== turn) return;
+    awaited = submit.ariaBusy = null;
+    patch(results, report);
+    patch(body, rows);
+  }
+
+  /** @param {string} sql */
+  async function query(sql) {
+    const started = performance.now();
+    const { columns, rows, truncated } = await api.query(stream.name, sql);
     const took = duration(Math.round(performance.now() - started));
     const shown = rows.slice(0, Math.ceil(CELLS_SHOWN / columns.length));
-    patch(
-      body,
-      dataTable(
-        'Result',
-        columns.map((name) => ({ name })),
-        shown,
-      ),
-    );
+    const headings = columns.map((name) => ({ name }));
     const summary = `${counted(rows.length, 'row')} in ${took}.`;
     const cuts = [
       truncated && 'The daemon left out the rest, past its query_max_rows.',
       shown.length < rows.length && `The first ${count(shown.length)} are shown.`,
     ].filter(Boolean);
-    return cuts.length > 0 ? notice('warning', [summary, ...cuts].join(' ')) : h('p', { class: 'muted' }, summary);
+    const report =
+      cuts.length > 0 ? notice('warning', [summary, ...cuts].join(' ')) : h('p', { class: 'muted' }, summary);
+    return [report, dataTable('Result', headings, shown)];
   }
 
   async function download() {
@@ -56,19 +73,25 @@ export function sqlPanel(stream) {
   }
 
   /** @param {string} sql */
-  function run(sql) {
-    editor.text = sql;
-    submit.click();
+  function show(sql) {
+    put(sql);
+    run();
   }
 
+  editor.element.addEventListener('input', () => {
+    typed = editor.text;
+    restore.hidden = true;
+  });
+  put(EXAMPLES.output);
   const controls = h(
     'div',
     { class: 'toolbar' },
     submit,
     action('Download CSV', results, download),
     h('span', { class: 'muted grow' }, h('kbd', {}, 'Ctrl+Enter'), ' runs'),
+    restore,
     h('span', { class: 'muted' }, 'Tables'),
-    Object.entries(EXAMPLES).map(([name, sql]) => button(name, () => run(sql), { kind: 'small code' })),
+    Object.entries(EXAMPLES).map(([name, sql]) => button(name, () => show(sql), { kind: 'small code' })),
   );
-  return { element: h('div', { class: 'stack' }, editor.element, controls, results, body), run };
+  return { element: h('div', { class: 'stack' }, editor.element, controls, results, body), show };
 }

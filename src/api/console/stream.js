@@ -1,5 +1,6 @@
 // The page of one stream: its heading, and its tabs.
 
+/** @import {Route} from './routes.js' */
 /** @import {Page, Panel, Status, Stream} from './types.js' */
 import * as api from './api.js';
 import { definitionPanel } from './definition.js';
@@ -8,13 +9,15 @@ import { filesPanel } from './files.js';
 import { route } from './format.js';
 import { overviewPanel } from './overview.js';
 import { quarantinePanel } from './quarantine.js';
-import { LIST, streamAddress } from './routes.js';
+import { change } from './recovery.js';
+import { currentRoute, LIST, replaceAddress, streamAddress } from './routes.js';
 import { sqlPanel } from './sql.js';
 import { inTurn } from './tasks.js';
 import { auditReport } from './verify.js';
 import { action, badge, failure, notice, outlet } from './widgets.js';
 
 const ACTIVE = ['starting', 'running', 'retrying'];
+const HALTED = ['stopping', 'stopped'];
 
 /**
  * @param {string} name
@@ -25,26 +28,26 @@ export function streamPage(name) {
   const stream = {
     name,
     refresh: inTurn(refresh),
-    showQuarantine(condition) {
-      jumpTo('quarantine');
-      quarantine.filterBy(condition);
+    filter(filters) {
+      replaceAddress(streamAddress(name, current.id, filters));
+      select(currentRoute());
     },
     showQuery(text) {
-      jumpTo('sql');
-      sql.run(text);
+      location.hash = streamAddress(name, 'sql');
+      sql.show(text);
     },
   };
-  const [files, quarantine, sql] = [filesPanel(stream), quarantinePanel(stream), sqlPanel(stream)];
+  const sql = sqlPanel(stream);
   // Tabs are hidden, not removed, so each keeps what was typed into it.
   const tabs = [
     tabOf(name, 'Overview', overviewPanel(stream)),
-    tabOf(name, 'Files', files),
-    tabOf(name, 'Quarantine', quarantine),
+    tabOf(name, 'Files', filesPanel(stream)),
+    tabOf(name, 'Quarantine', quarantinePanel(stream)),
     tabOf(name, 'SQL', sql),
     tabOf(name, 'Definition', definitionPanel(stream)),
   ];
   let [current] = tabs;
-  let isActive = false;
+  let shownState = '';
 
   const [state, places, trouble, results] = [h('span'), h('p', { class: 'muted' }), outlet(), outlet()];
   const dismiss = () => {
@@ -52,8 +55,10 @@ export function streamPage(name) {
     verify.focus();
   };
   const verify = action('Verify', results, async () => auditReport(await api.verify(name), dismiss));
-  const toggle = action('Start', results, startOrStop, { writes: true });
-  const controls = h('div', { class: 'toolbar', hidden: true }, verify, toggle);
+  // One button for both would undo its own work on a double click.
+  const start = action('Start', results, () => setRunning(true), { writes: true });
+  const stop = action('Stop', results, () => setRunning(false), { writes: true });
+  const controls = h('div', { class: 'toolbar', hidden: true }, verify, start, stop);
   const navigation = h(
     'nav',
     { class: 'tabs', 'aria-label': 'Views' },
@@ -66,38 +71,42 @@ export function streamPage(name) {
     tabs.map(({ panel }) => panel.element),
   );
 
-  async function startOrStop() {
-    await (isActive ? api.stop(name) : api.start(name));
-    await stream.refresh();
+  /** @param {boolean} isWanted */
+  async function setRunning(isWanted) {
+    const before = shownState;
+    const isSet = async () => {
+      const { state } = await api.status(name);
+      // A stream that was started may have finished or failed since.
+      return isWanted ? !HALTED.includes(state) && state !== before : HALTED.includes(state);
+    };
+    const lost = await change(() => (isWanted ? api.start(name) : api.stop(name)), isSet);
+    // If this fails, the next poll shows the state.
+    await stream.refresh().catch(() => {});
+    return lost && notice('good', lost, `The stream was ${isWanted ? 'started' : 'stopped'}.`);
   }
 
-  /** @param {string} id */
-  function select(id) {
-    if (id === 'failed') {
-      files.showFailed();
-      location.replace(streamAddress(name, 'files'));
-      id = 'files';
-    }
+  /** @param {Route} route */
+  function select({ tab: id, filters }) {
+    const left = current;
+    const hadFocus = left.panel.element.contains(document.activeElement);
     current = tabs.find((tab) => tab.id === id) ?? tabs[0];
     for (const tab of tabs) {
       tab.link.ariaCurrent = tab === current ? 'page' : null;
       tab.panel.element.hidden = tab !== current;
     }
-  }
-
-  /** @param {string} id */
-  function jumpTo(id) {
-    select(id);
-    current.link.focus();
-    location.hash = streamAddress(name, id);
+    if (hadFocus && current !== left) current.link.focus();
+    // The tab's link leads back to these filters.
+    current.link.href = streamAddress(name, current.id, filters);
+    current.panel.filterBy?.(filters);
   }
 
   /** @param {Status} status */
   function draw(status) {
-    isActive = ACTIVE.includes(status.state);
+    shownState = status.state;
     patch(state, badge(status.state));
     patch(places, route(status.definition), status.replica && ` · on replica ${status.replica}`);
-    patch(toggle, isActive ? 'Stop' : 'Start');
+    start.ariaDisabled = String(ACTIVE.includes(status.state));
+    stop.ariaDisabled = String(HALTED.includes(status.state));
     patch(trouble, status.error && notice(status.state === 'failed' ? 'bad' : 'warning', status.error));
   }
 

@@ -1,5 +1,7 @@
 // The shapes of the daemon's replies, as /openapi.json describes them, and of the console's parts. Never loaded.
 
+/** @import {Filters, Route} from './routes.js' */
+
 /**
  * @typedef {'written' | 'aggregated' | 'duplicate' | 'filtered' | 'quarantined'} Outcome
  * @typedef {Record<`rows_${Outcome | 'read'}`, number>} Counts
@@ -69,7 +71,7 @@
  * @typedef {object} Page
  * @property {string} title
  * @property {HTMLElement} element
- * @property {(tab: string) => void} [select]
+ * @property {(route: Route) => void} [select] Called at every poll, before `refresh`.
  * @property {() => Promise<void>} [refresh] Called at every poll.
  */
 
@@ -77,6 +79,7 @@
  * One tab of a stream's page.
  * @typedef {object} Panel
  * @property {HTMLElement} element
+ * @property {(filters: Filters) => void} [filterBy] Called at every poll with the address's filters.
  * @property {(status: Status) => void | Promise<void>} [update] Called at every poll while the tab is shown.
  */
 
@@ -85,7 +88,7 @@
  * @typedef {object} Stream
  * @property {string} name
  * @property {() => Promise<void>} refresh
- * @property {(condition: string) => void} showQuarantine
+ * @property {(filters: Filters) => void} filter Puts the tab's filters in the address, from where it gets them back.
  * @property {(sql: string) => void} showQuery
  */
 

@@ -91,15 +91,15 @@ export function button(text, onClick, { kind, label, writes = false } = {}) {
 export function action(text, results, work, options) {
   const run = async () => {
     // `disabled` would drop the keyboard's focus.
-    if (element.ariaDisabled) return;
-    element.ariaDisabled = element.ariaBusy = 'true';
+    if (element.ariaBusy || element.ariaDisabled === 'true') return;
+    element.ariaBusy = 'true';
     patch(results);
     try {
       patch(results, (await work()) ?? null);
     } catch (error) {
       patch(results, failure(error));
     } finally {
-      element.ariaDisabled = element.ariaBusy = null;
+      element.ariaBusy = null;
     }
   };
   const element = button(text, run, options);
