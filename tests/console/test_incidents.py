@@ -33,6 +33,7 @@ def lose_next(console, route, *, arrives):
 def reconnect(console):
     expect(console.page.get_by_role("alert")).to_contain_text("The daemon did not answer.")
     console.page.context.set_offline(False)
+    expect(console.page.get_by_role("alert")).to_be_empty()
 
 
 def test_a_cause_leads_to_as_many_records_as_it_counts(console):
