@@ -6,15 +6,25 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# A Secret whose keys become variables: ALLUVIUM_TOKEN, and such as ALLUVIUM_READ_TOKEN and AWS_SECRET_ACCESS_KEY.
+# A Secret whose keys become variables: ALLUVIUM_TOKEN, and such as ALLUVIUM_READ_TOKEN and UNITY_CATALOG_TOKEN.
 existingSecret: ""
 # Or the same keys, for a Secret that the chart makes.
 secrets: {}
-# Other variables, such as AWS_REGION and ALLUVIUM_MEMORY_BUDGET.
+# Other variables, such as AWS_ENDPOINT_URL and ALLUVIUM_MEMORY_BUDGET.
 env:
   ALLUVIUM_LOG_FORMAT: json
 
-# The buckets, brokers and URLs that a definition sent over HTTP may name.
+aws:
+  # The region of the buckets and of Glue.
+  region: ""
+  # On EKS, the role that the pods assume by their service account. deploy/s3-policy.json shows what it needs.
+  roleArn: ""
+  # A Secret with the key `config`, `credentials` or both, as in ~/.aws. Choose a profile with AWS_PROFILE in `env`.
+  configSecret: ""
+  # Lets a definition sent over HTTP name tables in the Glue of `region`.
+  allowGlue: false
+
+# The buckets, brokers and URLs that a definition sent over HTTP may name. Queues and Unity Catalog are among the URLs.
 allowedLocations: []
 # Definitions to apply at each start, as text: --set-file streams.orders=orders.yaml
 streams: {}
@@ -76,7 +86,7 @@ dashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
-# For a cloud role, such as eks.amazonaws.com/role-arn.
+# For a role in another cloud, such as iam.gke.io/gcp-service-account.
 serviceAccountAnnotations: {}
 podAnnotations: {}
 podLabels: {}

@@ -23,10 +23,12 @@ ALONE = ["--set", "existingSecret=keys"]
 # This is the example in the comments of values.yaml.
 EXAMPLE = "".join(line[1:] for line in (CHART / "values.yaml").read_text().splitlines(True) if line.startswith("#   "))
 SHARDED = yaml.safe_load(textwrap.dedent(EXAMPLE))["shardedStreams"]["customers"]
+ROLE = "arn:aws:iam::123456789012:role/alluvium"
 EVERYTHING = {
     "secrets": {"ALLUVIUM_TOKEN": "for-a-test"},
     "env": {"ALLUVIUM_QUERY_MAX_ROWS": 1000000},
     "allowedLocations": ["s3://raw", "s3://lake"],
+    "aws": {"region": "eu-west-2", "roleArn": ROLE, "configSecret": "profiles", "allowGlue": True},
     "replicas": 3,
     "database": {"secretName": "postgres"},
     **{part: {"enabled": True, "labels": {"team": part}} for part in ["serviceMonitor", "alerts", "dashboard"]},
@@ -212,6 +214,22 @@ def test_a_shard_has_the_settings_of_the_daemon(everything):
     assert named_differences(serving["env"], running["env"]) == variables
 
 
+def test_the_aws_values_give_the_pods_a_role_a_region_profiles_and_glue(everything):
+    manifests = render(*everything)
+    pod = manifests["Deployment", "alluvium"]["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    variables = {each["name"]: each.get("value") for each in container["env"]}
+
+    annotations = manifests["ServiceAccount", pod["serviceAccountName"]]["metadata"]["annotations"]
+    assert annotations == {"eks.amazonaws.com/role-arn": ROLE, "team": "data"}
+    assert variables["AWS_REGION"] == "eu-west-2"
+    assert variables["ALLUVIUM_ALLOWED_LOCATIONS"] == "s3://raw,s3://lake,https://glue.eu-west-2.amazonaws.com"
+    [volume] = [each["name"] for each in pod["volumes"] if each.get("secret") == {"secretName": "profiles"}]
+    [folder] = [each["mountPath"] for each in container["volumeMounts"] if each["name"] == volume]
+    assert variables["AWS_CONFIG_FILE"] == f"{folder}/config"
+    assert variables["AWS_SHARED_CREDENTIALS_FILE"] == f"{folder}/credentials"
+
+
 def test_each_selector_takes_only_the_pods_of_its_own_workload(everything):
     manifests = render(*everything)
     specs = {key: manifest.get("spec", {}) for key, manifest in manifests.items()}
@@ -277,6 +295,7 @@ def test_the_shards_of_the_chart_keep_one_table_up_to_date(alluvium, disk):
         ([], "ALLUVIUM_TOKEN"),
         ([*ALONE, "--set", "replicas=2"], "database.secretName"),
         ([*ALONE, "--set", "streams.orders.name=orders"], "as text"),
+        ([*ALONE, "--set", "aws.allowGlue=true"], "aws.region"),
         (sharded(definition={"name": "customers"}), "as text"),
         (sharded(definition=STREAM.read_text()), "index: ${SHARD_INDEX}"),
         (sharded(count=0), "shardedStreams.customers.count"),

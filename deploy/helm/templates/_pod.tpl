@@ -5,7 +5,7 @@
 {{- $values := .root.Values -}}
 labels: {{- merge (fromYaml .selector) (include "alluvium.labels" .root | fromYaml) $values.podLabels | toYaml | nindent 2 }}
 annotations:
-  checksum/config: {{ list .definitions $values.secrets | toJson | sha256sum }}
+  checksum/config: {{ list .definitions $values.secrets $values.aws.roleArn | toJson | sha256sum }}
   {{- with $values.podAnnotations }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- end }}
 
@@ -51,7 +51,13 @@ securityContext:
 {{- end }}
 
 {{- define "alluvium.env" -}}
-{{- range $key, $value := .Values.env }}
+{{- $aws := dict }}
+{{- with .Values.aws.region }}{{ $_ := set $aws "AWS_REGION" . }}{{ end }}
+{{- if .Values.aws.configSecret }}
+{{- $_ := set $aws "AWS_CONFIG_FILE" "/etc/alluvium/aws/config" }}
+{{- $_ := set $aws "AWS_SHARED_CREDENTIALS_FILE" "/etc/alluvium/aws/credentials" }}
+{{- end }}
+{{- range $key, $value := merge $aws .Values.env }}
 - name: {{ $key }}
   value: {{ include "alluvium.text" $value }}
 {{- end }}
@@ -60,6 +66,9 @@ securityContext:
 {{- define "alluvium.volumeMounts" -}}
 - {name: streams, mountPath: /etc/alluvium/streams, readOnly: true}
 - {name: scratch, mountPath: /tmp}
+{{- if .Values.aws.configSecret }}
+- {name: aws, mountPath: /etc/alluvium/aws, readOnly: true}
+{{- end }}
 {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 0 }}{{ end }}
 {{- end }}
 
@@ -69,5 +78,9 @@ securityContext:
   configMap: {name: {{ .configMap }}}
 - name: scratch
   emptyDir: {sizeLimit: {{ .root.Values.scratchSize }}}
+{{- with .root.Values.aws.configSecret }}
+- name: aws
+  secret: {secretName: {{ quote . }}}
+{{- end }}
 {{- with .root.Values.extraVolumes }}{{ toYaml . | nindent 0 }}{{ end }}
 {{- end }}

@@ -4,7 +4,8 @@ kind: ServiceAccount
 metadata:
   name: {{ $name }}
   labels: {{- include "alluvium.labels" . | nindent 4 }}
-  {{- with .Values.serviceAccountAnnotations }}
+  {{- $role := ternary (dict) (dict "eks.amazonaws.com/role-arn" .Values.aws.roleArn) (empty .Values.aws.roleArn) }}
+  {{- with merge $role .Values.serviceAccountAnnotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 ---

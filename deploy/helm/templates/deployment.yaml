@@ -7,6 +7,11 @@
 {{- if and (gt (int .Values.replicas) 1) (not $database) }}
 {{- fail "replicas share their catalog through PostgreSQL: set database.secretName" }}
 {{- end }}
+{{- $allowed := .Values.allowedLocations }}
+{{- if .Values.aws.allowGlue }}
+{{- $region := required "each region has its own Glue: set aws.region" .Values.aws.region }}
+{{- $allowed = append $allowed (printf "https://glue.%s.amazonaws.com" $region) }}
+{{- end }}
 {{- $pod := dict "root" . "selector" (include "alluvium.selector" .) "definitions" .Values.streams "configMap" (print $name "-streams") }}
 apiVersion: apps/v1
 kind: Deployment
@@ -35,7 +40,7 @@ spec:
           args: [serve, --streams, /etc/alluvium/streams]
           env:
             - name: ALLUVIUM_ALLOWED_LOCATIONS
-              value: {{ join "," .Values.allowedLocations | quote }}
+              value: {{ join "," $allowed | quote }}
             {{- if $database }}
             - name: ALLUVIUM_DATABASE_URL
               valueFrom:
