@@ -3,13 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use crate::definition::{Definition, Level, from_yaml};
+use crate::definition::{Definition, from_yaml};
 use crate::pipeline::{self, Context};
-use crate::record::{self, CommitRecord};
-use crate::run::{Control, Observer};
+use crate::record;
+use crate::run::{Control, TotalsCounter};
 use crate::settings::Settings;
 use crate::sink::{Answer, Message, MessageClient};
 
@@ -118,11 +117,11 @@ impl Stream {
         // The stream gets its own thread, since the caller's may have a small stack or belong to another runtime.
         let runner = std::thread::Builder::new().stack_size(crate::resources::STACK_BYTES).spawn(move || {
             let runtime = crate::resources::runtime().map_err(Error::new)?;
-            let counter = Counter::default();
+            let counter = TotalsCounter::default();
             runtime
                 .block_on(pipeline::run(&self.definition, &self.context, &self.control, &counter))
                 .map_err(Error::new)?;
-            Ok(counter.0.into_inner())
+            Ok(counter.into_totals())
         });
         let totals = runner.map_err(Error::new)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         let record::Counts {
@@ -166,14 +165,5 @@ impl<S: Sink> MessageClient for Custom<S> {
             .0
             .write(&rows)
             .map_or_else(|cause| Answer::Later(crate::error::Error::transient(cause), None), |()| Answer::Taken))
-    }
-}
-
-#[derive(Default)]
-struct Counter(Mutex<record::Totals>);
-
-impl Observer for Counter {
-    fn committed(&self, record: &CommitRecord, _: &[(Arc<str>, Level, u64)]) {
-        *self.0.lock() += &record.summary.totals;
     }
 }

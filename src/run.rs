@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -11,21 +11,30 @@ use tokio_util::sync::CancellationToken;
 use crate::checkpoint::Checkpoint;
 use crate::definition::Level;
 use crate::error::Error;
-use crate::record::CommitRecord;
+use crate::record::{CommitRecord, Totals};
 
 /// The signals that the owner of a stream can send to it. Clones share them.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Control {
+    /// When the run was asked for. It loads what the source had by then.
+    pub asked_at: Instant,
     /// This ends the stream after the batch in flight.
     pub stop: CancellationToken,
     /// This gives up the batch in flight, unless it is already being committed.
     pub abandon: CancellationToken,
     /// This makes a waiting stream look at its source at once.
     pub wake: Arc<Notify>,
-    /// The paths of failed files that the stream is to try again.
+    /// The paths of failed or unloaded files that the stream is to try again.
     pub retries: Arc<Mutex<HashSet<String>>>,
     /// A patient stream never gives up on a transient error, even one at its start.
     pub is_patient: bool,
+}
+
+impl Default for Control {
+    fn default() -> Self {
+        let (stop, abandon, wake, retries) = Default::default();
+        Self { asked_at: Instant::now(), stop, abandon, wake, retries, is_patient: false }
+    }
 }
 
 /// The callbacks by which a stream reports its state and its progress.
@@ -35,6 +44,8 @@ pub trait Observer: Send + Sync {
     fn retrying(&self, _error: &Error) {}
     /// The stream has been planned, and its rules can give these codes.
     fn planned(&self, _codes: &[(Arc<str>, Level)]) {}
+    /// A listing of the whole source has found no file that is input.
+    fn matched_nothing(&self) {}
     fn backlog(&self, _files: usize, _bytes: u64) {}
     /// This many Kafka offsets are still to be read.
     fn lag(&self, _messages: u64) {}
@@ -49,6 +60,22 @@ pub trait Observer: Send + Sync {
 pub struct Unobserved;
 
 impl Observer for Unobserved {}
+
+/// Adds up the batches that a run commits.
+#[derive(Default)]
+pub struct TotalsCounter(Mutex<Totals>);
+
+impl TotalsCounter {
+    pub fn into_totals(self) -> Totals {
+        self.0.into_inner()
+    }
+}
+
+impl Observer for TotalsCounter {
+    fn committed(&self, record: &CommitRecord, _: &[(Arc<str>, Level, u64)]) {
+        *self.0.lock() += &record.summary.totals;
+    }
+}
 
 /// A run's stop signals and callbacks.
 #[derive(Clone, Copy)]

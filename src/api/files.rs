@@ -25,6 +25,8 @@ pub struct FileFilter {
     status: Option<FileStatus>,
     /// Only paths that start with this.
     prefix: Option<String>,
+    /// Only paths that contain this, in any letter case.
+    search: Option<String>,
     /// The `next` of the page before.
     after: Option<String>,
     /// Default: 100.
@@ -48,6 +50,8 @@ struct SourceFile {
     status: FileStatus,
     error: Option<String>,
     batch: u64,
+    /// The XXH3-128 hash of the bytes that were loaded.
+    hash: Option<String>,
     #[serde(flatten)]
     counts: Counts,
 }
@@ -55,7 +59,7 @@ struct SourceFile {
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Retry {
-    /// Default: every failed file.
+    /// Failed or unloaded files. Default: every failed file.
     paths: Option<Vec<String>>,
 }
 
@@ -77,19 +81,22 @@ pub async fn list_files(
         return Err(Problem::new(StatusCode::BAD_REQUEST, format!("`limit` is from 1 to {MAX_PAGE}")));
     }
     let checkpoint = api.supervisor.checkpoint(&*api.slot(&name)?).await?;
+    let sought = filter.search.as_deref().map(str::to_lowercase);
     let matching = checkpoint.ledger().entries().filter(|FileEntry { version, status, .. }| {
         filter.status.is_none_or(|wanted| wanted == *status)
             && filter.prefix.as_ref().is_none_or(|prefix| version.path.starts_with(prefix))
+            && sought.as_ref().is_none_or(|sought| version.path.to_lowercase().contains(sought))
             && filter.after.as_ref().is_none_or(|after| version.path > *after)
     });
-    let shown = |FileEntry { version, status, error, batch, counts, .. }| SourceFile {
-        path: version.path,
-        size: version.size,
-        modified: DateTime::from_timestamp_nanos(version.modified),
-        status,
-        error,
-        batch,
-        counts,
+    let shown = |entry: FileEntry| SourceFile {
+        hash: entry.hash(),
+        path: entry.version.path,
+        size: entry.version.size,
+        modified: DateTime::from_timestamp_nanos(entry.version.modified),
+        status: entry.status,
+        error: entry.error,
+        batch: entry.batch,
+        counts: entry.counts,
     };
     // The ledger is not sorted by path, so the page keeps the `limit` smallest paths seen so far.
     let mut page = BTreeMap::new();
@@ -105,19 +112,20 @@ pub async fn list_files(
     Ok(Json(FilePage { next, files: page.into_values().map(shown).collect() }))
 }
 
-/// Try failed files again.
+/// Try failed or unloaded files again.
 #[utoipa::path(post, path = "/v1/streams/{name}/files/retry", params(("name" = String, Path)), request_body = Option<Retry>, responses((status = 200, description = "The files to be tried", body = Retried)))]
 pub async fn retry_files(State(api): State<Arc<Api>>, Path(name): Path<String>, body: Bytes) -> Reply<Json<Retried>> {
     let slot = api.slot(&name)?;
     let retry: Option<Retry> = if body.is_empty() { None } else { super::json_in(&body)? };
     let wanted = retry.unwrap_or_default().paths;
     let checkpoint = api.supervisor.checkpoint(&slot).await?;
-    let failed = checkpoint
-        .ledger()
-        .entries()
-        .filter(|entry| entry.status == FileStatus::Failed)
-        .map(|entry| entry.version.path);
-    let paths: Vec<String> = failed.filter(|path| wanted.as_ref().is_none_or(|wanted| wanted.contains(path))).collect();
+    let is_wanted = |entry: &FileEntry| match &wanted {
+        Some(paths) => {
+            matches!(entry.status, FileStatus::Failed | FileStatus::Unloaded) && paths.contains(&entry.version.path)
+        }
+        None => entry.status == FileStatus::Failed,
+    };
+    let paths = Vec::from_iter(checkpoint.ledger().entries().filter(is_wanted).map(|entry| entry.version.path));
     api.supervisor.retry(&slot, &paths).await?;
     Ok(Json(Retried { paths }))
 }

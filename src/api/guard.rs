@@ -15,15 +15,25 @@ use super::Api;
 use super::problem::Problem;
 use crate::settings::Secret;
 
-pub async fn guard(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
-    match refusal(&api, &request) {
-        Some(refusal) => refusal,
-        None => next.run(request).await,
+/// What a request's token allows. Handlers get it as an extension.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Operator,
+    Reader,
+}
+
+pub async fn guard(State(api): State<Arc<Api>>, mut request: Request, next: Next) -> Response {
+    match role_of(&api, &request) {
+        Ok(role) => {
+            request.extensions_mut().insert(role);
+            next.run(request).await
+        }
+        Err(refusal) => *refusal,
     }
 }
 
-/// Returns the response that refuses the request, or `None` if the request is allowed.
-fn refusal(api: &Api, request: &Request) -> Option<Response> {
+/// The error is the response that refuses the request.
+fn role_of(api: &Api, request: &Request) -> Result<Role, Box<Response>> {
     let header = |name: HeaderName| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let Some(token) = &api.settings.token else {
         // Without the checks of Host and Origin, any web page could control a daemon on its visitor's machine.
@@ -31,11 +41,11 @@ fn refusal(api: &Api, request: &Request) -> Option<Response> {
         let is_own_origin =
             header(header::ORIGIN).is_none_or(|origin| host.is_some() && origin.strip_prefix("http://") == host);
         if host.is_none_or(is_loopback) && is_own_origin {
-            return None;
+            return Ok(Role::Operator);
         }
         let problem =
             Problem::new(StatusCode::FORBIDDEN, "a foreign Host or Origin needs the daemon to have ALLUVIUM_TOKEN");
-        return Some(problem.into_response());
+        return Err(problem.into_response().into());
     };
     let given = header(header::AUTHORIZATION)
         .and_then(|value| value.split_once(' '))
@@ -47,16 +57,16 @@ fn refusal(api: &Api, request: &Request) -> Option<Response> {
     let is_query = matches!(route, Some("/v1/streams/{name}/query" | "/v1/streams/{name}/verify"));
     let is_read_only = matches!(*request.method(), Method::GET | Method::HEAD) || is_query;
     match (holds(token), api.settings.read_token.as_ref().is_some_and(holds)) {
-        _ if !request.uri().path().starts_with("/v1") => None,
-        (true, _) => None,
-        (_, true) if is_read_only => None,
+        (true, _) => Ok(Role::Operator),
+        _ if !request.uri().path().starts_with("/v1") => Ok(Role::Reader),
+        (_, true) if is_read_only => Ok(Role::Reader),
         (_, true) => {
-            Some(Problem::new(StatusCode::FORBIDDEN, "the read token may only look and query").into_response())
+            Err(Problem::new(StatusCode::FORBIDDEN, "the read token may only look and query").into_response().into())
         }
         _ => {
             let problem =
                 Problem::new(StatusCode::UNAUTHORIZED, "send the daemon's token as `Authorization: Bearer <token>`");
-            Some(([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response())
+            Err(([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response().into())
         }
     }
 }

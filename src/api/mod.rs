@@ -61,6 +61,7 @@ pub fn router(supervisor: Arc<Supervisor>, settings: Settings) -> Router {
         .routes(routes!(repair::verify_stream))
         .routes(routes!(repair::replay_stream))
         .routes(routes!(repair::rebuild_stream))
+        .routes(routes!(repair::unload_files))
         .routes(routes!(metrics))
         .routes(routes!(livez))
         .routes(routes!(readyz))
@@ -135,6 +136,7 @@ async fn measure(State(api): State<Arc<Api>>, request: Request, next: Next) -> R
 /// Get the Prometheus metrics.
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "The text format", body = String, content_type = "text/plain")))]
 async fn metrics(State(api): State<Arc<Api>>) -> Reply<impl IntoResponse> {
+    api.supervisor.slots().iter().for_each(|slot| slot.update_timed_metrics());
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], api.supervisor.metrics.render()?))
 }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{Path, State};
+use axum::extract::{Extension, Path, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
+use super::guard::Role;
 use super::{Api, Reply};
 use crate::error::Error;
 use crate::operation::sandbox::{self, Encoding, QueryResult};
@@ -31,6 +32,7 @@ pub struct QueryRequest {
 pub async fn query_stream(
     State(api): State<Arc<Api>>,
     Path(name): Path<String>,
+    Extension(role): Extension<Role>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Reply<Response> {
@@ -41,7 +43,9 @@ pub async fn query_stream(
         Encoding::ALL.into_iter().find(|encoding| item.trim().starts_with(encoding.bare_media_type()))
     });
     let encoding = known.unwrap_or(Encoding::Json);
-    let request = sandbox::Request::new(definition, sql, encoding, &api.settings);
+    let hides_records = role == Role::Reader && definition.masks();
+    let mut request = sandbox::Request::new(definition, sql, encoding, &api.settings);
+    request.hides_records = hides_records;
     let permit = api.heavy_request_permit().await?;
     let run = move || {
         // The thread owns the permit, because the query goes on after a client has disconnected.

@@ -168,8 +168,15 @@ impl Checkpoint {
         self.ledger = Ledger::default();
         let ledger_epoch = self.next_batch();
         if let Some(position) = self.last.as_mut().map(|last| &mut Arc::make_mut(last).progress) {
-            let StreamProgress { checkpoint_id, tables, .. } = std::mem::take(position);
-            *position = StreamProgress { checkpoint_id, tables, ledger_epoch, ..StreamProgress::default() };
+            let StreamProgress { checkpoint_id, tables, first_start, last_delivery, .. } = std::mem::take(position);
+            *position = StreamProgress {
+                checkpoint_id,
+                tables,
+                ledger_epoch,
+                first_start,
+                last_delivery,
+                ..StreamProgress::default()
+            };
         }
     }
 

@@ -9,7 +9,19 @@ use crate::varint;
 const EXTENDED: u64 = 16;
 
 pub fn pack(entry: &FileEntry, out: &mut Vec<u8>) {
-    let FileEntry { version, status, error, failed_under, batch, counts, consumed, sample, earlier, departure } = entry;
+    let FileEntry {
+        version,
+        status,
+        error,
+        failed_under,
+        batch,
+        first_batch,
+        counts,
+        consumed,
+        sample,
+        earlier,
+        departure,
+    } = entry;
     let mut out = Packer(out);
     out.text(&version.path);
     out.optional(consumed.as_ref(), Packer::consumed);
@@ -22,6 +34,7 @@ pub fn pack(entry: &FileEntry, out: &mut Vec<u8>) {
     out.number(*batch);
     out.number(counts.rows_read);
     counts.outcomes().iter().for_each(|(_, rows)| out.number(*rows));
+    out.number(*first_batch);
     out.optional(sample.as_ref(), Packer::sample);
     out.optional(departure.map(|departure| departure as u64), Packer::number);
     out.number(earlier.len() as u64);
@@ -105,12 +118,14 @@ impl<'a> Packed<'a> {
                 rows_quarantined: self.number()?,
                 rows_aggregated: self.number()?,
             },
+            first_batch: 0,
             consumed,
             sample: None,
             earlier: Vec::new(),
             departure: None,
         };
         if status >= EXTENDED {
+            entry.first_batch = self.number()?;
             entry.sample = self.optional(Self::sample)?;
             let departure =
                 |rest: &mut Self| [Departure::Cleaned, Departure::Renamed].get(rest.number()? as usize).copied();
@@ -179,7 +194,7 @@ mod tests {
         #![proptest_config(crate::seeded(200))]
 
         #[test]
-        fn an_entry_reads_back_as_it_was(n: [u64; 14], texts: (String, String, Option<String>), has: [bool; 7], status in 0..3_usize) {
+        fn an_entry_reads_back_as_it_was(n: [u64; 14], texts: (String, String, Option<String>), has: [bool; 7], status in 0..4_usize) {
             let resume = has[0].then_some(Resume { offset: n[0], unterminated: has[1], open_quote: has[2].then_some(n[1]) });
             let consumed = has[4].then_some(Consumed { content: Content { bytes: n[11], hash: [n[12], n[13]] }, resume, head: has[5].then_some(n[0]) });
             let sample = has[6].then(|| RecordSample { count: n[1], records: vec![[n[2], n[3], n[4]].into(); status] });
@@ -189,6 +204,7 @@ mod tests {
                 error: texts.2,
                 failed_under: has[3].then_some(n[4]),
                 batch: n[5] >> 50,
+                first_batch: n[5] >> 51,
                 counts: Counts { rows_read: n[6], rows_written: n[7], rows_duplicate: n[8], rows_filtered: n[9], rows_quarantined: n[10], rows_aggregated: 0 },
                 consumed,
                 earlier: vec![EarlierVersion { consumed, sample: sample.clone() }; status],

@@ -1,6 +1,6 @@
 //! What a ledger entry remembers of the versions that were loaded under its path.
 
-use crate::record::{Consumed, Content, Departure, EarlierVersion, FileEntry, RecordSample};
+use crate::record::{Consumed, Content, Counts, Departure, EarlierVersion, FileEntry, FileStatus, RecordSample};
 
 const EARLIER_VERSIONS: usize = 3;
 
@@ -9,7 +9,16 @@ impl FileEntry {
     pub fn versions(&self) -> impl Iterator<Item = (&Consumed, Option<&RecordSample>)> {
         let earlier = self.earlier.iter().rev().map(|version| (&version.consumed, &version.sample));
         let all = [(&self.consumed, &self.sample)].into_iter().chain(earlier);
-        all.filter_map(|(consumed, sample)| Some((consumed.as_ref()?, sample.as_ref())))
+        let loaded = all.filter(|_| self.status != FileStatus::Unloaded);
+        loaded.filter_map(|(consumed, sample)| Some((consumed.as_ref()?, sample.as_ref())))
+    }
+
+    /// Returns the entry of a file that is taken out. It keeps the content, so that the same bytes stay out when they
+    /// are touched or sent again.
+    pub fn unloaded(self, batch: u64) -> Self {
+        let (error, failed_under, sample, earlier, departure) = Default::default();
+        let (status, counts) = (FileStatus::Unloaded, Counts::default());
+        Self { status, error, failed_under, batch, counts, sample, earlier, departure, ..self }
     }
 
     /// Whether rows were loaded from an earlier version that is not known to live on under another name.

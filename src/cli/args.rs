@@ -21,24 +21,14 @@ pub struct Cli {
     pub log_format: Option<LogFormat>,
 }
 
-const EXIT_STATUS: &str =
-    "Exit status: 0 done, 1 failed, 2 wrong usage or definition, 3 done but a file could not be read.";
+const EXIT_STATUS: &str = "Exit status: 0 done, 1 failed, 2 wrong usage or definition, 3 done but a file could not be read, or `--strict` is not met.";
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Load a folder or file into a Delta table; run again, it loads only what is new
     Ingest(Ingest),
-    /// Run a stream definition in the foreground
-    Run {
-        #[arg(value_name = "STREAM.yaml")]
-        definition: PathBuf,
-        /// Overrides its trigger: asap, once, available_now, 10s or continuous=1s
-        #[arg(long)]
-        trigger: Option<Trigger>,
-        /// End with this run's counts as one line of JSON
-        #[arg(long)]
-        json: bool,
-    },
+    /// Run a stream definition, or a folder of them, in the foreground
+    Run(Run),
     /// Validate a definition and run a sample through it, writing nothing
     Check {
         #[arg(value_name = "STREAM.yaml")]
@@ -46,9 +36,14 @@ pub enum Command {
         /// Give the report as JSON
         #[arg(long)]
         json: bool,
+        /// Exit with 3 if a row would be quarantined, a delivery is overdue or no file matches
+        #[arg(long)]
+        strict: bool,
     },
+    /// Run a definition on fixtures, and compare its rows with the expected ones; exit 1 if they differ
+    Test(Test),
     /// Print a definition to start from: dialect, schema and suggested rules
-    Infer(Input),
+    Infer(Infer),
     /// Query the tables output, quarantine, files and batches
     Sql {
         /// A table's path, or a definition
@@ -78,6 +73,14 @@ pub enum Command {
     },
     /// Load the whole source again under today's definition, and swap the table's contents in one commit
     Rebuild(RepairJob),
+    /// Take loaded files out of the tables and the quarantine again
+    Unload {
+        #[command(flatten)]
+        stream: RepairJob,
+        /// A file's path, as the table `files` lists it
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<String>,
+    },
     /// Take over from a stopped Spark job: what it committed counts as loaded
     Adopt {
         #[command(flatten)]
@@ -112,6 +115,73 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(name = crate::operation::sandbox::COMMAND, hide = true)]
     QuerySandbox,
+}
+
+impl Command {
+    /// Whether a program reads the command's output, and so is to get a line of JSON even after a failure.
+    pub fn prints_json(&self) -> bool {
+        match self {
+            Self::Ingest(Ingest { reporting, .. }) | Self::Run(Run { reporting, .. }) => reporting.json,
+            Self::Replay { stream, .. }
+            | Self::Rebuild(stream)
+            | Self::Unload { stream, .. }
+            | Self::Adopt { stream, .. } => stream.json,
+            Self::Check { json, .. } | Self::Verify { json, .. } | Self::Streams { json, .. } => *json,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// A definition, or a folder of definitions
+    #[arg(value_name = "STREAM.yaml")]
+    pub definition: PathBuf,
+    /// Overrides its trigger: asap, once, available_now, 10s or continuous=1s
+    #[arg(long)]
+    pub trigger: Option<Trigger>,
+    /// Try this failed or unloaded file again; may be repeated
+    #[arg(long = "retry", value_name = "PATH")]
+    pub retries: Vec<String>,
+    #[command(flatten)]
+    pub reporting: Reporting,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Reporting {
+    /// End with this run's counts, and any error, as one line of JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Exit with 3 if a row is quarantined, a delivery is overdue or no file matches
+    #[arg(long)]
+    pub strict: bool,
+}
+
+#[derive(Args)]
+pub struct Test {
+    #[arg(value_name = "STREAM.yaml")]
+    pub definition: PathBuf,
+    /// The folder of fixtures, which stands in for the source
+    #[arg(long, value_name = "DIR")]
+    pub input: PathBuf,
+    /// The rows that the first sink should get, in any order
+    #[arg(long, value_name = "ROWS.csv")]
+    pub expect: PathBuf,
+    /// Write the expected file instead of comparing with it
+    #[arg(long)]
+    pub update: bool,
+}
+
+#[derive(Args)]
+pub struct Infer {
+    #[command(flatten)]
+    pub input: Input,
+    /// Group the files into feeds by name and header, and write a definition for each into this folder
+    #[arg(long, value_name = "DIR", requires = "tables")]
+    pub split: Option<PathBuf>,
+    /// The folder in which each feed gets its table; local, s3://, az:// or gs://
+    #[arg(long, value_name = "ROOT", requires = "split")]
+    pub tables: Option<String>,
 }
 
 #[derive(Args)]
@@ -162,9 +232,8 @@ pub struct Ingest {
     /// The stream's name; each source of a table needs its own
     #[arg(long, default_value = "default")]
     pub name: String,
-    /// End with this run's counts as one line of JSON
-    #[arg(long)]
-    pub json: bool,
+    #[command(flatten)]
+    pub reporting: Reporting,
 }
 
 #[derive(Args)]

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::args::{Ingest, Input, InputFormat};
 use crate::definition::{
-    ConsoleSink, Dedup, Definition, DeltaSink, FilesSource, Format, List, Sink, Source, Step, Trigger, from_yaml,
+    Dedup, Definition, DeltaSink, FilesSource, Format, List, Sink, Source, Step, Trigger, from_yaml,
 };
 use crate::error::{Error, Result, excerpt};
 use crate::format::format_by_name;
@@ -43,27 +43,16 @@ impl Input {
             .rsplit('/')
             .map(|part| part.split('.').next().unwrap_or_default())
             .find(|part| part.starts_with(char::is_alphanumeric));
+        let name: String = folder.unwrap_or("stream").chars().take(60).collect();
+        let source = FilesSource { path: self.source.clone(), glob: self.glob.clone(), ..FilesSource::default() };
+        self.definition_for(&name, source, settings).await
+    }
+
+    /// The definition that reads `source` in the way that the flags say.
+    pub async fn definition_for(&self, name: &str, source: FilesSource, settings: &Settings) -> Result<Definition> {
         let mut definition = Definition {
-            dialect: None,
-            version: None,
-            name: folder.unwrap_or("stream").chars().take(60).collect(),
-            source: Source::Files(FilesSource {
-                path: self.source.clone(),
-                glob: self.glob.clone(),
-                ..FilesSource::default()
-            }),
-            format: Format::default(),
-            schema: None,
             schema_hints: self.schema_hints.clone(),
-            on_new_columns: None,
-            watermark: None,
-            steps: Vec::new(),
-            output_mode: Default::default(),
-            sinks: vec![Sink::Console(ConsoleSink::default())],
-            quarantine: None,
-            checkpoint: None,
-            storage: None,
-            trigger: Trigger::Once,
+            ..Definition::of_source(name, Source::Files(source))
         };
         definition.anchor(&std::env::current_dir().map_err(Error::fatal)?);
         let format = match self.format {

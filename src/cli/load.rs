@@ -1,109 +1,165 @@
-//! The `ingest` and `run` commands, which run one stream in the foreground.
+//! The `ingest` and `run` commands, which run streams in the foreground.
 
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use indicatif::{ProgressDrawTarget, ProgressStyle};
+use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
+use tracing::Instrument;
 
-use super::signals::Signals;
-use super::terminal::{BAR, print};
+use super::args::{Reporting, Run};
+use super::exit::{self, JsonLine, Shortfalls};
+use super::progress::ProgressBar;
+use super::terminal::print;
 use crate::checkpoint::Checkpoint;
-use crate::definition::{Definition, Level, Sink};
-use crate::error::{Error, Result};
+use crate::definition::{Definition, Expect, Level, Sink, definition_files, name_in};
+use crate::error::{Error, Result, printable};
 use crate::pipeline::{self, Context};
 use crate::record::{CommitRecord, Totals};
 use crate::run::{Control, Observer};
 use crate::settings::Settings;
 
-/// The exit status of a command that finished, but could not read some file.
-pub const SOME_FILES_FAILED: u8 = 3;
-
-/// Drives the progress bar, and adds up the totals of this run.
-#[derive(Default)]
+/// Drives the progress bar, and notes what the exit status depends on.
 struct Foreground {
-    totals: Mutex<Totals>,
-    /// How many bytes of the backlog earlier batches have loaded.
-    done: Mutex<u64>,
+    expect: Option<Expect>,
+    bar: Option<ProgressBar>,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    totals: Totals,
     /// How many files of the source have failed, in this run or an earlier one.
-    failed_files: Mutex<u64>,
+    failed_files: u64,
+    delivery_due: Option<DateTime<Utc>>,
+    shortfalls: Shortfalls,
 }
 
 impl Observer for Foreground {
+    fn matched_nothing(&self) {
+        self.seen.lock().shortfalls.matches_nothing = true;
+    }
+
     fn backlog(&self, files: usize, bytes: u64) {
-        let mut done = self.done.lock();
-        if files == 0 {
-            BAR.finish_and_clear();
-            return;
-        }
-        if BAR.is_finished() {
-            BAR.reset();
-            BAR.unset_length();
-        }
-        *done = BAR.length().unwrap_or(0).saturating_sub(bytes);
-        BAR.set_length(*done + bytes);
-        BAR.set_message(format!("{files} file(s) to go"));
-        BAR.set_position(*done);
+        self.bar.iter().for_each(|bar| bar.backlog(files, bytes));
     }
 
     fn reading(&self, bytes: u64) {
-        BAR.set_position(*self.done.lock() + bytes);
+        self.bar.iter().for_each(|bar| bar.reading(bytes));
     }
 
     fn published(&self, checkpoint: &Checkpoint, _: usize) {
-        *self.failed_files.lock() = checkpoint.ledger().failed();
+        let mut seen = self.seen.lock();
+        seen.failed_files = checkpoint.ledger().failed();
+        seen.delivery_due = checkpoint.progress().and_then(|progress| self.expect.as_ref()?.due(progress));
     }
 
     fn committed(&self, record: &CommitRecord, _: &[(Arc<str>, Level, u64)]) {
-        *self.totals.lock() += &record.summary.totals;
+        self.seen.lock().totals += &record.summary.totals;
     }
 }
 
-pub async fn load(definition: &Definition, settings: &Settings, as_json: bool) -> Result<ExitCode> {
-    // There is no progress bar with a console sink, whose rows would be printed over it.
-    if definition.files().is_some() && !definition.sinks.iter().any(|sink| matches!(sink, Sink::Console(_))) {
-        BAR.set_style(
-            ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {msg}")
-                .map_err(Error::fatal)?,
-        );
-        BAR.set_draw_target(ProgressDrawTarget::stderr());
+/// What the streams of one command share.
+#[derive(Clone)]
+struct Command {
+    context: Context,
+    /// Each stream's own signals follow these.
+    control: Control,
+    reporting: Reporting,
+    /// There are several streams, so each line names its own.
+    names_streams: bool,
+}
+
+pub async fn ingest(definition: Definition, reporting: Reporting, settings: &Settings) -> Result<ExitCode> {
+    Command::new(reporting, false, settings)?.run_all(vec![(definition.name.clone(), Ok(definition))], &[]).await
+}
+
+pub async fn run(flags: &Run, settings: &Settings) -> Result<ExitCode> {
+    let is_folder = flags.definition.is_dir();
+    let paths = if is_folder { definition_files(&flags.definition)? } else { vec![flags.definition.clone()] };
+    if paths.is_empty() {
+        return Err(Error::invalid(format!("{} has no .yaml, .yml or .json file", flags.definition.display())));
     }
-    let control = Control::default();
-    let observer = Foreground::default();
-    let mut signals = Signals::new()?;
-    let signal_control = control.clone();
-    let shutdown_timeout = settings.shutdown_timeout.0;
-    tokio::spawn(async move {
-        let is_interrupt = signals.next().await;
-        signal_control.stop.cancel();
-        // After SIGTERM the batch in flight gets time to finish. Ctrl-C abandons it at once.
-        if !is_interrupt {
-            let _ = tokio::time::timeout(shutdown_timeout.mul_f64(0.8), signals.next()).await;
+    let mut streams = Vec::new();
+    for path in paths {
+        let name =
+            name_in(&path).unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
+        let with_trigger = |given: Definition| Definition { trigger: flags.trigger.unwrap_or(given.trigger), ..given };
+        streams.push((name, Definition::load(&path).map(with_trigger)));
+    }
+    Command::new(flags.reporting, is_folder, settings)?.run_all(streams, &flags.retries).await
+}
+
+impl Command {
+    fn new(reporting: Reporting, names_streams: bool, settings: &Settings) -> Result<Self> {
+        let control = Control::default();
+        super::signals::stop_on_signal(control.clone(), settings.shutdown_timeout.0)?;
+        Ok(Self { context: Context::new(settings), control, reporting, names_streams })
+    }
+
+    /// Runs the streams at once. One that fails does not stop the others.
+    async fn run_all(self, streams: Vec<(String, Result<Definition>)>, retries: &[String]) -> Result<ExitCode> {
+        if streams.iter().any(|(_, definition)| definition.as_ref().is_ok_and(|definition| !definition.trigger.ends()))
+        {
+            super::memory::trim_when_idle(Arc::clone(&self.context.resources));
         }
-        signal_control.abandon.cancel();
-        // If the stream still does not end, the process exits. The commit protocol makes that safe at any point.
-        let _ = tokio::time::timeout(shutdown_timeout.mul_f64(0.2), signals.next()).await;
-        std::process::exit(1);
-    });
-    let context = Context::new(settings);
-    if !definition.trigger.ends() {
-        super::memory::trim_when_idle(Arc::clone(&context.resources));
+        let mut tasks = Vec::new();
+        for (name, definition) in streams {
+            let command = self.clone();
+            let control = Control { wake: Arc::default(), retries: Arc::default(), ..self.control.clone() };
+            control.retries.lock().extend(retries.iter().cloned());
+            let span = if self.names_streams { tracing::info_span!("stream", name) } else { tracing::Span::none() };
+            let run = async move {
+                match definition {
+                    Ok(definition) => command.run_one(&definition, &control).await,
+                    Err(error) => command.finish(&name, &Totals::default(), Some(&error)),
+                }
+            };
+            tasks.push(tokio::spawn(run.instrument(span)));
+        }
+        let statuses = futures::future::try_join_all(tasks).await?;
+        Ok(exit::worst(statuses.into_iter().collect::<Result<Vec<_>>>()?).into())
     }
-    let outcome = pipeline::run(definition, &context, &control, &observer).await;
-    BAR.finish_and_clear();
-    let totals = observer.totals.into_inner();
-    if outcome.is_ok() || totals.batches > 0 {
-        print(match totals.batches {
-            _ if as_json => serde_json::to_string(&totals)? + "\n",
-            0 => "Nothing new to load.\n".to_owned(),
-            _ if outcome.is_err() => format!("Committed {totals} before the error.\n"),
-            _ => format!("Loaded {totals}.\n"),
+
+    async fn run_one(&self, definition: &Definition, control: &Control) -> Result<u8> {
+        // There is no progress bar with a console sink, whose rows would be printed over it.
+        let prints_rows = definition.sinks.iter().any(|sink| matches!(sink, Sink::Console(_)));
+        let bar = (definition.files().is_some() && !prints_rows && !self.names_streams).then(ProgressBar::show);
+        let observer = Foreground { expect: definition.expect.clone(), bar, seen: Mutex::default() };
+        let mut error = pipeline::run(definition, &self.context, control, &observer).await.err();
+        drop(observer.bar);
+
+        let Seen { totals, failed_files, delivery_due, mut shortfalls } = observer.seen.into_inner();
+        let ends = definition.trigger.ends();
+        if ends && control.stop.is_cancelled() {
+            error.get_or_insert_with(|| Error::fatal("interrupted; run it again to load the rest"));
+        }
+        let status = self.finish(&definition.name, &totals, error.as_ref())?;
+        if error.is_some() {
+            return Ok(status);
+        }
+        shortfalls.quarantined = totals.counts.rows_quarantined + totals.results_quarantined + totals.rows_refused;
+        shortfalls.matches_nothing &= totals.batches == 0;
+        shortfalls.is_overdue = delivery_due.is_some_and(|due| due < Utc::now());
+        if let Some(due) = delivery_due.filter(|_| shortfalls.is_overdue) {
+            tracing::warn!("a delivery has been overdue since {}", due.format("%F %T UTC"));
+        }
+        let falls_short = self.reporting.strict && shortfalls.report(&definition.name);
+        let failed_files = if ends { failed_files } else { totals.files_failed };
+        Ok(if falls_short || failed_files > 0 { exit::INCOMPLETE } else { 0 })
+    }
+
+    /// Prints how a stream has ended, and returns the exit status for its error, or else 0.
+    fn finish(&self, name: &str, totals: &Totals, error: Option<&Error>) -> Result<u8> {
+        let name = self.names_streams.then_some(name);
+        let prefix = name.map(|name| printable(name) + ": ").unwrap_or_default();
+        print(match (totals.batches, error) {
+            _ if self.reporting.json => JsonLine::new(name, Some(totals), error).text(),
+            (0, Some(_)) => String::new(),
+            (0, None) => format!("{prefix}Nothing new to load.\n"),
+            (_, Some(_)) => format!("{prefix}Committed {totals} before the error.\n"),
+            (_, None) => format!("{prefix}Loaded {totals}.\n"),
         })?;
+        Ok(error.map_or(0, |error| exit::report(error, name)))
     }
-    outcome?;
-    if definition.trigger.ends() && control.stop.is_cancelled() {
-        return Err(Error::fatal("interrupted; run it again to load the rest"));
-    }
-    let failed_files = if definition.trigger.ends() { observer.failed_files.into_inner() } else { totals.files_failed };
-    Ok(if failed_files > 0 { SOME_FILES_FAILED.into() } else { ExitCode::SUCCESS })
 }

@@ -1,10 +1,13 @@
 //! The `alluvium` program: parses the command line, runs the command, and chooses the exit status.
 
 mod args;
+mod authoring;
 mod client;
+mod exit;
 mod flags;
 mod load;
 mod memory;
+mod progress;
 mod repair;
 mod serve;
 mod signals;
@@ -16,17 +19,20 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use self::args::{Cli, Command};
+use self::exit::JsonLine;
 use self::terminal::print;
 use crate::definition::Definition;
-use crate::error::{Error, ErrorKind, Result, printable};
-use crate::operation::{check, infer, sandbox};
-use crate::pipeline::{Context, RepairJob};
+use crate::error::{Error, ErrorKind, Result};
+use crate::operation::sandbox;
+use crate::pipeline::RepairJob;
 use crate::settings::Settings;
 
 /// Runs the `alluvium` command with the arguments of the process.
 pub fn main() -> ExitCode {
     memory::disable_huge_pages();
     let cli = Cli::parse();
+    let prints_json = cli.command.prints_json();
+    let totals = matches!(cli.command, Command::Ingest(_) | Command::Run(_)).then(Default::default);
     let runtime = crate::resources::runtime();
     let outcome = runtime.map_err(Error::fatal).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli));
@@ -37,8 +43,11 @@ pub fn main() -> ExitCode {
         if error.kind == ErrorKind::Abandoned {
             return ExitCode::SUCCESS;
         }
-        eprintln!("error: {}", printable(&error.to_string()));
-        ExitCode::from(if matches!(error.kind, ErrorKind::Invalid | ErrorKind::Conflict) { 2 } else { 1 })
+        if prints_json {
+            // The error is printed below in any case.
+            print(JsonLine::new(None, totals.as_ref(), Some(&error)).text()).ok();
+        }
+        exit::report(&error, None).into()
     })
 }
 
@@ -47,32 +56,20 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
         return sandbox::serve_one().await.map(|()| ExitCode::SUCCESS);
     }
     let settings = Settings::load(cli.config.as_deref())?;
-    let has_times = matches!(cli.command, Command::Serve(_) | Command::Run { .. })
+    let has_times = matches!(cli.command, Command::Serve(_) | Command::Run(_))
         || matches!(&cli.command, Command::Ingest(ingest) if ingest.watch);
     crate::telemetry::start_logging(cli.log_format.unwrap_or(settings.log_format), has_times, || terminal::Log);
     match cli.command {
-        Command::Ingest(ingest) => {
-            return load::load(&ingest.definition(&settings).await?, &settings, ingest.json).await;
+        Command::Ingest(flags) => {
+            return load::ingest(flags.definition(&settings).await?, flags.reporting, &settings).await;
         }
-        Command::Run { definition, trigger, json } => {
-            let definition = Definition::load(&definition)?;
-            return load::load(
-                &Definition { trigger: trigger.unwrap_or(definition.trigger), ..definition },
-                &settings,
-                json,
-            )
-            .await;
+        Command::Run(flags) => return load::run(&flags, &settings).await,
+        Command::Check { definition, json, strict } => {
+            return authoring::check(&Definition::load(&definition)?, json, strict, &settings).await;
         }
-        Command::Check { definition, json } => {
-            let report = check::check(&Definition::load(&definition)?, &Context::new(&settings)).await?;
-            print(if json { serde_json::to_string(&report)? + "\n" } else { report.to_string() })?;
-            if report.files_failed > 0 {
-                return Ok(load::SOME_FILES_FAILED.into());
-            }
-        }
-        Command::Infer(input) => {
-            print(infer::infer(&input.definition(&settings).await?, &Context::new(&settings)).await?)?
-        }
+        Command::Test(flags) => return authoring::test(&flags, &settings).await,
+        Command::Infer(flags) => return authoring::infer(&flags, &settings).await,
+        Command::Unload { stream, paths } => return repair::job(RepairJob::Unload(&paths), &stream, &settings).await,
         Command::Sql { target, query, tables, format } => sql::sql(&target, &tables, &query, format, &settings).await?,
         Command::Verify { target, json } => return repair::verify(&target, json, &settings).await,
         Command::Replay { stream, condition } => {

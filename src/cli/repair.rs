@@ -1,13 +1,14 @@
-//! The commands that audit and repair a stream: `verify`, `replay`, `rebuild` and `adopt`.
+//! The commands that audit and repair a stream: `verify`, `replay`, `rebuild`, `unload` and `adopt`.
 
 use std::process::ExitCode;
 
+use super::progress::ProgressBar;
 use super::terminal::print;
-use super::{args, load, sql};
+use super::{args, exit, sql};
 use crate::definition::Definition;
 use crate::error::Result;
 use crate::operation::verify;
-use crate::pipeline::{Context, RepairJob};
+use crate::pipeline::{Context, Repair, RepairJob, Unloaded};
 use crate::record::Totals;
 use crate::run::Control;
 use crate::settings::Settings;
@@ -19,18 +20,36 @@ pub async fn verify(target: &str, as_json: bool, settings: &Settings) -> Result<
     Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Runs a replay, a rebuild or an adoption, and prints its totals. Signals need no handler here, because the job is a
-/// single batch, which is either committed or not.
+/// Runs a job, and prints its result. Signals need no handler here, because the job is a single batch, which is either
+/// committed or not.
 pub async fn job(job: RepairJob<'_>, given: &args::RepairJob, settings: &Settings) -> Result<ExitCode> {
-    let totals = job.run(&Definition::load(&given.definition)?, &Context::new(settings), &Control::default()).await?;
-    let Totals { files, counts, .. } = totals;
-    print(match job {
-        _ if given.json => serde_json::to_string(&totals)? + "\n",
-        RepairJob::Replay(_) if counts.rows_read == 0 => "Nothing to replay.\n".to_owned(),
+    let definition = Definition::load(&given.definition)?;
+    let repair = job.run(&definition, &Context::new(settings), &Control::default(), &ProgressBar::show()).await?;
+    print(match &repair {
+        _ if given.json => serde_json::to_string(&repair)? + "\n",
+        Repair::Loaded(totals) => describe_load(job, totals),
+        Repair::Unloaded(unloaded) => describe_unload(unloaded),
+    })?;
+    let has_failed_files = matches!(repair, Repair::Loaded(totals) if totals.files_failed > 0);
+    Ok(if has_failed_files { exit::INCOMPLETE.into() } else { ExitCode::SUCCESS })
+}
+
+fn describe_load(job: RepairJob, totals: &Totals) -> String {
+    let files = totals.files;
+    match job {
+        RepairJob::Replay(_) if totals.counts.rows_read == 0 => "Nothing to replay.\n".to_owned(),
         RepairJob::Replay(_) => format!("Replayed: {totals}.\n"),
-        RepairJob::Rebuild => format!("Rebuilt from {totals}.\n"),
         RepairJob::Adopt(_) if files == 0 => "Adopted: the stream goes on from Spark's committed offsets.\n".to_owned(),
         RepairJob::Adopt(_) => format!("Adopted: the {files} file(s) that Spark committed count as loaded.\n"),
-    })?;
-    Ok(if totals.files_failed > 0 { load::SOME_FILES_FAILED.into() } else { ExitCode::SUCCESS })
+        _ => format!("Rebuilt from {totals}.\n"),
+    }
+}
+
+fn describe_unload(Unloaded { paths, reason, removed, .. }: &Unloaded) -> String {
+    if paths.is_empty() {
+        return "Nothing to unload: those files are out already.\n".to_owned();
+    }
+    let removed = Totals { files: paths.len() as u64, counts: *removed, ..Totals::default() };
+    let how = reason.as_ref().map(|reason| format!(" That took a rebuild, since {reason}.")).unwrap_or_default();
+    format!("Unloaded {removed}.{how}\n")
 }

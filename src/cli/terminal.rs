@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 
 use crate::error::{Error, Result};
 
-/// The progress bar, which stays hidden until `ingest` or `run` shows it.
+/// The progress bar, which stays hidden until a command shows it.
 pub static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
 
 /// Writes log lines to standard error, and hides the progress bar while it does.

@@ -3,9 +3,11 @@
 
 mod csv;
 mod excel;
+mod expect;
 mod format;
 mod kafka;
 mod parse;
+mod quotation;
 mod secrets;
 mod sink;
 mod source;
@@ -19,15 +21,18 @@ use serde_json::Value;
 
 pub use self::csv::{CsvOptions, Mode, Patterns, ShortRows};
 pub use self::excel::ExcelOptions;
+pub use self::expect::Expect;
 pub use self::format::{EpochUnit, Format};
 pub use self::kafka::{ClientOptions, Edge, KafkaSink, KafkaSource, StartingOffsets, Tombstones};
-pub use self::parse::{MAX_DEFINITION_BYTES, from_yaml, name_in};
+pub use self::parse::{MAX_DEFINITION_BYTES, definition_files, from_yaml, name_in};
+pub use self::quotation::without_quoted_data;
 pub use self::sink::{Codec, ConsoleSink, DeltaSink, FileFormat, FilesSink, HttpSink, Sink};
 pub use self::source::{
-    CleanSource, FileCompression, FileOrder, FilesSource, OnChange, OnFileError, OnRepeat, Shard, Source,
+    CleanSource, CountSource, FileCompression, FileOrder, FilesSource, ModifiedAfter, OnChange, OnFileError, OnRepeat,
+    RowCount, Shard, Source,
 };
 pub use self::step::{
-    Aggregate, Check, Dedup, Flatten, History, Keep, Level, Lookup, NullKeys, OnError, OnMissing, Rule, Step,
+    Aggregate, Check, Dedup, Flatten, History, Keep, Level, Lookup, Masking, NullKeys, OnError, OnMissing, Rule, Step,
 };
 pub use self::units::{List, Size, Span};
 use crate::error::{Error, Result};
@@ -73,6 +78,7 @@ pub struct Definition {
     pub storage: Option<String>,
     #[serde(default)]
     pub trigger: Trigger,
+    pub expect: Option<Expect>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -145,6 +151,42 @@ impl Trigger {
 }
 
 impl Definition {
+    /// A stream that only prints its rows, in one batch.
+    pub fn of_source(name: &str, source: Source) -> Self {
+        Self {
+            version: None,
+            name: name.to_owned(),
+            dialect: None,
+            source,
+            format: Format::default(),
+            schema: None,
+            schema_hints: None,
+            on_new_columns: None,
+            watermark: None,
+            steps: Vec::new(),
+            output_mode: OutputMode::default(),
+            sinks: vec![Sink::Console(ConsoleSink::default())],
+            quarantine: None,
+            checkpoint: None,
+            storage: None,
+            trigger: Trigger::Once,
+            expect: None,
+        }
+    }
+
+    pub fn files_mut(&mut self) -> Option<&mut FilesSource> {
+        if let Source::Files(files) = &mut self.source { Some(files) } else { None }
+    }
+
+    /// Whether a step masks a column, so that no message may quote a record.
+    pub fn masks(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Mask(_)))
+    }
+
+    /// Whether the last line of each file gives its number of records.
+    pub fn has_trailer(&self) -> bool {
+        self.files().and_then(|files| files.row_count.as_ref()).is_some_and(|count| count.from == CountSource::Trailer)
+    }
     pub fn files(&self) -> Option<&FilesSource> {
         if let Source::Files(files) = &self.source { Some(files) } else { None }
     }
@@ -212,10 +254,7 @@ impl Definition {
 
     /// Whether a step remembers anything from one batch to the next.
     pub fn keeps_state(&self) -> bool {
-        self.steps.iter().any(|step| match step {
-            Step::Check(check) => check.rules.iter().any(|rule| rule.rule.ends_with("duplicates")),
-            step => matches!(step, Step::Dedup(_) | Step::Aggregate(_) | Step::History(_)),
-        })
+        self.steps.iter().any(Step::keeps_state)
     }
 
     /// Whether Kafka and console sinks get their rows at once, ahead of the commit.
@@ -238,7 +277,7 @@ impl Definition {
 
     /// Whether the steps drop duplicates, so that a record that arrives twice has the same effect as one.
     fn drops_repeats(&self) -> bool {
-        let rejects_duplicates = |rule: &Rule| rule.rule.ends_with("duplicates") && rule.level == Level::Error;
+        let rejects_duplicates = |rule: &Rule| rule.finds_duplicates() && rule.level == Level::Error;
         self.steps.iter().any(|step| match step {
             Step::Dedup(dedup) => dedup.null_keys != NullKeys::Keep,
             Step::History(_) => true,
@@ -355,6 +394,13 @@ impl Definition {
         }
         if matches!(self.trigger, Trigger::Interval(span) | Trigger::Continuous(span) if span.0.as_millis() == 0) {
             return Err(Error::invalid("an interval is at least 1ms; for no pause use `asap`").at("trigger"));
+        }
+        if let Some(expect) = &self.expect {
+            expect.validate().map_err(|error| error.at("expect"))?;
+        }
+        if self.has_trailer() && !matches!(self.format, Format::Csv(_) | Format::Excel(_)) {
+            let message = "only CSV and workbooks have a trailer; use `from: marker`";
+            return Err(Error::invalid(message).at("source.files.row_count.from"));
         }
         match &self.source {
             Source::Files(files) => files.validate().map_err(|error| error.at("source.files"))?,

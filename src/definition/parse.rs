@@ -1,7 +1,7 @@
 //! Reads a definition from YAML or JSON, with errors that name the line and the nearest known key.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
@@ -55,9 +55,31 @@ pub fn name_in(path: &Path) -> Option<String> {
         .filter(|name| !name.is_empty())
 }
 
+/// Lists the files of a folder that are definitions by their names, in order.
+pub fn definition_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let is_definition = |path: &PathBuf| {
+        let has_extension = |known| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(known));
+        let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        !is_hidden && ["yaml", "yml", "json"].into_iter().any(has_extension)
+    };
+    let listed = std::fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> =
+        listed.map_err(|cause| Error::invalid(format!("cannot read {}: {cause}", folder.display())))?;
+    paths.retain(is_definition);
+    paths.sort();
+    Ok(paths)
+}
+
 impl Definition {
     /// Reads a definition's file: expands `${VAR}`, and starts relative paths at the file's folder.
     pub fn load(path: &Path) -> Result<Self> {
+        let definition = Self::load_with(path, None)?;
+        definition.validate()?;
+        Ok(definition)
+    }
+
+    /// Like `load`, but without validation. A variable that is not set and has no default stands for `unset`, if that is given.
+    pub fn load_with(path: &Path, unset: Option<&str>) -> Result<Self> {
         let unreadable = |cause: std::io::Error| Error::invalid(format!("cannot read {}: {cause}", path.display()));
         let mut text = String::new();
         let file = std::fs::File::open(path).map_err(unreadable)?;
@@ -65,10 +87,9 @@ impl Definition {
         if text.len() > MAX_DEFINITION_BYTES {
             return Err(Error::invalid(format!("{} is over 1 MiB, the limit for a definition", path.display())));
         }
-        let mut definition = Self::expanded(&text, |name| std::env::var(name).ok())?;
+        let mut definition = Self::expanded(&text, |name| std::env::var(name).ok(), unset)?;
         let file = std::path::absolute(path).map_err(unreadable)?;
         definition.anchor(file.parent().unwrap_or(&file));
-        definition.validate()?;
         Ok(definition)
     }
 
@@ -84,12 +105,13 @@ impl Definition {
     /// Parses a definition, and expands `${VAR}` and `${VAR:-default}`. A value that is a plain word is inserted before
     /// parsing, so that it can be a number or a choice. Any other value is inserted afterwards, so that no `#`, `,` or
     /// `:` in it can be taken for YAML.
-    fn expanded(text: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    fn expanded(text: &str, lookup: impl Fn(&str) -> Option<String>, unset: Option<&str>) -> Result<Self> {
         static VARIABLE: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}").unwrap());
         let mut deferred = Vec::new();
         let text = VARIABLE.replace_all(text, |variable: &regex::Captures| {
-            let value = lookup(&variable[1]).or_else(|| Some(variable.get(2)?.as_str().to_owned()));
+            let value = lookup(&variable[1])
+                .or_else(|| variable.get(2).map(|default| default.as_str()).or(unset).map(String::from));
             match value {
                 Some(word) if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || " ._".contains(c)) => {
                     word
@@ -178,10 +200,11 @@ mod tests {
     #[test]
     fn a_variable_cannot_change_the_shape_of_the_yaml() {
         let text = MINIMAL.replace("path: in", "path: ${IN}/x, max_files_per_trigger: ${N:-3}") + "# ${UNSET}";
-        let definition = Definition::expanded(&text, |name| (name == "IN").then(|| "a, b: #c".to_owned())).unwrap();
+        let definition =
+            Definition::expanded(&text, |name| (name == "IN").then(|| "a, b: #c".to_owned()), None).unwrap();
         assert_eq!(definition.files().unwrap().path, "a, b: #c/x");
         assert_eq!(definition.files().unwrap().max_files_per_trigger, Some(3));
-        assert!(Definition::expanded(&text, |_| None).unwrap_err().message.contains("IN is not set"));
+        assert!(Definition::expanded(&text, |_| None, None).unwrap_err().message.contains("IN is not set"));
     }
 
     #[test]

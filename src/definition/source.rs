@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::units::{Size, Span};
+use super::units::{Size, Span, Time};
 use crate::error::{Error, Result};
 
 /// Where records come from.
@@ -57,6 +57,13 @@ pub struct FilesSource {
     pub poll_interval: Option<Span>,
     /// How long a file that may be half written must stay unchanged. Default: 5s.
     pub settle: Option<Span>,
+    /// A file waits until this name exists beside it, such as `{file}.done`, `{stem}.ok` or `_SUCCESS`.
+    pub marker: Option<String>,
+    #[serde(alias = "rowCount")]
+    pub row_count: Option<RowCount>,
+    /// Only files that were modified after this date or time. `start` takes those that arrive after the first start.
+    #[serde(alias = "modifiedAfter")]
+    pub modified_after: Option<ModifiedAfter>,
     /// Default: a rewritten file loads if it shares no record with what was loaded, and fails if it does.
     #[serde(alias = "onChange")]
     pub on_change: Option<OnChange>,
@@ -85,6 +92,50 @@ pub struct FilesSource {
     pub compression: Option<FileCompression>,
     /// A storage profile from the settings.
     pub storage: Option<String>,
+}
+
+/// Fails a file that does not have as many records as its sender says.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RowCount {
+    pub from: CountSource,
+    /// A regular expression whose first group is the number. Default: the last number.
+    pub pattern: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CountSource {
+    Marker,
+    /// The file's last line, which is not loaded.
+    Trailer,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+pub enum ModifiedAfter {
+    Start,
+    Time(Time),
+}
+
+impl TryFrom<String> for ModifiedAfter {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("start") {
+            return Ok(Self::Start);
+        }
+        text.try_into().map(Self::Time).map_err(|advice| format!("{advice}, or `start`"))
+    }
+}
+
+impl From<ModifiedAfter> for String {
+    fn from(given: ModifiedAfter) -> Self {
+        match given {
+            ModifiedAfter::Start => "start".to_owned(),
+            ModifiedAfter::Time(time) => time.into(),
+        }
+    }
 }
 
 /// Makes the stream one of several that each load a fixed share of the source into one table.
@@ -185,6 +236,9 @@ impl FilesSource {
         }
         if self.clean_source == CleanSource::Archive && self.archive_path.is_none() {
             return refuse("clean_source", "`archive` needs `archive_path`");
+        }
+        if self.marker.is_none() && self.row_count.as_ref().is_some_and(|count| count.from == CountSource::Marker) {
+            return refuse("row_count.from", "`marker` needs the source's `marker`, such as \"{file}.done\"");
         }
         if self.on_change == Some(OnChange::Replace) && !self.metadata {
             return refuse("on_change", "`replace` finds a file's rows by `_file`; set `metadata: true`");

@@ -27,6 +27,8 @@ pub enum Step {
     Aggregate(Aggregate),
     History(History),
     Lookup(Lookup),
+    /// Replaces the values of columns, so that they reach no sink.
+    Mask(IndexMap<String, Masking>),
 }
 
 impl Step {
@@ -35,12 +37,31 @@ impl Step {
         matches!(self, Self::Aggregate(_) | Self::History(_) | Self::Dedup(Dedup { keep: Keep::Latest, .. }))
     }
 
+    /// Whether the step remembers anything from one batch to the next.
+    pub fn keeps_state(&self) -> bool {
+        match self {
+            Self::Check(check) => check.rules.iter().any(Rule::finds_duplicates),
+            step => matches!(step, Self::Dedup(_) | Self::Aggregate(_) | Self::History(_)),
+        }
+    }
+
+    /// Whether the step can count a row as filtered.
+    pub fn filters(&self) -> bool {
+        matches!(
+            self,
+            Self::Filter(_)
+                | Self::Check(Check { on_error: OnError::Drop, .. })
+                | Self::Lookup(Lookup { missing: OnMissing::Drop, .. })
+        )
+    }
+
     /// Whether a column of this name is certain to pass through the step unchanged.
     pub fn keeps(&self, column: &str) -> bool {
         let is_it = |name: &String| same_name(name.trim(), column);
         match self {
             Self::Select(items) => items.iter().any(|item| item == "*" || is_it(item)),
             Self::Derive(columns) => !columns.keys().any(is_it),
+            Self::Mask(columns) => !columns.keys().any(is_it),
             Self::Aggregate(aggregate) => aggregate.by.iter().any(is_it),
             _ => true,
         }
@@ -58,8 +79,19 @@ impl Step {
             Self::Aggregate(_) => "aggregate",
             Self::History(_) => "history",
             Self::Lookup(_) => "lookup",
+            Self::Mask(_) => "mask",
         }
     }
+}
+
+/// What a masked value becomes. A null stays null.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Masking {
+    /// Its HMAC-SHA256 under the key in `ALLUVIUM_MASK_KEY`, so that equal values can still be joined.
+    Hash,
+    /// `***`.
+    Redact,
 }
 
 /// Replaces a struct column with its fields.
@@ -115,6 +147,12 @@ pub struct Rule {
     /// Spark's date patterns.
     pub format: Option<List>,
     pub expr: Option<String>,
+}
+
+impl Rule {
+    pub fn finds_duplicates(&self) -> bool {
+        self.rule.ends_with("duplicates")
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

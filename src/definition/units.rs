@@ -51,6 +51,39 @@ impl From<Span> for String {
     }
 }
 
+/// A date or a time, such as `2024-05-01` or `2024-05-01T12:00:00+02:00`, or milliseconds since 1970. The default zone
+/// is UTC.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(extend("type" = ["string", "integer"]))]
+pub struct Time {
+    pub micros: i64,
+    text: String,
+}
+
+impl TryFrom<String> for Time {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        // A number of eight digits is a date, and not a time in the first days of 1970.
+        let since_1970 =
+            text.parse::<i64>().ok().filter(|_| text.len() != 8).and_then(|millis| millis.checked_mul(1000));
+        let compact = || chrono::NaiveDate::parse_from_str(&text, "%Y%m%d").ok().map(|date| date.to_string());
+        let spelled =
+            || crate::value::time::unambiguous(&compact().unwrap_or(text.clone())).map(|moment| moment.micros(None));
+        match since_1970.or_else(spelled) {
+            Some(micros) => Ok(Self { micros, text }),
+            None => Err(format!("`{text}` is not a date or a time; write it like 2024-05-01 or 2024-05-01T12:00:00Z")),
+        }
+    }
+}
+
+impl From<Time> for String {
+    fn from(time: Time) -> Self {
+        time.text
+    }
+}
+
 /// A number of bytes, such as `1048576`, `500MB` or `1 GiB`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]

@@ -64,6 +64,8 @@ pub struct Outcome {
     pub resume: Option<Resume>,
     pub warnings: Vec<String>,
     pub hints: FormatHints,
+    /// The lines that `skip_footer` covers, for each text in the file.
+    pub footers: Vec<String>,
 }
 
 /// Why reading a file stopped.

@@ -32,6 +32,10 @@ pub struct CheckReport {
     pub rows: Vec<JsonRow>,
     #[schema(value_type = Vec<Object>)]
     pub quarantined: Vec<JsonRow>,
+    /// Whether the source has no file that is input.
+    pub matches_nothing: bool,
+    /// Whether `expect` says that a delivery should have come by now.
+    pub overdue: bool,
     #[serde(skip)]
     tables: Option<(RecordBatch, RecordBatch)>,
 }
@@ -54,7 +58,9 @@ pub struct RuleReport {
 }
 
 pub async fn check(definition: &Definition, context: &Context) -> Result<CheckReport> {
-    let run = Stream::open(definition, context).await?.dry_run(SAMPLE).await?;
+    let stream = Stream::open(definition, context).await?;
+    let due = stream.progress().and_then(|progress| definition.expect.as_ref()?.due(progress));
+    let run = stream.dry_run(SAMPLE).await?;
     let steps = run.plan.as_ref().map(|plan| &plan.steps);
     let columns = steps.map(|steps| Column::all_of(&steps.output)).unwrap_or_default();
     let rules = steps.iter().flat_map(|steps| &steps.codes).map(|rule| {
@@ -66,17 +72,19 @@ pub async fn check(definition: &Definition, context: &Context) -> Result<CheckRe
             example: failed.map(|(_, example)| format!("{}: {}", example.place, example.text)),
         }
     });
-    // Of the quarantine, the report shows only the columns `source`, `line`, `reason`, `detail` and `record`.
-    let tables = run
-        .rows
-        .map(|(rows, quarantined)| Ok::<_, crate::error::Error>((rows, quarantined.project(&[1, 2, 3, 4, 5])?)))
-        .transpose()?;
+    // Of the quarantine, the report shows only the columns `source`, `line`, `reason`, `detail` and `record`. The last
+    // two may hold masked values, and then `column` stands for them.
+    let shown: &[usize] = if definition.masks() { &[1, 2, 3, 7] } else { &[1, 2, 3, 4, 5] };
+    let tables =
+        run.rows.map(|(rows, quarantined)| quarantined.project(shown).map(|shown| (rows, shown))).transpose()?;
     Ok(CheckReport {
         schema: columns
             .into_iter()
             .map(|column| NamedType { data_type: type_name(&column.data_type), name: column.name })
             .collect(),
         files: run.files,
+        matches_nothing: definition.files().is_some() && run.files == 0,
+        overdue: due.is_some_and(|due| due < chrono::Utc::now()),
         files_failed: run.files_failed,
         counts: run.stats.counts(),
         rules: rules.collect(),
@@ -85,6 +93,13 @@ pub async fn check(definition: &Definition, context: &Context) -> Result<CheckRe
         quarantined: tables.as_ref().map_or(Ok(Vec::new()), |(_, rows)| json_rows(rows))?,
         tables,
     })
+}
+
+impl CheckReport {
+    /// Whether the sample has records, and none of them would load.
+    pub fn loads_nothing(&self) -> bool {
+        self.counts.rows_read > 0 && self.counts.rows_written + self.counts.rows_aggregated == 0
+    }
 }
 
 impl fmt::Display for CheckReport {

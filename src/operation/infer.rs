@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::pipeline::{Context, Stream};
-use crate::schema::{loose_name, quote_name, type_name};
+use crate::schema::{find_column, loose_name, quote_name, type_name};
 use crate::source::SampleSize;
 
 const SAMPLE: SampleSize =
@@ -19,8 +19,9 @@ const SAMPLE: SampleSize =
 const ROWS_FOR_A_PATTERN: usize = 20;
 const MAX_LISTED_VALUES: usize = 8;
 
-/// Returns the suggested definition as YAML. The given `definition` needs only a source, a format and a console sink.
-pub async fn infer(definition: &Definition, context: &Context) -> Result<String> {
+/// Returns the suggested definition as YAML, with its table at `table`. The given `definition` needs only a source, a
+/// format and a console sink.
+pub async fn infer(definition: &Definition, table: &str, context: &Context) -> Result<String> {
     let run = Stream::open(definition, context).await?.dry_run(SAMPLE).await?;
     let source = definition.files().map_or("", |files| &files.path);
     let sampled = if run.files > run.files_failed { run.rows } else { None };
@@ -44,6 +45,14 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
         .map(|field| format!("{} {}", quote_name(field.name()), type_name(field.data_type())))
         .collect();
     let name = &definition.name;
+    let files = definition.files();
+    let glob = files.and_then(|files| files.glob.as_ref()).map(|glob| format!("    glob: {}\n", json!(glob)));
+    let depth = files.and_then(|files| files.recursive).map(|recursive| format!("    recursive: {recursive}\n"));
+    // Files that an earlier stream has written may have these columns already.
+    let has_metadata = ["_file", "_line", "_ingested_at"].iter().any(|name| find_column(schema.fields(), name).is_ok());
+    let metadata = (!has_metadata)
+        .then(|| "    metadata: true  # each row names its file and line, which `unload` uses\n".to_owned());
+    let source_options: String = [glob, depth, metadata].into_iter().flatten().collect();
     let rules = rules(&rows)?;
     let steps = match &rules[..] {
         [] => String::new(),
@@ -56,7 +65,7 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
         "# Inferred from {files} file(s); the rules from {rows} of their rows. Try it with `alluvium check`.\n\
          name: {name}\n\
          dialect: spark  # expressions mean what they do in Spark SQL\n\
-         source:\n  files:\n    path: {source}\n\
+         source:\n  files:\n    path: {source}\n{source_options}\
          format:\n  {format}:{options}\
          schema: >-\n  {columns}\n\
          {steps}\
@@ -64,7 +73,7 @@ pub async fn infer(definition: &Definition, context: &Context) -> Result<String>
          trigger: available_now  # `asap` keeps watching\n",
         files = run.files - run.files_failed,
         rows = rows.num_rows(),
-        table = Value::from(format!("{name}_table")),
+        table = Value::from(table),
         name = Value::from(name.as_str()),
         source = Value::from(source),
         columns = columns.join(",\n  "),

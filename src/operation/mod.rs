@@ -2,6 +2,8 @@
 
 pub mod check;
 
+pub mod families;
+pub mod fixtures;
 pub mod infer;
 pub mod query;
 pub mod sandbox;

@@ -66,6 +66,8 @@ pub struct Request {
     max_rows: usize,
     memory: usize,
     timeout: Duration,
+    /// The client may not see what the quarantine's records hold.
+    pub hides_records: bool,
 }
 
 /// The first line of the child's answer. It says whether the rows after it are truncated, or why the query failed.
@@ -76,7 +78,16 @@ impl Request {
         let max_rows = settings.query_max_rows;
         let memory = settings.query_memory.0 as usize;
         let timeout = settings.query_timeout.0;
-        Self { definition, profiles: settings.storage.clone(), sql, encoding, max_rows, memory, timeout }
+        Self {
+            definition,
+            profiles: settings.storage.clone(),
+            sql,
+            encoding,
+            max_rows,
+            memory,
+            timeout,
+            hides_records: false,
+        }
     }
 }
 
@@ -148,8 +159,8 @@ fn private_memory() -> usize {
 
 async fn execute(request: Request) -> Result<(bool, Vec<u8>)> {
     let storage = Storage::new(request.profiles);
-    let mut results =
-        query::run(&Tables::of_stream(&request.definition, &storage).await?, &request.sql, request.memory / 2).await?;
+    let tables = Tables::of_stream(&request.definition, &storage).await?.hiding_records(request.hides_records);
+    let mut results = query::run(&tables, &request.sql, request.memory / 2).await?;
     let mut batches = Vec::new();
     let mut rows_left = request.max_rows;
     let mut is_truncated = false;

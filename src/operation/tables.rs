@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow::datatypes::FieldRef;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
-use datafusion::prelude::SessionContext;
+use datafusion::prelude::{SessionContext, ident, lit};
+use datafusion::scalar::ScalarValue;
 
 use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
@@ -27,6 +29,8 @@ pub struct Tables<'a> {
     quarantine: Option<Folder>,
     /// Whether the tables were opened from a definition, and not from a table's path.
     is_defined: bool,
+    /// The quarantine is shown without the columns that hold a record's values.
+    hides_records: bool,
     /// Further Delta tables that a query may name, by their names in lower case.
     others: BTreeMap<String, Folder>,
 }
@@ -39,6 +43,7 @@ impl<'a> Tables<'a> {
             quarantine: Some(paths.quarantine.clone()),
             checkpoints: vec![paths.checkpoint.clone()],
             is_defined: true,
+            hides_records: false,
             others: BTreeMap::new(),
             storage,
         })
@@ -59,8 +64,13 @@ impl<'a> Tables<'a> {
             checkpoints,
             quarantine: None,
             is_defined: false,
+            hides_records: false,
             others: BTreeMap::new(),
         })
+    }
+
+    pub fn hiding_records(self, hides_records: bool) -> Self {
+        Self { hides_records, ..self }
     }
 
     /// Lets queries read the Delta table at `path` as `name`.
@@ -142,6 +152,14 @@ impl<'a> Tables<'a> {
                 all = session.read_table(table).and_then(|rows| all.union_by_name(rows)).map_err(Error::fatal)?;
             }
         }
+        if self.hides_records {
+            let shown = |field: &FieldRef| match quarantine::RECORD_COLUMNS.contains(&field.name().as_str()) {
+                true => Ok(lit(ScalarValue::try_from(field.data_type())?).alias(field.name())),
+                false => Ok(ident(field.name())),
+            };
+            let columns: datafusion::error::Result<Vec<_>> = quarantine::schema().fields().iter().map(shown).collect();
+            all = columns.and_then(|columns| all.select(columns)).map_err(Error::fatal)?;
+        }
         Ok(all.into_view())
     }
 }
@@ -159,7 +177,7 @@ fn named<'a, T: 'a>(
     rows.into_iter().map(move |row| (stream, row))
 }
 
-/// Builds a record batch column by column. Each row comes with its stream's name, which becomes the last column.
+/// Builds a record batch column by column. Each row comes with its stream's name.
 struct Columns<'a, T> {
     rows: &'a [(&'a str, &'a T)],
     columns: Vec<(String, ArrayRef, bool)>,
@@ -193,9 +211,13 @@ impl<T> Columns<'_, T> {
         })
     }
 
-    fn finish(self) -> Result<RecordBatch> {
+    fn streams(self) -> Self {
         let streams = StringArray::from_iter_values(self.rows.iter().map(|(stream, _)| stream));
-        Ok(RecordBatch::try_from_iter_with_nullable(self.with("stream", streams).columns)?)
+        self.with("stream", streams)
+    }
+
+    fn finish(self) -> Result<RecordBatch> {
+        Ok(RecordBatch::try_from_iter_with_nullable(self.columns)?)
     }
 }
 
@@ -208,6 +230,8 @@ fn files(rows: &[(&str, &FileEntry)]) -> Result<RecordBatch> {
         .text("error", |file| file.error.clone())
         .count("batch", |file| file.batch)
         .row_counts(|file| file.counts)
+        .streams()
+        .text("hash", FileEntry::hash)
         .finish()
 }
 
@@ -231,5 +255,6 @@ fn batches(rows: &[(&str, &Summary)]) -> Result<RecordBatch> {
         .count("rows_updated", |summary| summary.totals.changes.rows_updated)
         .count("rows_deleted", |summary| summary.totals.changes.rows_deleted)
         .text("lookups", |summary| serde_json::to_string(&summary.lookups).ok())
+        .streams()
         .finish()
 }

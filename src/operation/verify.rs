@@ -200,13 +200,17 @@ impl WritingStream<'_> {
     /// Whether every record that is counted as written, or as quarantined, becomes one row of the table and stays
     /// there.
     fn takes_every_row(&self) -> bool {
-        serde_json::from_value(self.last.definition.clone()).is_ok_and(|definition: Definition| {
+        self.definition().is_some_and(|definition| {
             definition.output_mode == OutputMode::Append
                 && !definition.steps.iter().any(|step| step.folds())
                 && !(definition.is_snapshot() || definition.replaces_files())
                 && definition.sinks.len() == 1
                 && definition.sinks[0].condition().is_none()
         })
+    }
+
+    fn definition(&self) -> Option<Definition> {
+        serde_json::from_value(self.last.definition.clone()).ok()
     }
 
     fn rows_of(&self, counts: Counts) -> u64 {
@@ -255,6 +259,11 @@ fn differences(audit: &Audit, expected: u64, writers: &[WritingStream]) -> Vec<S
 
 fn describe(rows: &Rows, kind: &str, writers: &[WritingStream]) -> Option<String> {
     let example = rows.example.as_ref()?;
+    let may_hold_masked_values = |writer: &WritingStream| {
+        writer.recorded.is_quarantine && writer.definition().is_none_or(|definition| definition.masks())
+    };
+    let example =
+        if writers.iter().any(may_hold_masked_values) { String::new() } else { format!(", such as {example}") };
     let origin = |(origin, count): (&Origin, &u64)| match origin {
         Origin::Source(name) => format!("{count} from {name}"),
         Origin::Batch(batch) => {
@@ -266,7 +275,7 @@ fn describe(rows: &Rows, kind: &str, writers: &[WritingStream]) -> Option<String
         }
     };
     let origins: String = rows.origins.iter().take(4 * NAMES_SHOWN).map(|part| format!("; {}", origin(part))).collect();
-    Some(format!("{} row(s) are {kind}, such as {example}{origins}", rows.count))
+    Some(format!("{} row(s) are {kind}{example}{origins}", rows.count))
 }
 
 fn some_of(names: Vec<String>) -> String {

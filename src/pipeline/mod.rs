@@ -10,14 +10,13 @@ mod process;
 mod report;
 mod retry;
 mod upkeep;
+mod withdrawal;
 
 use std::sync::Arc;
 
-use tokio::task::block_in_place;
-
 pub use self::context::Context;
-pub use self::jobs::RepairJob;
-use self::process::{Batch, Processor};
+pub use self::jobs::{Repair, RepairJob, Unloaded};
+use self::process::Processor;
 pub use self::retry::run;
 use self::upkeep::Upkeep;
 use crate::checkpoint::Checkpoint;
@@ -40,6 +39,7 @@ pub struct Stream {
 /// All of a stream but its source: it takes one input at a time to the sinks.
 struct Loader {
     definition: Arc<Definition>,
+    context: Context,
     processor: Processor,
     sinks: Sinks,
     checkpoint: Checkpoint,
@@ -92,8 +92,7 @@ impl Loader {
     async fn load(&mut self, input: &mut dyn BatchInput, run: RunContext<'_>) -> Result<BatchResult> {
         // Process: data files are written under new names, so nothing is visible yet.
         let context = self.batch_context();
-        let batch = Batch { input, sinks: &self.sinks, checkpoint: &self.checkpoint, context, sample: None, run };
-        let mut processed = block_in_place(|| self.processor.run(batch))?;
+        let Some(mut processed) = self.process(input, context, run).await? else { return Ok(BatchResult::Reopen) };
         let mut progress = self.checkpoint.progress().cloned().unwrap_or_default();
         let Some(source) = input.finish(processed.splits(), &mut progress)? else {
             input.acknowledge(false, run);

@@ -15,6 +15,7 @@ use crate::record::{CommitRecord, StreamProgress, WriteMode};
 use crate::safeguard::Safeguard;
 use crate::sink::{CHECKPOINTS, Sinks, StreamPaths, TableSink};
 use crate::source::{self, SourceSetup};
+use crate::step::MaskKey;
 use crate::storage::Location;
 use crate::table::{RESTORE_ALL, RESTORE_TABLE, Table};
 
@@ -49,6 +50,7 @@ impl Stream {
             warned: Default::default(),
             first_checkpoint_id: fastrand::i64(1..),
             own_totals: None,
+            context: context.clone(),
             definition,
             sinks,
             checkpoint,
@@ -109,6 +111,15 @@ impl Stream {
 
 impl Loader {
     pub(super) fn plan_known_columns(&mut self) -> Result<()> {
+        let stored_key = self.checkpoint.progress().and_then(|progress| progress.mask_key.as_ref());
+        if let Some((stored, key)) = stored_key.zip(MaskKey::of(&self.definition)?)
+            && *stored != key.fingerprint()
+        {
+            return Err(Error::conflict(
+                "the stream has hashed values under another ALLUVIUM_MASK_KEY, and new hashes would not match them; \
+                 set that key, or use `rebuild`",
+            ));
+        }
         if self.has_unpublished_columns() {
             return Ok(());
         }

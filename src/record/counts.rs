@@ -36,6 +36,16 @@ impl Counts {
         self.rows_quarantined = self.rows_quarantined.saturating_sub(replayed.rows_read);
     }
 
+    /// Takes out counts that were added before.
+    pub fn remove(&mut self, part: Self) {
+        self.rows_read -= part.rows_read;
+        self.rows_written -= part.rows_written;
+        self.rows_duplicate -= part.rows_duplicate;
+        self.rows_filtered -= part.rows_filtered;
+        self.rows_quarantined -= part.rows_quarantined;
+        self.rows_aggregated -= part.rows_aggregated;
+    }
+
     pub fn is_balanced(&self) -> bool {
         self.rows_read == self.outcomes().iter().map(|(_, rows)| rows).sum::<u64>()
     }

@@ -47,6 +47,9 @@ pub struct FileEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_under: Option<u64>,
     pub batch: u64,
+    /// No record was read from this path before this batch. Format 2 did not store it, and so has 0.
+    #[serde(default)]
+    pub first_batch: u64,
     pub counts: Counts,
     /// The part of the file that was loaded. It is kept after a later failure, so that nothing loads twice.
     pub consumed: Option<Consumed>,
@@ -58,6 +61,14 @@ pub struct FileEntry {
     pub earlier: Vec<EarlierVersion>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub departure: Option<Departure>,
+}
+
+impl FileEntry {
+    /// The hash of the bytes that were last loaded, in hexadecimal.
+    pub fn hash(&self) -> Option<String> {
+        self.consumed
+            .map(|Consumed { content: Content { hash: [high, low], .. }, .. }| format!("{high:016x}{low:016x}"))
+    }
 }
 
 /// How the bytes that were last loaded under a path have left it.
@@ -112,16 +123,19 @@ pub enum FileStatus {
     Loaded,
     Failed,
     Skipped,
+    /// Its rows were taken out again, and it stays out until it changes or is retried.
+    Unloaded,
 }
 
 impl FileStatus {
-    pub const ALL: [Self; 3] = [Self::Loaded, Self::Failed, Self::Skipped];
+    pub const ALL: [Self; 4] = [Self::Loaded, Self::Failed, Self::Skipped, Self::Unloaded];
 
     pub fn label(self) -> &'static str {
         match self {
             Self::Loaded => "loaded",
             Self::Failed => "failed",
             Self::Skipped => "skipped",
+            Self::Unloaded => "unloaded",
         }
     }
 }

@@ -35,6 +35,25 @@ pub struct StreamProgress {
     pub totals: Totals,
     /// The batch before which the ledger was last repacked. Ledger pages from earlier epochs can be deleted.
     pub ledger_epoch: u64,
+    /// When the stream first ran, in microseconds since the epoch. Format 2 did not store it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_start: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_delivery: Option<Delivery>,
+    /// The last batch that was a replay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_replay: Option<u64>,
+    /// Tells the key under which `mask` has hashed values from other keys, without revealing it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mask_key: Option<String>,
+}
+
+/// The arrival of a file that loaded, or of messages.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    /// In microseconds since the epoch.
+    pub at: i64,
+    pub was_late: bool,
 }
 
 impl StreamProgress {

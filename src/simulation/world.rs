@@ -379,7 +379,10 @@ impl World {
             let control = Control::default();
             match job {
                 Job::Run => pipeline::run(&definition, &context, &control, &Unobserved).await,
-                Job::Replay => RepairJob::Replay(None).run(&definition, &context, &control).await.map(drop),
+                Job::Replay => RepairJob::Replay(None)
+                    .run(&definition, &context, &control, &crate::run::Unobserved)
+                    .await
+                    .map(drop),
                 Job::Compact | Job::Sweep => {
                     let folder = context.storage.folder(Location::parse("s3://sim/out")?, None)?;
                     let Some(mut table) = Table::open(&folder, &definition.name).await? else { return Ok(()) };
@@ -393,7 +396,9 @@ impl World {
                     // Upkeep is allowed to fail, so its errors count as transient.
                     tended.map_err(Error::transient)
                 }
-                Job::Rebuild => RepairJob::Rebuild.run(&definition, &context, &control).await.map(drop),
+                Job::Rebuild => {
+                    RepairJob::Rebuild.run(&definition, &context, &control, &crate::run::Unobserved).await.map(drop)
+                }
             }
         });
         Process { access, task }

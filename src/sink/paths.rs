@@ -55,6 +55,11 @@ impl StreamPaths {
             Some(path) => open_folder(definition, storage, path, None).map_err(|error| error.at("quarantine"))?,
             None => checkpoint.child("quarantine")?,
         };
+        if definition.masks() && sinks.iter().any(|sink| sink.location.contains(&quarantine.location)) {
+            let message = "holds records as they arrived, so with `mask` it must lie outside the sinks' folders; \
+                           set `quarantine` to a folder that their readers cannot see";
+            return Err(Error::invalid(message).at("quarantine"));
+        }
         let locations: Vec<Location> =
             sinks.iter().chain([&quarantine, &checkpoint]).map(|folder| folder.location.clone()).collect();
         if let Some(at) = (1..locations.len()).find(|&at| locations[..at].contains(&locations[at])) {

@@ -13,6 +13,9 @@ use crate::schema::{self, Column, arrow_schema};
 
 const AS_SENT: &str = "`record` is as it was sent";
 
+/// The columns that may hold a record's values.
+pub const RECORD_COLUMNS: [&str; 6] = ["record", "detail", "header", "bytes", "key", "headers"];
+
 pub struct Rejected {
     /// The record's line. It is `None` for a result of a fold, which does not come from any one record.
     pub line: Option<u64>,

@@ -34,6 +34,20 @@ pub trait BatchInput: Send + Sync {
         Ok(())
     }
 
+    /// The splits that have been read and lack some of their records, each with the cause.
+    fn incomplete_splits(&self, _skipped: &SplitResults) -> Vec<(usize, String)> {
+        Vec::new()
+    }
+
+    /// The names under which earlier rows are taken out, as far as reading has shown, each with the split that takes
+    /// them out. The `failed` splits take out none.
+    fn withdrawn(&self, _failed: &SplitResults) -> BTreeMap<String, usize> {
+        BTreeMap::new()
+    }
+
+    /// Forgets what reading has found, so that the input can be processed again. The `failed` splits stay so.
+    fn start_again(&mut self, _failed: &SplitResults) {}
+
     /// What people should be told about the splits.
     fn warnings(&self, _results: &SplitResults) -> Vec<String> {
         Vec::new()
@@ -137,6 +151,12 @@ pub struct SourceProgress {
     pub overwrites: bool,
     /// The names of the splits whose earlier rows this batch replaces.
     pub replaced_splits: Vec<String>,
+    /// The names of the splits whose records leave the quarantine too.
+    pub unloaded_splits: Vec<String>,
+    /// The batch takes out all that the stream has loaded.
+    pub empties: bool,
+    /// When the newest of the input arrived, in microseconds since the epoch.
+    pub delivered_at: Option<i64>,
     /// This is set for a replay, and holds the keys of the rows that leave the quarantine.
     pub replayed: Option<KeyFile>,
     /// No batch with rows follows in this run, so work on the state cannot be left to one.

@@ -13,7 +13,7 @@ use arrow::array::ArrayRef;
 use async_trait::async_trait;
 
 pub use self::chunks::{ChunkReceiver, ChunkSender, ReadErrors, ReadLimits};
-pub use self::files::{PathColumns, file_names, folder_columns, split_pattern};
+pub use self::files::{PathColumns, file_names, folder_columns, glob_matcher, split_pattern};
 pub use self::input::{
     BatchInput, DecodedChunk, FirstArrival, Handling, ProcessedSplits, SourceProgress, Split, SplitResult, SplitResults,
 };
@@ -129,6 +129,8 @@ impl SourceContext<'_> {
 pub struct Loaded {
     pub progress: StreamProgress,
     pub ledger: Ledger,
+    /// The rebuild must fail if it would leave out any row of a file that has not been unloaded.
+    pub keeps_all_rows: bool,
 }
 
 /// How much a dry run reads.

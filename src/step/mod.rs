@@ -5,6 +5,7 @@ mod dedup;
 mod event_time;
 mod fold;
 mod lookup;
+mod mask;
 mod pass;
 mod planner;
 mod seed;
@@ -21,6 +22,7 @@ use arrow::datatypes::SchemaRef;
 pub use self::check::is_postcode;
 use self::fold::Fold;
 pub use self::fold::{Emitted, Emitter, Fate, History, SnapshotFacts, Spool};
+pub use self::mask::MaskKey;
 pub use self::pass::{
     Account, Arrival, BatchContext, Claims, ErrorRate, MalformedRecords, OrderedState, Pass, Reject, Rows, is_true,
 };

@@ -10,6 +10,7 @@ mod location;
 mod metered;
 mod s3;
 mod s3_requests;
+mod shared_listing;
 mod upload;
 
 use std::collections::{BTreeMap, HashMap};
@@ -31,6 +32,8 @@ pub use self::location::Location;
 use self::location::{Bucket, Service};
 pub use self::metered::REQUESTS;
 use self::s3_requests::S3Requests;
+pub use self::shared_listing::SharedListing;
+use self::shared_listing::WatchedPrefixes;
 pub use self::upload::Upload;
 use crate::error::{Error, ErrorKind, Result, suggest};
 use crate::safeguard::Safeguard;
@@ -50,11 +53,12 @@ struct Connection {
     store: Arc<dyn ObjectStore>,
     pages: Option<Arc<dyn PaginatedListStore>>,
     s3: Option<Arc<S3Requests>>,
+    watched: Arc<WatchedPrefixes>,
 }
 
 impl Connection {
     fn new(store: Arc<dyn ObjectStore>) -> Self {
-        Self { store, pages: None, s3: None }
+        Self { store, pages: None, s3: None, watched: Arc::default() }
     }
 
     fn with_pages(store: impl ObjectStore + PaginatedListStore) -> Self {
@@ -77,7 +81,7 @@ impl Storage {
 
     pub fn folder(&self, location: Location, profile: Option<&str>) -> Result<Folder> {
         let settings = profile.map(|name| self.profile(name)).transpose()?;
-        let Connection { store, pages, s3 } = match &location {
+        let Connection { store, pages, s3, watched } = match &location {
             Location::Local(_) => Connection::new(Arc::new(local::DurableDisk::default())),
             Location::Cloud { bucket, .. } => {
                 let key = (profile.map(String::from), bucket.clone());
@@ -93,7 +97,15 @@ impl Storage {
                 buckets[&key].clone()
             }
         };
-        Ok(Folder { store, pages, s3, prefix: prefix_of(&location)?, location, profile: profile.map(String::from) })
+        Ok(Folder {
+            store,
+            pages,
+            s3,
+            watched,
+            prefix: prefix_of(&location)?,
+            location,
+            profile: profile.map(String::from),
+        })
     }
 
     /// Returns a `Storage` in which `store` plays the S3 bucket `name`.
@@ -123,6 +135,7 @@ pub struct Folder {
     pub profile: Option<String>,
     pages: Option<Arc<dyn PaginatedListStore>>,
     s3: Option<Arc<S3Requests>>,
+    watched: Arc<WatchedPrefixes>,
 }
 
 /// How a put-if-absent ended. When it returns an error instead, the object may or may not have been created.
@@ -257,6 +270,13 @@ impl Folder {
     pub async fn is_empty(&self, relative: &str) -> Result<bool> {
         let first = self.store.list(Some(&self.path(relative)?)).try_next().await;
         Ok(first.map_err(|error| self.explain(&error))?.is_none())
+    }
+
+    /// Returns the paths of the objects that lie directly in a subfolder.
+    pub async fn files_in(&self, relative: &str) -> Result<Vec<String>> {
+        let listing = self.store.list_with_delimiter(Some(&self.path(relative)?)).await;
+        let objects = listing.map_err(|error| self.explain(&error))?.objects;
+        Ok(objects.iter().map(|object| self.relative(&object.location).to_owned()).collect())
     }
 
     pub async fn subfolders(&self, relative: &str) -> Result<Vec<String>> {

@@ -2,14 +2,14 @@
 //! overrides the catalog's definition of the same name.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
 use super::{Supervisor, validate};
 use crate::catalog::{Catalog, Stored};
-use crate::definition::{Definition, name_in};
+use crate::definition::{Definition, definition_files, name_in};
 use crate::error::ErrorKind;
 use crate::error::{Error, Result};
 use crate::pipeline::Context;
@@ -110,19 +110,9 @@ impl Supervisor {
 /// Loads the definitions in a folder, keyed by stream name. A file that is too broken to give a name is keyed by its
 /// own name, without the extension.
 fn definitions_in(folder: &Path) -> Result<BTreeMap<String, Result<Definition>>> {
-    let unreadable = |cause| Error::invalid(format!("cannot read {}: {cause}", folder.display())).at("streams");
-    let entries = std::fs::read_dir(folder)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<PathBuf>, _>>());
     let mut definitions = BTreeMap::new();
-    for path in entries.map_err(unreadable)? {
+    for path in definition_files(folder).map_err(|error| error.at("streams"))? {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        if stem.starts_with('.')
-            || !path.extension().is_some_and(|extension| {
-                ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known))
-            })
-        {
-            continue;
-        }
         let loaded =
             Definition::load(&path).map_err(|error| Error::new(error.kind, format!("{}: {error}", path.display())));
         let name =

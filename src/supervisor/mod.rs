@@ -241,10 +241,7 @@ impl Supervisor {
             Err(error) => return slot.fail(&error),
         }
         if !stored.is_wanted {
-            if !slot.has_run() {
-                self.show_progress(slot).await;
-            }
-            return;
+            return self.show_progress(slot).await;
         }
         match self.permitted(slot) {
             Ok((definition, context)) => slot.start(definition, context),

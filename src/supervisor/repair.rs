@@ -1,4 +1,4 @@
-//! Runs a replay or a rebuild for one of the daemon's streams.
+//! Runs a replay, an unload or a rebuild for one of the daemon's streams.
 
 use std::sync::Arc;
 
@@ -8,29 +8,29 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::Hold;
 use crate::definition::Definition;
 use crate::error::Result;
-use crate::pipeline::RepairJob;
-use crate::record::Totals;
-use crate::run::Control;
+use crate::pipeline::{Repair, RepairJob};
+use crate::run::{Control, Unobserved};
 use crate::sink::StreamPaths;
 
 impl Supervisor {
-    pub async fn replay(&self, slot: &Arc<Slot>, condition: Option<&str>) -> Result<Totals> {
+    /// Runs a job under the stream's present definition.
+    pub async fn repair(&self, slot: &Arc<Slot>, job: RepairJob<'_>) -> Result<Repair> {
         let (definition, context) = self.permitted(slot)?;
-        let totals = RepairJob::Replay(condition).run(&definition, &context, &self.until_shutdown()).await?;
+        let repair = job.run(&definition, &context, &self.until_shutdown(), &Unobserved).await?;
         let _guard = self.lock_stream(&slot.name).await;
         self.mirror().await?;
-        if totals.batches > 0
+        if !matches!(&repair, Repair::Loaded(totals) if totals.batches == 0)
             && self.slot(&slot.name).is_some()
             && let Some(stored) = slot.stored()
         {
             self.refresh(slot, stored).await?;
         }
-        Ok(totals)
+        Ok(repair)
     }
 
     /// Rebuilds the stream's tables. An `edited` definition takes effect only once the tables have been rebuilt under
     /// it. Returns `None` if the stream was deleted while the rebuild waited for the stream's lock.
-    pub async fn rebuild(&self, slot: &Arc<Slot>, edited: Option<Definition>) -> Result<Option<Totals>> {
+    pub async fn rebuild(&self, slot: &Arc<Slot>, edited: Option<Definition>) -> Result<Option<Repair>> {
         let _guard = self.lock_stream(&slot.name).await;
         self.mirror().await?;
         let Some(slot) = &self.slot(&slot.name).filter(|now| Arc::ptr_eq(now, slot)) else { return Ok(None) };
@@ -47,7 +47,7 @@ impl Supervisor {
             {
                 self.save(slot, Stored { pending: edited.clone(), ..stored }).await?;
             }
-            let totals = RepairJob::Rebuild.run(&definition, &context, &self.until_shutdown()).await;
+            let totals = RepairJob::Rebuild.run(&definition, &context, &self.until_shutdown(), &Unobserved).await;
             self.mirror().await?;
             let totals = match totals {
                 Ok(totals) => totals,

@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
@@ -43,6 +44,7 @@ struct View {
     error: Option<String>,
     totals: Totals,
     progress: Vec<Progress>,
+    delivery_due: Option<DateTime<Utc>>,
     /// The ratio in the latest batch that read any bytes, from which the number of waiting records is estimated.
     rows_per_byte: f64,
     /// The stream's revision in the catalog, or `None` if the stream has not been saved there.
@@ -53,7 +55,7 @@ struct View {
     is_elsewhere: bool,
     /// Whether this replica is in the middle of releasing the stream.
     is_leaving: bool,
-    has_run: bool,
+
     /// The replica that holds the stream's lease.
     holder: Option<String>,
     /// The status that the stream's holder last reported.
@@ -91,16 +93,11 @@ impl Slot {
         let mut view = self.view.lock();
         view.is_elsewhere = true;
         view.applied = None;
-        view.has_run = false;
+
         if let Some(report) = last_report {
             view.remote_report = report;
         }
         self.metrics.remove();
-    }
-
-    /// Whether the stream has run here since this daemon took it over, so that the totals and progress are filled in.
-    pub fn has_run(&self) -> bool {
-        self.view.lock().has_run
     }
 
     pub fn is_held(&self) -> bool {
@@ -184,8 +181,9 @@ impl Slot {
 
     pub fn status(&self) -> Status {
         let view = self.view.lock();
-        let Report { error, totals, last_progress, .. } =
-            if view.is_elsewhere { view.remote_report.clone() } else { view.report() };
+        let report = if view.is_elsewhere { view.remote_report.clone() } else { view.report() };
+        let overdue = report.is_overdue();
+        let Report { error, totals, last_progress, delivery_due, .. } = report;
         let state = view.state();
         let definition = view.stored.as_ref().map(|stored| stored.definition.redacted().to_json());
         let error = if matches!(state, StreamState::Failed | StreamState::Retrying) { error } else { None };
@@ -195,6 +193,8 @@ impl Slot {
             error,
             totals,
             last_progress,
+            delivery_due,
+            overdue,
             definition,
             replica: view.holder.clone(),
         }
@@ -205,6 +205,14 @@ impl Slot {
     pub fn report(&self) -> Option<Report> {
         let view = self.view.lock();
         (!view.is_elsewhere && !view.is_leaving && view.applied.is_some()).then(|| view.report())
+    }
+
+    /// Sets the gauges that change with time alone.
+    pub fn update_timed_metrics(&self) {
+        let view = self.view.lock();
+        if !view.is_elsewhere {
+            self.metrics.set(&self.metrics.all.delivery_overdue, view.report().is_overdue().into());
+        }
     }
 
     pub fn progress(&self) -> Vec<Progress> {
@@ -275,7 +283,14 @@ impl View {
         let error = self.error.clone();
         let totals = self.totals.clone();
         let last_progress = self.progress.last().cloned();
-        Report { revision: self.applied, state: self.state, error, totals, last_progress }
+        Report {
+            revision: self.applied,
+            state: self.state,
+            error,
+            totals,
+            last_progress,
+            delivery_due: self.delivery_due,
+        }
     }
 
     /// Returns the state to show. For a stream that is held elsewhere, the holder's report counts only if it is about
@@ -294,7 +309,6 @@ impl View {
 
 impl Observer for Slot {
     fn running(&self) {
-        self.view.lock().has_run = true;
         self.change(StreamState::is_active, StreamState::Running, None);
     }
 
@@ -338,6 +352,8 @@ impl Observer for Slot {
         let mut view = self.view.lock();
         view.totals = totals;
         view.progress = progress;
+        let expect = view.stored.as_ref().and_then(|stored| stored.definition.expect.as_ref());
+        view.delivery_due = checkpoint.progress().and_then(|progress| expect?.due(progress));
         if let Some(last) = last.filter(|last| last.bytes > 0) {
             view.rows_per_byte = last.totals.counts.rows_read as f64 / last.bytes as f64;
         }

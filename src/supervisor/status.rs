@@ -43,6 +43,9 @@ pub struct Status {
     /// Over the stream's life.
     pub totals: Totals,
     pub last_progress: Option<Progress>,
+    /// When `expect` wants the next delivery at the latest.
+    pub delivery_due: Option<DateTime<Utc>>,
+    pub overdue: bool,
     /// Null if its file cannot be read.
     #[schema(value_type = Option<Object>)]
     pub definition: Option<serde_json::Value>,
@@ -61,6 +64,13 @@ pub struct Report {
     pub error: Option<String>,
     pub totals: Totals,
     pub last_progress: Option<Progress>,
+    pub delivery_due: Option<DateTime<Utc>>,
+}
+
+impl Report {
+    pub fn is_overdue(&self) -> bool {
+        self.delivery_due.is_some_and(|due| due < Utc::now())
+    }
 }
 
 /// One batch, under the names of Spark's `StreamingQueryProgress`.

@@ -40,6 +40,8 @@ pub struct Metrics {
     pub last_commit: GaugeVec,
     pub state_keys: GaugeVec,
     pub state_bytes: GaugeVec,
+    pub delivery_overdue: GaugeVec,
+    pub unregistered_tables: GaugeVec,
     http_requests: IntCounterVec,
     http_duration: HistogramVec,
 }
@@ -118,6 +120,11 @@ impl Metrics {
             last_commit: gauge("last_commit_timestamp_seconds", "When the last batch was committed, or 0."),
             state_keys: gauge("state_keys", "Keys in the stream's state."),
             state_bytes: gauge("state_bytes", "Memory that the stream's state takes."),
+            delivery_overdue: gauge("delivery_overdue", "1 if a delivery that `expect` asks for has not come."),
+            unregistered_tables: gauge(
+                "unregistered_tables",
+                "Tables whose entry in their catalog is missing or outdated.",
+            ),
             http_requests: counter("http_requests_total", "Requests answered.", &["method", "route", "status"]),
             http_duration: histogram("http_request_duration_seconds", "Time to answer a request.", &["route"]),
             catalog_up,
@@ -134,19 +141,19 @@ impl Metrics {
         self.http_duration.with_label_values(&[route]).observe(seconds);
     }
 
-    fn gauges(&self) -> [&GaugeVec; 8] {
-        let Self {
-            failed_files,
-            backlog_files,
-            backlog_bytes,
-            backlog_records,
-            watermark,
-            last_commit,
-            state_keys,
-            state_bytes,
-            ..
-        } = self;
-        [failed_files, backlog_files, backlog_bytes, backlog_records, watermark, last_commit, state_keys, state_bytes]
+    fn gauges(&self) -> [&GaugeVec; 10] {
+        [
+            &self.failed_files,
+            &self.backlog_files,
+            &self.backlog_bytes,
+            &self.backlog_records,
+            &self.watermark,
+            &self.last_commit,
+            &self.state_keys,
+            &self.state_bytes,
+            &self.delivery_overdue,
+            &self.unregistered_tables,
+        ]
     }
 
     /// Lists a stream's counter series, each as its counter and the value of its second label, if it has one. The

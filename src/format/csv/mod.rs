@@ -65,6 +65,14 @@ pub struct Part {
     is_messages: bool,
 }
 
+/// Returns the last lines of `text` that are not blank.
+fn last_lines(text: &[u8], count: usize) -> String {
+    let lines = text.rsplit(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.trim_ascii().is_empty());
+    let mut last = Vec::from_iter(lines.take(count).map(String::from_utf8_lossy));
+    last.reverse();
+    last.join("\n")
+}
+
 pub type Emit<'a> = dyn FnMut(Chunk) -> Result<(), ReadError> + 'a;
 
 impl Reader<'_> {
@@ -125,6 +133,9 @@ impl Reader<'_> {
         let mut open_quote = None;
         while let Some(piece) = splitter.next(dialect, reserve)? {
             unterminated = !dialect.ends_line(&piece.bytes);
+            if let Some(count) = options.given.skip_footer.filter(|_| piece.is_last) {
+                outcome.footers.push(last_lines(&piece.bytes, count));
+            }
             let unclosed = match &piece.index {
                 Some(index) if piece.is_last && dialect.multi_line => {
                     index.records.iter().rfind(|record| record.fault == Some(QuoteFault::Unclosed))

@@ -32,6 +32,9 @@ pub struct Options {
 impl Options {
     pub fn new(given: &CsvOptions, definition: &Definition, hints: &TypeHints) -> Result<Self> {
         let mut given = given.clone();
+        if definition.has_trailer() {
+            given.skip_footer.get_or_insert(1);
+        }
         if definition.kafka().is_some() {
             if given.header.replace(false) == Some(true) {
                 return Err(

@@ -11,11 +11,12 @@ use crate::error::{Error, Result};
 use crate::pipeline::Loader;
 use crate::pipeline::plan::Plan;
 use crate::pipeline::process::{BatchStats, Processed};
-use crate::record::{CommitRecord, FORMAT, ReplacedKeys, StreamProgress, Summary, Totals, WriteMode};
+use crate::record::{CommitRecord, Delivery, FORMAT, ReplacedKeys, StreamProgress, Summary, Totals, WriteMode};
 use crate::run::RunContext;
 use crate::sink::{Sink, quarantine};
 use crate::source::SourceProgress;
 use crate::state::Staging;
+use crate::step::MaskKey;
 use crate::step::{BatchContext, Folding};
 use crate::table::KeyFile;
 
@@ -45,7 +46,10 @@ impl Loader {
                 let mut stored = plan.stored(&self.definition);
                 stored.input.hints += &processed.hints();
                 record.progress.shape = Some(stored);
-                record.progress.watermark = processed.watermark;
+                record.progress.watermark = processed.watermark.filter(|_| !source.empties);
+                if let Some(key) = MaskKey::of(&self.definition)? {
+                    record.progress.mask_key = Some(key.fingerprint());
+                }
                 let staging = Staging {
                     folder: &self.checkpoint.folder,
                     batch: context.batch,
@@ -56,7 +60,7 @@ impl Loader {
                 block_in_place(|| self.processor.stage_states(staging, &mut record.progress))?;
                 mode = block_in_place(|| self.write_mode(&source, processed, &plan))?;
             }
-            let quarantine_mode = block_in_place(|| self.replacing(source.replayed.unwrap_or_default(), None))?;
+            let quarantine_mode = block_in_place(|| self.quarantine_mode(source))?;
             self.prepare_sinks(&plan, processed, [&mode, &quarantine_mode], &mut record).await?;
         }
         record.summary.duration_ms = ((Utc::now().timestamp_micros() - context.now) / 1000).max(0) as u64;
@@ -81,6 +85,14 @@ impl Loader {
         progress.shard = self.definition.shard().map(Into::into);
         progress.sinks = self.definition.sinks.iter().map(definition::Sink::description).collect();
         progress.add_totals(&totals, source.replayed.is_some());
+        progress.first_start.get_or_insert(context.now);
+        if source.replayed.is_some() {
+            progress.last_replay = Some(batch);
+        }
+        if let Some(at) = source.delivered_at.filter(|&at| progress.last_delivery.is_none_or(|last| last.at < at)) {
+            let was_late = self.definition.expect.as_ref().is_some_and(|expect| expect.is_late(at, &progress));
+            progress.last_delivery = Some(Delivery { at, was_late });
+        }
         if self.checkpoint.ledger().is_wasteful() {
             progress.ledger_epoch = batch;
         }
@@ -117,7 +129,7 @@ impl Loader {
             }
             OutputMode::Complete => processed.stats.counts().rows_read > 0,
         };
-        if overwrites {
+        if overwrites || source.empties {
             return Ok(WriteMode::Overwrite);
         }
         if self.definition.is_snapshot() || self.sinks.tables().all(|sink| sink.is_rebuilt) {
@@ -125,10 +137,21 @@ impl Loader {
         }
         let mut keys = std::mem::take(&mut processed.keys);
         if let Some(column) = &plan.file_column {
-            let replaced: ArrayRef = Arc::new(StringArray::from_iter_values(&source.replaced_splits));
-            keys.add(&RecordBatch::try_from_iter([(column, replaced)])?)?;
+            keys.add(&names_as(column, &source.replaced_splits)?)?;
         }
         self.replacing(keys, folding)
+    }
+
+    /// Says what the batch does to the rows that the quarantine already holds.
+    fn quarantine_mode(&self, source: SourceProgress) -> Result<WriteMode> {
+        if source.empties {
+            return Ok(WriteMode::Overwrite);
+        }
+        let mut keys = source.replayed.unwrap_or_default();
+        if !source.unloaded_splits.is_empty() {
+            keys.add(&names_as("source", &source.unloaded_splits)?)?;
+        }
+        self.replacing(keys, None)
     }
 
     /// Stores the keys of the rows to replace. Without any, the write is an append.
@@ -179,6 +202,10 @@ impl Loader {
         }
         all.into_iter().try_for_each(|(sink, rows, plan, output, mode)| sink.prepare(rows, plan, output, mode, record))
     }
+}
+
+fn names_as(column: &str, names: &[String]) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([(column, Arc::new(StringArray::from_iter_values(names)) as ArrayRef)])?)
 }
 
 fn totals(source: &SourceProgress, stats: &BatchStats) -> Result<Totals> {

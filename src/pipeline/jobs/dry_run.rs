@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::pipeline::Stream;
 use crate::pipeline::plan::Plan;
 use crate::pipeline::process::{Batch, BatchStats};
+use crate::record::StreamProgress;
 use crate::run::{Control, RunContext, Unobserved};
 use crate::sink::quarantine;
 use crate::source::{Health, SampleSize, SplitResult};
@@ -31,6 +32,10 @@ impl Stream {
         self.loader.processor.has_columns()
     }
 
+    pub fn progress(&self) -> Option<&StreamProgress> {
+        self.loader.checkpoint.progress()
+    }
+
     pub async fn dry_run(self, size: SampleSize) -> Result<DryRun> {
         let Self { mut source, mut loader } = self;
         let control = Control::default();
@@ -43,6 +48,7 @@ impl Stream {
             checkpoint: &loader.checkpoint,
             context,
             sample: Some(size),
+            withdrawn: &[],
             run,
         };
         let mut processed = block_in_place(|| loader.processor.run(batch))?;

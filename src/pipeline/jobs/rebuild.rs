@@ -5,9 +5,22 @@ use crate::pipeline::{BatchResult, Loader, Stream};
 use crate::run::RunContext;
 use crate::source::{Health, Loaded, cannot_rebuild};
 
-pub async fn run(Stream { source, loader }: &mut Stream, run: RunContext<'_>) -> Result<BatchResult> {
-    require_replaceable_sinks(loader).await?;
+/// With `keeps_all_rows`, the rebuild is refused unless the source still has every row that the tables hold.
+pub async fn run(stream: &mut Stream, keeps_all_rows: bool, run: RunContext<'_>) -> Result<BatchResult> {
+    require_replaceable_sinks(&stream.loader).await?;
+    if keeps_all_rows {
+        require_only_own_rows(&stream.loader).await?;
+    }
+    load_all(stream, keeps_all_rows, run).await
+}
+
+pub async fn load_all(
+    Stream { source, loader }: &mut Stream,
+    keeps_all_rows: bool,
+    run: RunContext<'_>,
+) -> Result<BatchResult> {
     let loaded = Loaded {
+        keeps_all_rows,
         progress: loader.checkpoint.progress().cloned().unwrap_or_default(),
         ledger: loader.checkpoint.ledger().clone(),
     };
@@ -18,7 +31,20 @@ pub async fn run(Stream { source, loader }: &mut Stream, run: RunContext<'_>) ->
     loader.load(&mut *input, run).await
 }
 
-async fn require_replaceable_sinks(loader: &Loader) -> Result<()> {
+pub async fn require_only_own_rows(loader: &Loader) -> Result<()> {
+    let recorded = loader.checkpoint.progress().map_or(&[][..], |progress| &progress.tables);
+    for table in loader.sinks.tables().filter_map(|sink| sink.table.as_ref()) {
+        let added = recorded.iter().find(|known| known.id == table.id()).map_or(0, |known| known.rows_added);
+        let audit = table.audit("_file").await?;
+        if audit.rows as i64 > added as i64 - table.rows_removed() || audit.unknown.count > 0 {
+            let table = &table.folder.location;
+            return Err(cannot_rebuild(format!("it would remove the rows that other programs have put in {table}")));
+        }
+    }
+    Ok(())
+}
+
+pub async fn require_replaceable_sinks(loader: &Loader) -> Result<()> {
     if let Some((position, sink)) = loader.definition.sinks.iter().enumerate().find(|(_, sink)| sink.only_appends()) {
         return Err(cannot_rebuild("this sink would get every row a second time; take it out for the rebuild")
             .at(sink.field(position)));

@@ -82,6 +82,9 @@ async fn pick(table: &Table, condition: Option<Expression>) -> Result<Vec<Quaran
 /// A quarantined record has no title above it and no footer below it.
 fn options_for_records(definition: &Definition) -> Result<Options> {
     let mut definition = definition.clone();
+    if let Some(files) = definition.files_mut() {
+        files.row_count = None;
+    }
     match &mut definition.format {
         Format::Csv(csv) => (csv.skip_rows, csv.skip_footer) = (None, None),
         Format::Excel(excel) => (excel.skip_rows, excel.skip_footer) = (None, None),

@@ -29,7 +29,7 @@ pub struct Plan {
     /// The sinks, in the order of the definition. A plan without columns has none.
     pub sinks: Vec<PlannedSink>,
     pub quarantine: SinkPlan,
-    /// With `on_change: replace`, this is the output's name for `_file`.
+    /// The output's name for `_file`, if each row has that column as it was read.
     pub file_column: Option<String>,
     /// The columns of the output that have a wider type than in the last batch.
     pub widened: Vec<String>,
@@ -64,12 +64,13 @@ pub fn precheck(definition: &Definition) -> Result<()> {
     }
 
     if definition.replaces_files()
-        && (definition.keeps_state()
-            || definition.delta_sinks().next().is_none()
-            || definition.sinks.iter().any(definition::Sink::only_appends))
+        && (definition.delta_sinks().next().is_none() || definition.sinks.iter().any(definition::Sink::only_appends))
     {
+        return Err(Error::invalid("`replace` needs Delta sinks").at("source.files.on_change"));
+    }
+    if definition.replaces_files() && definition.keeps_snapshot_history() {
         return Err(
-            Error::invalid("`replace` needs Delta sinks, and no step that keeps state").at("source.files.on_change")
+            Error::invalid("a snapshot replaces the one before by itself; leave this out").at("source.files.on_change")
         );
     }
     Ok(())
@@ -84,8 +85,12 @@ impl Planner<'_> {
         refuse_unknown_columns(self.options, &input)?;
         let (decoded, annotated) = self.schemas(&input)?;
         let steps = self.plan_steps(annotated.clone())?;
-        let file_column =
-            if definition.replaces_files() { Some(file_column(&steps, decoded.fields().len())?) } else { None };
+        let has_file_column = definition.files().is_some_and(|files| files.metadata) && steps.folding.is_none();
+        let file_column = if has_file_column { file_column(&steps, decoded.fields().len()) } else { None };
+        if definition.replaces_files() && has_file_column && file_column.is_none() {
+            let message = "`replace` finds a file's rows by `_file`, which a step drops or changes";
+            return Err(Error::invalid(message).at("source.files.on_change"));
+        }
         let mut plan = Plan {
             unused_hints: self.options.hints.unused(&input),
             widened: Vec::new(),
@@ -99,7 +104,8 @@ impl Planner<'_> {
         };
         if let Some(stored) = self.stored {
             let edited = plan.stored(definition);
-            plan.widened = edit::allow(stored, &edited, plan.file_column.as_deref())?;
+            plan.widened =
+                edit::allow(stored, &edited, plan.file_column.as_deref().filter(|_| definition.replaces_files()))?;
             if self.options.has_time_zone() {
                 edit::refuse_dates_to_timestamps(stored, &edited)?;
             }
@@ -151,12 +157,9 @@ impl Planner<'_> {
 }
 
 /// Finds the output's name for `_file`, which is the steps' input column at `position`.
-fn file_column(steps: &Steps, position: usize) -> Result<String> {
-    match steps.sources.iter().position(|source| *source == Some(position)) {
-        Some(output) => Ok(steps.output.field(output).name().clone()),
-        None => Err(Error::invalid("`replace` finds a file's rows by `_file`, which a step drops or changes")
-            .at("source.files.on_change")),
-    }
+fn file_column(steps: &Steps, position: usize) -> Option<String> {
+    let output = steps.sources.iter().position(|source| *source == Some(position))?;
+    Some(steps.output.field(output).name().clone())
 }
 
 fn plan_sink(

@@ -64,7 +64,10 @@ impl Processor {
             if let (first, true) = processed.stats.first_currencies() {
                 return Ok(Attempt::MixedCurrencies(first));
             }
-            let rejected = self.mostly_rejected(batch, &processed.stats, plan, reader, skipped, states)?;
+            let mut rejected = batch.input.incomplete_splits(skipped);
+            if rejected.is_empty() {
+                rejected = self.mostly_rejected(batch, &processed.stats, plan, reader, skipped, states)?;
+            }
             failed.extend(rejected.into_iter().map(|(split, cause)| (split, SplitResult::Failed(cause))));
         }
         if !failed.is_empty() && Safeguard::DiscardFailedAttempt.holds() {

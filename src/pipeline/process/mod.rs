@@ -65,6 +65,8 @@ pub struct Batch<'a> {
     pub context: BatchContext,
     /// This is set for a dry run, which starts without state and writes nothing.
     pub sample: Option<SampleSize>,
+    /// The files whose earlier rows this batch takes out, so that the state must not have their keys.
+    pub withdrawn: &'a [String],
     pub run: RunContext<'a>,
 }
 
@@ -157,6 +159,11 @@ impl Processor {
         Ok(())
     }
 
+    /// Closes the states, so that the next batch opens them as the checkpoint has them.
+    pub fn close_states(&mut self) {
+        self.states.clear();
+    }
+
     /// Whether an edit has widened a column, which the tables have yet to follow.
     pub fn has_widening_edit(&self) -> bool {
         self.plan.as_ref().is_some_and(|plan| !plan.widened.is_empty())
@@ -167,7 +174,15 @@ impl Processor {
         let known = plan::known_input(&self.options, stored_plan(batch.checkpoint));
         match batch.input.handling() {
             Handling::Skim => self.skim(batch, &known),
-            _ if batch.input.splits().is_empty() && batch.sample.is_none() && !self.has_widening_edit() => {
+            _ if !batch.withdrawn.is_empty() && known.columns.is_empty() => {
+                let plan = Plan::without_columns(&self.definition, batch.sinks)?;
+                Ok(Processed { plan: Some(Arc::new(plan)), ..Processed::default() })
+            }
+            _ if batch.input.splits().is_empty()
+                && batch.sample.is_none()
+                && !self.has_widening_edit()
+                && batch.withdrawn.is_empty() =>
+            {
                 Ok(self.without_records(batch, SplitResults::new()))
             }
             Handling::Decode => self.decode(batch, known),

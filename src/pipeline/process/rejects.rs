@@ -10,7 +10,13 @@ use crate::step::{Account, Reject};
 /// Each row of the quarantine repeats its file's header, so rejected records are written this many bytes at a time.
 const SLICE_BYTES: usize = 4 << 20;
 
+const NOT_SHOWN: &str = "(not shown, because the stream masks a column; see the quarantine)";
+
 impl Worker<'_, '_> {
+    /// Returns text that may quote a record, for a log or a report, unless the stream masks a column.
+    pub(super) fn quote(&self, text: &str) -> String {
+        if self.processor.definition.masks() { NOT_SHOWN } else { text }.to_owned()
+    }
     pub(super) fn account_for(&mut self, mut account: Account, chunk: u64, origins: &Origins) -> Result<()> {
         if let Some((origin, codes)) = account.halt {
             return Err(Error::fatal(format!(
@@ -19,21 +25,21 @@ impl Worker<'_, '_> {
             )));
         }
         for failures in account.failures {
-            let example = || Example {
-                chunk,
-                place: origins.place(failures.origin),
-                text: excerpt(&origins.record(failures.origin)),
-            };
-            self.stats.checks.entry((failures.code, failures.level)).or_insert_with(|| (0, example())).0 +=
-                failures.count;
+            let rule = (failures.code, failures.level);
+            if let Some((count, _)) = self.stats.checks.get_mut(&rule) {
+                *count += failures.count;
+            } else {
+                let text = self.quote(&excerpt(&origins.record(failures.origin)));
+                let example = Example { chunk, place: origins.place(failures.origin), text };
+                self.stats.checks.insert(rule, (failures.count, example));
+            }
         }
         account.rejects.sort_by_key(|reject| reject.origin);
         let Some(first) = account.rejects.first() else { return Ok(()) };
-        self.stats.first_reject.get_or_insert_with(|| Example {
-            chunk,
-            place: origins.place(first.origin),
-            text: first.detail.clone(),
-        });
+        if self.stats.first_reject.is_none() {
+            let text = self.quote(&first.detail);
+            self.stats.first_reject = Some(Example { chunk, place: origins.place(first.origin), text });
+        }
         self.write_rejects(account.rejects, chunk, origins)
     }
 

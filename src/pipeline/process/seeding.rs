@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
 use arrow::compute::kernels::cmp::not_distinct;
 use arrow::compute::{and, cast, filter_record_batch};
+use arrow::datatypes::DataType;
 use tokio::runtime::Handle;
 
 use super::{Batch, Processor};
@@ -44,11 +45,20 @@ impl Processor {
                 Err(cause) => return Err(Error::conflict(cause).at("steps")),
             };
             tracing::info!("{} starts from the rows in {}", seed.step, table.folder.location);
-            let schema = arrow_schema(columns.iter().map(|(_, column)| column));
+            let file_column = plan.file_column.as_ref().filter(|_| !batch.withdrawn.is_empty());
+            let file_column = file_column.map(|name| Column::new(name, DataType::Utf8));
+            let is_read = |file: &&Column| columns.iter().any(|(_, column)| column.name == file.name);
+            let schema = arrow_schema(
+                columns.iter().map(|(_, column)| column).chain(file_column.iter().filter(|file| !is_read(file))),
+            );
             Handle::current().block_on(table.scan_live(&schema, |rows| {
                 if batch.run.control.abandon.is_cancelled() {
                     return Err(Error::abandoned());
                 }
+                let rows = match &file_column {
+                    Some(column) => without_files(&rows, &column.name, batch.withdrawn)?,
+                    None => rows,
+                };
                 seed.add(&as_the_step_takes_them(&rows, &columns, seed)?, batch.context.seed, state)
             }))?;
         }
@@ -107,6 +117,13 @@ impl Processor {
         }
         Ok(columns)
     }
+}
+
+/// `files` must be sorted.
+fn without_files(rows: &RecordBatch, column: &str, files: &[String]) -> Result<RecordBatch> {
+    let stays =
+        |name: Option<&str>| name.is_none_or(|name| files.binary_search_by(|file| file.as_str().cmp(name)).is_err());
+    Ok(filter_record_batch(rows, &rows[column].as_string::<i32>().iter().map(|name| Some(stays(name))).collect())?)
 }
 
 /// Converts a table's rows to the step's schema. A table's column may be wider than the stream's. A row whose key does

@@ -16,6 +16,15 @@ impl Processor {
         let folder = &batch.checkpoint.folder;
         let mut states = Vec::new();
         for (wanted, seed) in plan.steps.states.iter().zip(&plan.steps.seeds) {
+            if !batch.withdrawn.is_empty() {
+                let mut state = State::open(folder, &Default::default(), batch.context.watermark, &self.resources)?;
+                // Without `_file`, a batch can only take out all rows.
+                if plan.file_column.is_some() {
+                    self.seed(&mut state, seed, false, plan, batch)?;
+                }
+                states.push(state);
+                continue;
+            }
             if let Some(at) = held.iter().position(|(signature, _)| *signature == wanted.signature) {
                 let mut state = held.swap_remove(at).1;
                 if Safeguard::StateOverlay.holds() {

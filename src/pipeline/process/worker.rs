@@ -24,7 +24,7 @@ use crate::step::MalformedRecords;
 use crate::step::{Claims, ErrorRate, OrderedState, Pass, Reject, Rows, is_true};
 
 pub struct Worker<'a, 'state> {
-    processor: &'a Processor,
+    pub processor: &'a Processor,
     pub batch: Batch<'a>,
     pub plan: &'a Plan,
     reader: Reader<'a>,
@@ -154,7 +154,7 @@ impl<'a, 'state> Worker<'a, 'state> {
                 return Err(Error::fatal(format!(
                     "{}: {}; `mode: fail_fast` stops the stream",
                     origins.place(origin),
-                    first.cause
+                    self.quote(&first.cause)
                 )));
             }
             (Mode::DropMalformed, _) => counts.rows_filtered += malformed,

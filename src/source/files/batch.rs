@@ -1,6 +1,6 @@
 //! Reads a list of files. Every input of the `files` source is built on this, and a dry run uses it alone.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -9,7 +9,7 @@ use super::change::{Change, ChangeDetector, Verdict};
 use super::overlap::{Samples, refuse_repeated_records};
 use super::{Predecessor, SourceFolder, VersionReader};
 use crate::checkpoint::Ledger;
-use crate::definition::OnChange;
+use crate::definition::{OnChange, without_quoted_data};
 use crate::error::{Result, printable};
 use crate::format::{Input, ReadError};
 use crate::record::{Consumed, FileVersion, RecordSample, StreamProgress};
@@ -46,6 +46,19 @@ impl FileResult {
             Self::Touched | Self::Skipped { .. } | Self::Failed(_) | Self::Deferred => None,
         }
     }
+
+    /// The paths whose rows `on_change: replace` takes out when the file at `path` loads.
+    pub fn replaced_paths<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {
+        let (renamed, is_rewritten) = match self {
+            Self::Read { change, predecessor, .. } => (predecessor.as_ref(), *change == Change::Rewritten),
+            _ => (None, false),
+        };
+        renamed
+            .filter(|old| old.is_only_version)
+            .map(|old| old.path.as_str())
+            .into_iter()
+            .chain(is_rewritten.then_some(path))
+    }
 }
 
 /// Results by the file's place in the batch.
@@ -60,6 +73,12 @@ pub struct FileBatch<'a> {
     /// What the latest reading of each file found. A worker may still fail the file afterwards.
     found: Mutex<FileResults>,
     samples: Mutex<Samples>,
+    /// How many records the files that were read should have, as `row_count` says.
+    declared_counts: Mutex<BTreeMap<usize, u64>>,
+    /// The copies in the archive that are read in place of files that have left the source, by the files' paths.
+    pub archived: HashMap<String, FileVersion>,
+    /// The files are those of a dry run.
+    is_sample: bool,
 }
 
 impl<'a> FileBatch<'a> {
@@ -69,10 +88,17 @@ impl<'a> FileBatch<'a> {
             splits: files.iter().map(split).collect(),
             found: Mutex::default(),
             samples: Mutex::default(),
+            declared_counts: Mutex::default(),
+            archived: HashMap::new(),
+            is_sample: false,
             folder,
             ledger,
             files,
         }
+    }
+
+    pub fn sample(folder: &'a SourceFolder, files: Vec<FileVersion>) -> Self {
+        Self { is_sample: true, ..Self::new(folder, Ledger::default(), files) }
     }
 
     /// Sets the results of the files that need no reading.
@@ -85,10 +111,22 @@ impl<'a> FileBatch<'a> {
         let found = self.found.lock();
         let result = |file: &usize, result: &SplitResult| match result {
             SplitResult::Read(_) | SplitResult::Unread => found.get(file).cloned().unwrap_or(FileResult::Deferred),
-            SplitResult::Failed(cause) => FileResult::Failed(cause.clone()),
+            SplitResult::Failed(cause) => FileResult::Failed(self.discreetly(cause)),
             SplitResult::Deferred => FileResult::Deferred,
         };
         processed.iter().map(|(file, processed)| (*file, result(file, processed))).collect()
+    }
+
+    fn discreetly(&self, message: &str) -> String {
+        if self.folder.is_masked { without_quoted_data(message) } else { message.to_owned() }
+    }
+
+    fn open(&self, file: usize) -> Result<VersionReader, ReadError> {
+        let version = &self.files[file];
+        match self.folder.archive.as_ref().zip(self.archived.get(&version.path)) {
+            Some((archive, copy)) => VersionReader::open(archive, copy),
+            None => self.folder.open(version),
+        }
     }
 
     /// A sample of the records that were decoded from a file.
@@ -129,6 +167,11 @@ impl<'a> FileBatch<'a> {
             Verdict::Read(change, predecessor) => {
                 note(FileResult::Read { consumed: None, change, predecessor: predecessor.clone() });
                 let (consumed, mut outcome) = self.send_records(file, change, bytes, out)?;
+                if let Some(declared) = self.folder.declared_count.as_ref().filter(|_| !self.is_sample)
+                    && let Some(count) = declared.of(&version.path, &outcome, self.folder)?
+                {
+                    self.declared_counts.lock().insert(file, count);
+                }
                 // Inference looks at both of two identical files, since the first may yet fail.
                 if !out.limits.reader.is_inferring
                     && let Some(original) = detector.note_read(&version.path, consumed)
@@ -176,8 +219,11 @@ impl<'a> FileBatch<'a> {
     }
 
     fn warnings_about(&self, result: &FileResult, processed: &SplitResult) -> Vec<String> {
-        let mut warnings =
-            if let SplitResult::Read(outcome) = processed { outcome.warnings.clone() } else { Vec::new() };
+        let mut warnings = if let SplitResult::Read(outcome) = processed {
+            outcome.warnings.iter().map(|warning| self.discreetly(warning)).collect()
+        } else {
+            Vec::new()
+        };
         match result {
             FileResult::Failed(cause) => warnings.push(format!("failed: {cause}")),
             FileResult::Skipped { reason, .. } => warnings.push(format!("skipped: {reason}")),
@@ -221,7 +267,7 @@ impl BatchInput for FileBatch<'_> {
         let mut opened = VecDeque::new();
         while !out.limits.errors.end_the_reading() {
             let ahead = unopened.by_ref().take(self.folder.files_ahead() - opened.len());
-            opened.extend(ahead.map(|file| (file, self.folder.open(&self.files[file]))));
+            opened.extend(ahead.map(|file| (file, self.open(file))));
             let Some((file, bytes)) = opened.pop_front() else { break };
             let result = bytes.and_then(|mut bytes| {
                 let result = self.read_file(file, &mut bytes, &mut detector, out);
@@ -247,8 +293,45 @@ impl BatchInput for FileBatch<'_> {
         Ok(())
     }
 
+    fn incomplete_splits(&self, skipped: &SplitResults) -> Vec<(usize, String)> {
+        let Some(declared) = &self.folder.declared_count else { return Vec::new() };
+        let mismatch = |(&file, &count): (&usize, &u64)| {
+            let earlier = match self.found.lock().get(&file)? {
+                FileResult::Read { change: Change::Grown(_), predecessor: Some(old), .. } => old.sample.as_ref()?.count,
+                FileResult::Read { change: Change::Grown(_), .. } => {
+                    self.ledger.get(&self.files[file].path)?.sample?.count
+                }
+                _ => 0,
+            };
+            Some((file, declared.mismatch(count, earlier + self.sample_of(file).count)?))
+        };
+        self.declared_counts
+            .lock()
+            .iter()
+            .filter(|(file, _)| !skipped.contains_key(file))
+            .filter_map(mismatch)
+            .collect()
+    }
+
+    fn withdrawn(&self, failed: &SplitResults) -> BTreeMap<String, usize> {
+        let found = self.found.lock();
+        let replacing = found.iter().filter(|(file, _)| self.folder.replaces_files() && !failed.contains_key(file));
+        replacing
+            .flat_map(|(&file, result)| {
+                result.replaced_paths(&self.files[file].path).map(move |path| (path.to_owned(), file))
+            })
+            .collect()
+    }
+
+    fn start_again(&mut self, failed: &SplitResults) {
+        *self.found.get_mut() = self.results(failed);
+    }
+
     /// A warning that many files share is given once.
     fn warnings(&self, results: &SplitResults) -> Vec<String> {
+        if self.is_sample && self.files.is_empty() {
+            return vec![printable(&self.folder.no_match())];
+        }
         let mut paths: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         for (file, result) in self.results(results) {
             // A file that is still growing is tried again, so its failure is not final.
@@ -293,6 +376,10 @@ macro_rules! read_through_batch {
 
         fn inspect(&self, chunk: crate::source::DecodedChunk) -> Result<(), crate::format::ReadError> {
             self.batch.inspect(chunk)
+        }
+
+        fn incomplete_splits(&self, skipped: &crate::source::SplitResults) -> Vec<(usize, String)> {
+            self.batch.incomplete_splits(skipped)
         }
     };
 }

@@ -50,7 +50,16 @@ impl<'a> ChangeDetector<'a> {
         if self.source.may_be_unfinished(version, bytes) {
             return Ok(Verdict::Wait);
         }
-        let entry = self.ledger.get(&version.path);
+        let mut entry = self.ledger.get(&version.path);
+        // The very version that was unloaded gets here only if it is retried.
+        if let Some(unloaded) = entry.take_if(|entry| entry.status == FileStatus::Unloaded)
+            && let Some(Consumed { content, .. }) = unloaded.consumed
+            && unloaded.version != *version
+            && version.size == content.bytes
+            && bytes.content_to(content.bytes)? == content
+        {
+            return Ok(Verdict::Touched);
+        }
         let loaded = entry.as_ref().and_then(|entry| entry.consumed);
         let Some((entry, loaded)) = entry.zip(loaded.filter(|loaded| !self.has_left(&version.path, &loaded.content)))
         else {

@@ -1,19 +1,20 @@
 //! `clean_source`: removes the version of a file that was loaded, and never another.
 
+use std::collections::HashSet;
 use std::fs;
-use std::io::Read;
 use std::path::Path;
 
 use tokio::runtime::Handle;
+use tokio::task::block_in_place;
 
-use super::{LedgerUpdates, SourceFolder, VersionReader, local};
+use super::{LedgerUpdates, SourceFolder, VersionReader, archive, local};
 use crate::checkpoint::Ledger;
 use crate::definition::CleanSource;
 use crate::error::{Error, Result};
 use crate::format::ReadError;
 use crate::record::{Departure, FileEntry, FileStatus, FileVersion};
 use crate::safeguard::Safeguard;
-use crate::storage::{Folder, Location, Upload};
+use crate::storage::Location;
 
 impl SourceFolder {
     /// Removes or archives those of `files` that are loaded. Call it only while every sink has everything that the
@@ -22,13 +23,17 @@ impl SourceFolder {
         if self.options.clean_source == CleanSource::Off {
             return;
         }
-        for version in files.iter().filter(|version| !version.is_prefix()) {
-            let Some(entry) = ledger.get(&version.path) else { continue };
-            if entry.version != *version || entry.status != FileStatus::Loaded {
-                continue;
-            }
-            let is_removed = tokio::task::block_in_place(|| self.clean(&entry)).unwrap_or_else(|error| {
-                self.warn_once(format!("`clean_source` cannot remove {}: {error}", version.path));
+        let loaded = |version: &FileVersion| {
+            ledger.get(&version.path).filter(|entry| entry.version == *version && entry.status == FileStatus::Loaded)
+        };
+        let entries = Vec::from_iter(files.iter().filter(|version| !version.is_prefix()).filter_map(loaded));
+        // Markers go first, since one that a crash left behind would let the next delivery load before it is complete.
+        if let Err(error) = block_in_place(|| self.clean_markers(&entries)) {
+            self.warn_once(format!("`clean_source` cannot remove a marker: {error}"));
+        }
+        for entry in entries {
+            let is_removed = block_in_place(|| self.clean(&entry.version, entry.batch)).unwrap_or_else(|error| {
+                self.warn_once(format!("`clean_source` cannot remove {}: {error}", entry.version.path));
                 false
             });
             // The entry was committed as if the removal would succeed.
@@ -39,43 +44,33 @@ impl SourceFolder {
         }
     }
 
+    fn clean_markers(&self, entries: &[FileEntry]) -> Result<()> {
+        let (Some(_), Some(last)) = (&self.scope.marker, entries.last()) else { return Ok(()) };
+        let mut leaving = HashSet::new();
+        for FileEntry { version, .. } in entries {
+            let now = Handle::current().block_on(self.version_at(&version.path))?;
+            if now.is_some_and(|now| now.tag.trim_matches('"') == version.tag.trim_matches('"')) {
+                leaving.insert(version.path.as_str());
+            }
+        }
+        let markers = Handle::current().block_on(self.spent_markers(&leaving))?;
+        markers.iter().try_for_each(|marker| self.clean(marker, last.batch).map(drop))
+    }
+
     /// Removes a file, and returns whether it did. A file that has changed or gone is left to the next listing. This
     /// function blocks.
-    fn clean(&self, entry: &FileEntry) -> Result<bool> {
-        let cleaned = self.archive.as_ref().map_or(Ok(()), |archive| self.copy(entry, archive)).and_then(|()| {
-            match &self.folder.location {
-                Location::Local(root) => {
-                    remove_local(root, &entry.version, &VersionReader::open(&self.folder, &entry.version)?)
-                }
-                Location::Cloud { .. } => Ok(Handle::current().block_on(self.remove_object(&entry.version))?),
-            }
+    fn clean(&self, version: &FileVersion, batch: u64) -> Result<bool> {
+        let archive = self.archive.as_ref().filter(|_| self.options.clean_source == CleanSource::Archive);
+        let stored = archive.map_or(Ok(()), |archive| archive::store(archive, &self.folder, version, batch));
+        let cleaned = stored.and_then(|()| match &self.folder.location {
+            Location::Local(root) => remove_local(root, version, &VersionReader::open(&self.folder, version)?),
+            Location::Cloud { .. } => Ok(Handle::current().block_on(self.remove_object(version))?),
         });
         match cleaned {
             Ok(is_removed) => Ok(is_removed),
             Err(ReadError::Changed | ReadError::NeedsInference) => Ok(false),
             Err(ReadError::Unreadable(cause)) => Err(Error::fatal(cause)),
             Err(ReadError::Batch(error)) => Err(error),
-        }
-    }
-
-    fn copy(&self, entry: &FileEntry, archive: &Folder) -> Result<(), ReadError> {
-        let mut name = entry.version.path.clone();
-        if Handle::current().block_on(archive.head(&name))?.is_some() {
-            let stem = name.rfind('/').map_or(0, |slash| slash + 1);
-            name.insert_str(
-                name[stem..].find('.').map_or(name.len(), |dot| stem + dot),
-                &format!("-batch{}", entry.batch),
-            );
-        }
-        let mut bytes = VersionReader::open(&self.folder, &entry.version)?;
-        let mut upload = Upload::new(archive, &name)?;
-        loop {
-            let mut part = Vec::new();
-            let count = bytes.by_ref().take(1 << 20).read_to_end(&mut part).map_err(ReadError::from);
-            if bytes.with_real_cause(count)? == 0 {
-                return Ok(upload.finish_and_wait()?);
-            }
-            upload.send(part)?;
         }
     }
 

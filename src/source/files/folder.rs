@@ -1,24 +1,25 @@
 //! The folder that a `files` source reads, with the options that say which of its files are input.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::PathColumns;
 use super::order::sort_for_loading;
-use super::scope::{Scope, split_pattern};
+use super::row_count::DeclaredCount;
+use super::scope::{Cutoff, Scope, split_pattern};
 use super::watch::{self, Hints};
 use super::{VersionReader, unfinished};
 use crate::definition::Definition;
-use crate::definition::{CleanSource, FileCompression, FilesSource};
+use crate::definition::{FileCompression, FilesSource, ModifiedAfter};
 use crate::error::{Error, Result};
 use crate::format::ReadError;
 use crate::record::{FileVersion, StreamProgress};
 use crate::source::SourceSetup;
 use crate::storage::Storage;
-use crate::storage::{Allowlist, Folder, Location};
+use crate::storage::{Allowlist, Folder, Location, SharedListing};
 use crate::telemetry::Warnings;
 
 const DEFAULT_SETTLE: Duration = Duration::from_secs(5);
@@ -35,7 +36,7 @@ pub struct SourceFolder {
     pub replaces_table: bool,
     /// Every file counts, one by one and oldest first, as with `snapshot` and `history`.
     pub keeps_history: bool,
-    /// Where `clean_source: archive` puts files.
+    /// Where `clean_source: archive` puts files, and a rebuild looks for them.
     pub archive: Option<Folder>,
     pub compression: Option<FileCompression>,
     /// The start of a file could pass for a whole one, so no file may be read before it has settled.
@@ -46,6 +47,15 @@ pub struct SourceFolder {
     pub allowlist: Option<Arc<Allowlist>>,
     /// The files that could not be read yet, by path.
     pub watched: Mutex<HashMap<String, unfinished::Waiting>>,
+    pub declared_count: Option<DeclaredCount>,
+    /// When the stream first ran, in microseconds since the epoch.
+    first_start: i64,
+    /// The definition depends on `first_start`, which the checkpoint did not have when the stream was opened.
+    pub owes_first_start: bool,
+    /// No message may quote a file's text.
+    pub is_masked: bool,
+    /// This is set once the stream follows the source.
+    pub shared_listing: OnceLock<SharedListing>,
     warned: Warnings,
 }
 
@@ -91,17 +101,40 @@ impl SourceFolder {
         scope.excluded.extend(
             allowlist.iter().flat_map(|list| &list.denied).filter_map(|denied| folder.location.path_to(denied)),
         );
+        let stored_start = stored.and_then(|stored| stored.first_start);
+        let mut first_start = stored_start.unwrap_or_else(|| chrono::Utc::now().timestamp_micros());
+        let starts_now = stored_start.is_none() && options.modified_after == Some(ModifiedAfter::Start);
+        if starts_now && matches!(folder.location, Location::Cloud { .. }) {
+            // An object's time has whole seconds, so only a start on one tells earlier objects from later ones.
+            let wait = 1_000_000 - first_start % 1_000_000;
+            tokio::time::sleep(Duration::from_micros(wait as u64)).await;
+            first_start += wait;
+        }
+        scope.cutoff = options.modified_after.as_ref().map(|given| match given {
+            ModifiedAfter::Start => Cutoff::Arrived(first_start),
+            ModifiedAfter::Time(time) => Cutoff::Modified(time.micros),
+        });
         let depth = (options.recursive == Some(false)).then(|| "no subfolders".to_owned());
         let narrowing: Vec<&str> =
             [&scope.only, &pattern, &options.glob, &depth].into_iter().filter_map(Option::as_deref).collect();
         Ok(Self {
             selection: Some(narrowing.join(" and ")).filter(|text| !text.is_empty()),
-            archive: if options.clean_source == CleanSource::Archive { archive } else { None },
+            declared_count: options
+                .row_count
+                .as_ref()
+                .map(DeclaredCount::new)
+                .transpose()
+                .map_err(|error| error.at("row_count"))?,
+            owes_first_start: starts_now || (stored_start.is_none() && definition.expect.is_some()),
+            is_masked: definition.masks(),
+            shared_listing: OnceLock::new(),
+            first_start,
+            archive,
             compression: definition.compression(),
             path_columns: PathColumns::new(options)?,
             replaces_table: definition.is_snapshot(),
             keeps_history: definition.keeps_snapshot_history(),
-            must_be_whole: options.snapshot || definition.format.needs_whole_files(),
+            must_be_whole: options.snapshot || options.row_count.is_some() || definition.format.needs_whole_files(),
             refuses_overlap: definition.refuses_overlap(),
             options: options.clone(),
             watched: Mutex::default(),
@@ -120,6 +153,14 @@ impl SourceFolder {
     pub fn identify_in(&self, progress: &mut StreamProgress) {
         progress.source = self.name();
         progress.glob.clone_from(&self.selection);
+        progress.first_start.get_or_insert(self.first_start);
+    }
+
+    /// The warning that the source has no input.
+    pub fn no_match(&self) -> String {
+        let selection = self.selection.as_ref().map(|selection| format!(" for {selection}")).unwrap_or_default();
+        let age = if self.scope.cutoff.is_some() { " within `modified_after`" } else { "" };
+        format!("no file in {} matches{selection}{age}", self.name())
     }
 
     /// Lists every file that is input, in the order in which files load.
@@ -149,6 +190,10 @@ impl SourceFolder {
         let Location::Local(root) = &self.folder.location else { return None };
         let watcher = watch::watch(root, &self.scope, hints);
         watcher.inspect_err(|error| tracing::warn!("cannot watch {} ({error}); polling only", root.display())).ok()
+    }
+
+    pub fn replaces_files(&self) -> bool {
+        self.options.on_change == Some(crate::definition::OnChange::Replace)
     }
 
     pub fn settle(&self) -> Duration {

@@ -1,7 +1,9 @@
 //! The next files of the backlog, as the input of an ordinary batch.
 
+use std::collections::BTreeMap;
+
 use super::batch::{FileBatch, FileResult, FileResults, read_through_batch};
-use super::change::Change;
+
 use super::{FileQueue, LedgerUpdates, SourceFolder};
 use crate::definition::OnFileError;
 use crate::error::{Error, Result, printable};
@@ -68,6 +70,14 @@ impl BatchInput for FileInput<'_> {
         self.batch.warnings(results)
     }
 
+    fn withdrawn(&self, failed: &SplitResults) -> BTreeMap<String, usize> {
+        self.batch.withdrawn(failed)
+    }
+
+    fn start_again(&mut self, failed: &SplitResults) {
+        self.batch.start_again(failed);
+    }
+
     fn finish(&mut self, done: ProcessedSplits, progress: &mut StreamProgress) -> Result<Option<SourceProgress>> {
         let mut results = self.batch.results(done.results);
         results.retain(|&file, result| self.keeps(file, result));
@@ -106,6 +116,9 @@ impl FileBatch<'_> {
         self.folder.identify_in(progress);
         for (&file, result) in results {
             let version = &self.files[file];
+            if let FileResult::Read { .. } = result {
+                loaded.delivered_at = loaded.delivered_at.max(Some((version.arrived() * 1e6) as i64));
+            }
             match result {
                 FileResult::Failed(cause) if options.on_file_error == OnFileError::Fail => {
                     let path = printable(&version.path);
@@ -115,15 +128,8 @@ impl FileBatch<'_> {
                     progress.snapshot = Some((version.modified, version.path.clone()));
                     loaded.overwrites = true;
                 }
-                FileResult::Read { change, predecessor, .. } => {
-                    if let Some(old) = predecessor
-                        && old.is_only_version
-                    {
-                        loaded.replaced_splits.push(old.path.clone());
-                    }
-                    if *change == Change::Rewritten {
-                        loaded.replaced_splits.push(version.path.clone());
-                    }
+                result if self.folder.replaces_files() => {
+                    loaded.replaced_splits.extend(result.replaced_paths(&version.path).map(String::from));
                 }
                 _ => {}
             }

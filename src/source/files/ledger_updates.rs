@@ -91,6 +91,12 @@ impl LedgerUpdates {
             let known = batch.ledger.get(&version.path);
             let mut entry =
                 entries.swap_remove(version.path.as_str()).or(known.clone()).unwrap_or_else(|| blank_entry(version));
+            if entry.status == FileStatus::Unloaded && !matches!(result, FileResult::Touched) {
+                entry = blank_entry(version);
+            }
+            if entry.counts.rows_read == 0 {
+                entry.first_batch = number;
+            }
             entry.version = version.clone();
             entry.counts += counts.get(&file).copied().unwrap_or_default();
             if !matches!(result, FileResult::Touched) || entry.status == FileStatus::Failed {
@@ -159,6 +165,7 @@ pub fn blank_entry(version: &FileVersion) -> FileEntry {
         error: None,
         failed_under: None,
         batch: 0,
+        first_batch: 0,
         counts: Counts::default(),
         consumed: None,
         sample: None,

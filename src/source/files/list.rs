@@ -8,6 +8,7 @@ use futures::TryStreamExt;
 use object_store::ObjectMeta;
 use object_store::path::Path as Key;
 
+use super::scope::Scope;
 use super::{SourceFolder, local};
 use crate::error::{Error, Result};
 use crate::record::FileVersion;
@@ -20,8 +21,19 @@ pub struct Listing {
     pub files: Vec<FileVersion>,
     /// How many files the listing saw, whether or not they were wanted.
     pub seen: usize,
+    /// How many of those are input.
+    pub matched: usize,
     /// The greatest key among the input objects. It is set only for a source in a bucket.
     pub last_key: Option<Key>,
+}
+
+impl Listing {
+    fn add(&mut self, file: FileVersion, scope: &Scope, is_wanted: impl Fn(&FileVersion) -> bool) {
+        if scope.is_recent(&file) {
+            self.matched += 1;
+            self.files.extend(Some(file).filter(is_wanted));
+        }
+    }
 }
 
 impl SourceFolder {
@@ -51,9 +63,7 @@ impl SourceFolder {
                 }
                 warnings.extend(local::walk(&root, last.insert(start), &scope, allowlist.as_deref(), |file| {
                     listing.seen += 1;
-                    if is_wanted(&file) {
-                        listing.files.push(file);
-                    }
+                    listing.add(file, &scope, &is_wanted);
                 })?);
             }
             Ok::<_, Error>((listing, warnings))
@@ -68,40 +78,42 @@ impl SourceFolder {
     async fn list_objects(&self, is_wanted: impl Fn(&FileVersion) -> bool) -> Result<Listing> {
         let mut listing = Listing::default();
         if let Some(name) = &self.scope.only {
-            listing.files.extend(self.version_at(name).await?.filter(&is_wanted));
+            if let Some(file) = self.version_at(name).await? {
+                listing.add(file, &self.scope, &is_wanted);
+            }
             return Ok(listing);
         }
-        self.folder
-            .list(|listed| {
-                listing.seen += 1;
-                match listed {
-                    Listed::Object(object) if self.is_input(&object) => {
-                        let file = version(self.folder.relative(&object.location), &object);
-                        if is_wanted(&file) {
-                            listing.files.push(file);
-                        }
-                        listing.last_key = listing.last_key.take().max(Some(object.location));
+        let mut found = |listed: &Listed| {
+            listing.seen += 1;
+            match listed {
+                Listed::Object(object) if self.is_input(object) => {
+                    listing.add(version_of(self.folder.relative(&object.location), object), &self.scope, &is_wanted);
+                    if listing.last_key.as_ref() < Some(&object.location) {
+                        listing.last_key = Some(object.location.clone());
                     }
-                    // Such an object is listed so that it fails when it is opened, and the ledger accounts for it.
-                    Listed::Unaddressable(path)
-                        if !path.ends_with('/') && self.scope.takes(Path::new(path.trim_start_matches('/'))) =>
-                    {
-                        let file = FileVersion { path, size: 1, modified: 0, tag: "unaddressable".to_owned() };
-                        if is_wanted(&file) {
-                            listing.files.push(file);
-                        }
-                    }
-                    _ => {}
                 }
-            })
-            .await?;
+                // Such an object is listed so that it fails when it is opened, and the ledger accounts for it.
+                Listed::Unaddressable(path)
+                    if !path.ends_with('/') && self.scope.takes(Path::new(path.trim_start_matches('/'))) =>
+                {
+                    let file =
+                        FileVersion { path: path.clone(), size: 1, modified: 0, tag: "unaddressable".to_owned() };
+                    listing.add(file, &Scope::everything(), &is_wanted);
+                }
+                _ => {}
+            }
+        };
+        match self.shared_listing.get() {
+            Some(shared) => shared.list(found).await?,
+            None => self.folder.list(|listed| found(&listed)).await?,
+        }
         Ok(listing)
     }
 
     /// The file that is at a path now, whether or not it is input.
     pub async fn version_at(&self, path: &str) -> Result<Option<FileVersion>> {
         let Location::Local(root) = &self.folder.location else {
-            return Ok(self.folder.head(path).await?.map(|object| version(path, &object)));
+            return Ok(self.folder.head(path).await?.map(|object| version_of(path, &object)));
         };
         match std::fs::metadata(root.join(path)) {
             Ok(metadata) => Ok(metadata.is_file().then(|| local::version(path.to_owned(), &metadata))),
@@ -130,7 +142,7 @@ impl SourceFolder {
     }
 }
 
-fn version(path: &str, object: &ObjectMeta) -> FileVersion {
+pub fn version_of(path: &str, object: &ObjectMeta) -> FileVersion {
     FileVersion {
         path: path.to_owned(),
         size: object.size,

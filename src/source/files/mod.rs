@@ -1,6 +1,7 @@
 //! The `files` source: a local folder, or one in a bucket.
 
 mod adopt;
+mod archive;
 mod backlog;
 mod batch;
 mod change;
@@ -12,6 +13,7 @@ mod ledger_updates;
 mod links;
 mod list;
 mod local;
+mod marker;
 mod metadata;
 mod order;
 mod overlap;
@@ -21,6 +23,7 @@ mod queue;
 mod reader;
 mod rebuild;
 mod rename;
+mod row_count;
 mod sampling;
 mod scope;
 mod unfinished;
@@ -44,9 +47,10 @@ use self::reader::VersionReader;
 use self::rebuild::AllFiles;
 use self::rename::Predecessor;
 use self::sampling::UnsampledFiles;
-pub use self::scope::split_pattern;
+use self::scope::Cutoff;
+pub use self::scope::{glob_matcher, split_pattern};
 use super::{Input, Loaded, RecordMetadata, SampleSize, Source, SourceContext, SourceSetup};
-use crate::checkpoint::Ledger;
+
 use crate::definition::{FilesSource, Span, Trigger};
 use crate::error::{Error, ErrorKind, Result};
 use crate::record::StreamProgress;
@@ -115,10 +119,14 @@ impl Source for FileSource {
         if let Some(folder) = Arc::get_mut(&mut self.folder) {
             // A dry run cannot wait for a file to settle, and nothing depends on what it reads.
             folder.options.settle = Some(Span(Duration::ZERO));
+            if folder.owes_first_start {
+                folder.scope.cutoff.take_if(|cutoff| matches!(cutoff, Cutoff::Arrived(_)));
+            }
         }
         let mut files = self.folder.list_in_order().await?;
+
         files.truncate(size.files);
-        Ok(Box::new(FileBatch::new(&self.folder, Ledger::default(), files)))
+        Ok(Box::new(FileBatch::sample(&self.folder, files)))
     }
 
     async fn adopt<'a>(&'a mut self, done: spark::Progress, context: SourceContext<'_>) -> Result<Input<'a>> {

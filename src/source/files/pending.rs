@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -29,6 +30,8 @@ pub struct PendingFileFilter {
     /// The failed files that the last whole listing did not find.
     gone: Arc<Mutex<Vec<FileVersion>>>,
     unsampled: SamplingQueue,
+    /// The last whole listing found no input.
+    matches_nothing: Arc<AtomicBool>,
 }
 
 impl PendingFileFilter {
@@ -40,6 +43,7 @@ impl PendingFileFilter {
             fingerprint: updates.fingerprint,
             first_batch: context.checkpoint.next_batch(),
             gone: Arc::default(),
+            matches_nothing: Arc::default(),
             unsampled: updates.unsampled.clone(),
         }
     }
@@ -47,12 +51,16 @@ impl PendingFileFilter {
     /// Lists the files that wait to be loaded or to be cleaned. On a disk, `within` narrows the listing to some paths.
     pub async fn list(&self, within: Option<BTreeSet<PathBuf>>) -> Result<Listing> {
         let cleans = self.folder.options.clean_source != CleanSource::Off;
-        let mut failed = if within.is_none() { self.ledger.failed_versions() } else { Vec::new() };
+        let is_whole = within.is_none();
+        let mut failed = if is_whole { self.ledger.failed_versions() } else { Vec::new() };
         let failed_paths: HashSet<String> = failed.iter().map(|file| file.path.clone()).collect();
         let filter = self.clone();
         let is_wanted =
             move |file: &FileVersion| cleans || failed_paths.contains(&file.path) || filter.is_waiting(file);
         let mut listing = self.folder.list(within, is_wanted).await?;
+        if is_whole {
+            self.matches_nothing.store(listing.matched == 0, Relaxed);
+        }
         if !failed.is_empty() {
             let listed: HashSet<&str> = listing.files.iter().map(|file| file.path.as_str()).collect();
             failed.retain(|file| !listed.contains(file.path.as_str()));
@@ -60,6 +68,10 @@ impl PendingFileFilter {
             listing.files.retain(|file| cleans || self.is_waiting(file));
         }
         Ok(listing)
+    }
+
+    pub fn matches_nothing(&self) -> bool {
+        self.matches_nothing.load(Relaxed)
     }
 
     /// Deals with all that a listing found but the files to load, and gives those.
@@ -76,6 +88,7 @@ impl PendingFileFilter {
         match self.ledger.get(&file.path).filter(|entry| entry.version == *file) {
             None => true,
             Some(entry) if entry.status == FileStatus::Failed => self.is_due_another_try(entry),
+            Some(entry) if entry.status == FileStatus::Unloaded => self.control.retries.lock().contains(&file.path),
             Some(entry) => {
                 self.unsampled.note(entry);
                 false

@@ -11,7 +11,7 @@ use super::order::{Rank, sort_for_loading};
 use super::pending::PendingFileFilter;
 use super::{LedgerUpdates, SourceFolder};
 use crate::checkpoint::Checkpoint;
-use crate::definition::Trigger;
+use crate::definition::{CleanSource, Trigger};
 use crate::error::Result;
 use crate::record::{FileVersion, StreamProgress};
 use crate::run::{RunContext, until_next_tick};
@@ -39,6 +39,8 @@ pub struct FileQueue {
     backlog: Backlog,
     /// The files of this round that could not be read yet.
     deferred: Vec<FileVersion>,
+    /// The files of this round that wait for their markers.
+    unmarked: Vec<FileVersion>,
     /// This is `None` until the source has been listed.
     round: Option<Round>,
     /// A run that ends has waited for unfinished files since then.
@@ -60,6 +62,8 @@ struct Round {
 
 impl FileQueue {
     pub fn new(folder: &Arc<SourceFolder>, trigger: Trigger, updates: &LedgerUpdates, context: SourceContext) -> Self {
+        let control = context.run.control;
+        folder.shared_listing.get_or_init(|| folder.folder.share_listings(Arc::clone(&control.wake), control.asked_at));
         let filter = PendingFileFilter::new(folder, updates, context);
         let discovery = (!trigger.ends()).then(|| FileDiscovery::new(filter.clone(), trigger));
         Self {
@@ -68,6 +72,7 @@ impl FileQueue {
             discovery,
             backlog: Backlog::new(),
             deferred: Vec::new(),
+            unmarked: Vec::new(),
             round: None,
             waiting_since: None,
             sampling_since: None,
@@ -107,7 +112,9 @@ impl FileQueue {
     pub fn owes_record(&self, updates: &LedgerUpdates, stored: Option<&StreamProgress>) -> bool {
         let has_moved =
             stored.is_some_and(|stored| !stored.source.is_empty() && stored.source != self.filter.folder.name());
-        self.backlog.is_empty() && (updates.is_record_due || has_moved)
+        let owes_start =
+            self.filter.folder.owes_first_start && stored.is_none_or(|stored| stored.first_start.is_none());
+        self.backlog.is_empty() && (updates.is_record_due || has_moved || owes_start)
     }
 
     /// Gives the files of the next batch, and the results of those that need no reading.
@@ -171,7 +178,7 @@ impl FileQueue {
     /// Begins a round.
     async fn list(&mut self, updates: &mut LedgerUpdates, context: SourceContext<'_>) -> Result<()> {
         let listed_at = Instant::now();
-        let left = self.backlog.drain(..).chain(self.deferred.drain(..)).collect();
+        let left = self.backlog.drain(..).chain(self.deferred.drain(..)).chain(self.unmarked.drain(..)).collect();
         let listing = async {
             match &mut self.discovery {
                 Some(discovery) => discovery.look(left).await,
@@ -181,7 +188,11 @@ impl FileQueue {
         let Some(listed) = context.run.control.stop.run_until_cancelled(listing).await else { return Ok(()) };
         let mut waiting = self.filter.waiting_among(listed?, updates);
         sort_for_loading(&mut waiting, &self.filter.folder);
+        self.unmarked = self.filter.folder.hold_unmarked(&mut waiting).await?;
         self.backlog = waiting.into();
+        if self.round.is_none() {
+            self.report_first_listing(context);
+        }
         context.note_answer(self.backlog.is_empty());
         self.show_backlog(context.run);
         self.round = Some(Round {
@@ -192,6 +203,25 @@ impl FileQueue {
             pause: None,
         });
         Ok(())
+    }
+
+    fn report_first_listing(&self, context: SourceContext) {
+        let folder = &self.filter.folder;
+        if self.filter.matches_nothing() {
+            context.run.observer.matched_nothing();
+            // A source that is cleaned is empty whenever the stream has caught up.
+            if folder.options.clean_source == CleanSource::Off || context.checkpoint.ledger().count() == 0 {
+                folder.warn_once(folder.no_match());
+            }
+        }
+        if let Some((first, marker)) = self.unmarked.first().zip(folder.scope.marker.as_ref()) {
+            let count = self.unmarked.len();
+            folder.warn_once(format!(
+                "{count} file(s) wait for a marker, such as {} for {}",
+                first.path,
+                marker.of(&first.path)
+            ));
+        }
     }
 
     /// In a run that ends, gives the deferred files a little longer. Once none is worth waiting for, loading is over.

@@ -28,7 +28,7 @@ impl SamplingQueue {
         let is_all_loaded = entry.consumed.is_some_and(|consumed| consumed.content.bytes == entry.version.size);
         if entry.sample.is_none()
             && is_all_loaded
-            && entry.status != FileStatus::Failed
+            && !matches!(entry.status, FileStatus::Failed | FileStatus::Unloaded)
             && self.0.lock().len() < MAX_QUEUED
         {
             self.0.lock().insert(entry.version.path.clone(), entry.version);

@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
 
+use super::marker::MarkerName;
 use crate::definition::{FilesSource, Shard};
 use crate::error::{Error, Result, excerpt};
+use crate::record::FileVersion;
 use crate::storage::Location;
 
 const UNFINISHED: [&str; 7] = [".tmp", ".part", ".crdownload", "._copying_", ".partial", ".filepart", "~"];
@@ -22,6 +24,16 @@ pub struct Scope {
     pub max_depth: usize,
     /// The stream's own folders, where they lie in the source.
     pub excluded: Vec<PathBuf>,
+    pub marker: Option<MarkerName>,
+    pub cutoff: Option<Cutoff>,
+}
+
+/// The time before which files are not input, in microseconds since the epoch.
+#[derive(Clone, Copy)]
+pub enum Cutoff {
+    Modified(i64),
+    /// A file that is moved or copied in may keep an old modification time, and still arrives now.
+    Arrived(i64),
 }
 
 /// Splits a source's path into the folder that it starts with and the pattern after that folder, if any.
@@ -49,12 +61,29 @@ impl Scope {
             glob.map_or(1, |glob| if glob.contains("**") { usize::MAX } else { glob.split('/').count() })
         };
         Ok(Self {
-            pattern: pattern.map(matcher).transpose().map_err(|error| error.at("path"))?,
-            glob: source.glob.as_deref().map(matcher).transpose().map_err(|error| error.at("glob"))?,
+            pattern: pattern.map(glob_matcher).transpose().map_err(|error| error.at("path"))?,
+            glob: source.glob.as_deref().map(glob_matcher).transpose().map_err(|error| error.at("glob"))?,
             shard: source.shard.clone(),
+            marker: source.marker.as_deref().map(MarkerName::new).transpose().map_err(|error| error.at("marker"))?,
             max_depth: if source.recursive == Some(false) { levels(pattern) } else { usize::MAX },
             ..Self::default()
         })
+    }
+
+    pub fn everything() -> Self {
+        Self { max_depth: usize::MAX, ..Self::default() }
+    }
+
+    pub fn is_marker(&self, relative: &Path) -> bool {
+        self.marker.as_ref().is_some_and(|marker| marker.matches(relative))
+    }
+
+    pub fn is_recent(&self, file: &FileVersion) -> bool {
+        match self.cutoff {
+            Some(Cutoff::Modified(time)) => file.modified / 1000 > time,
+            Some(Cutoff::Arrived(time)) => file.arrived() >= time as f64 / 1e6,
+            None => true,
+        }
     }
 
     /// Whether a file or folder is ignored, together with everything below it.
@@ -82,6 +111,7 @@ impl Scope {
         self.pattern.as_ref().is_none_or(|pattern| with_parents(relative).any(|path| pattern.is_match(path)))
             && self.glob.as_ref().is_none_or(in_glob)
             && self.is_in_shard(relative)
+            && !self.is_marker(relative)
     }
 
     pub fn of_all_shards(&self) -> Self {
@@ -109,7 +139,7 @@ pub(super) fn with_parents(relative: &Path) -> impl Iterator<Item = &Path> {
 }
 
 /// Compiles a glob that ignores case, so that `*.csv` matches `DATA.CSV` too.
-fn matcher(glob: &str) -> Result<GlobMatcher> {
+pub fn glob_matcher(glob: &str) -> Result<GlobMatcher> {
     let built = GlobBuilder::new(glob).literal_separator(true).case_insensitive(true).build();
     let glob =
         built.map_err(|error| Error::invalid(format!("`{}` is not a valid glob: {}", excerpt(glob), error.kind())))?;

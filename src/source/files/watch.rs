@@ -54,7 +54,11 @@ pub fn watch(root: &Path, scope: &Scope, hints: Arc<Hints>) -> notify::Result<Re
         Ok(event) if event.kind.is_remove() => {}
         Ok(event) if !event.need_rescan() && !event.paths.is_empty() => {
             let paths = event.paths.iter().map(|path| path.strip_prefix(&folder).ok().map(PathBuf::from));
-            hints.give(paths.filter(|path| path.as_ref().is_none_or(|path| scope.may_hold_input(path))).collect());
+            hints.give(
+                paths
+                    .filter(|path| path.as_ref().is_none_or(|path| scope.may_hold_input(path) || scope.is_marker(path)))
+                    .collect(),
+            );
         }
         _ => hints.give(None),
     };

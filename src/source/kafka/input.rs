@@ -122,6 +122,8 @@ impl BatchInput for MessageInput<'_> {
             bytes: reached.bytes,
             oldest_message: reached.oldest_timestamp,
             is_last: self.is_last,
+            delivered_at: (self.rebuilt.is_none() && done.total().rows_read > 0)
+                .then(|| chrono::Utc::now().timestamp_micros()),
             ..SourceProgress::default()
         }))
     }

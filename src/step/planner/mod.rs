@@ -14,6 +14,7 @@ use super::dedup::{KeepFirst, Keys};
 use super::event_time::{EventTime, Watch, Windows};
 use super::fold::{Aggregation, Fold, History, KeepLatest, NoteKeys, place_columns};
 use super::lookup::Lookup;
+use super::mask::Mask;
 use super::seed::{Kind, Seed};
 use super::transform::{Filter, Projection};
 use super::{Folding, Stage, Steps, signature};
@@ -142,6 +143,11 @@ impl Planner<'_> {
             }
             Step::Aggregate(aggregate) => self.aggregate(aggregate)?,
             Step::History(history) => self.history(history)?,
+            Step::Mask(columns) => {
+                let mask = Mask::new(columns, &schema)?;
+                let (output, masked) = (Arc::clone(&mask.schema), mask.positions());
+                self.push(mask, output, |column| Some(column).filter(|column| !masked.contains(column)));
+            }
             Step::Lookup(given) => {
                 let lookup = Lookup::new(given, self.surroundings.lookups.index(position), &schema)?;
                 self.steps.codes.push(lookup.code.clone());

@@ -26,11 +26,15 @@ pub fn precheck(definition: &Definition) -> Result<()> {
             Step::Lookup(lookup) if lookup.keys.is_empty() => {
                 Err(Error::invalid("name at least one pair, such as `{customer_id: id}`").at("keys"))
             }
-            Step::Lookup(_) | Step::Select(_) | Step::Fill(_) | Step::Flatten(_) => Ok(()),
+            Step::Mask(_) if folds => Err(Error::invalid(
+                "`aggregate`, `history` and `keep: latest` store values in the checkpoint, so `mask` must come before them",
+            )),
+            Step::Mask(_) | Step::Lookup(_) | Step::Select(_) | Step::Fill(_) | Step::Flatten(_) => Ok(()),
         };
         checked.map_err(|error| error.at(place(position, step)))?;
         folds |= step.folds();
     }
+    crate::step::MaskKey::of(definition)?;
     if definition.output_mode == OutputMode::Complete && !folds {
         return Err(
             Error::invalid("`complete` needs an `aggregate` or `keep: latest` step; use `append`").at("output_mode")
