@@ -143,3 +143,11 @@ need_spark_connectors() {
     export ALLUVIUM_SPARK_JARS=$tools/spark-connectors/$version
     fetch_jars "$ALLUVIUM_SPARK_JARS" org.apache.spark:spark-{sql-kafka-0-10,avro}_2.13:$version
 }
+
+# Unity Catalog's server. Armeria is pinned because the version that it names is not on every mirror of Maven Central.
+need_unity() {
+    local version=0.8.0
+    export ALLUVIUM_UNITY_JARS=$tools/unity/$version
+    fetch_jars "$ALLUVIUM_UNITY_JARS" "io.unitycatalog:unitycatalog-server:$version" \
+        com.linecorp.armeria:armeria:1.36.0 com.linecorp.armeria:armeria-prometheus1:1.36.0
+}

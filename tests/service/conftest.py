@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 import pytest
 from pyarrow import fs
 
-from brokers import ApacheKafka, mock_cluster, real_cluster
+from aws import Moto
+from brokers import Broker, SecuredNode, running_cluster
 from processes import free_address, server
 from product import Alluvium
 from s3 import Minio
@@ -52,6 +53,12 @@ def bucket(minio_server, alluvium):
     """An empty bucket. The binary is given its keys."""
     alluvium.variables.update(minio_server.variables)
     return minio_server.new_bucket()
+
+
+@pytest.fixture(scope="session")
+def moto(tmp_path_factory):
+    with Moto(tmp_path_factory.mktemp("moto")) as running:
+        yield running
 
 
 @pytest.fixture(scope="session")
@@ -111,40 +118,36 @@ def store(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture
-def broker():
-    address = os.environ.get("ALLUVIUM_KAFKA")
-    with real_cluster(address) if address else mock_cluster() as cluster:
-        yield cluster
+def jars(variable, what):
+    if variable not in os.environ:
+        pytest.skip(f"{what} is not installed; run scripts/service-tests")
+    return Path(os.environ[variable])
 
 
 @pytest.fixture(scope="session")
-def kafka_server(tmp_path_factory):
-    if "ALLUVIUM_KAFKA_JARS" not in os.environ:
-        pytest.skip("Apache Kafka is not installed; run scripts/service-tests")
-    with ApacheKafka(Path(os.environ["ALLUVIUM_KAFKA_JARS"]), tmp_path_factory.mktemp("kafka")) as running:
-        yield running
+def kafka_jars():
+    return jars("ALLUVIUM_KAFKA_JARS", "Apache Kafka")
+
+
+@pytest.fixture(scope="session")
+def kafka_server(kafka_jars, tmp_path_factory):
+    node = SecuredNode(kafka_jars, tmp_path_factory.mktemp("kafka") / "node")
+    with running_cluster([node]):
+        yield node
 
 
 @pytest.fixture
-def own_broker(kafka_server):
-    """Always `kafka_server`, for tests that need its settings or its files."""
-    with real_cluster(kafka_server.address) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def real_broker(request):
-    """For what the mock cannot do."""
-    return request.getfixturevalue("broker" if os.environ.get("ALLUVIUM_KAFKA") else "own_broker")
+def broker(kafka_server):
+    with Broker(kafka_server.address) as connection:
+        yield connection
 
 
 @pytest.fixture(scope="session")
 def spark_server(tmp_path_factory):
     """The one Spark of all tests. Change settings only in a `newSession()` of it."""
-    if "ALLUVIUM_DELTA_JARS" not in os.environ:
-        pytest.skip("Spark's Delta connector is not installed; run scripts/service-tests")
-    with running_spark(tmp_path_factory.mktemp("spark"), Path(os.environ["ALLUVIUM_DELTA_JARS"])) as session:
+    delta = jars("ALLUVIUM_DELTA_JARS", "Spark's Delta connector")
+    others = jars("ALLUVIUM_SPARK_JARS", "Spark's Kafka connector")
+    with running_spark(tmp_path_factory.mktemp("spark"), delta, others) as session:
         yield session
 
 

@@ -1,25 +1,11 @@
-"""Stands in front of a broker: gives the mock TLS and SASL PLAIN, which it lacks, and drops connections."""
+"""Stands in front of a broker to drop a connection at a chosen request, or to look into a login."""
 
 import socket
 import socketserver
-import ssl
-import struct
-import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
-PRODUCE, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 0, 17, 18, 36
-SASL_AUTHENTICATION_FAILED = 58
-
-
-def self_signed(folder, name):
-    """A certificate for 127.0.0.1 that is its own authority. Its key is beside it."""
-    certificate = folder / f"{name}.pem"
-    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    command += ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"]
-    command += ["-out", certificate, "-keyout", certificate.with_suffix(".key")]
-    subprocess.run(command, check=True, capture_output=True)
-    return certificate
+PRODUCE, SASL_HANDSHAKE, API_VERSIONS, END_TRANSACTION, SASL_AUTHENTICATE = 0, 17, 18, 26, 36
 
 
 def receive(reader):
@@ -30,69 +16,43 @@ def framed(message):
     return len(message).to_bytes(4) + message
 
 
-def string(text):
-    return len(text).to_bytes(2) + text
-
-
-def offering_sasl(reply):
-    """Adds to a reply to ApiVersions 0 to 2. The mock refuses later versions, and clients then fall back."""
-    error, count = struct.unpack_from(">hi", reply, 4)
-    if error:
-        return reply
-    return reply[:6] + struct.pack(">i6h", count + 2, SASL_HANDSHAKE, 0, 1, SASL_AUTHENTICATE, 0, 0) + reply[10:]
-
-
 class Gateway(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, upstream, certificate, login):
+    def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
         self.address = "{}:{}".format(*self.server_address)
-        self.login, self.tls = login, None
-        # Asked with each request's API key. If true, the connection ends and the broker never sees the request.
-        self.drops = lambda api: False
+        # These are asked with each request's API key. If one says so, the connection ends before the broker sees
+        # the request, or before the client sees the reply.
+        self.drops = self.drops_reply = lambda api: False
+        # This is given each SASL message of a client, and returns the one that the broker gets.
+        self.on_login = lambda message: message
         self.lead_to(upstream)
-        if certificate:
-            self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            self.tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
 
     def lead_to(self, upstream):
         host, port = upstream.split(":")
         self.upstream = (host, int(port))
 
-    def finish_request(self, request, client_address):
-        with (
-            suppress(OSError),
-            self.tls.wrap_socket(request, server_side=True) if self.tls else request as client,
-            socket.create_connection(self.upstream) as broker,
-        ):
-            self.relay(client, broker)
-
-    def relay(self, client, broker):
-        requests, replies = client.makefile("rb"), broker.makefile("rb")
-        is_admitted = self.login is None
-        while request := receive(requests):
-            api, correlation = int.from_bytes(request[:2]), request[4:8]
-            if self.drops(api):
-                # Closing with requests unread would reset the connection, and could lose replies on their way.
-                client.shutdown(socket.SHUT_WR)
-                requests.read()
-                return
-            if api == SASL_HANDSHAKE:
-                reply = correlation + struct.pack(">hi", 0, 1) + string(b"PLAIN")
-            elif api == SASL_AUTHENTICATE:
-                is_admitted = request.endswith("\0{}\0{}".format(*self.login).encode())
-                error = 0 if is_admitted else SASL_AUTHENTICATION_FAILED
-                reason = b"" if is_admitted else b"Authentication failed: Invalid username or password"
-                reply = correlation + error.to_bytes(2) + string(reason) + framed(b"")
-            elif is_admitted or api == API_VERSIONS:
-                broker.sendall(framed(request))
+    def finish_request(self, client, client_address):
+        with suppress(OSError), socket.create_connection(self.upstream) as broker:
+            requests, replies = client.makefile("rb"), broker.makefile("rb")
+            while request := receive(requests):
+                api = int.from_bytes(request[:2])
+                if self.drops(api):
+                    break
+                broker.sendall(framed(self.with_login(request) if api == SASL_AUTHENTICATE else request))
                 reply = receive(replies)
-                is_offer = api == API_VERSIONS and self.login
-                reply = offering_sasl(reply) if is_offer else self.advertising_ourselves(reply)
-            else:
-                return
-            client.sendall(framed(reply))
+                if not reply or self.drops_reply(api):
+                    break
+                client.sendall(framed(self.advertising_ourselves(reply)))
+            # Closing with requests unread would reset the connection, and could lose replies on their way.
+            client.shutdown(socket.SHUT_WR)
+            requests.read()
+
+    def with_login(self, request):
+        """In the versions that librdkafka sends, the header ends with the client's id, and the message follows."""
+        end = 10 + int.from_bytes(request[8:10])
+        return request[:end] + framed(self.on_login(request[end + 4 :]))
 
     def advertising_ourselves(self, reply):
         theirs, ours = (host.encode() + port.to_bytes(4) for host, port in [self.upstream, self.server_address])
@@ -100,9 +60,8 @@ class Gateway(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def gateway(upstream, certificate=None, login=None):
-    """`login` is the one user name and password that it admits."""
-    with Gateway(upstream, certificate, login) as listener:
+def gateway(upstream):
+    with Gateway(upstream) as listener:
         threading.Thread(target=listener.serve_forever, args=[0.05]).start()
         try:
             yield listener

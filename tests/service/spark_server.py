@@ -1,4 +1,4 @@
-"""Starts real Spark, with its Delta connector."""
+"""Starts real Spark, with its connectors for Delta, Kafka and Avro."""
 
 from contextlib import contextmanager
 
@@ -6,11 +6,12 @@ import pytest
 
 
 @contextmanager
-def running_spark(folder, delta_jars):
+def running_spark(folder, delta_jars, other_jars):
     from pyspark.sql import SparkSession
 
-    # Spark brings its own versions of the connector's other libraries.
+    # Spark brings its own versions of the connectors' other libraries.
     jars = [jar for pattern in ["delta-*", "unitycatalog-*"] for jar in delta_jars.glob(pattern)]
+    jars += [jar for pattern in ["spark-*", "kafka-*", "commons-pool2-*"] for jar in other_jars.glob(pattern)]
     settings = {
         "spark.master": "local[1]",
         "spark.driver.host": "127.0.0.1",

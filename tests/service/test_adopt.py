@@ -1,15 +1,12 @@
 """Taking over from a job that real Spark ran."""
 
-import json
 import shutil
 from collections import Counter
 
 import pyarrow
 import pytest
-from deltalake import CommitProperties, Transaction
 from pyarrow import fs
 
-from brokers import PARTITIONS
 from delta_log import contents
 from product import stream, summary
 from spark_job import COLUMNS, FAILED_BATCH, FILES, FILES_PER_BATCH, SCHEMA, SparkJob, rows_of
@@ -220,43 +217,7 @@ def test_a_stream_that_has_begun_is_refused(alluvium, job, lake):
         assert "has begun" in assert_refused(alluvium, lake, successor(lake, table), job.checkpoint)
 
 
-def rewrite_for_kafka(job, topic, ends):
-    """Spark did not write these offsets: pyspark comes without its Kafka connector.
-
-    They follow that connector's format, in a real checkpoint whose last batch is planned and not committed. A batch's
-    line holds the next offset to read in each partition, and the starting offsets begin with a zero byte."""
-    job.rewind(len(ends) - 1)
-    for batch, offsets in enumerate(ends):
-        path = job.checkpoint / "offsets" / str(batch)
-        path.write_text("\n".join([*path.read_text().splitlines()[:2], json.dumps({topic: dict(enumerate(offsets))})]))
-    shutil.rmtree(job.checkpoint / "sources/0")
-    (job.checkpoint / "sources/0").mkdir()
-    (job.checkpoint / "sources/0/0").write_text("\0v1\n" + json.dumps({topic: dict.fromkeys(range(len(ends[0])), 0)}))
-
-
-@pytest.mark.parametrize(("last_batch", "starts"), [(1, [2, 0, 5, 0]), (2, [4, 1, 5, 0])], ids=["commits", "txn"])
-def test_kafka_goes_on_from_the_offsets_that_spark_committed(alluvium, broker, job, lake, last_batch, starts):
-    topic = broker.create_topic("events")
-    for partition in range(PARTITIONS):
-        broker.produce(topic, [(None, {"part": partition, "n": n}) for n in range(5)], "-p", str(partition))
-    # The last partition is newer than Spark's job.
-    rewrite_for_kafka(job, topic, [[1, 0, 3], [2, 0, 5], [4, 1, 5]])
-    loaded = [{"part": partition, "n": n} for partition, start in enumerate(starts) for n in range(start)]
-    properties = CommitProperties(app_transactions=[Transaction(job.query_id, last_batch)])
-    lake.append(pyarrow.Table.from_pylist(loaded), "delta", commit_properties=properties)
-    definition = broker.stream(topic, lake.url("delta"), kafka={"starting_offsets": "latest"})
-
-    adopt(alluvium, definition, job.checkpoint)
-    alluvium.run(definition)
-
-    assert lake.rows("delta") == Counter((partition, n) for partition in range(PARTITIONS) for n in range(5))
-
-
-def test_a_checkpoint_for_another_kind_of_source_or_topic_is_refused(alluvium, broker, job, lake):
+def test_a_checkpoint_of_files_is_refused_for_a_stream_from_kafka(alluvium, broker, job, lake):
     from_kafka = broker.stream(broker.create_topic("events"), lake.url("delta"))
-    assert_refused(alluvium, lake, from_kafka, job.checkpoint)
 
-    rewrite_for_kafka(job, "payments", [[1], [2]])
-
-    assert "payments" in assert_refused(alluvium, lake, from_kafka, job.checkpoint)
-    assert_refused(alluvium, lake, successor(lake), job.checkpoint)
+    assert "reads files" in assert_refused(alluvium, lake, from_kafka, job.checkpoint)

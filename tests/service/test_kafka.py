@@ -3,14 +3,15 @@
 import json
 import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 import pytest
-from confluent_kafka import Producer
+import yaml
 
-from brokers import PARTITIONS
-from processes import PATIENCE, server, wait_for
-from product import summary
+from brokers import PARTITIONS, loaded_ids, run_with_kills, running
+from processes import PATIENCE, wait_for
+from product import PROTOCOL_STEPS, summary
 
 SERVICE_FIELDS = ["address_line_1", "address_line_2", "country", "locality", "postal_code", "region"]
 OFFICE_FIELDS = [*SERVICE_FIELDS, "care_of", "po_box"]
@@ -76,15 +77,29 @@ def metadata_row(message):
     return {f"_{name}": message[name] for name in ["topic", "partition", "offset", "key"]}
 
 
-def test_company_events_leave_as_flat_checked_addresses(alluvium, broker, shared, events, tmp_path):
+@pytest.fixture
+def companies(alluvium, broker, shared, events, tmp_path):
+    """The reference job's text, its sink's topic, and the row that each key must have there."""
     source, sink = broker.create_topic("companies"), broker.create_topic("ch-address")
     text = (shared / "streams/companies.yaml").read_text()
-    definition = tmp_path / "companies.yaml"
-    definition.write_text(text.replace("[companies]", f"[{source}]").replace("topic: ch-address", f"topic: {sink}"))
+    text = text.replace("[companies]", f"[{source}]").replace("topic: ch-address", f"topic: {sink}")
     alluvium.variables.update(BROKERS=broker.address, CHECKPOINT=str(tmp_path / "checkpoint"))
     broker.produce(source, [*keyed(events + flawed(events[0])), (None, events[0])])
     sent = [message for message in broker.consume(source) if message["key"] is not None]
     expected = {message["key"]: address_row(json.loads(message["payload"])) | metadata_row(message) for message in sent}
+    return text, sink, expected
+
+
+def addresses(messages):
+    rows = {message["key"]: without_nulls(json.loads(message["payload"])) for message in messages}
+    for row in rows.values():
+        assert (row.pop("_timestamp") > "2020", row.pop("_timestamp_type"), row.pop("_headers", [])) == (True, 0, [])
+    return rows
+
+
+def test_company_events_leave_as_flat_checked_addresses(alluvium, broker, companies, events, tmp_path):
+    (text, sink, expected), definition = companies, tmp_path / "companies.yaml"
+    definition.write_text(text)
     codes = Counter(code for row in expected.values() for code in row.get("_errors", []) + row.get("_warnings", []))
     assert (len(expected), len(codes)) == (len(events) + len(FLAWS), 5)
 
@@ -93,12 +108,26 @@ def test_company_events_leave_as_flat_checked_addresses(alluvium, broker, shared
 
     assert (summary(first)["rows_written"], summary(second)["rows_read"]) == (len(expected) + 1, 0)
     received = broker.consume(sink)
-    rows = {message["key"]: without_nulls(json.loads(message["payload"])) for message in received}
-    assert all(row.pop("_timestamp") and row.pop("_timestamp_type") is not None for row in rows.values())
-    assert (rows, len(received)) == (expected, len(expected))
+    assert (addresses(received), len(received)) == (expected, len(expected))
     assert summary(first)["checks"] == codes
     logged = re.findall(r"(check_\w+\(\w+\))\W+(\d+)", first.stderr)
     assert {code: int(count) for code, count in logged} == codes, first.stderr
+
+
+@pytest.mark.parametrize("delivery", ["at_least_once", "exactly_once"])
+def test_the_companies_job_is_killed_at_each_step_and_loses_no_event(alluvium, broker, companies, delivery):
+    text, sink, expected = companies
+    definition = yaml.safe_load(text) | {"trigger": "available_now"}
+    definition["source"]["kafka"]["max_offsets_per_trigger"] = len(expected) // 5
+    definition["sinks"][0]["kafka"]["delivery"] = delivery
+
+    run_with_kills(alluvium, definition)
+
+    received = broker.consume(sink)
+    assert addresses(received) == expected
+    assert len({tuple(message["headers"]) for message in received}) == len(expected)
+    # The kill between the sending and its receipt is what makes the difference.
+    assert (len(received) == len(expected)) == (delivery == "exactly_once")
 
 
 @pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])
@@ -116,46 +145,99 @@ def test_nested_events_reach_delta_whole_with_no_schema(alluvium, broker, disk, 
     assert (dict(keyed(rows)), len(rows)) == (dict(keyed(without_nulls(events))), len(events))
 
 
-def test_partitions_added_while_a_stream_runs_are_read_from_their_start(alluvium, real_broker, disk, tmp_path):
-    topic, log = real_broker.create_topic("growing"), tmp_path / "run.log"
-    real_broker.produce(topic, [(None, {"id": 0})], "-p", "0")
-    definition = real_broker.stream(topic, disk.url("table"), kafka={"metadata": True}, trigger="asap")
-    command = [alluvium.binary, "run", alluvium.save(definition)]
+def test_partitions_added_while_a_stream_runs_or_is_dead_are_read_from_their_start(alluvium, broker, disk):
+    topic = broker.create_topic("growing")
+    broker.produce_ids(topic, [-1])
+    definition = broker.stream(topic, disk.url("table"), kafka={"metadata": True, "starting_offsets": "latest"})
+    alluvium.run(definition)
 
-    with server(command, log, lambda: re.search(r"batch \d+: ", log.read_text()), env=alluvium.environment()):
-        real_broker.grow(topic, PARTITIONS + 1)
-        real_broker.produce(topic, [(None, {"id": 1}), (None, {"id": 2})], "-p", str(PARTITIONS))
-        wait_for(lambda: disk.rows(columns=["id"]).total() >= 3, "the new partition's rows")
+    with running(alluvium, definition | {"trigger": "asap"}) as run:
+        broker.produce_ids(topic, [0])
+        run.wait_for(lambda: loaded_ids(disk), "the first row")
+        broker.grow(topic, PARTITIONS + 1)
+        broker.produce_ids(topic, [1, 2], PARTITIONS)
+        run.wait_for(lambda: len(loaded_ids(disk)) >= 3, "the new partition's rows")
+    broker.grow(topic, PARTITIONS + 2)
+    broker.produce_ids(topic, [3], PARTITIONS + 1)
+    alluvium.run(definition)
 
-    expected = [(0, 0, 0), (1, PARTITIONS, 0), (2, PARTITIONS, 1)]
+    expected = [(0, 0, 1), (1, PARTITIONS, 0), (2, PARTITIONS, 1), (3, PARTITIONS + 1, 0)]
     assert disk.rows(columns=["id", "_partition", "_offset"]) == Counter(expected)
 
 
 @pytest.mark.parametrize("limit", [1, 1000])
-def test_only_committed_transactions_load_and_their_gaps_are_no_loss(alluvium, real_broker, disk, limit):
-    topic = real_broker.create_topic("transactions")
-    producer = Producer({"bootstrap.servers": real_broker.address, "transactional.id": topic})
-    producer.init_transactions(PATIENCE)
-    definition = real_broker.stream(topic, disk.url("table"), kafka={"max_offsets_per_trigger": limit})
-
-    def begin_with(*ids):
-        producer.begin_transaction()
-        for number in ids:
-            producer.produce(topic, json.dumps({"id": number}), partition=0)
-        # An abort would drop unsent messages, and leave no gap.
-        assert producer.flush(PATIENCE) == 0
-
+def test_only_committed_transactions_load_and_their_gaps_are_no_loss(alluvium, broker, disk, limit):
+    topic = broker.create_topic("transactions")
+    producer, begin_with = broker.transactional_producer(topic)
+    definition = broker.stream(topic, disk.url("table"), kafka={"max_offsets_per_trigger": limit})
     for ids, is_committed in [([1], False), ([2, 3], True), ([4, 5], False), ([6], True), ([7], False)]:
         begin_with(*ids)
         (producer.commit_transaction if is_committed else producer.abort_transaction)(PATIENCE)
     begin_with(8)
+    # This one is in no transaction, but lies behind the open one.
+    broker.produce_ids(topic, [9])
 
     assert alluvium.run(definition)["rows_read"] == 3
-    assert disk.rows() == Counter([(2,), (3,), (6,)])
+    assert loaded_ids(disk) == [2, 3, 6]
 
     producer.commit_transaction(PATIENCE)
     # The broker writes the commit's marker after it has answered.
-    wait_for(lambda: len(real_broker.consume(topic)) == 4, "the commit to show")
+    wait_for(lambda: len(broker.consume(topic)) == 5, "the commit to show")
 
-    assert alluvium.run(definition)["rows_read"] == 1
-    assert disk.rows() == Counter([(2,), (3,), (6,), (8,)])
+    assert alluvium.run(definition)["rows_read"] == 2
+    assert loaded_ids(disk) == [2, 3, 6, 8, 9]
+
+
+def test_a_stream_killed_among_transactions_loads_each_committed_message_once(alluvium, broker, disk):
+    topic = broker.create_topic("transactions")
+    producer, begin_with = broker.transactional_producer(topic)
+    for first in range(0, 24, 4):
+        begin_with(*range(first, first + 4))
+        (producer.abort_transaction if first % 8 else producer.commit_transaction)(PATIENCE)
+    begin_with(100)
+
+    # Batches of seven offsets end inside transactions of both kinds.
+    run_with_kills(alluvium, broker.stream(topic, disk.url("table"), kafka={"max_offsets_per_trigger": 7}))
+
+    assert loaded_ids(disk) == [*range(4), *range(8, 12), *range(16, 20)]
+    producer.abort_transaction(PATIENCE)
+
+
+@pytest.mark.parametrize("trigger", ["asap", {"continuous": "200ms"}], ids=["asap", "continuous"])
+def test_a_running_stream_waits_for_a_transaction_and_skips_that_of_a_dead_producer(alluvium, broker, disk, trigger):
+    topic = broker.create_topic("transactions")
+    broker.produce_ids(topic, [0])
+    _dead, begin_with = broker.transactional_producer(topic)
+    begin_with(1)
+    broker.produce_ids(topic, [2])
+
+    with running(alluvium, broker.stream(topic, disk.url("table"), trigger=trigger)) as run:
+        assert run.wait_for(lambda: loaded_ids(disk), "the first row") == [0]
+        successor, begin_with = broker.transactional_producer(topic)
+        begin_with(3)
+        successor.commit_transaction(PATIENCE)
+        run.wait_for(lambda: 3 in loaded_ids(disk), "the successor's row")
+
+    assert (loaded_ids(disk), run.complaints()) == ([0, 2, 3], [])
+
+
+def test_killed_shards_load_each_partition_once_and_share_the_new_ones(alluvium, broker, disk):
+    topic = broker.create_topic("sharded")
+    broker.produce_raw(topic, [{"value": json.dumps({"id": n}), "partition": n % PARTITIONS} for n in range(40)])
+    kafka = {"shard": {"index": "${INDEX}", "count": 2}, "max_offsets_per_trigger": 4}
+    path = alluvium.save(broker.stream(topic, disk.url("table"), kafka=kafka, schema="id long"))
+    path.write_text(path.read_text().replace("'${INDEX}'", "${INDEX}"))
+    for number, step in enumerate(PROTOCOL_STEPS):
+        alluvium.variables["INDEX"] = str(number % 2)
+        alluvium.crash(path, step, number)
+    broker.grow(topic, PARTITIONS + 2)
+    for partition in [PARTITIONS, PARTITIONS + 1]:
+        broker.produce_ids(topic, [100 + partition], partition)
+
+    with ThreadPoolExecutor(2) as pool:
+        shards = list(pool.map(lambda index: alluvium.run(path, INDEX=str(index)), range(2)))
+
+    assert loaded_ids(disk) == [*range(40), 100 + PARTITIONS, 101 + PARTITIONS]
+    assert all(shard["rows_read"] for shard in shards)
+    verified = alluvium("verify", disk.url("table"))
+    assert verified.returncode == 0, verified.stdout + verified.stderr

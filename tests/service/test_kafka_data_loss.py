@@ -1,14 +1,10 @@
-"""Topics that no longer hold what the stream read from them: made anew, cut or compacted."""
+"""Topics that no longer hold what the stream read from them: made anew, cut, compacted or past their retention."""
 
-import json
 import signal
-from collections import Counter
 
 import pytest
-from confluent_kafka import Producer
-from deltalake import DeltaTable
 
-from brokers import PARTITIONS, mock_cluster, running
+from brokers import PARTITIONS, loaded_ids, run_with_kills, running
 from kafka_gateway import gateway
 from processes import PATIENCE, wait_for
 from product import summary
@@ -18,12 +14,8 @@ GO_ON = {"fail_on_data_loss": False}
 EAGER_TO_COMPACT = {"segment.ms": "1", "min.cleanable.dirty.ratio": "0"}
 
 
-def send(broker, topic, ids, key=None):
-    broker.produce(topic, [(key, {"id": number}) for number in ids], "-p", "0")
-
-
-def rows(*groups):
-    return Counter((number,) for ids in groups for number in ids)
+def joined(*groups):
+    return [number for ids in groups for number in ids]
 
 
 def warns(result, words):
@@ -37,143 +29,226 @@ def assert_stopped_as_made_anew(status, log):
 
 
 @pytest.mark.parametrize("count", [2, 3, 5], ids=["shorter", "as_long", "longer"])
-def test_a_topic_made_anew_stops_the_stream(alluvium, real_broker, disk, count):
-    topic = real_broker.create_topic("remade")
-    definition = real_broker.stream(topic, disk.url("table"))
-    send(real_broker, topic, range(3))
+def test_a_topic_made_anew_stops_the_stream(alluvium, broker, disk, count):
+    topic = broker.create_topic("remade")
+    definition = broker.stream(topic, disk.url("table"))
+    broker.produce_ids(topic, range(3))
     alluvium.run(definition)
-    real_broker.make_anew(topic)
-    send(real_broker, topic, range(100, 100 + count))
+    broker.make_anew(topic)
+    broker.produce_ids(topic, range(100, 100 + count))
 
     for result in [alluvium.attempt(definition), alluvium.attempt(definition)]:
         assert_stopped_as_made_anew(result.returncode, result.stderr)
-    assert disk.rows() == rows(range(3))
+    assert loaded_ids(disk) == joined(range(3))
 
 
 @pytest.mark.parametrize("count", [0, 2, 3, 5], ids=["empty", "shorter", "as_long", "longer"])
-def test_a_topic_made_anew_is_read_from_its_start_if_loss_is_allowed(alluvium, real_broker, disk, count):
-    topic = real_broker.create_topic("remade")
-    definition = real_broker.stream(topic, disk.url("table"), kafka=GO_ON)
-    send(real_broker, topic, range(3))
+def test_a_topic_made_anew_is_read_from_its_start_if_loss_is_allowed(alluvium, broker, disk, count):
+    topic = broker.create_topic("remade")
+    definition = broker.stream(topic, disk.url("table"), kafka=GO_ON)
+    broker.produce_ids(topic, range(3))
     alluvium.run(definition)
-    real_broker.make_anew(topic)
-    send(real_broker, topic, range(100, 100 + count))
+    broker.make_anew(topic)
+    broker.produce_ids(topic, range(100, 100 + count))
 
     first = alluvium.attempt(definition)
-    send(real_broker, topic, range(200, 204))
+    broker.produce_ids(topic, range(200, 204))
     second = alluvium.attempt(definition)
 
     assert (summary(first)["rows_read"], summary(second)["rows_read"]) == (count, 4)
-    assert disk.rows() == rows(range(3), range(100, 100 + count), range(200, 204))
+    assert loaded_ids(disk) == joined(range(3), range(100, 100 + count), range(200, 204))
     assert (warns(first, "made anew"), warns(second, "made anew")) == (True, False)
 
 
 @pytest.mark.parametrize("trigger", ["asap", {"continuous": "200ms"}], ids=["asap", "continuous"])
-def test_a_topic_made_anew_under_a_running_stream_stops_it(alluvium, real_broker, disk, trigger):
-    topic = real_broker.create_topic("remade")
-    send(real_broker, topic, range(3))
+def test_a_topic_made_anew_under_a_running_stream_stops_it(alluvium, broker, disk, trigger):
+    topic = broker.create_topic("remade")
+    broker.produce_ids(topic, range(3))
 
-    with running(alluvium, real_broker.stream(topic, disk.url("table"), trigger=trigger)) as run:
-        run.wait_for(lambda: DeltaTable.is_deltatable(disk.url("table")) and disk.rows() == rows(range(3)), "3 rows")
+    with running(alluvium, broker.stream(topic, disk.url("table"), trigger=trigger)) as run:
+        run.wait_for(lambda: loaded_ids(disk) == joined(range(3)), "3 rows")
         # Paused, it sees the topic neither missing nor short.
         run.process.send_signal(signal.SIGSTOP)
-        real_broker.make_anew(topic)
-        send(real_broker, topic, range(100, 105))
+        broker.make_anew(topic)
+        broker.produce_ids(topic, range(100, 105))
         run.process.send_signal(signal.SIGCONT)
-        wait_for(lambda: run.process.poll() is not None or disk.rows().total() > 3, "a stop, or more rows")
+        wait_for(lambda: run.process.poll() is not None or len(loaded_ids(disk)) > 3, "a stop, or more rows")
 
-        assert disk.rows() == rows(range(3))
+        assert loaded_ids(disk) == joined(range(3))
         assert_stopped_as_made_anew(run.process.returncode, run.log.read_text())
 
 
-def test_another_cluster_at_the_same_address_counts_as_a_topic_made_anew(alluvium, disk):
-    with mock_cluster() as old, mock_cluster() as new, gateway(old.address) as front:
-        send(old, old.create_topic("events"), range(3))
-        send(new, new.create_topic("events"), range(100, 105))
-        client = {"bootstrap_servers": front.address}
-        definition = old.stream("events", disk.url("table"), kafka=client)
-        alluvium.run(definition)
-        front.lead_to(new.address)
+def test_a_stream_waits_while_its_topic_is_gone_and_goes_on_if_loss_is_allowed(alluvium, broker, disk):
+    topic = broker.create_topic("remade")
+    broker.produce_ids(topic, range(3))
 
-        stopped = alluvium.attempt(definition)
+    with running(alluvium, broker.stream(topic, disk.url("table"), kafka=GO_ON, trigger="asap")) as run:
+        run.wait_for(lambda: loaded_ids(disk), "the first rows")
+        broker.delete(topic)
+        run.wait_for(run.complaints, "a complaint")
+        broker.create_exactly(topic)
+        broker.produce_ids(topic, range(100, 105))
+        run.wait_for(lambda: 104 in loaded_ids(disk), "the new topic's rows")
 
-        assert_stopped_as_made_anew(stopped.returncode, stopped.stderr)
-        assert disk.rows() == rows(range(3))
-
-        allowed = alluvium.attempt(old.stream("events", disk.url("table"), kafka=client | GO_ON))
-
-        assert warns(allowed, "made anew"), allowed.stderr
-        assert disk.rows() == rows(range(3), range(100, 105))
+    assert loaded_ids(disk) == joined(range(3), range(100, 105))
 
 
-def test_a_cut_partition_resumes_at_its_end_if_loss_is_allowed(alluvium, kafka_server, own_broker, disk):
-    topic = own_broker.create_topic("cut")
-    definition = own_broker.stream(topic, disk.url("table"))
-    send(own_broker, topic, range(3))
+def test_a_stream_killed_after_its_topic_was_made_anew_loads_both_topics_once(alluvium, broker, disk):
+    topic = broker.create_topic("remade")
+    definition = broker.stream(topic, disk.url("table"), kafka=GO_ON | {"max_offsets_per_trigger": 2})
+    broker.produce_ids(topic, range(2))
+    alluvium.crash(definition, "committed", 0)
+    broker.make_anew(topic)
+    broker.produce_ids(topic, range(100, 110))
+
+    run_with_kills(alluvium, definition, first_batch=2)
+
+    assert loaded_ids(disk) == joined(range(2), range(100, 110))
+
+
+def expire(broker, topic):
+    """Lets retention delete all that the topic holds."""
+    broker.configure(topic, "retention.ms", "1")
+    wait_for(lambda: not broker.consume(topic), "retention")
+    broker.configure(topic, "retention.ms", "-1")
+
+
+def test_retention_of_what_was_loaded_is_no_loss(alluvium, broker, disk):
+    topic = broker.create_topic("short")
+    definition = broker.stream(topic, disk.url("table"))
+    broker.produce_ids(topic, range(3))
+    alluvium.crash(definition, "committed", 0)
+    expire(broker, topic)
+    broker.produce_ids(topic, range(3, 5))
+
+    result = alluvium.attempt(definition)
+
+    assert (result.returncode, loaded_ids(disk)) == (0, joined(range(5)))
+    assert "WARN" not in result.stderr
+
+
+def test_retention_that_overtakes_a_killed_stream_stops_it_unless_loss_is_allowed(alluvium, broker, disk):
+    topic = broker.create_topic("short")
+    definition = broker.stream(topic, disk.url("table"), kafka={"max_offsets_per_trigger": 3})
+    broker.produce_ids(topic, range(8))
+    alluvium.crash(definition, "processed", 1)
+    expire(broker, topic)
+    broker.produce_ids(topic, range(8, 10))
+
+    stopped = alluvium.attempt(definition)
+
+    assert (stopped.returncode, loaded_ids(disk)) == (1, joined(range(3)))
+    assert "3 to 7" in stopped.stderr
+    assert "fail_on_data_loss" in stopped.stderr
+
+    allowed = alluvium.attempt(broker.stream(topic, disk.url("table"), kafka=GO_ON))
+
+    assert warns(allowed, "3 to 7"), allowed.stderr
+    assert loaded_ids(disk) == joined(range(3), range(8, 10))
+
+
+@pytest.mark.parametrize("allows_loss", [False, True], ids=["stops", "goes_on"])
+def test_retention_that_overtakes_a_running_stream_is_noticed(alluvium, broker, disk, allows_loss):
+    topic = broker.create_topic("short")
+    broker.produce_ids(topic, range(3))
+    with gateway(broker.address) as front:
+        kafka = {"bootstrap_servers": front.address, "fail_on_data_loss": not allows_loss}
+        with running(alluvium, broker.stream(topic, disk.url("table"), kafka=kafka, trigger="asap")) as run:
+            run.wait_for(lambda: loaded_ids(disk), "the first rows")
+            # Pausing the process would not do, since a fetch in flight would still bring it the messages.
+            front.drops_reply = lambda api: True
+            broker.produce_ids(topic, range(3, 8))
+            expire(broker, topic)
+            broker.produce_ids(topic, range(8, 10))
+            front.drops_reply = lambda api: False
+            wait_for(lambda: run.process.poll() is not None or 9 in loaded_ids(disk), "a stop, or more rows")
+
+            assert run.process.poll() == (None if allows_loss else 1), run.log.read_text()
+
+    assert "3 to 7" in run.log.read_text()
+    assert loaded_ids(disk) == joined(range(3), range(8, 10) if allows_loss else [])
+
+
+def test_compaction_ahead_of_a_killed_stream_is_no_loss(alluvium, broker, disk):
+    topic = broker.create_topic("compacted", EAGER_TO_COMPACT)
+    definition = broker.stream(topic, disk.url("table"), kafka={"max_offsets_per_trigger": 3})
+    keys = ["often" if number % 3 else f"once-{number}" for number in range(18)]
+    broker.produce(topic, [(key, {"id": number}) for number, key in enumerate(keys)], "-p", "0")
+    broker.produce_ids(topic, [18], key="last")
+    alluvium.crash(definition, "committed", 0)
+    broker.configure(topic, "cleanup.policy", "compact")
+    wait_for(lambda: len(broker.consume(topic)) == 8, "compaction")
+
+    run_with_kills(alluvium, definition, first_batch=1)
+
+    assert loaded_ids(disk) == [0, 1, 2, 3, 6, 9, 12, 15, 17, 18]
+
+
+def test_a_cut_partition_resumes_at_its_end_if_loss_is_allowed(alluvium, kafka_server, broker, disk):
+    topic = broker.create_topic("cut")
+    definition = broker.stream(topic, disk.url("table"))
+    broker.produce_ids(topic, range(3))
     segment = kafka_server.segment(topic, 0)
     size = segment.stat().st_size
-    send(own_broker, topic, range(3, 8))
+    broker.produce_ids(topic, range(3, 8))
     alluvium.run(definition)
     kafka_server.cut(segment, size)
-    own_broker.await_partitions(topic, PARTITIONS)
-    assert len(own_broker.consume(topic)) == 3
+    broker.await_partitions(topic, PARTITIONS)
+    assert len(broker.consume(topic)) == 3
 
     stopped = alluvium.attempt(definition)
 
     assert stopped.returncode == 1, stopped.stderr
     assert "fail_on_data_loss" in stopped.stderr
 
-    allowed = alluvium.attempt(own_broker.stream(topic, disk.url("table"), kafka=GO_ON))
+    allowed = alluvium.attempt(broker.stream(topic, disk.url("table"), kafka=GO_ON))
 
     assert summary(allowed)["rows_read"] == 0, allowed.stderr
     assert warns(allowed, topic), allowed.stderr
 
     # These pass the old offset, so they all load only if the new one was stored.
-    send(own_broker, topic, range(100, 107))
+    broker.produce_ids(topic, range(100, 107))
     alluvium.run(definition)
 
-    assert disk.rows() == rows(range(8), range(100, 107))
+    assert loaded_ids(disk) == joined(range(8), range(100, 107))
 
 
 @pytest.mark.parametrize("unread", [0, 10], ids=["caught_up", "behind"])
-def test_a_rebuild_is_refused_once_compaction_has_removed_loaded_messages(alluvium, own_broker, disk, unread):
-    topic = own_broker.create_topic("compacted", EAGER_TO_COMPACT)
-    definition = own_broker.stream(topic, disk.url("table"))
+def test_a_rebuild_is_refused_once_compaction_has_removed_loaded_messages(alluvium, broker, disk, unread):
+    topic = broker.create_topic("compacted", EAGER_TO_COMPACT)
+    definition = broker.stream(topic, disk.url("table"))
     # With the first message left, nothing about the partition's start shows the loss.
-    send(own_broker, topic, [0], key="once")
-    send(own_broker, topic, range(1, 5), key="often")
-    send(own_broker, topic, [5], key="last")
+    broker.produce_ids(topic, [0], key="once")
+    broker.produce_ids(topic, range(1, 5), key="often")
+    broker.produce_ids(topic, [5], key="last")
     alluvium.run(definition)
     version = disk.table().version()
-    own_broker.produce(topic, [(f"new-{n}", {"id": 100 + n}) for n in range(unread)], "-p", "0")
-    own_broker.configure(topic, "cleanup.policy", "compact")
-    wait_for(lambda: len(own_broker.consume(topic)) == 3 + unread, "compaction")
+    broker.produce(topic, [(f"new-{n}", {"id": 100 + n}) for n in range(unread)], "-p", "0")
+    broker.configure(topic, "cleanup.policy", "compact")
+    wait_for(lambda: len(broker.consume(topic)) == 3 + unread, "compaction")
 
     result = alluvium("rebuild", alluvium.save(definition))
 
     assert result.returncode != 0, result.stderr
     assert "cannot rebuild" in result.stderr
-    assert (disk.table().version(), disk.rows()) == (version, rows(range(6)))
+    assert (disk.table().version(), loaded_ids(disk)) == (version, joined(range(6)))
     assert alluvium.run(definition)["rows_read"] == unread
-    assert disk.rows() == rows(range(6), range(100, 100 + unread))
+    assert loaded_ids(disk) == joined(range(6), range(100, 100 + unread))
 
 
-def test_a_rebuild_accepts_gaps_that_were_there_at_the_first_reading(alluvium, own_broker, disk):
-    topic = own_broker.create_topic("compacted", EAGER_TO_COMPACT | {"cleanup.policy": "compact"})
-    definition = own_broker.stream(topic, disk.url("table"))
-    send(own_broker, topic, range(5), key="often")
-    send(own_broker, topic, [5], key="last")
-    wait_for(lambda: len(own_broker.consume(topic)) == 2, "compaction")
-    producer = Producer({"bootstrap.servers": own_broker.address, "transactional.id": topic})
-    producer.init_transactions(PATIENCE)
+def test_a_rebuild_accepts_gaps_that_were_there_at_the_first_reading(alluvium, broker, disk):
+    topic = broker.create_topic("compacted", EAGER_TO_COMPACT | {"cleanup.policy": "compact"})
+    definition = broker.stream(topic, disk.url("table"))
+    broker.produce_ids(topic, range(5), key="often")
+    broker.produce_ids(topic, [5], key="last")
+    wait_for(lambda: len(broker.consume(topic)) == 2, "compaction")
+    producer, begin_with = broker.transactional_producer(topic)
     for number, end in [(6, producer.abort_transaction), (7, producer.commit_transaction)]:
-        producer.begin_transaction()
-        producer.produce(topic, json.dumps({"id": number}), key=str(number), partition=1)
-        assert producer.flush(PATIENCE) == 0
+        begin_with(number)
         end(PATIENCE)
-    wait_for(lambda: len(own_broker.consume(topic)) == 3, "the commit to show")
+    wait_for(lambda: len(broker.consume(topic)) == 3, "the commit to show")
     alluvium.run(definition)
 
     for _ in range(2):
         assert summary(alluvium("rebuild", alluvium.save(definition), "--json"))["rows_read"] == 3
-    assert disk.rows() == rows([4, 5, 7])
+    assert loaded_ids(disk) == joined([4, 5, 7])

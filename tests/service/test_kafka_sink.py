@@ -40,34 +40,34 @@ def send_past_a_refused_batch(alluvium, broker, disk):
     return versions_by_key(broker, topic)
 
 
-def test_a_key_ends_on_its_last_row_after_a_batch_is_refused_as_too_large(alluvium, real_broker, disk):
-    versions = send_past_a_refused_batch(alluvium, real_broker, disk)
+def test_a_key_ends_on_its_last_row_after_a_batch_is_refused_as_too_large(alluvium, broker, disk):
+    versions = send_past_a_refused_batch(alluvium, broker, disk)
 
     assert versions["mixed"][-20:] == list(range(10, 30))
     assert [version for version in versions["mixed"] if version < 10] == list(range(10))
     assert versions["small"] == list(range(30))
 
 
-def test_each_row_comes_once_and_in_order_after_a_batch_is_refused_as_too_large(alluvium, real_broker, disk):
-    versions = send_past_a_refused_batch(alluvium, real_broker, disk)
+def test_each_row_comes_once_and_in_order_after_a_batch_is_refused_as_too_large(alluvium, broker, disk):
+    versions = send_past_a_refused_batch(alluvium, broker, disk)
 
     assert versions == {"mixed": list(range(30)), "small": list(range(30))}
 
 
-def test_acknowledged_rows_are_not_sent_again_when_later_ones_time_out(alluvium, own_broker, disk):
-    topic, writes = own_broker.create_topic("interrupted"), count()
+def test_acknowledged_rows_are_not_sent_again_when_later_ones_time_out(alluvium, broker, disk):
+    topic, writes = broker.create_topic("interrupted"), count()
     deliver(disk, "a", [("one", version, "x") for version in range(30)])
 
-    with gateway(own_broker.address) as front:
+    with gateway(broker.address) as front:
         front.drops = lambda api: api == PRODUCE and next(writes) > 0
         definition = into_topic(disk, front.address, topic, IN_TENS | {"message.timeout.ms": "3000"})
         with running(alluvium, definition) as run:
             run.wait_for(run.complaints, "a complaint")
-            assert 0 < len(own_broker.consume(topic)) < 30
+            assert 0 < len(broker.consume(topic)) < 30
             front.drops = lambda api: False
             assert run.process.wait(PATIENCE) == 0, run.log.read_text()
 
-    assert versions_by_key(own_broker, topic) == {"one": list(range(30))}
+    assert versions_by_key(broker, topic) == {"one": list(range(30))}
 
 
 def test_a_deleted_key_gets_a_tombstone(alluvium, broker, disk):
