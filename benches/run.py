@@ -32,7 +32,8 @@ GROUPS = {
     ],
     "costs": [loads.scaling, traffic.requests],
     "growth": [growth.batches, growth.long_run, growth.ledger, loads.partitions, loads.huge_file],
-    "features": [comparison.json, loads.rules, loads.keys, topics.kafka, topics.continuous, daemon.idle, daemon.busy],
+    "features": [comparison.json, loads.rules, loads.keys, topics.continuous, daemon.idle, daemon.busy],
+    "kafka": [topics.kafka_json, topics.kafka_avro],
     "upserts": [
         *[upserts.first_upsert, upserts.upsert, upserts.upsert_vectors, upserts.upsert_bucket],
         *[upserts.cold_state, upserts.key_shards],

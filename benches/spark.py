@@ -4,17 +4,25 @@ usage: spark.py CLASS_PATH SCRATCH JOB SOURCE TABLE
 
 `append` and `clean` stream what is in a folder, and exit. `latency` does as `append`, but watches until it is killed.
 `upsert` applies a file of changes with MERGE, and `history` applies a day's snapshot to a table of versions.
+`kafka_json` and `kafka_avro` stream what is in the topic of trips at the broker SOURCE, and exit.
 """
 
 import os
 import re
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from messages import AVRO_FRAME, AVRO_SCHEMA, TOPIC
 from peers import IS_NEWER, SAME_RIDE
 from trips import COLUMNS, IS_VALID, PARTITION_BY, column_types
 
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+    from pyspark.sql.streaming.readwriter import DataStreamReader
+
 FETCH_DELTA = "need_delta_spark"
+FETCH_KAFKA = "need_spark_connectors"
 # The version is that of the Hadoop inside PySpark.
 FETCH_S3 = (
     "export ALLUVIUM_S3A_JARS=$tools/hadoop-aws/3.5.0"
@@ -30,14 +38,19 @@ def jars(variable: str, connector: str, remedy: str, *patterns: str) -> list[str
     return [str(jar) for pattern in patterns for jar in Path(folder).glob(pattern)]
 
 
-def class_path(in_bucket: bool) -> str:
-    # Spark brings its own versions of the Delta connector's other libraries.
-    delta = jars("ALLUVIUM_DELTA_JARS", "Delta", FETCH_DELTA, "delta-*", "unitycatalog-*")
-    return ":".join(delta + (jars("ALLUVIUM_S3A_JARS", "S3", FETCH_S3, "*.jar") if in_bucket else []))
+def class_path(in_bucket: bool, from_kafka: bool) -> str:
+    # Spark brings its own versions of the connectors' other libraries.
+    found = jars("ALLUVIUM_DELTA_JARS", "Delta", FETCH_DELTA, "delta-*", "unitycatalog-*")
+    if in_bucket:
+        found += jars("ALLUVIUM_S3A_JARS", "S3", FETCH_S3, "*.jar")
+    if from_kafka:
+        found += jars("ALLUVIUM_SPARK_JARS", "Kafka", FETCH_KAFKA, "spark-*", "kafka-*", "commons-pool2-*")
+    return ":".join(found)
 
 
 def command(job: str, source: str, table: str, scratch: Path) -> list[str | Path]:
-    return [sys.executable, __file__, class_path(table.startswith("s3://")), scratch, job, source, table]
+    libraries = class_path(table.startswith("s3://"), job.startswith("kafka"))
+    return [sys.executable, __file__, libraries, scratch, job, source, table]
 
 
 def settings(libraries: str, job: str, scratch: Path) -> dict[str, str]:
@@ -97,6 +110,19 @@ def history_merge(table: str, day: str) -> str:
     """
 
 
+def decoded(reader: "DataStreamReader", job: str, address: str, schema: str) -> "DataFrame":
+    """Spark has no client for a registry, so it is handed the schema, and skips the framing."""
+    from pyspark.sql.avro.functions import from_avro
+    from pyspark.sql.functions import expr, from_json
+
+    if job == "kafka_avro":
+        trip = from_avro(expr(f"substring(value, {len(AVRO_FRAME) + 1})"), AVRO_SCHEMA)
+    else:
+        trip = from_json(expr("string(value)"), schema)
+    options = {"kafka.bootstrap.servers": address, "subscribe": TOPIC, "startingOffsets": "earliest"}
+    return reader.format("kafka").options(**options).load().select(trip.alias("trip")).select("trip.*")
+
+
 def load(libraries: str, scratch: str, job: str, source: str, table: str) -> None:
     # The harness imports this module too, and must stay small.
     from pyspark.sql import SparkSession
@@ -104,7 +130,8 @@ def load(libraries: str, scratch: str, job: str, source: str, table: str) -> Non
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", TMPDIR=scratch)
     config = settings(libraries, job, Path(scratch)) | (bucket_settings() if table.startswith("s3://") else {})
     session = SparkSession.Builder().config(map={**config}).getOrCreate()
-    schema = ", ".join(f"{name} {kind}" for name, kind in column_types(typed=job == "clean").items())
+    from_kafka = job.startswith("kafka")
+    schema = ", ".join(f"{name} {kind}" for name, kind in column_types(typed=from_kafka or job == "clean").items())
     if job == "upsert":
         session.read.csv(source, schema, header=True).createTempView("source")
         session.sql(
@@ -115,7 +142,8 @@ def load(libraries: str, scratch: str, job: str, source: str, table: str) -> Non
         session.read.csv(source, schema, header=True).createTempView("source")
         session.sql(history_merge(table, re.findall(DAY_IN_PATH, source)[-1]))
     else:
-        rows = session.readStream.csv(source, schema, header=True)
+        reader = session.readStream
+        rows = decoded(reader, job, source, schema) if from_kafka else reader.csv(source, schema, header=True)
         if job == "clean":
             rows = rows.where(IS_VALID).dropDuplicates(["ride_id"])
         sink = rows.writeStream.option("checkpointLocation", f"{table}-checkpoint")

@@ -1,80 +1,95 @@
-"""Workloads on Kafka. The broker is librdkafka's mock, which runs in a process of ours and shares the cores."""
+"""Workloads on Apache Kafka."""
 
+import io
 import json
-import multiprocessing
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from multiprocessing.connection import Connection
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
 import inputs
-from bench import Bench, Definition, Result, rate, trip_stream
-from measure import Usage, apart, measure, peak_rss
-from tables import expect_rows
+import kafka_servers
+import spark
+from bench import OURS, Bench, Definition, Result, at_least, at_most, median_rss, median_time, rate, trip_stream
+from comparison import Contender, race
+from kafka_servers import PARTITIONS
+from measure import Command, Usage, apart, peak_rss
+from messages import AVRO_FRAME, AVRO_SCHEMA, TOPIC
+from trips import COLUMNS
 
-# The mock makes each topic with four partitions, and keeps 5 MiB of each.
-PARTITIONS = 4
-MESSAGES_PER_PARTITION = 10_000
+MESSAGES_PER_TURN = 1000
 MESSAGES_PER_SECOND = 200
+SPEEDUP, SHARE_OF_MEMORY = 5, 0.25
 
 
-def serve(pipe: Connection) -> None:
+def json_messages(folder: Path) -> Iterator[bytes]:
+    return (line for file in sorted(folder.iterdir()) for line in file.read_bytes().splitlines())
+
+
+def avro_messages(folder: Path) -> Iterator[bytes]:
+    import fastavro
+
+    schema = fastavro.parse_schema(json.loads(AVRO_SCHEMA))
+    times = [name for name, kind in COLUMNS.items() if kind == "timestamp"]
+    for line in json_messages(folder):
+        trip, message = json.loads(line), io.BytesIO()
+        trip |= {name: datetime.fromisoformat(trip[name]).replace(tzinfo=UTC) for name in times}
+        fastavro.schemaless_writer(message, schema, trip)
+        yield AVRO_FRAME + message.getvalue()
+
+
+def fill(address: str, folder: Path, kind: str, times: int) -> None:
     from confluent_kafka import Producer
 
-    owner = Producer({"test.mock.num.brokers": 1, "log_level": 0})
-    (only,) = owner.list_topics().brokers.values()
-    pipe.send(f"{only.host}:{only.port}")
-    pipe.recv()
-
-
-@contextmanager
-def broker() -> Iterator[str]:
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    process = context.Process(target=serve, args=(theirs,), daemon=True)
-    process.start()
-    try:
-        yield ours.recv()
-    finally:
-        process.kill()
-
-
-def fill(address: str, folder: Path) -> list[str]:
-    from confluent_kafka import Producer
-
-    producer = Producer({"bootstrap.servers": address})
-    lines = (line for file in sorted(folder.iterdir()) for line in file.read_bytes().splitlines())
-    topics: list[str] = []
-    for number, line in enumerate(lines):
-        place, within = divmod(number, MESSAGES_PER_PARTITION)
-        if within == 0 and place % PARTITIONS == 0:
+    producer = Producer({"bootstrap.servers": address, "linger.ms": 50})
+    messages = avro_messages(folder) if kind == "avro" else json_messages(folder)
+    for number, message in enumerate(list(messages) * times):
+        producer.produce(TOPIC, message, partition=number // MESSAGES_PER_TURN % PARTITIONS)
+        # The producer's queue holds 100,000 messages.
+        if number % 50_000 == 0:
             producer.flush()
-            topics.append(f"trips-{len(topics)}")
-        producer.produce(topics[-1], line, partition=place % PARTITIONS)
     producer.flush()
-    return topics
 
 
-def source(address: str, topics: list[str]) -> Definition:
-    kafka = {"bootstrap_servers": address, "topics": topics, "starting_offsets": "earliest"}
+def source(address: str, topic: str) -> Definition:
+    kafka = {"bootstrap_servers": address, "topics": [topic], "starting_offsets": "earliest"}
     return {"source": {"kafka": kafka}, "format": {"json": {}}}
 
 
-def kafka(bench: Bench) -> list[Result]:
-    """2 million trips as JSON in 200 partitions, typed, into a partitioned table."""
-    trips = inputs.json_trips(bench.cache, bench.scaled(2_000_000), files=20)
-    usages = []
-    with broker() as address:
-        topics = apart(fill, address, trips.folder)
-        for _ in range(bench.runs):
-            with bench.scratch() as folder:
-                stream = {**trip_stream(folder, folder / "table", typed=True), **source(address, topics)}
-                usages.append(measure(bench.command(stream, folder)))
-                expect_rows([folder / "table"], trips.rows)
-    return [Result("Alluvium", usages, rate(trips.rows, usages))]
+def beside_spark(bench: Bench, kind: str, options: dict[str, str]) -> list[Result]:
+    # Python takes longer to encode a trip than either contender to load it, so each is sent several times.
+    trips, times = inputs.json_trips(bench.cache, bench.scaled(500_000), files=5), 4
+    rows = trips.rows * times
+
+    def ours(address: str, table: str, folder: Path) -> Command:
+        stream = trip_stream(folder, Path(table), typed=True) | source(address, TOPIC) | {"format": {kind: options}}
+        return bench.command(stream, folder)
+
+    contenders: dict[str, Contender] = {OURS: ours, "Spark": partial(spark.command, f"kafka_{kind}")}
+    with bench.scratch() as folder, kafka_servers.kafka(folder) as address:
+        apart(fill, address, trips.folder, kind, times)
+        us, them = race(bench, contenders, address, rows)
+    speed = at_least("{:.1f} times Spark's speed", median_time(them.usages) / median_time(us.usages), SPEEDUP)
+    memory = at_most("{:.2f} of its memory", median_rss(us.usages) / median_rss(them.usages), SHARE_OF_MEMORY)
+    return [
+        replace(us, note=f"{rate(rows, us.usages)}; {speed}; {memory}"),
+        replace(them, note=rate(rows, them.usages)),
+    ]
+
+
+def kafka_json(bench: Bench) -> list[Result]:
+    """2 million trips as JSON in four partitions, typed, into a partitioned table."""
+    return beside_spark(bench, "json", {})
+
+
+def kafka_avro(bench: Bench) -> list[Result]:
+    """The same trips as Avro in Confluent's framing."""
+    with kafka_servers.registry(AVRO_SCHEMA) as url:
+        return beside_spark(bench, "avro", {"registry": url})
 
 
 def continuous(bench: Bench) -> list[Result]:
@@ -82,10 +97,10 @@ def continuous(bench: Bench) -> list[Result]:
     count = max(round(10 * MESSAGES_PER_SECOND * bench.scale), 100)
     usages, delays = [], []
     for _ in range(bench.runs):
-        with broker() as address, bench.scratch() as folder:
+        with bench.scratch() as folder, kafka_servers.kafka(folder) as address:
             stream: Definition = {
                 "name": "relay",
-                **source(address, ["in"]),
+                **source(address, "in"),
                 "schema": "sent double",
                 "steps": [{"check": {"rules": [{"rule": "positive_number", "columns": ["sent"]}]}}],
                 "sinks": [{"kafka": {"bootstrap_servers": address, "topic": "out"}}],
@@ -103,7 +118,8 @@ def relay(address: str, command: list[str], count: int) -> tuple[Usage, list[flo
 
     producer = Producer({"bootstrap.servers": address, "linger.ms": 0})
     for topic in ["in", "out"]:
-        producer.list_topics(topic)
+        while len(producer.list_topics(topic).topics[topic].partitions) < PARTITIONS:
+            time.sleep(0.05)
     consumer = Consumer({"bootstrap.servers": address, "group.id": "bench", "fetch.wait.max.ms": 1})
     consumer.assign([TopicPartition("out", partition, OFFSET_BEGINNING) for partition in range(PARTITIONS)])
     process, start, delays = subprocess.Popen(command, stderr=subprocess.DEVNULL), time.perf_counter(), []
