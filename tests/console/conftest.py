@@ -49,14 +49,17 @@ class Console:
     def card(self, name):
         return self.page.get_by_role("region", name=name, exact=True)
 
+    def figure(self, name):
+        return self.page.locator(".figures > div").filter(has_text=name)
+
     def rows(self, table):
         return self.page.get_by_role("table", name=table, exact=True).locator("tbody tr")
 
     def says(self, text):
         expect(self.page.get_by_role("status").filter(has_text=text)).to_be_visible()
 
-    def confirm(self, verb):
-        self.button(f"{verb}…").click()
+    def confirm(self, verb, subject=None):
+        self.button(f"{verb} {subject}" if subject else f"{verb}…").click()
         self.page.get_by_role("dialog").get_by_role("button", name=verb).click()
 
     def edit(self, old, new):
@@ -87,7 +90,7 @@ class Console:
     def deliver(self, name, content, folder="landing"):
         draft = self.daemon.home / "draft"
         draft.write_text(content)
-        (self.daemon.home / folder).mkdir(exist_ok=True)
+        (self.daemon.home / folder).mkdir(parents=True, exist_ok=True)
         draft.replace(self.daemon.home / folder / name)
 
     def define(self, name, options="", **settings):

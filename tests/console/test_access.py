@@ -82,7 +82,7 @@ def test_the_read_token_may_only_look_and_query(guarded):
     expect(guarded.link("New stream")).to_have_count(0)
     guarded.link("cities").click()
     barred = {
-        "Files": ["Start", "Stop", "Retry all failed"],
+        "Files": ["Start", "Stop", "Retry all failed", "Unload a.csv"],
         "Quarantine": ["Replay…"],
         "Definition": ["Dry run", "Save", "Rebuild…", "Delete…"],
     }

@@ -31,7 +31,7 @@ def test_the_overview_counts_the_versions_that_were_inserted_updated_and_deleted
     assert not (console.daemon.home / "lake").exists()
 
     console.button("Create").click()
-    figure = console.page.locator(".figures > div").filter(has_text="Rows inserted")
+    figure = console.figure("Rows inserted")
     expect(figure.locator("b")).to_have_text("4")
     expect(console.card("Failures by rule")).to_contain_text("lookup_missing(city)1")
 

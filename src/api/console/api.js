@@ -1,7 +1,7 @@
 // The daemon's routes.
 
 /** @import {Filters} from './routes.js' */
-/** @import {Audit, CheckReport, FilePage, Progress, QueryResult, Status, Totals} from './types.js' */
+/** @import {Audit, CheckReport, FilePage, Progress, QueryResult, Status, Totals, Unloaded} from './types.js' */
 import { setClockBy } from './clock.js';
 import { parseExactly } from './json.js';
 import { withFilters } from './routes.js';
@@ -135,6 +135,9 @@ export const replay = (name, where) => call('POST', `${stream(name)}/replay`, { 
 
 /** @type {(name: string, yaml?: string) => Promise<Totals>} */
 export const rebuild = (name, yaml) => call('POST', `${stream(name)}/rebuild`, { yaml });
+
+/** @type {(name: string, path: string) => Promise<Unloaded>} */
+export const unload = (name, path) => call('POST', `${stream(name)}/unload`, { json: { paths: [path] } });
 
 /** @type {(name: string) => Promise<Audit>} */
 export const verify = (name) => call('POST', `${stream(name)}/verify`);

@@ -1,17 +1,19 @@
 // The files that a stream has met, and why some failed.
 
+/** @import {Child} from './dom.js' */
 /** @import {Filters} from './routes.js' */
 /** @import {Column} from './table.js' */
 /** @import {Panel, SourceFile, Status, Stream} from './types.js' */
 import * as api from './api.js';
 import { h, patch } from './dom.js';
 import { bytes, count, counted, dateTime, sqlString } from './format.js';
+import { outcomeSummary } from './outcomes.js';
 import { Pager } from './pager.js';
 import { Reloader } from './reloader.js';
 import { Retry } from './retry.js';
 import { streamAddress } from './routes.js';
 import { countColumn, table } from './table.js';
-import { action, badge, button, empty, failure, labelled, outlet, toolbar } from './widgets.js';
+import { action, badge, button, confirmed, empty, failure, labelled, notice, outlet, toolbar } from './widgets.js';
 
 const PAGE = 50;
 
@@ -22,13 +24,13 @@ const PAGE = 50;
 export function filesPanel(stream) {
   const results = outlet();
   const body = h('div', { class: 'card flush', tabindex: -1 }, empty('Loading…'));
-  const choices = ['failed', 'loaded', 'skipped'].map((status) => h('option', {}, status));
+  const choices = ['failed', 'loaded', 'skipped', 'unloaded'].map((status) => h('option', {}, status));
   const wanted = h('select', {}, h('option', { value: '' }, 'any'), choices);
-  const prefix = h('input', { type: 'search', spellcheck: 'false' });
+  const search = h('input', { type: 'search', spellcheck: 'false' });
   const reloader = new Reloader(load);
   /** @type {Pager<string>} */
   const pager = new Pager(reloader.reload);
-  let applied = { status: '', prefix: '' };
+  let applied = { status: '', search: '' };
   /** @type {Retry | null} The retry whose outcome is awaited. */
   let awaited = null;
   let isRunning = false;
@@ -36,21 +38,18 @@ export function filesPanel(stream) {
   /** @type {Column<SourceFile>[]} */
   const columns = [
     { title: 'File', kind: 'wide', cell: pathAndError },
-    {
-      title: 'Status',
-      kind: 'tight',
-      cell: (file) => [badge(file.status), file.status === 'failed' && retryButton(file)],
-    },
+    { title: 'Status', cell: (file) => badge(file.status) },
     { title: 'Modified (UTC)', kind: 'tight', cell: (file) => dateTime(file.modified) },
     { title: 'Size', kind: 'number', cell: (file) => bytes(file.size) },
     { title: 'Batch', kind: 'number', cell: (file) => String(file.batch) },
     countColumn('Read', (file) => file.rows_read),
     countColumn('Written', (file) => file.rows_written),
     { title: 'Quarantined', kind: 'number', cell: quarantined },
+    { title: 'Actions', kind: 'tight', cell: buttons },
   ];
 
   async function load() {
-    const [hadFocus, isFiltered] = [body.contains(document.activeElement), applied.status || applied.prefix];
+    const [hadFocus, isFiltered] = [body.contains(document.activeElement), applied.status || applied.search];
     const { files, next } = await api.files(stream.name, { ...applied, after: pager.cursor, limit: String(PAGE) });
     const nothing = empty(isFiltered ? 'No file matches.' : 'The stream has met no file.');
     patch(body, files.length > 0 ? table('Files', columns, files, (file) => file.path) : nothing);
@@ -77,9 +76,38 @@ export function filesPanel(stream) {
   }
 
   /** @param {SourceFile} file */
-  function retryButton({ path }) {
-    const run = async () => patch(results, await retry(path).catch(failure));
-    return button('Retry', run, { kind: 'small', label: `Retry ${path}`, writes: true });
+  async function unload(file) {
+    const consequence =
+      file.status === 'failed'
+        ? 'The file gave no rows. It stops counting as failed, and stays out until it changes or is retried.'
+        : `The file gave ${outcomeSummary(file)}. The tables and the quarantine become those of a stream that never ` +
+          'saw it, which may take a rebuild. It stays out until it changes or is retried.';
+    if (!(await confirmed(`Unload ${file.path}?`, consequence, 'Unload'))) return null;
+    awaited = null;
+    const { reason, removed } = await api.unload(stream.name, file.path);
+    reloader.reload();
+    const how = reason && ` It took a rebuild: ${reason}.`;
+    return notice('good', `Unloaded ${file.path}, which had ${outcomeSummary(removed)}.`, how);
+  }
+
+  /** @param {SourceFile} file */
+  function buttons(file) {
+    /** @type {(text: string, work: () => Promise<Child>) => HTMLElement} */
+    const small = (text, work) => {
+      const run = async () => patch(results, await work().catch(failure));
+      const element = button(text, run, {
+        kind: 'small',
+        label: `${text.replace('…', '')} ${file.path}`,
+        writes: true,
+      });
+      // Without a key, a redraw would turn the Retry that has the focus into Unload.
+      element.dataset.key = text;
+      return element;
+    };
+    return [
+      ['failed', 'unloaded'].includes(file.status) && small('Retry', () => retry(file.path)),
+      ['failed', 'loaded'].includes(file.status) && small('Unload…', () => unload(file)),
+    ];
   }
 
   /** @param {SourceFile} file */
@@ -98,21 +126,21 @@ export function filesPanel(stream) {
   }
 
   /** @param {Filters} filters */
-  function filterBy({ status = '', prefix: start = '' }) {
-    if (status === applied.status && start === applied.prefix) return;
-    applied = { status, prefix: start };
+  function filterBy({ status = '', search: part = '' }) {
+    if (status === applied.status && part === applied.search) return;
+    applied = { status, search: part };
     wanted.value = status;
-    if (prefix.value !== start) prefix.value = start;
+    if (search.value !== part) search.value = part;
     pager.rewind();
   }
 
-  const apply = () => stream.filter({ status: wanted.value, prefix: prefix.value });
+  const apply = () => stream.filter({ status: wanted.value, search: search.value });
   wanted.addEventListener('change', apply);
-  prefix.addEventListener('input', apply);
+  search.addEventListener('input', apply);
   const controls = toolbar(
     reloader.reload,
     labelled('Status', wanted),
-    labelled('Path starts with', prefix, 'grow'),
+    labelled('Path contains', search, 'grow'),
     action('Retry all failed', results, () => retry(), { writes: true }),
   );
   const element = h('div', { class: 'stack' }, controls, results, reloader.errors, body, pager.element);
@@ -120,6 +148,9 @@ export function filesPanel(stream) {
 }
 
 /** @param {SourceFile} file */
-function pathAndError({ path, status, error }) {
-  return [h('code', {}, path), error && h('small', { class: status === 'failed' && 'fault' }, error)];
+function pathAndError({ path, status, error, hash }) {
+  return [
+    h('code', { title: hash && `XXH3-128 ${hash}` }, path),
+    error && h('small', { class: status === 'failed' && 'fault' }, error),
+  ];
 }

@@ -26,13 +26,14 @@ const SPARKS = 20;
 const TROUBLES = [
   ['failed', ({ status }) => status.state === 'failed'],
   ['retrying', ({ status }) => status.state === 'retrying'],
+  ['overdue', ({ status }) => status.overdue],
   ['with failed files', ({ gauges }) => gauges.failedFiles],
 ];
 
 /** @type {Column<Entry>[]} */
 const COLUMNS = [
   { title: 'Stream', kind: 'wide', cell: ({ status }) => identity(status) },
-  { title: 'State', cell: ({ status }) => badge(status.state) },
+  { title: 'State', kind: 'tight', cell: ({ status }) => [badge(status.state), status.overdue && badge('overdue')] },
   { title: 'Last commit', kind: 'tight', cell: ({ status }) => freshness(status) },
   { title: `Rows/s over ${duration(RATE_WINDOW)}`, kind: 'number', cell: ({ history }) => throughput(history) },
   countColumn('Rows read', ({ status }) => status.totals.rows_read),
@@ -124,9 +125,13 @@ function identity({ name, definition, error }) {
 }
 
 /** @param {Status} status */
-function freshness({ last_progress: last }) {
-  if (!last) return h('span', { class: 'muted' }, 'never');
-  return h('span', { title: `${dateTime(committedAt(last))} UTC` }, ago(committedAt(last)));
+function freshness({ last_progress: last, overdue, delivery_due: due }) {
+  return [
+    last
+      ? h('span', { title: `${dateTime(committedAt(last))} UTC` }, ago(committedAt(last)))
+      : h('span', { class: 'muted' }, 'never'),
+    overdue && due && h('small', { title: `${dateTime(due)} UTC` }, `delivery due ${ago(Date.parse(due))}`),
+  ];
 }
 
 /** @param {History} history */

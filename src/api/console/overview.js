@@ -88,7 +88,7 @@ export function overviewPanel(stream) {
  * @param {Gauges} gauges
  */
 function figures(status, history, { backlog, failedFiles }) {
-  const { name, totals, definition, last_progress: last } = status;
+  const { name, totals, definition, last_progress: last, delivery_due: due } = status;
   const replaced = `${count(totals.rows_updated)} updated, ${count(totals.rows_deleted)} deleted`;
   /** @type {(title: string, value: string, note: Child) => HTMLElement} */
   const figure = (title, value, note) =>
@@ -105,6 +105,7 @@ function figures(status, history, { backlog, failedFiles }) {
     'dl',
     { class: 'figures' },
     figure('Last commit', last ? ago(committedAt(last)) : 'never', last && `batch ${last.batchId}`),
+    due && figure('Next delivery', status.overdue ? 'overdue' : 'on time', `due ${dateTime(due)} UTC`),
     figure('Throughput', `${brief(history.rate())} rows/s`, `over ${duration(RATE_WINDOW)}`),
     backlog !== undefined && figure('Backlog', brief(backlog), hasFiles ? 'rows, estimated' : 'messages'),
     hasFiles && figure('Files loaded', count(totals.files), failed),

@@ -49,7 +49,12 @@ export function streamPage(name) {
   let [current] = tabs;
   let shownState = '';
 
-  const [state, places, trouble, results] = [h('span'), h('p', { class: 'muted' }), outlet(), outlet()];
+  const [state, places, trouble, results] = [
+    h('span', { class: 'toolbar' }),
+    h('p', { class: 'muted' }),
+    outlet(),
+    outlet(),
+  ];
   const dismiss = () => {
     patch(results);
     verify.focus();
@@ -103,7 +108,7 @@ export function streamPage(name) {
   /** @param {Status} status */
   function draw(status) {
     shownState = status.state;
-    patch(state, badge(status.state));
+    patch(state, badge(status.state), status.overdue && badge('overdue'));
     patch(places, route(status.definition), status.replica && ` · on replica ${status.replica}`);
     start.ariaDisabled = String(ACTIVE.includes(status.state));
     stop.ariaDisabled = String(HALTED.includes(status.state));

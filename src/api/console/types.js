@@ -38,14 +38,18 @@
  * @property {Totals} totals
  * @property {Progress | null} last_progress
  * @property {Definition | null} definition
+ * @property {boolean} overdue
+ * @property {string | null} delivery_due
  * @property {string | null} [replica]
  */
 
 /**
  * @typedef {Counts & {
- *   path: string, size: number, modified: string, status: string, error: string | null, batch: number
+ *   path: string, size: number, modified: string, status: string, error: string | null, batch: number,
+ *   hash: string | null
  * }} SourceFile
  * @typedef {{files: SourceFile[], next: string | null}} FilePage
+ * @typedef {{paths: string[], method: 'delete' | 'rebuild', reason: string | null, removed: Counts}} Unloaded
  * @typedef {{columns: string[], rows: Row[], truncated: boolean}} QueryResult
  */
 

@@ -15,6 +15,7 @@ const TONES = {
   finished: 'info',
   retrying: 'warning',
   warning: 'warning',
+  overdue: 'warning',
   late: 'warning',
   check: 'warning',
   failed: 'bad',
