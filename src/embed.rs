@@ -113,10 +113,12 @@ impl Stream {
     }
 
     /// Blocks until the trigger ends the stream, or it is stopped or fails. It logs through `tracing`.
-    pub fn run(self) -> Result<Totals, Error> {
+    pub fn run(mut self) -> Result<Totals, Error> {
         // The stream gets its own thread, since the caller's may have a small stack or belong to another runtime.
         let runner = std::thread::Builder::new().stack_size(crate::resources::STACK_BYTES).spawn(move || {
             let runtime = crate::resources::runtime().map_err(Error::new)?;
+            let resolving = crate::metastore::resolve_paths(&mut self.definition, &self.context.storage, None);
+            runtime.block_on(resolving).map_err(Error::new)?;
             let counter = TotalsCounter::default();
             runtime
                 .block_on(pipeline::run(&self.definition, &self.context, &self.control, &counter))

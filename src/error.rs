@@ -56,6 +56,27 @@ pub struct Error {
     pub message: String,
     /// The part of the definition at fault, such as `steps[1].check`.
     pub field: Option<String>,
+    /// Where that part is in the definition's text.
+    pub place: Option<Place>,
+    /// The record at which the stream has stopped, if the definition asks for that.
+    pub halt: Option<Box<Halt>>,
+}
+
+/// A place in a text. Both numbers count from 1, and the column counts characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
+pub struct Place {
+    pub line: u32,
+    pub column: u32,
+}
+
+/// A record that has stopped a stream, under `on_error: fail` or `mode: fail_fast`.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+pub struct Halt {
+    /// The file or the partition. It is null for a result of a fold.
+    pub source: Option<String>,
+    pub line: Option<u64>,
+    /// The rules that the record has failed. A malformed record has none.
+    pub codes: Vec<String>,
 }
 
 impl Error {
@@ -65,7 +86,7 @@ impl Error {
     }
 
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), field: None }
+        Self { kind, message: message.to_string(), field: None, place: None, halt: None }
     }
 
     pub fn invalid(message: impl Display) -> Self {
@@ -94,6 +115,10 @@ impl Error {
 
     pub fn panicked() -> Self {
         Self::fatal("a worker panicked, which is a bug; the log says where")
+    }
+
+    pub fn with_halt(self, halt: Halt) -> Self {
+        Self { halt: Some(Box::new(halt)), ..self }
     }
 
     /// Sets the error's field. If the error already has one, `field` is put in front of it, as its parent.

@@ -4,6 +4,7 @@
 //! one [`Stream`] inside another program, with a [`Sink`] of its own.
 
 mod api;
+mod aws;
 mod catalog;
 mod checkpoint;
 mod cli;
@@ -13,8 +14,11 @@ mod embed;
 mod error;
 mod failpoint;
 mod format;
+mod http;
 mod kafka;
 mod lookup;
+mod metastore;
+mod meter;
 mod operation;
 mod pipeline;
 mod record;

@@ -11,9 +11,11 @@ use tokio_util::sync::CancellationToken;
 use crate::checkpoint::Checkpoint;
 use crate::definition::Level;
 use crate::error::Error;
+use crate::metastore::Registrations;
+use crate::meter::Meter;
 use crate::record::{CommitRecord, Totals};
 
-/// The signals that the owner of a stream can send to it. Clones share them.
+/// The signals that the owner of a stream can send to it, and the gauges that it can read at any time. Clones share them.
 #[derive(Clone)]
 pub struct Control {
     /// When the run was asked for. It loads what the source had by then.
@@ -28,12 +30,16 @@ pub struct Control {
     pub retries: Arc<Mutex<HashSet<String>>>,
     /// A patient stream never gives up on a transient error, even one at its start.
     pub is_patient: bool,
+    /// The stream's background tasks note here how its tables stand with their catalogs.
+    pub registrations: Registrations,
+    /// The stream counts here how far it has got with the batch in flight.
+    pub meter: Arc<Meter>,
 }
 
 impl Default for Control {
     fn default() -> Self {
-        let (stop, abandon, wake, retries) = Default::default();
-        Self { asked_at: Instant::now(), stop, abandon, wake, retries, is_patient: false }
+        let (stop, abandon, wake, retries, registrations, meter) = Default::default();
+        Self { asked_at: Instant::now(), stop, abandon, wake, retries, registrations, meter, is_patient: false }
     }
 }
 
@@ -47,6 +53,8 @@ pub trait Observer: Send + Sync {
     /// A listing of the whole source has found no file that is input.
     fn matched_nothing(&self) {}
     fn backlog(&self, _files: usize, _bytes: u64) {}
+    /// This many of a queue's messages have had this outcome.
+    fn notified(&self, _outcome: &str, _messages: u64) {}
     /// This many Kafka offsets are still to be read.
     fn lag(&self, _messages: u64) {}
     /// Reading has got this far into the batch's bytes. The count starts over when a batch is read again.

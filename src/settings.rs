@@ -117,6 +117,8 @@ pub struct StorageProfile {
     pub secret_access_key: Option<Secret>,
     #[serde(alias = "aws_session_token")]
     pub session_token: Option<Secret>,
+    /// The token for the Unity Catalog in which this store's tables are registered.
+    pub unity_token: Option<Secret>,
     /// Any setting of the object_store crate, such as `azure_storage_account_key`.
     pub options: BTreeMap<String, Secret>,
 }

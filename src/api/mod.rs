@@ -1,8 +1,10 @@
 //! The daemon's HTTP API: its router, the middleware that all routes share, and the routes for health and metrics.
 
 mod console;
+mod definition;
 mod files;
 mod guard;
+mod jobs;
 mod openapi;
 mod problem;
 mod query;
@@ -62,6 +64,8 @@ pub fn router(supervisor: Arc<Supervisor>, settings: Settings) -> Router {
         .routes(routes!(repair::replay_stream))
         .routes(routes!(repair::rebuild_stream))
         .routes(routes!(repair::unload_files))
+        .routes(routes!(jobs::list_jobs))
+        .routes(routes!(jobs::get_job, jobs::cancel_job))
         .routes(routes!(metrics))
         .routes(routes!(livez))
         .routes(routes!(readyz))
@@ -115,7 +119,7 @@ fn json_in<T: serde::de::DeserializeOwned>(body: &[u8]) -> Reply<T> {
 
 /// Reads the shared catalog before a request about streams, so that the answer shows changes made on other replicas.
 async fn sync_with_catalog(State(api): State<Arc<Api>>, request: Request, next: Next) -> Reply<Response> {
-    if request.uri().path().starts_with("/v1/streams") {
+    if request.uri().path().starts_with("/v1/") {
         api.supervisor.mirror().await?;
     }
     Ok(next.run(request).await)
@@ -151,6 +155,8 @@ async fn livez() -> &'static str {
 async fn readyz(State(api): State<Arc<Api>>) -> Reply<&'static str> {
     if api.supervisor.shutdown.is_cancelled() {
         Err(Error::transient("the daemon is shutting down").into())
+    } else if api.supervisor.metrics.catalog_up.get() == 0 {
+        Err(Error::transient("the catalog is unavailable").into())
     } else {
         Ok("ok\n")
     }

@@ -13,8 +13,8 @@ use crate::definition::Definition;
 )]
 pub struct Base;
 
-/// Adds to what the routes declare the parts that they share: the schema of a definition, the error responses and the
-/// bearer token.
+/// Adds to what the routes declare the parts that they share: the schema of a definition, the error responses, the
+/// answer of a job, and the bearer token.
 pub fn document(routes: &utoipa::openapi::OpenApi) -> Value {
     let mut document = json!(routes);
     let mut definition = Definition::json_schema("/components/schemas/");
@@ -35,6 +35,18 @@ pub fn document(routes: &utoipa::openapi::OpenApi) -> Value {
                 json!({"description": "Try again later", "content": {MEDIA_TYPE: reference("Problem")}});
             if path.starts_with("/v1") {
                 operation["security"] = json!([{"token": []}, {}]);
+            }
+            if ["verify_stream", "replay_stream", "rebuild_stream", "unload_files"]
+                .iter()
+                .any(|id| operation["operationId"] == *id)
+            {
+                let prefer = json!({"name": "Prefer", "in": "header", "schema": {"type": "string", "examples": ["respond-async"]}});
+                operation["parameters"].as_array_mut().expect("the route has a name").push(prefer);
+                operation["responses"]["202"] = json!({
+                    "description": "The job, under `Prefer: respond-async`",
+                    "headers": {"Location": {"schema": {"type": "string"}}},
+                    "content": {"application/json": reference("Job")},
+                });
             }
             if ["put_stream", "check_definition", "rebuild_stream"].iter().any(|id| operation["operationId"] == *id) {
                 operation["requestBody"]["content"] =

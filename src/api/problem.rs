@@ -20,12 +20,29 @@ pub struct Problem {
     /// The part of the definition at fault, such as `steps[1].check`.
     #[serde(skip_serializing_if = "Option::is_none")]
     field: Option<String>,
+    /// Where that part is in the text that was sent, counted from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column: Option<u32>,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl ToString) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
-        Self { kind: "about:blank", title, status: status.as_u16(), detail: detail.to_string(), field: None }
+        Self {
+            kind: "about:blank",
+            title,
+            status: status.as_u16(),
+            detail: detail.to_string(),
+            field: None,
+            line: None,
+            column: None,
+        }
+    }
+
+    pub fn at(self, line: usize, column: usize) -> Self {
+        Self { line: Some(line as u32), column: Some(column.max(1) as u32), ..self }
     }
 
     pub fn no_stream(name: &str) -> Self {
@@ -42,7 +59,8 @@ impl From<Error> for Problem {
             ErrorKind::Conflict | ErrorKind::Missing | ErrorKind::Fatal => StatusCode::CONFLICT,
             ErrorKind::Transient | ErrorKind::Abandoned => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self { field: error.field.clone(), ..Self::new(status, error) }
+        let (line, column) = error.place.map(|place| (place.line, place.column)).unzip();
+        Self { field: error.field.clone(), line, column, ..Self::new(status, error) }
     }
 }
 

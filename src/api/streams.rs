@@ -5,16 +5,16 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::definition::submitted_in;
 use super::problem::Problem;
 use super::{Api, Reply};
-use crate::definition::{Definition, from_yaml};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::operation::check::{self, CheckReport};
-use crate::supervisor::{Progress, Status};
+use crate::supervisor::{Progress, Slot, Status};
 
 #[derive(Serialize, ToSchema)]
 pub struct StreamList {
@@ -36,8 +36,10 @@ pub struct PutOptions {
 
 /// List the streams.
 #[utoipa::path(get, path = "/v1/streams", responses((status = 200, description = "Every stream, by name", body = StreamList)))]
-pub async fn list_streams(State(api): State<Arc<Api>>) -> Json<StreamList> {
-    Json(StreamList { streams: api.supervisor.slots().iter().map(|slot| slot.status()).collect() })
+pub async fn list_streams(State(api): State<Arc<Api>>) -> Reply<Json<StreamList>> {
+    let mut jobs = api.supervisor.running_jobs().await?;
+    let listed = |slot: &Arc<Slot>| Status { job: jobs.remove(&slot.name), text: None, ..slot.status() };
+    Ok(Json(StreamList { streams: api.supervisor.slots().iter().map(listed).collect() }))
 }
 
 /// Create or update a stream, and start it.
@@ -52,16 +54,18 @@ pub async fn put_stream(
     headers: HeaderMap,
     body: Bytes,
 ) -> Reply<(StatusCode, Json<Status>)> {
-    let definition = named_definition_in(&headers, body, &name).await?;
-    let (is_new, status) =
-        run_to_completion(async move { api.supervisor.apply(definition, options.start != Some(false)).await }).await?;
-    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(status)))
+    let (submitted, text) = submitted_in(&api, &headers, body, Some(&name)).await?;
+    let supervisor = Arc::clone(&api.supervisor);
+    let applied =
+        run_to_completion(async move { supervisor.apply(submitted, options.start != Some(false)).await }).await;
+    let (is_new, status) = applied.map_err(|error| text.problem(error))?;
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, with_job(&api, status).await?))
 }
 
 /// Get a stream's status.
 #[utoipa::path(get, path = "/v1/streams/{name}", params(("name" = String, Path)), responses((status = 200, description = "Its status", body = Status)))]
 pub async fn get_stream(State(api): State<Arc<Api>>, Path(name): Path<String>) -> Reply<Json<Status>> {
-    Ok(Json(api.slot(&name)?.status()))
+    with_job(&api, api.slot(&name)?.status()).await
 }
 
 /// Stop a stream and forget its definition. Its tables and checkpoint stay.
@@ -97,59 +101,31 @@ pub async fn check_definition(
     headers: HeaderMap,
     body: Bytes,
 ) -> Reply<Json<CheckReport>> {
-    let definition = definition_in(&headers, body, "check".to_owned()).await?;
-    let context = api.supervisor.confine(&definition)?;
+    let (submitted, text) = submitted_in(&api, &headers, body, None).await?;
+    let context = api.supervisor.confine(&submitted.definition).map_err(|error| text.problem(error))?;
     let _permit = api.heavy_request_permit().await?;
-    Ok(Json(check::check(&definition, &context).await?))
+    let report = check::preview(&submitted.definition, &context).await;
+    report.map(Json).map_err(|error| match error.kind {
+        // A check changes nothing, so there is nothing that it could conflict with.
+        ErrorKind::Conflict | ErrorKind::Missing | ErrorKind::Fatal => {
+            text.problem(Error { kind: ErrorKind::Invalid, ..error })
+        }
+        _ => text.problem(error),
+    })
 }
 
 async fn set_wanted(api: Arc<Api>, name: String, is_wanted: bool) -> Reply<Json<Status>> {
-    let missing = Problem::no_stream(&name);
-    run_to_completion(async move { api.supervisor.set_wanted(&name, is_wanted).await }).await?.map(Json).ok_or(missing)
+    let (supervisor, missing) = (Arc::clone(&api.supervisor), Problem::no_stream(&name));
+    let status = run_to_completion(async move { supervisor.set_wanted(&name, is_wanted).await }).await?;
+    with_job(&api, status.ok_or(missing)?).await
+}
+
+async fn with_job(api: &Api, status: Status) -> Reply<Json<Status>> {
+    Ok(Json(Status { job: api.supervisor.running_jobs().await?.remove(&status.name), ..status }))
 }
 
 /// Runs a change in a task of its own. axum drops a handler when its client disconnects, which would otherwise leave
 /// the change half made.
-pub async fn run_to_completion<T: Send + 'static>(
-    change: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
+async fn run_to_completion<T: Send + 'static>(change: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     tokio::spawn(change).await?
-}
-
-pub async fn named_definition_in(headers: &HeaderMap, body: Bytes, name: &str) -> Reply<Definition> {
-    let definition = definition_in(headers, body, name.to_owned()).await?;
-    if definition.name != name {
-        return Err(Error::invalid("differs from the name in the URL").at("name").into());
-    }
-    Ok(definition)
-}
-
-/// Parses and validates the definition in a request's body. `${VAR}` is not expanded, because a client must not be able
-/// to read the daemon's environment.
-async fn definition_in(headers: &HeaderMap, body: Bytes, default_name: String) -> Reply<Definition> {
-    let is_json = headers
-        .get(header::CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok())
-        .is_some_and(|value| value.contains("json"));
-    let read = move || {
-        let malformed = |cause: &dyn std::fmt::Display| {
-            Problem::new(StatusCode::BAD_REQUEST, format!("the body cannot be read: {cause}"))
-        };
-        let mut text = String::from_utf8(body.to_vec()).map_err(|cause| malformed(&cause))?;
-        if is_json {
-            // The YAML parser reads all JSON except escaped surrogate pairs, and serializing again removes those.
-            let json: serde_json::Value = serde_json::from_str(&text).map_err(|cause| malformed(&cause))?;
-            if text.contains("\\u") {
-                text = json.to_string();
-            }
-        }
-        let mut definition: Definition = from_yaml(&text)?;
-        if definition.name.is_empty() {
-            definition.name = default_name;
-        }
-        definition.anchor(&std::env::current_dir().map_err(Error::fatal)?);
-        definition.validate()?;
-        Ok(definition)
-    };
-    tokio::task::spawn_blocking(read).await.map_err(Error::from)?
 }

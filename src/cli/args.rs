@@ -118,6 +118,18 @@ pub enum Command {
 }
 
 impl Command {
+    /// The file of the one definition that the command reads.
+    pub fn definition_file(&self) -> Option<PathBuf> {
+        match self {
+            Self::Check { definition, .. } | Self::Test(Test { definition, .. }) => Some(definition.clone()),
+            Self::Replay { stream, .. }
+            | Self::Rebuild(stream)
+            | Self::Unload { stream, .. }
+            | Self::Adopt { stream, .. } => Some(stream.definition.clone()),
+            Self::Sql { target, .. } | Self::Verify { target, .. } => Some(target.into()),
+            _ => None,
+        }
+    }
     /// Whether a program reads the command's output, and so is to get a line of JSON even after a failure.
     pub fn prints_json(&self) -> bool {
         match self {
@@ -287,6 +299,7 @@ pub enum InputFormat {
     Orc,
     Text,
     Excel,
+    Avro,
 }
 
 fn named_table(text: &str) -> Result<(String, String), &'static str> {

@@ -58,8 +58,10 @@ fn write_new(path: &Path, text: &str) -> Result<bool> {
     }
 }
 
-pub async fn check(definition: &Definition, as_json: bool, is_strict: bool, settings: &Settings) -> Result<ExitCode> {
-    let report = check::check(definition, &Context::new(settings)).await?;
+pub async fn check(path: &Path, as_json: bool, is_strict: bool, settings: &Settings) -> Result<ExitCode> {
+    let context = Context::new(settings);
+    let definition = context.load_definition(path).await?;
+    let report = check::check(&definition, &context).await?;
     print(if as_json { serde_json::to_string(&report)? + "\n" } else { report.to_string() })?;
     if report.loads_nothing() {
         eprintln!("no row of the sample would load");

@@ -1,5 +1,7 @@
 //! The `streams` command, which is a client of the daemon's HTTP API.
 
+use std::path::Path;
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
@@ -7,6 +9,7 @@ use reqwest::{Method, StatusCode, Url};
 use serde_json::Value;
 
 use super::args::StreamsAction;
+use super::exit::{self, JsonLine};
 use super::terminal::print;
 use crate::definition::Definition;
 use crate::error::{Error, ErrorKind, Result, printable};
@@ -19,7 +22,7 @@ struct Client<'a> {
     token: Option<&'a Secret>,
 }
 
-pub async fn streams(action: StreamsAction, url: &str, as_json: bool, settings: &Settings) -> Result<()> {
+pub async fn streams(action: StreamsAction, url: &str, as_json: bool, settings: &Settings) -> Result<ExitCode> {
     let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let base = base.ok_or_else(|| Error::invalid("--url must be a URL such as http://127.0.0.1:8470"))?;
     let http =
@@ -44,12 +47,30 @@ pub async fn streams(action: StreamsAction, url: &str, as_json: bool, settings: 
             }
         }
         StreamsAction::Apply { definitions, no_start } => {
-            for definition in definitions.iter().map(|path| Definition::load(path)).collect::<Result<Vec<_>>>()? {
-                show(client.ask(Method::PUT, &[&definition.name], Some((definition.to_json(), !no_start))).await?)?;
+            let refuse = |error: Error, path: &Path| {
+                let error = exit::located(error, Some(path));
+                if as_json {
+                    print(JsonLine::new(None, None, Some(&error)).text())?;
+                }
+                Ok(exit::report(&error, None, Some(path)).into())
+            };
+            let mut loaded = Vec::new();
+            for path in &definitions {
+                match Definition::load(path) {
+                    Ok(definition) => loaded.push((path, definition)),
+                    Err(error) => return refuse(error, path),
+                }
+            }
+            for (path, definition) in loaded {
+                match client.ask(Method::PUT, &[&definition.name], Some((definition.to_json(), !no_start))).await {
+                    Ok(status) => show(status)?,
+                    Err(error) => return refuse(error, path),
+                }
             }
             Ok(())
         }
     }
+    .map(|()| ExitCode::SUCCESS)
 }
 
 impl Client<'_> {
@@ -63,7 +84,10 @@ impl Client<'_> {
             request = request.bearer_auth(token.reveal().trim());
         }
         if let Some((definition, start)) = applied {
-            request = request.json(&definition).query(&[("start", start)]);
+            request = request
+                .header("content-type", "application/json")
+                .body(format!("{definition:#}\n"))
+                .query(&[("start", start)]);
         }
         let daemon = self.base.origin().ascii_serialization();
         let response = request.send().await.map_err(|error| {
@@ -80,13 +104,12 @@ impl Client<'_> {
             _ => ErrorKind::Fatal,
         };
         let advice = if status == StatusCode::UNAUTHORIZED { "; set ALLUVIUM_TOKEN" } else { "" };
-        Err(Error::new(
-            kind,
-            answer["detail"]
-                .as_str()
-                .map_or_else(|| format!("{daemon} answered {status}, and not as Alluvium does"), printable)
-                + advice,
-        ))
+        let detail = answer["detail"]
+            .as_str()
+            .map_or_else(|| format!("{daemon} answered {status}, and not as Alluvium does"), printable);
+        let field = answer["field"].as_str().filter(|field| detail.starts_with(&format!("{field}: ")));
+        let message = &detail[field.map_or(0, |field| field.len() + 2)..];
+        Err(Error { field: field.map(String::from), ..Error::new(kind, format!("{message}{advice}")) })
     }
 }
 

@@ -1,8 +1,11 @@
 //! How a command ends: its exit status, and what it says about a failure.
 
+use std::path::Path;
+
 use serde::Serialize;
 
-use crate::error::{Error, ErrorKind, printable};
+use crate::definition::locate_in_file;
+use crate::error::{Error, ErrorKind, Place, printable};
 use crate::record::Totals;
 
 const FAILED: u8 = 1;
@@ -10,11 +13,23 @@ const WRONG_USAGE: u8 = 2;
 /// The command finished, but could not read some file, or did not meet `--strict`.
 pub const INCOMPLETE: u8 = 3;
 
-/// Prints an error, and returns the exit status for it.
-pub fn report(error: &Error, stream: Option<&str>) -> u8 {
-    let stream = stream.map(|name| format!("{name}: ")).unwrap_or_default();
-    eprintln!("error: {}", printable(&format!("{stream}{error}")));
+/// Prints an error, and returns the exit status for it. `file` is the definition that the error's place is in.
+pub fn report(error: &Error, stream: Option<&str>, file: Option<&Path>) -> u8 {
+    let origin = match (error.place.zip(file), stream) {
+        (Some((place, file)), _) => format!("{}:{}:{}: ", file.display(), place.line, place.column),
+        (None, Some(name)) => format!("{name}: "),
+        (None, None) => String::new(),
+    };
+    eprintln!("error: {}", printable(&format!("{origin}{error}")));
     if matches!(error.kind, ErrorKind::Invalid | ErrorKind::Conflict) { WRONG_USAGE } else { FAILED }
+}
+
+/// Finds the error's place in the definition's file, if the command has one.
+pub fn located(error: Error, file: Option<&Path>) -> Error {
+    match file {
+        Some(file) => locate_in_file(error, file),
+        None => error,
+    }
 }
 
 /// The status for several streams together. A failure outweighs a run that is merely incomplete.
@@ -36,6 +51,8 @@ pub struct JsonLine<'a> {
     error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     field: Option<&'a str>,
+    #[serde(flatten)]
+    place: Option<Place>,
 }
 
 impl<'a> JsonLine<'a> {
@@ -43,6 +60,7 @@ impl<'a> JsonLine<'a> {
         Self {
             stream,
             totals,
+            place: error.and_then(|error| error.place),
             error: error.map(Error::to_string),
             field: error.and_then(|error| error.field.as_deref()),
         }

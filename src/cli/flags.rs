@@ -66,6 +66,7 @@ impl Input {
     fn with_options(&self, format: InputFormat) -> Result<Format> {
         Ok(match format {
             InputFormat::Excel => Format::Excel(self.options()?),
+            InputFormat::Avro => Format::Avro(self.options()?),
             InputFormat::Csv => Format::Csv(self.options()?),
             InputFormat::Json => Format::Json(self.options()?),
             InputFormat::Parquet => Format::Parquet(self.options()?),

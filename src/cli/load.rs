@@ -1,5 +1,6 @@
 //! The `ingest` and `run` commands, which run streams in the foreground.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -70,8 +71,16 @@ struct Command {
     names_streams: bool,
 }
 
+/// A stream that the command is to run.
+struct Given {
+    name: String,
+    file: Option<PathBuf>,
+    definition: Result<Definition>,
+}
+
 pub async fn ingest(definition: Definition, reporting: Reporting, settings: &Settings) -> Result<ExitCode> {
-    Command::new(reporting, false, settings)?.run_all(vec![(definition.name.clone(), Ok(definition))], &[]).await
+    let stream = Given { name: definition.name.clone(), file: None, definition: Ok(definition) };
+    Command::new(reporting, false, settings)?.run_all(vec![stream], &[]).await
 }
 
 pub async fn run(flags: &Run, settings: &Settings) -> Result<ExitCode> {
@@ -80,14 +89,16 @@ pub async fn run(flags: &Run, settings: &Settings) -> Result<ExitCode> {
     if paths.is_empty() {
         return Err(Error::invalid(format!("{} has no .yaml, .yml or .json file", flags.definition.display())));
     }
+    let command = Command::new(flags.reporting, is_folder, settings)?;
     let mut streams = Vec::new();
     for path in paths {
         let name =
             name_in(&path).unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
         let with_trigger = |given: Definition| Definition { trigger: flags.trigger.unwrap_or(given.trigger), ..given };
-        streams.push((name, Definition::load(&path).map(with_trigger)));
+        let definition = command.context.load_definition(&path).await.map(with_trigger);
+        streams.push(Given { name, file: Some(path), definition });
     }
-    Command::new(flags.reporting, is_folder, settings)?.run_all(streams, &flags.retries).await
+    command.run_all(streams, &flags.retries).await
 }
 
 impl Command {
@@ -98,21 +109,21 @@ impl Command {
     }
 
     /// Runs the streams at once. One that fails does not stop the others.
-    async fn run_all(self, streams: Vec<(String, Result<Definition>)>, retries: &[String]) -> Result<ExitCode> {
-        if streams.iter().any(|(_, definition)| definition.as_ref().is_ok_and(|definition| !definition.trigger.ends()))
-        {
+    async fn run_all(self, streams: Vec<Given>, retries: &[String]) -> Result<ExitCode> {
+        if streams.iter().any(|stream| stream.definition.as_ref().is_ok_and(|definition| !definition.trigger.ends())) {
             super::memory::trim_when_idle(Arc::clone(&self.context.resources));
         }
+        let Control { asked_at, ref stop, ref abandon, .. } = self.control;
         let mut tasks = Vec::new();
-        for (name, definition) in streams {
+        for Given { name, file, definition } in streams {
             let command = self.clone();
-            let control = Control { wake: Arc::default(), retries: Arc::default(), ..self.control.clone() };
+            let control = Control { asked_at, stop: stop.clone(), abandon: abandon.clone(), ..Control::default() };
             control.retries.lock().extend(retries.iter().cloned());
             let span = if self.names_streams { tracing::info_span!("stream", name) } else { tracing::Span::none() };
             let run = async move {
                 match definition {
-                    Ok(definition) => command.run_one(&definition, &control).await,
-                    Err(error) => command.finish(&name, &Totals::default(), Some(&error)),
+                    Ok(definition) => command.run_one(&definition, file.as_deref(), &control).await,
+                    Err(error) => command.finish(&name, file.as_deref(), &Totals::default(), Some(error)),
                 }
             };
             tasks.push(tokio::spawn(run.instrument(span)));
@@ -121,7 +132,7 @@ impl Command {
         Ok(exit::worst(statuses.into_iter().collect::<Result<Vec<_>>>()?).into())
     }
 
-    async fn run_one(&self, definition: &Definition, control: &Control) -> Result<u8> {
+    async fn run_one(&self, definition: &Definition, file: Option<&Path>, control: &Control) -> Result<u8> {
         // There is no progress bar with a console sink, whose rows would be printed over it.
         let prints_rows = definition.sinks.iter().any(|sink| matches!(sink, Sink::Console(_)));
         let bar = (definition.files().is_some() && !prints_rows && !self.names_streams).then(ProgressBar::show);
@@ -134,11 +145,12 @@ impl Command {
         if ends && control.stop.is_cancelled() {
             error.get_or_insert_with(|| Error::fatal("interrupted; run it again to load the rest"));
         }
-        let status = self.finish(&definition.name, &totals, error.as_ref())?;
-        if error.is_some() {
+        let status = self.finish(&definition.name, file, &totals, error)?;
+        if status != 0 {
             return Ok(status);
         }
         shortfalls.quarantined = totals.counts.rows_quarantined + totals.results_quarantined + totals.rows_refused;
+        shortfalls.is_unregistered = control.registrations.failed() > 0;
         shortfalls.matches_nothing &= totals.batches == 0;
         shortfalls.is_overdue = delivery_due.is_some_and(|due| due < Utc::now());
         if let Some(due) = delivery_due.filter(|_| shortfalls.is_overdue) {
@@ -150,7 +162,9 @@ impl Command {
     }
 
     /// Prints how a stream has ended, and returns the exit status for its error, or else 0.
-    fn finish(&self, name: &str, totals: &Totals, error: Option<&Error>) -> Result<u8> {
+    fn finish(&self, name: &str, file: Option<&Path>, totals: &Totals, error: Option<Error>) -> Result<u8> {
+        let error = error.map(|error| exit::located(error, file));
+        let error = error.as_ref();
         let name = self.names_streams.then_some(name);
         let prefix = name.map(|name| printable(name) + ": ").unwrap_or_default();
         print(match (totals.batches, error) {
@@ -160,6 +174,6 @@ impl Command {
             (_, Some(_)) => format!("{prefix}Committed {totals} before the error.\n"),
             (_, None) => format!("{prefix}Loaded {totals}.\n"),
         })?;
-        Ok(error.map_or(0, |error| exit::report(error, name)))
+        Ok(error.map_or(0, |error| exit::report(error, name, file)))
     }
 }

@@ -33,6 +33,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let prints_json = cli.command.prints_json();
     let totals = matches!(cli.command, Command::Ingest(_) | Command::Run(_)).then(Default::default);
+    let file = cli.command.definition_file();
     let runtime = crate::resources::runtime();
     let outcome = runtime.map_err(Error::fatal).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli));
@@ -43,11 +44,12 @@ pub fn main() -> ExitCode {
         if error.kind == ErrorKind::Abandoned {
             return ExitCode::SUCCESS;
         }
+        let error = exit::located(error, file.as_deref());
         if prints_json {
             // The error is printed below in any case.
             print(JsonLine::new(None, totals.as_ref(), Some(&error)).text()).ok();
         }
-        exit::report(&error, None).into()
+        exit::report(&error, None, file.as_deref()).into()
     })
 }
 
@@ -65,7 +67,7 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
         }
         Command::Run(flags) => return load::run(&flags, &settings).await,
         Command::Check { definition, json, strict } => {
-            return authoring::check(&Definition::load(&definition)?, json, strict, &settings).await;
+            return authoring::check(&definition, json, strict, &settings).await;
         }
         Command::Test(flags) => return authoring::test(&flags, &settings).await,
         Command::Infer(flags) => return authoring::infer(&flags, &settings).await,
@@ -81,7 +83,7 @@ async fn dispatch(cli: Cli) -> Result<ExitCode> {
         }
         Command::Probe => serve::probe(&settings).await?,
         Command::Serve(flags) => serve::serve(flags, settings, cli.config.as_deref()).await?,
-        Command::Streams { action, url, json } => client::streams(action, &url, json, &settings).await?,
+        Command::Streams { action, url, json } => return client::streams(action, &url, json, &settings).await,
         Command::Schema => print(format!("{:#}\n", Definition::json_schema("/$defs")))?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,9 +1,14 @@
-//! The progress bar of a command that reads files.
+//! The progress bars of the commands that read files.
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use indicatif::{ProgressDrawTarget, ProgressStyle};
 use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::terminal::BAR;
+use crate::meter::{Meter, WorkDone};
 use crate::run::Observer;
 
 /// The bar shows on a terminal until this is dropped.
@@ -46,5 +51,27 @@ impl Observer for ProgressBar {
 impl Drop for ProgressBar {
     fn drop(&mut self) {
         BAR.finish_and_clear();
+    }
+}
+
+/// A bar that follows a job's meter until it is dropped.
+pub struct MeterBar {
+    _task: AbortOnDropHandle<()>,
+    _bar: ProgressBar,
+}
+
+impl MeterBar {
+    pub fn show(meter: Arc<Meter>) -> Self {
+        let bar = ProgressBar::show();
+        let follow = async move {
+            loop {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                let WorkDone { files, files_total, rows, bytes, bytes_total } = meter.read();
+                BAR.set_length(bytes_total);
+                BAR.set_position(bytes);
+                BAR.set_message(format!("{files}/{files_total} files, {rows} rows"));
+            }
+        };
+        Self { _task: AbortOnDropHandle::new(tokio::spawn(follow)), _bar: bar }
     }
 }

@@ -1,21 +1,25 @@
 //! The commands that audit and repair a stream: `verify`, `replay`, `rebuild`, `unload` and `adopt`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use super::progress::ProgressBar;
+use super::progress::MeterBar;
 use super::terminal::print;
 use super::{args, exit, sql};
-use crate::definition::Definition;
+
 use crate::error::Result;
 use crate::operation::verify;
 use crate::pipeline::{Context, Repair, RepairJob, Unloaded};
 use crate::record::Totals;
-use crate::run::Control;
+use crate::run::{Control, Unobserved};
 use crate::settings::Settings;
 use crate::storage::Storage;
 
 pub async fn verify(target: &str, as_json: bool, settings: &Settings) -> Result<ExitCode> {
-    let report = verify::verify(&sql::tables_of(target, &Storage::new(settings.storage.clone())).await?).await?;
+    let (storage, meter) = (Storage::new(settings.storage.clone()), Arc::default());
+    let bar = MeterBar::show(Arc::clone(&meter));
+    let report = verify::verify(&sql::tables_of(target, &storage).await?, &meter).await?;
+    drop(bar);
     print(if as_json { serde_json::to_string(&report)? + "\n" } else { report.to_string() })?;
     Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -23,8 +27,11 @@ pub async fn verify(target: &str, as_json: bool, settings: &Settings) -> Result<
 /// Runs a job, and prints its result. Signals need no handler here, because the job is a single batch, which is either
 /// committed or not.
 pub async fn job(job: RepairJob<'_>, given: &args::RepairJob, settings: &Settings) -> Result<ExitCode> {
-    let definition = Definition::load(&given.definition)?;
-    let repair = job.run(&definition, &Context::new(settings), &Control::default(), &ProgressBar::show()).await?;
+    let (context, control) = (Context::new(settings), Control::default());
+    let definition = context.load_definition(&given.definition).await?;
+    let bar = MeterBar::show(Arc::clone(&control.meter));
+    let repair = job.run(&definition, &context, &control, &Unobserved).await?;
+    drop(bar);
     print(match &repair {
         _ if given.json => serde_json::to_string(&repair)? + "\n",
         Repair::Loaded(totals) => describe_load(job, totals),

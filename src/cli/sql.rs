@@ -24,7 +24,9 @@ pub async fn tables_of<'a>(target: &str, storage: &'a Storage) -> Result<Tables<
     let is_definition = path.is_file()
         || (!path.exists() && path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml"));
     if is_definition {
-        Tables::of_stream(&Definition::load(path)?, storage).await
+        let mut definition = Definition::load(path)?;
+        crate::metastore::resolve_paths(&mut definition, storage, None).await?;
+        Tables::of_stream(&definition, storage).await
     } else {
         Tables::of_table(target, storage).await
     }

@@ -15,6 +15,7 @@ pub enum Format {
     Orc(NoOptions),
     Text(TextOptions),
     Excel(Box<ExcelOptions>),
+    Avro(AvroOptions),
 }
 
 impl Default for Format {
@@ -70,6 +71,17 @@ impl EpochUnit {
     }
 }
 
+/// Avro files, or Kafka messages in the framing of Confluent's Schema Registry.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AvroOptions {
+    /// The URL of the Schema Registry, which a Kafka source needs.
+    pub registry: Option<String>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub mode: Option<Mode>,
+}
+
 /// Each line is a row, with the one column `value`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -93,6 +105,7 @@ impl Format {
             Self::Orc(_) => "orc",
             Self::Text(_) => "text",
             Self::Excel(_) => "excel",
+            Self::Avro(_) => "avro",
         }
     }
 
@@ -101,6 +114,7 @@ impl Format {
             Self::Csv(csv) => csv.mode.unwrap_or_default(),
             Self::Json(json) => json.mode.unwrap_or_default(),
             Self::Excel(excel) => excel.mode.unwrap_or_default(),
+            Self::Avro(avro) => avro.mode.unwrap_or_default(),
             _ => Mode::default(),
         }
     }
@@ -111,7 +125,7 @@ impl Format {
             Self::Json(json) => json.compression,
             Self::Text(text) => text.compression,
             // These formats compress internally: `a.snappy.parquet` is not itself a Snappy file.
-            Self::Parquet(_) | Self::Orc(_) | Self::Excel(_) => None,
+            Self::Parquet(_) | Self::Orc(_) | Self::Excel(_) | Self::Avro(_) => None,
         }
     }
 
@@ -121,7 +135,7 @@ impl Format {
         match self {
             Self::Csv(csv) => csv.skip_footer.is_some_and(|lines| lines > 0),
             Self::Json(json) => json.multi_line == Some(true),
-            Self::Parquet(_) | Self::Orc(_) | Self::Excel(_) => true,
+            Self::Parquet(_) | Self::Orc(_) | Self::Excel(_) | Self::Avro(_) => true,
             Self::Text(_) => false,
         }
     }

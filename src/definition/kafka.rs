@@ -8,7 +8,7 @@ use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::units::{List, Scalar};
+use super::units::{List, Scalar, Time};
 use crate::error::{Error, Result, excerpt, suggest};
 
 /// Kafka topics. Each message is one record.
@@ -17,8 +17,17 @@ use crate::error::{Error, Result, excerpt, suggest};
 pub struct KafkaSource {
     #[serde(alias = "kafka.bootstrap.servers", alias = "bootstrap.servers", alias = "bootstrapServers")]
     pub bootstrap_servers: List,
-    #[serde(alias = "subscribe", alias = "topic")]
+    #[serde(default, skip_serializing_if = "<[String]>::is_empty", alias = "subscribe", alias = "topic")]
     pub topics: List,
+    /// A regular expression that a topic's whole name must match, in place of `topics`.
+    #[serde(alias = "subscribePattern", alias = "subscribe_pattern")]
+    pub topic_pattern: Option<String>,
+    /// Starts each partition at its first message from this time on, in place of `starting_offsets`.
+    #[serde(alias = "startingTimestamp")]
+    pub starting_timestamp: Option<Time>,
+    /// A consumer group that is told the committed offsets, so that lag tools see the stream. They are never read back.
+    #[serde(alias = "reportToGroup")]
+    pub report_to_group: Option<String>,
     /// Where a topic is first read from. Default: `latest`.
     #[serde(default, alias = "startingOffsets")]
     pub starting_offsets: StartingOffsets,
@@ -34,7 +43,7 @@ pub struct KafkaSource {
     #[serde(default)]
     pub moved: bool,
     pub shard: Option<super::Shard>,
-    /// Adds `_topic`, `_partition`, `_offset`, `_timestamp`, `_timestamp_type` and `_key`.
+    /// Adds `_topic`, `_partition`, `_offset`, `_timestamp`, `_timestamp_type`, `_key` and `_headers`.
     #[serde(default)]
     pub metadata: bool,
     /// Makes `_key` binary, not text.
@@ -44,7 +53,7 @@ pub struct KafkaSource {
     pub options: ClientOptions,
 }
 
-/// A Kafka topic, which gets each row as JSON, at least once.
+/// A Kafka topic, which gets each row as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KafkaSink {
@@ -53,11 +62,21 @@ pub struct KafkaSink {
     pub topic: String,
     /// The column that is each message's key.
     pub key: Option<String>,
+    /// Default: `at_least_once`.
+    pub delivery: Option<Delivery>,
     #[serde(default)]
     pub options: ClientOptions,
     /// Only rows for which this SQL condition is true.
     #[serde(rename = "where")]
     pub condition: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Delivery {
+    AtLeastOnce,
+    /// In transactions, so that a `read_committed` consumer sees each row once.
+    ExactlyOnce,
 }
 
 /// librdkafka's settings, such as `security.protocol` and `sasl.username`.
@@ -126,11 +145,34 @@ impl<'de> Visitor<'de> for OffsetsVisitor {
 }
 
 impl KafkaSource {
+    /// Returns a test of whether the stream reads a topic.
+    pub fn topic_filter(&self) -> impl Fn(&str) -> bool {
+        let pattern = self.pattern().and_then(Result::ok);
+        move |topic| match &pattern {
+            // Kafka's own topics hold no records of users, and its clients leave them out of patterns too.
+            Some(pattern) => !topic.starts_with("__") && pattern.is_match(topic).unwrap_or(false),
+            None => self.topics.items().contains(&topic),
+        }
+    }
+
+    fn pattern(&self) -> Option<Result<fancy_regex::Regex>> {
+        let pattern = fancy_regex::Regex::new(&format!("^(?:{})$", self.topic_pattern.as_ref()?));
+        Some(
+            pattern
+                .map_err(|cause| Error::invalid(format!("is not a regular expression: {cause}")).at("topic_pattern")),
+        )
+    }
     pub(super) fn validate(&self) -> Result<()> {
         validate_client(&self.bootstrap_servers, &self.options)?;
         let topics = self.topics.items();
-        if topics.is_empty() {
-            return Err(Error::invalid("name at least one topic").at("topics"));
+        if topics.is_empty() == self.pattern().transpose()?.is_none() {
+            return Err(Error::invalid("name at least one topic, or else give `topic_pattern`").at("topics"));
+        }
+        if self.starting_timestamp.is_some() && self.starting_offsets != StartingOffsets::default() {
+            return Err(Error::invalid("give either this or `starting_offsets`").at("starting_timestamp"));
+        }
+        if self.report_to_group.as_ref().is_some_and(|name| name.is_empty() || name.contains(char::is_control)) {
+            return Err(Error::invalid("a group's name is printable text").at("report_to_group"));
         }
         topics.iter().try_for_each(|topic| validate_topic(topic)).map_err(|error| error.at("topics"))?;
         if self.max_offsets_per_trigger == Some(0) {
@@ -138,7 +180,7 @@ impl KafkaSource {
         }
         let StartingOffsets::Exact(exact) = &self.starting_offsets else { return Ok(()) };
         for (topic, offsets) in exact {
-            if !topics.contains(&topic.as_str()) {
+            if !self.topic_filter()(topic) {
                 let message = format!("`{}` is not in `topics`{}", excerpt(topic), suggest(topic, &topics));
                 return Err(Error::invalid(message).at("starting_offsets"));
             }
@@ -151,6 +193,9 @@ impl KafkaSource {
 }
 
 impl KafkaSink {
+    pub fn is_exactly_once(&self) -> bool {
+        self.delivery == Some(Delivery::ExactlyOnce)
+    }
     pub(super) fn validate(&self) -> Result<()> {
         validate_client(&self.bootstrap_servers, &self.options)?;
         validate_topic(&self.topic).map_err(|error| error.at("topic"))
@@ -164,10 +209,17 @@ impl ClientOptions {
         files.map(|(name, path)| (format!("{client}.options.{}", excerpt(name)), path)).collect()
     }
 
+    pub fn token_url(&self) -> Option<&String> {
+        self.0.get("sasl.oauthbearer.token.endpoint.url")
+    }
+
     /// Returns the first option that makes librdkafka run code, or contact a host other than a broker.
     pub fn privileged_option(&self) -> Option<&String> {
         let prefixes = ["plugin.", "ssl.engine", "ssl.providers", "sasl.kerberos", "sasl.oauthbearer", "test."];
-        self.0.keys().find(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
+        let for_tokens = ["method", "client.id", "client.secret", "token.endpoint.url", "scope", "extensions"];
+        let is_for_tokens =
+            |name: &str| name.strip_prefix("sasl.oauthbearer.").is_some_and(|rest| for_tokens.contains(&rest));
+        self.0.keys().find(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)) && !is_for_tokens(name))
     }
 }
 

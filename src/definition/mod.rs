@@ -1,6 +1,7 @@
 //! A stream's definition as the user wrote it, in plain types. The doc comments of types that derive `JsonSchema`
 //! become the descriptions in the JSON Schema.
 
+mod catalog;
 mod csv;
 mod excel;
 mod expect;
@@ -13,16 +14,18 @@ mod sink;
 mod source;
 mod step;
 mod stored;
+mod text;
 mod units;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::catalog::{GlueTable, Quarantine, TableCatalog, UnityTable};
 pub use self::csv::{CsvOptions, Mode, Patterns, ShortRows};
 pub use self::excel::ExcelOptions;
 pub use self::expect::Expect;
-pub use self::format::{EpochUnit, Format};
+pub use self::format::{AvroOptions, EpochUnit, Format};
 pub use self::kafka::{ClientOptions, Edge, KafkaSink, KafkaSource, StartingOffsets, Tombstones};
 pub use self::parse::{MAX_DEFINITION_BYTES, definition_files, from_yaml, name_in};
 pub use self::quotation::without_quoted_data;
@@ -34,6 +37,7 @@ pub use self::source::{
 pub use self::step::{
     Aggregate, Check, Dedup, Flatten, History, Keep, Level, Lookup, Masking, NullKeys, OnError, OnMissing, Rule, Step,
 };
+pub use self::text::{locate, locate_in_file};
 pub use self::units::{List, Size, Span};
 use crate::error::{Error, Result};
 
@@ -70,7 +74,7 @@ pub struct Definition {
     pub output_mode: OutputMode,
     pub sinks: Vec<Sink>,
     /// The table for rejected records. Default: `<checkpoint>/quarantine`.
-    pub quarantine: Option<String>,
+    pub quarantine: Option<Quarantine>,
     /// The folder for the stream's progress. Default: `<first delta sink>/_alluvium/<name>`.
     #[serde(alias = "checkpointLocation", alias = "checkpoint_location")]
     pub checkpoint: Option<String>,
@@ -259,7 +263,10 @@ impl Definition {
 
     /// Whether Kafka and console sinks get their rows at once, ahead of the commit.
     pub fn is_live(&self) -> bool {
-        let has_live_sink = self.sinks.iter().any(|sink| matches!(sink, Sink::Kafka(_) | Sink::Console(_)));
+        let has_live_sink = self.sinks.iter().any(|sink| match sink {
+            Sink::Kafka(kafka) => !kafka.is_exactly_once(),
+            sink => matches!(sink, Sink::Console(_)),
+        });
         matches!(self.trigger, Trigger::Continuous(_)) && self.kafka().is_some() && !self.keeps_state() && has_live_sink
     }
 
@@ -298,6 +305,20 @@ impl Definition {
         self.sinks.iter().filter_map(|sink| if let Sink::Delta(delta) = sink { Some(delta) } else { None })
     }
 
+    /// Returns each catalog entry that the definition names, with its field.
+    pub fn catalogs(&self) -> impl Iterator<Item = (String, &TableCatalog)> {
+        let of_sinks = self.sinks.iter().enumerate().filter_map(|(position, sink)| match sink {
+            Sink::Delta(delta) => Some((format!("{}.catalog", sink.field(position)), delta.catalog.as_ref()?)),
+            _ => None,
+        });
+        of_sinks.chain(
+            self.quarantine
+                .as_ref()
+                .and_then(Quarantine::catalog)
+                .map(|catalog| ("quarantine.catalog".to_owned(), catalog)),
+        )
+    }
+
     /// Returns every folder and file that the definition names, each with the field that names it.
     pub fn locations_mut(&mut self) -> Vec<(String, &mut String)> {
         let mut locations = Vec::new();
@@ -325,7 +346,7 @@ impl Definition {
                 Sink::Http(_) | Sink::Console(_) | Sink::Custom(_) => {}
             }
         }
-        if let Some(path) = &mut self.quarantine {
+        if let Some(path) = self.quarantine.as_mut().and_then(Quarantine::path_mut) {
             locations.push(("quarantine".to_owned(), path));
         }
         if let Some(path) = &mut self.checkpoint {
@@ -343,6 +364,33 @@ impl Definition {
             _ => None,
         });
         source.into_iter().chain(sinks).collect()
+    }
+
+    /// Returns the URL of every service that the stream calls over HTTP, each with the field that names it.
+    pub fn service_urls(&self) -> Vec<(String, &String)> {
+        let mut urls = Vec::new();
+        if let Some(notifications) = self.files().and_then(|files| files.notifications.as_ref()) {
+            urls.push(("source.files.notifications.sqs".to_owned(), &notifications.sqs));
+        }
+        for (field, catalog) in self.catalogs() {
+            if let TableCatalog::Unity(unity) = catalog {
+                urls.push((format!("{field}.unity.url"), &unity.url));
+            }
+        }
+        if let Format::Avro(avro) = &self.format {
+            urls.extend(avro.registry.as_ref().map(|url| ("format.avro.registry".to_owned(), url)));
+        }
+        for (field, _, options) in self.kafka_clients() {
+            urls.extend(
+                options.token_url().map(|url| (format!("{field}.options.sasl.oauthbearer.token.endpoint.url"), url)),
+            );
+        }
+        for (position, sink) in self.sinks.iter().enumerate() {
+            if let Sink::Http(http) = sink {
+                urls.push((format!("{}.url", sink.field(position)), &http.url));
+            }
+        }
+        urls
     }
 
     /// Returns the definition as JSON, without the keys that were left out.
@@ -378,22 +426,36 @@ impl Definition {
         )
     }
 
+    pub fn validate_name(name: &str) -> Result<()> {
+        let problem = match name {
+            _ if name.trim().is_empty() => "the stream needs a name".to_owned(),
+            _ if name.chars().any(char::is_control) || name.chars().count() > MAX_NAME_CHARS => {
+                format!("a name is at most {MAX_NAME_CHARS} printable characters")
+            }
+            "." | ".." => "`.` and `..` cannot be a part of a URL; choose another name".to_owned(),
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(problem).at("name"))
+    }
+
     /// Runs the checks that need neither a schema nor access to storage.
     pub fn validate(&self) -> Result<()> {
         if let Some(version) = self.version.filter(|&version| version != VERSION) {
             return Err(Error::invalid(format!("this release reads version {VERSION}, not {version}")).at("version"));
         }
-        if self.name.trim().is_empty() {
-            return Err(Error::invalid("the stream needs a name").at("name"));
-        }
-        if self.name.chars().any(char::is_control) || self.name.chars().count() > MAX_NAME_CHARS {
-            return Err(Error::invalid(format!("a name is at most {MAX_NAME_CHARS} printable characters")).at("name"));
-        }
+        Self::validate_name(&self.name)?;
         if self.sinks.is_empty() {
             return Err(Error::invalid("name at least one sink, such as `- console: {}`").at("sinks"));
         }
         if matches!(self.trigger, Trigger::Interval(span) | Trigger::Continuous(span) if span.0.as_millis() == 0) {
             return Err(Error::invalid("an interval is at least 1ms; for no pause use `asap`").at("trigger"));
+        }
+        let mut names = std::collections::HashSet::new();
+        for (field, catalog) in self.catalogs() {
+            catalog.validate().map_err(|error| error.at(&field))?;
+            if !names.insert(catalog.name().to_lowercase()) {
+                return Err(Error::invalid("is named twice; each table needs an entry of its own").at(field));
+            }
         }
         if let Some(expect) = &self.expect {
             expect.validate().map_err(|error| error.at("expect"))?;

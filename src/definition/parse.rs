@@ -10,9 +10,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Definition, Trigger};
-use crate::error::{Error, Result, excerpt, printable, suggest};
+use crate::error::{Error, Place, Result, excerpt, printable, suggest};
 
 pub const MAX_DEFINITION_BYTES: usize = 1 << 20;
+
+pub(super) static VARIABLE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}").unwrap());
 
 /// Reads YAML, of which JSON is a subset.
 pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T> {
@@ -24,7 +27,8 @@ pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T> {
     });
     parsed.map_err(|error| {
         let path = track.path();
-        let error = Error::invalid(explain(&error));
+        let place = error.location().map(|at| Place { line: at.line() as u32, column: at.column() as u32 });
+        let error = Error { place, ..Error::invalid(explain(&error)) };
         if path.iter().next().is_some() { error.at(excerpt(&path.to_string())) } else { error }
     })
 }
@@ -106,8 +110,6 @@ impl Definition {
     /// parsing, so that it can be a number or a choice. Any other value is inserted afterwards, so that no `#`, `,` or
     /// `:` in it can be taken for YAML.
     fn expanded(text: &str, lookup: impl Fn(&str) -> Option<String>, unset: Option<&str>) -> Result<Self> {
-        static VARIABLE: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}").unwrap());
         let mut deferred = Vec::new();
         let text = VARIABLE.replace_all(text, |variable: &regex::Captures| {
             let value = lookup(&variable[1])

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::units::{List, Scalar};
-use super::{FileCompression, KafkaSink};
+use super::{FileCompression, KafkaSink, TableCatalog};
 use crate::error::{Error, Result};
 
 /// Where rows go.
@@ -81,6 +81,9 @@ impl Sink {
 
     pub(super) fn validate(&self) -> Result<()> {
         match self {
+            Self::Delta(DeltaSink { path, catalog: None, .. }) if path.is_empty() => {
+                Err(Error::invalid("needs a `path`, or a `catalog` that has the table"))
+            }
             Self::Kafka(kafka) => kafka.validate(),
             Self::Http(http) => http.parsed_url().map(drop),
             Self::Files(files) if files.format == FileFormat::Parquet => files.codec().map(drop),
@@ -153,8 +156,7 @@ pub struct HttpSink {
 
 impl HttpSink {
     pub fn parsed_url(&self) -> Result<url::Url> {
-        let url = url::Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.ok_or_else(|| Error::invalid("write it like https://host/path").at("url"))
+        crate::http::parse_url(&self.url).map_err(|error| error.at("url"))
     }
 
     /// Returns the URL's scheme, host and port, which are the only parts that cannot be secret.
@@ -178,7 +180,10 @@ pub struct CustomSink {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeltaSink {
+    /// Default: where `catalog` says that the table is.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub path: String,
+    pub catalog: Option<TableCatalog>,
     /// Default: none, or those of a table that exists.
     #[serde(default, alias = "partitionBy")]
     pub partition_by: List,

@@ -52,7 +52,8 @@ pub struct FilesSource {
     pub latest_first: bool,
     /// What says which file is older. Default: `modified`, but a snapshot fails if the dates in the names disagree.
     pub order: Option<FileOrder>,
-    /// How often the source is listed. Default: 5s.
+    pub notifications: Option<Notifications>,
+    /// How often the source is listed. Default: 5s, or with `notifications` 1 day.
     #[serde(alias = "pollInterval")]
     pub poll_interval: Option<Span>,
     /// How long a file that may be half written must stay unchanged. Default: 5s.
@@ -92,6 +93,14 @@ pub struct FilesSource {
     pub compression: Option<FileCompression>,
     /// A storage profile from the settings.
     pub storage: Option<String>,
+}
+
+/// Where a bucket announces new objects, so that it need not be listed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Notifications {
+    /// The URL of an SQS queue that only this stream reads.
+    pub sqs: String,
 }
 
 /// Fails a file that does not have as many records as its sender says.
@@ -236,6 +245,12 @@ impl FilesSource {
         }
         if self.clean_source == CleanSource::Archive && self.archive_path.is_none() {
             return refuse("clean_source", "`archive` needs `archive_path`");
+        }
+        if let Some(Notifications { sqs }) = &self.notifications {
+            crate::http::parse_url(sqs).map_err(|error| error.at("notifications.sqs"))?;
+            if !["s3://", "s3a://", "s3n://"].iter().any(|scheme| self.path.starts_with(scheme)) {
+                return refuse("notifications", "needs a `path` in S3");
+            }
         }
         if self.marker.is_none() && self.row_count.as_ref().is_some_and(|count| count.from == CountSource::Marker) {
             return refuse("row_count.from", "`marker` needs the source's `marker`, such as \"{file}.done\"");

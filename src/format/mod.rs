@@ -2,11 +2,13 @@
 //! and any thread decodes them.
 
 mod archive;
+mod avro;
 mod columnar;
 mod compression;
 mod context;
 mod csv;
 mod decoded;
+mod envelope;
 mod excel;
 mod json;
 mod names;
@@ -26,12 +28,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub use self::columnar::{LegacyCalendar, parquet_metadata};
 pub use self::compression::compression_of;
 pub use self::decoded::Decoded;
+pub use self::envelope::Envelope;
 pub use self::names::format_by_name;
 pub use self::options::Options;
 pub use self::originals::Originals;
 pub use self::parquet::{ParquetWriter, RowGroup};
 pub use self::reader::{Chunk, Reader, SchemaInference};
-pub use self::records::{Envelope, NOT_UTF8, Records, as_text};
+pub use self::records::{NOT_UTF8, Records, as_text};
 use crate::error::Error;
 use crate::record::{FormatHints, Resume};
 

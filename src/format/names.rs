@@ -9,8 +9,8 @@ use crate::definition::FileCompression;
 pub const CSV: &[&str] = &["csv", "tsv"];
 pub const JSON: &[&str] = &["json", "jsonl", "ndjson"];
 pub const EXCEL: &[&str] = &["xlsx", "xlsm", "xls", "ods"];
-const BY_FORMAT: [(&str, &[&str]); 5] =
-    [("csv", CSV), ("json", JSON), ("parquet", &["parquet"]), ("orc", &["orc"]), ("excel", EXCEL)];
+const BY_FORMAT: [(&str, &[&str]); 6] =
+    [("csv", CSV), ("json", JSON), ("parquet", &["parquet"]), ("orc", &["orc"]), ("excel", EXCEL), ("avro", &["avro"])];
 
 pub fn extension(path: &str) -> String {
     path.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).unwrap_or_default()
@@ -44,6 +44,7 @@ pub fn require_text<R: Read>(bytes: R) -> Result<impl Read + use<R>, ReadError> 
         [b'P', b'K', 3, 4, ..] => ("a workbook or a zip", "`format` to `excel`, or `compression` to `zip`"),
         [0xd0, 0xcf, 0x11, 0xe0, ..] => ("a workbook", "`format` to `excel`"),
         [b'P', b'A', b'R', b'1', 0x15, ..] => ("Parquet", "`format` to `parquet`"),
+        [b'O', b'b', b'j', 1, ..] => ("Avro", "`format` to `avro`"),
         _ => return Ok(bytes),
     };
     Err(ReadError::Unreadable(format!("is {what}, and not text; set {option}, or `glob` to pass over it")))

@@ -5,7 +5,7 @@ use encoding_rs::Encoding;
 
 use super::spelling::{self, Times};
 use super::type_hints::TypeHints;
-use super::{columnar, csv, excel};
+use super::{avro, columnar, csv, excel};
 use crate::definition::{Definition, FileCompression, Format, Mode, OnNewColumns, Tombstones};
 use crate::error::{Error, Result};
 use crate::schema::{parse_columns, type_name};
@@ -30,6 +30,7 @@ pub(super) enum Kind {
     Json { multi_line: Option<bool> },
     Text,
     Columnar(columnar::Kind),
+    AvroMessages(Box<avro::Registry>),
 }
 
 impl Options {
@@ -62,6 +63,13 @@ impl Options {
             }
             Format::Text(given) => (Kind::Text, given.encoding.as_deref()),
             Format::Parquet(_) => (Kind::Columnar(columnar::Kind::Parquet), None),
+            Format::Avro(given) if definition.kafka().is_some() => {
+                (Kind::AvroMessages(Box::new(avro::Registry::new(given)?)), None)
+            }
+            Format::Avro(given) if given.registry.is_some() => {
+                return Err(Error::invalid("an Avro file holds its own schema; leave this out").at("registry"));
+            }
+            Format::Avro(_) => (Kind::Columnar(columnar::Kind::Avro), None),
             Format::Orc(_) => (Kind::Columnar(columnar::Kind::Orc), None),
         };
         let encoding = spelling::encoding(encoding)?;
@@ -142,5 +150,5 @@ fn require_fit(format: &Format, fields: &[Field]) -> Result<()> {
 }
 
 fn not_for_messages() -> Error {
-    Error::invalid("a Kafka message is JSON, CSV or text in UTF-8, with no compression of its own")
+    Error::invalid("a Kafka message is Avro, or JSON, CSV or text in UTF-8, with no compression of its own")
 }

@@ -11,7 +11,7 @@ use super::decoded::Decoded;
 use super::options::{Kind, Options};
 use super::originals::Originals;
 use super::split::Splitter;
-use super::{Input, Outcome, ReadError, Records, columnar, csv, json, names, spelling};
+use super::{Input, Outcome, ReadError, Records, avro, columnar, csv, json, names, spelling};
 use crate::definition::FileCompression;
 use crate::record::InputSchema;
 use crate::schema::Column;
@@ -121,25 +121,32 @@ impl<'a> Reader<'a> {
                 let text = chunk.tokenized(options)?;
                 (self.csv(options).decode(&text, schema)?, Originals::Csv(text))
             }
+            (Chunk::Records(records), Kind::AvroMessages(registry)) => {
+                let messages = avro::Messages::read(records, registry)?;
+                (messages.decode(self.context(), schema)?, Originals::Avro(messages))
+            }
             (Chunk::Records(records), kind) => {
                 records.check_encoding(self.options.encoding)?;
-                let mut decoded = match kind {
+                let decoded = match kind {
                     Kind::Csv(options) => self.csv(options).decode_messages(&records, schema)?,
                     _ => json::decode(self.context(), &records, schema)?,
                 };
-                if self.options.keeps_tombstones && !self.schema.columns.is_empty() {
-                    decoded.add_null_rows(records.tombstones())?;
-                }
+
                 (decoded, Originals::Records(records))
             }
             (Chunk::Columnar(chunk), _) => (chunk.decode(self.context(), schema)?, Originals::Columnar(chunk)),
             (Chunk::Csv(_), _) => unreachable!("only CSV is cut into such chunks"),
         };
+        if let Some(records) =
+            originals.records().filter(|_| self.options.keeps_tombstones && !self.schema.columns.is_empty())
+        {
+            decoded.add_null_rows(records.tombstones())?;
+        }
         decoded.drop_malformed(self.schema)?;
         if self.inference.is_none() && self.has_first_values(&decoded) {
             return Err(ReadError::NeedsInference);
         }
-        if let Originals::Records(records) = &originals {
+        if let Some(records) = originals.records() {
             decoded.empty = (records.count() - decoded.origins.len() - decoded.malformed.len()) as u64;
         }
         Ok((decoded, originals))
@@ -195,6 +202,13 @@ impl SchemaInference {
     pub fn observe(&mut self, reader: &Reader, place: u64, chunk: Chunk) -> Result<(), ReadError> {
         match (chunk, &reader.options.kind) {
             (Chunk::Csv(chunk), Kind::Csv(options)) => self.csv.observe(chunk, reader.schema, options)?,
+            (Chunk::Records(records), Kind::AvroMessages(registry)) => {
+                let file = records.file;
+                // Messages that cannot be read are records too, and have to reach the quarantine.
+                for fields in avro::Messages::read(records, registry)?.schemas().chain([&Default::default()]) {
+                    self.others.observe_fields(place, file, fields, Vec::new());
+                }
+            }
             (Chunk::Records(records), _) => {
                 records.check_encoding(reader.options.encoding)?;
                 self.others.observe(reader.context(), place, &records)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 
 use super::decoded::Malformed;
-use super::{CHUNK_BYTES, FolderColumn, ReadError, spelling};
+use super::{CHUNK_BYTES, Envelope, FolderColumn, ReadError, spelling};
 
 /// A chunk holds at most this many records, however short they are, because each takes a cell in every column.
 const MAX_RECORDS: usize = 8192;
@@ -29,13 +29,10 @@ pub struct Records {
     ends: Vec<(usize, u64)>,
 }
 
-/// What a Kafka message has beside its value.
-pub struct Envelope {
-    pub key: Option<Vec<u8>>,
-    /// In milliseconds since the epoch.
-    pub timestamp: Option<i64>,
-    pub is_append_time: bool,
-    pub is_tombstone: bool,
+/// Splits a message in the framing of Confluent's Schema Registry into its schema's id and its body.
+pub(super) fn unframed(message: &[u8]) -> Option<(u32, &[u8])> {
+    let ([0, id @ ..], body) = message.split_first_chunk::<5>()? else { return None };
+    Some((u32::from_be_bytes(*id), body))
 }
 
 impl Records {
@@ -48,13 +45,9 @@ impl Records {
         Self { header: folders.is_some().then_some(header), folders: folders.unwrap_or_default(), ..Self::new(file) }
     }
 
-    pub fn push_replayed(&mut self, record: &[u8], line: u64, position: u64) {
+    pub fn push_replayed(&mut self, record: &[u8], line: u64, position: u64, envelope: Envelope) {
         self.positions.push(position);
-        self.push_message(
-            record,
-            line,
-            Envelope { key: None, timestamp: None, is_append_time: false, is_tombstone: false },
-        );
+        self.push_message(record, line, envelope);
     }
 
     pub fn push_message(&mut self, value: &[u8], offset: u64, envelope: Envelope) {
@@ -113,6 +106,15 @@ impl Records {
         &self.bytes[start..self.ends[origin as usize].0]
     }
 
+    /// The record, without the framing that Confluent's serializers put before JSON.
+    pub(super) fn body_of(&self, origin: u32) -> &[u8] {
+        let bytes = self.bytes_of(origin);
+        match unframed(bytes) {
+            Some((_, body)) if !self.envelopes.is_empty() && body.trim_ascii_start().starts_with(b"{") => body,
+            _ => bytes,
+        }
+    }
+
     pub(super) fn line_of(&self, origin: u32) -> u64 {
         self.ends[origin as usize].1
     }
@@ -128,13 +130,23 @@ impl Records {
         if self.envelopes.is_empty() { spelling::checked(&self.bytes, encoding, line_at).map(drop) } else { Ok(()) }
     }
 
+    /// The origins of all records but the tombstones.
+    pub(super) fn origins(&self) -> impl Iterator<Item = u32> {
+        (0..self.count() as u32)
+            .filter(|&origin| self.envelopes.get(origin as usize).is_none_or(|envelope| !envelope.is_tombstone))
+    }
+
     /// Every record but the tombstones, with its origin.
     pub(super) fn texts(&self) -> impl Iterator<Item = (u32, Result<&str, Malformed>)> {
-        let is_tombstone =
-            |origin: u32| self.envelopes.get(origin as usize).is_some_and(|envelope| envelope.is_tombstone);
-        (0..self.count() as u32).filter(move |&origin| !is_tombstone(origin)).map(|origin| {
-            let text = simdutf8::basic::from_utf8(self.bytes_of(origin));
-            (origin, text.map_err(|_| Malformed::record(NOT_UTF8)))
+        self.origins().map(|origin| {
+            let body = self.body_of(origin);
+            let text = simdutf8::basic::from_utf8(body).map_err(|_| match unframed(body) {
+                Some(_) => Malformed::record(format!(
+                    "{NOT_UTF8}. It has the framing of a Schema Registry; see `format: avro`"
+                )),
+                None => Malformed::record(NOT_UTF8),
+            });
+            (origin, text)
         })
     }
 }

@@ -6,14 +6,15 @@ use arrow::array::RecordBatch;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::definition::Definition;
-use crate::error::Result;
+use crate::definition::{Definition, Sink};
+use crate::error::{ErrorKind, Result};
 use crate::format::write::{JsonRow, json_rows};
 use crate::pipeline::{Context, Stream};
 use crate::record::Counts;
 use crate::schema::{Column, type_name};
-use crate::sink::render;
+use crate::sink::{StreamPaths, render};
 use crate::source::SampleSize;
+use crate::table::Table;
 
 const SAMPLE: SampleSize =
     SampleSize { files: 20, chunks_per_file: 8, inferred_chunks_per_file: u64::MAX, rows_kept: 10 };
@@ -36,16 +37,33 @@ pub struct CheckReport {
     pub matches_nothing: bool,
     /// Whether `expect` says that a delivery should have come by now.
     pub overdue: bool,
+    /// Why the stream cannot take this definition without a rebuild. The sample then shows what a rebuild would give.
+    pub conflict: Option<String>,
+    /// The first Delta sink, if it exists and the report was asked for over HTTP.
+    pub table: Option<PresentTable>,
     #[serde(skip)]
     tables: Option<(RecordBatch, RecordBatch)>,
 }
 
+/// A Delta table as it is now.
 #[derive(Serialize, ToSchema)]
+pub struct PresentTable {
+    pub rows: u64,
+    pub columns: Vec<NamedType>,
+}
+
+#[derive(Clone, Serialize, serde::Deserialize, ToSchema)]
 pub struct NamedType {
     pub name: String,
     /// In Spark DDL.
     #[serde(rename = "type")]
     pub data_type: String,
+}
+
+impl From<&Column> for NamedType {
+    fn from(column: &Column) -> Self {
+        Self { name: column.name.clone(), data_type: type_name(&column.data_type) }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -57,8 +75,43 @@ pub struct RuleReport {
     pub example: Option<String>,
 }
 
+/// Like `check`, but an edit that does not fit what the stream has stored is tried as if nothing were stored.
+pub async fn preview(definition: &Definition, context: &Context) -> Result<CheckReport> {
+    let mut report = match check(definition, context).await {
+        Err(error) if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Fatal) => {
+            let mut detached = Definition {
+                sinks: vec![Sink::Console(Default::default())],
+                checkpoint: None,
+                quarantine: None,
+                ..definition.clone()
+            };
+            if let (Sink::Console(console), Some(first)) = (&mut detached.sinks[0], definition.sinks.first()) {
+                console.condition = first.condition().map(String::from);
+            }
+            if let Some(files) = detached.files_mut() {
+                files.on_change = None;
+            }
+            CheckReport { conflict: Some(error.to_string()), ..check(&detached, context).await? }
+        }
+        report => report?,
+    };
+    report.table = present_table(definition, context).await.ok().flatten();
+    Ok(report)
+}
+
+async fn present_table(definition: &Definition, context: &Context) -> Result<Option<PresentTable>> {
+    let paths = StreamPaths::new(definition, &context.storage).await?;
+    let Some(folder) = paths.tables.first() else { return Ok(None) };
+    let Some(table) = Table::open_to_audit(folder, &definition.stream_id()).await? else { return Ok(None) };
+    Ok(Some(PresentTable {
+        rows: table.live_rows().await?,
+        columns: table.columns().iter().map(NamedType::from).collect(),
+    }))
+}
+
 pub async fn check(definition: &Definition, context: &Context) -> Result<CheckReport> {
     let stream = Stream::open(definition, context).await?;
+    stream.require_own_entries().await?;
     let due = stream.progress().and_then(|progress| definition.expect.as_ref()?.due(progress));
     let run = stream.dry_run(SAMPLE).await?;
     let steps = run.plan.as_ref().map(|plan| &plan.steps);
@@ -78,10 +131,9 @@ pub async fn check(definition: &Definition, context: &Context) -> Result<CheckRe
     let tables =
         run.rows.map(|(rows, quarantined)| quarantined.project(shown).map(|shown| (rows, shown))).transpose()?;
     Ok(CheckReport {
-        schema: columns
-            .into_iter()
-            .map(|column| NamedType { data_type: type_name(&column.data_type), name: column.name })
-            .collect(),
+        schema: columns.iter().map(NamedType::from).collect(),
+        conflict: None,
+        table: None,
         files: run.files,
         matches_nothing: definition.files().is_some() && run.files == 0,
         overdue: due.is_some_and(|due| due < chrono::Utc::now()),

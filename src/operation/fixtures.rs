@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 
 use super::query::{self, Tables};
 use crate::definition::{
-    CleanSource, Definition, DeltaSink, FileOrder, FilesSource, Format, Sink, Source, Span, Step, Trigger,
+    CleanSource, Definition, DeltaSink, FileOrder, FilesSource, Format, Quarantine, Sink, Source, Span, Step, Trigger,
 };
 use crate::error::{Error, Result, printable};
 use crate::format::write::texts;
@@ -38,15 +38,17 @@ pub async fn run(definition: &Definition, input: &Path, context: &Context) -> Re
     let mut trial = Definition {
         source: Source::Files(source_at(input, definition.files())?),
         sinks: vec![table_at(&scratch.path().join("output"), definition.sinks.first())],
-        quarantine: Some(text_of(&scratch.path().join("quarantine"))?),
+        quarantine: Some(Quarantine::Path(text_of(&scratch.path().join("quarantine"))?)),
         checkpoint: None,
         storage: None,
         trigger: Trigger::AvailableNow,
         expect: None,
         ..definition.clone()
     };
-    if let (Some(_), Format::Csv(csv)) = (definition.kafka(), &mut trial.format) {
-        csv.header = Some(false);
+    match (definition.kafka(), &mut trial.format) {
+        (Some(_), Format::Csv(csv)) => csv.header = Some(false),
+        (_, Format::Avro(avro)) => avro.registry = None,
+        _ => {}
     }
     for (position, step) in trial.steps.iter_mut().enumerate() {
         let Step::Lookup(lookup) = step else { continue };
@@ -78,6 +80,7 @@ fn source_at(input: &Path, given: Option<&FilesSource>) -> Result<FilesSource> {
         clean_source: CleanSource::Off,
         archive_path: None,
         shard: None,
+        notifications: None,
         storage: None,
         ..given.cloned().unwrap_or_default()
     })

@@ -136,7 +136,10 @@ impl<'a> Tables<'a> {
     async fn quarantine(&self, checkpoints: &[Checkpoint], session: &SessionContext) -> Result<Arc<dyn TableProvider>> {
         let mut folders = Vec::from_iter(self.quarantine.clone());
         for checkpoint in checkpoints {
-            let named = checkpoint.last().and_then(|record| record.definition["quarantine"].as_str());
+            let named = checkpoint.last().and_then(|record| {
+                let quarantine = &record.definition["quarantine"];
+                quarantine.as_str().or(quarantine["path"].as_str())
+            });
             let folder = named.map_or_else(
                 || checkpoint.folder.child("quarantine"),
                 |path| self.storage.folder(Location::parse(path)?, None),

@@ -10,6 +10,7 @@ use super::tables::Tables;
 use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, OutputMode};
 use crate::error::{Error, ErrorKind, Result, printable};
+use crate::meter::{Meter, WorkDone};
 use crate::record::StateManifest;
 use crate::record::{CommitRecord, Counts, TableProgress};
 use crate::sink::CHECKPOINTS;
@@ -43,15 +44,15 @@ struct WritingStream<'a> {
     recorded: &'a TableProgress,
 }
 
-pub async fn verify(tables: &Tables<'_>) -> Result<VerifyReport> {
+pub async fn verify(tables: &Tables<'_>, meter: &Meter) -> Result<VerifyReport> {
     for _ in 1..TRIES {
-        match attempt(tables, &checkpoints_of(tables).await?).await {
+        match attempt(tables, &checkpoints_of(tables).await?, meter).await {
             Ok((report, false)) => return Ok(report),
             Err(error) if error.kind != ErrorKind::Transient => return Err(error),
             _ => {}
         }
     }
-    Ok(attempt(tables, &checkpoints_of(tables).await?).await?.0)
+    Ok(attempt(tables, &checkpoints_of(tables).await?, meter).await?.0)
 }
 
 /// Opens the audited stream's checkpoints, followed by those of the other streams that write to its table.
@@ -70,7 +71,8 @@ async fn checkpoints_of(tables: &Tables<'_>) -> Result<Vec<Checkpoint>> {
 
 /// Audits once. The flag is true if a problem may only mean that a stream committed meanwhile, so that the audit is
 /// worth repeating.
-async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(VerifyReport, bool)> {
+async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint], meter: &Meter) -> Result<(VerifyReport, bool)> {
+    meter.update(|done| *done = WorkDone::default());
     let own = tables.checkpoints.len();
     if checkpoints[..own].iter().all(|checkpoint| checkpoint.last().is_none()) {
         return Err(Error::missing(
@@ -96,7 +98,7 @@ async fn attempt(tables: &Tables<'_>, checkpoints: &[Checkpoint]) -> Result<(Ver
     }
     let mut is_unsure = false;
     for writers in by_table.values() {
-        is_unsure |= !report.add_table(tables.storage, writers).await?;
+        is_unsure |= !report.add_table(tables.storage, writers, meter).await?;
     }
     report.tables.sort_by_key(|table| table.is_quarantine);
     report.ok = report.problems.is_empty();
@@ -129,7 +131,7 @@ async fn lost_state(checkpoint: &Checkpoint, last: &CommitRecord) -> Result<Opti
 impl VerifyReport {
     /// Audits one table, and adds the result to the report. Returns false if the table and a checkpoint disagree, as
     /// they do when they are at different batches.
-    async fn add_table(&mut self, storage: &Storage, writers: &[WritingStream<'_>]) -> Result<bool> {
+    async fn add_table(&mut self, storage: &Storage, writers: &[WritingStream<'_>], meter: &Meter) -> Result<bool> {
         let WritingStream { recorded, last, .. } = writers[0];
         let folder = storage.folder(Location::parse(&recorded.location)?, recorded.storage.as_deref())?;
         let mut problem = |text: String| self.problems.push(format!("{}: {text}", recorded.location));
@@ -160,7 +162,7 @@ impl VerifyReport {
                 }
             }
         }
-        let audit = table.audit(if recorded.is_quarantine { "source" } else { "_file" }).await?;
+        let audit = table.audit(if recorded.is_quarantine { "source" } else { "_file" }, meter).await?;
         let expected = expected.max(0) as u64;
         differences(&audit, expected, writers).into_iter().for_each(problem);
         let location = recorded.location.clone();

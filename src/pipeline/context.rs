@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::definition::Definition;
+use crate::error::Result;
+use crate::metastore::resolve_paths;
 use crate::resources::Resources;
 use crate::settings::Settings;
 use crate::sink::CustomSinks;
@@ -20,6 +23,11 @@ pub struct Context {
 }
 
 impl Context {
+    /// Reads a definition's file, and looks up the paths that it leaves to a catalog.
+    pub async fn load_definition(&self, path: &std::path::Path) -> Result<Definition> {
+        let mut definition = Definition::load(path)?;
+        resolve_paths(&mut definition, &self.storage, None).await.map(|()| definition)
+    }
     pub fn new(settings: &Settings) -> Self {
         Self {
             storage: Arc::new(Storage::new(settings.storage.clone())),

@@ -7,6 +7,7 @@ mod jobs;
 mod open;
 mod plan;
 mod process;
+mod registration;
 mod report;
 mod retry;
 mod upkeep;
@@ -21,7 +22,7 @@ pub use self::retry::run;
 use self::upkeep::Upkeep;
 use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::record::Totals;
 use crate::run::RunContext;
 use crate::sink::{Sinks, StreamPaths};
@@ -99,6 +100,9 @@ impl Loader {
             return Ok(BatchResult::Done);
         };
 
+        if run.control.abandon.is_cancelled() {
+            return Err(Error::abandoned());
+        }
         if self.restore_commits(Watched::Due).await? == BatchResult::Reopen {
             return Ok(BatchResult::Reopen);
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::process::Processor;
+use super::registration::Entries;
 use super::upkeep::Upkeep;
 use super::{Context, Loader, Stream, plan};
 use crate::checkpoint::Checkpoint;
@@ -46,7 +47,7 @@ impl Stream {
         let definition = Arc::new(definition.clone());
         let mut loader = Loader {
             processor: Processor::new(&definition, options, source.metadata(), lookups, &context.resources),
-            upkeep: Upkeep::new(&context.resources),
+            upkeep: Upkeep::new(&context.resources, Entries::new(&definition, &sinks, context)?),
             warned: Default::default(),
             first_checkpoint_id: fastrand::i64(1..),
             own_totals: None,

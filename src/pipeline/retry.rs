@@ -17,6 +17,7 @@ const TRIES_OF_A_RUN_THAT_ENDS: u32 = 5;
 /// Runs a stream until its trigger ends it, it is stopped, or it meets an error that trying again cannot mend.
 pub async fn run(definition: &Definition, context: &Context, control: &Control, observer: &dyn Observer) -> Result<()> {
     let run = RunContext { control, observer, ends: definition.trigger.ends() };
+    control.registrations.reset(definition);
     let mut first_batch = None;
     let mut has_source_answered = false;
     let mut failures = 0;
@@ -58,6 +59,9 @@ async fn open_and_run(
         return Ok(BatchResult::Done);
     };
     let mut stream = opened?;
+    if first_batch.is_none() {
+        stream.require_own_entries().await?;
+    }
     let checkpoint = &mut stream.loader.checkpoint;
     let first_batch = *first_batch.get_or_insert(checkpoint.next_batch());
     if checkpoint.is_held {

@@ -11,11 +11,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span};
 
+use super::registration::{Entries, keep_registered};
 use crate::checkpoint::{Checkpoint, Snapshot, batch_of};
 use crate::error::Result;
 use crate::record::StateManifest;
 use crate::record::{CommitRecord, WriteMode, receipts};
 use crate::resources::Resources;
+use crate::run::RunContext;
 use crate::sink::{SinkCleanup, Sinks};
 use crate::storage::Folder;
 use crate::table::{DueTasks, Table, TableUpkeep};
@@ -26,6 +28,7 @@ pub struct Upkeep {
     checkpoint: Option<watch::Sender<Published>>,
     /// These tell each table's task of the table's newest version, by the table's id.
     tables: HashMap<String, watch::Sender<Table>>,
+    pub entries: Entries,
     group: TaskGroup,
     resources: Arc<Resources>,
     _cancels_on_drop: DropGuard,
@@ -51,19 +54,20 @@ struct Published {
 }
 
 impl Upkeep {
-    pub fn new(resources: &Arc<Resources>) -> Self {
+    pub fn new(resources: &Arc<Resources>, entries: Entries) -> Self {
         let group = TaskGroup::default();
         Self {
             checkpoint: None,
             tables: HashMap::new(),
+            entries,
             resources: Arc::clone(resources),
             _cancels_on_drop: group.cancel.clone().drop_guard(),
             group,
         }
     }
 
-    /// Call this once the checkpoint's last record is published. `ends` says that the run ends by itself.
-    pub fn notify_published(&mut self, checkpoint: &mut Checkpoint, sinks: &Sinks, ends: bool) {
+    /// Call this once the checkpoint's last record is published.
+    pub fn notify_published(&mut self, checkpoint: &mut Checkpoint, sinks: &Sinks, run: RunContext) {
         let Some(record) = checkpoint.last().cloned() else { return };
         let has_staged = record.writes.iter().any(|write| matches!(write.mode, WriteMode::Replace(_)))
             || record.dispatches.iter().any(|staged| !staged.files.is_empty());
@@ -84,17 +88,23 @@ impl Upkeep {
             self.group.tasks.spawn(self.group.cancel.clone().run_until_cancelled_owned(task).in_current_span());
             self.checkpoint = Some(sender);
         }
-        self.follow_tables(sinks, ends);
+        self.follow_tables(sinks, run);
     }
 
     /// Starts a task for each table that has none, and tells the others where their tables are.
-    pub fn follow_tables(&mut self, sinks: &Sinks, ends: bool) {
+    pub fn follow_tables(&mut self, sinks: &Sinks, run: RunContext) {
         let mut earlier = std::mem::take(&mut self.tables);
         for sink in sinks.tables_and_quarantine() {
             let Some(table) = &sink.table else { continue };
             let sender = earlier.remove(table.id()).unwrap_or_else(|| {
-                let upkeep = TableUpkeep::new(sink.options.clone(), table, ends);
+                let upkeep = TableUpkeep::new(sink.options.clone(), table, run.ends);
                 let (sender, updates) = watch::channel(table.clone());
+                if let Some(entry) = self.entries.of(sink) {
+                    let (statuses, ending) = (run.control.registrations.clone(), self.group.ending.clone());
+                    let task =
+                        keep_registered(Arc::clone(entry), updates.clone(), sink.is_quarantine, statuses, ending);
+                    self.group.tasks.spawn(self.group.cancel.clone().run_until_cancelled_owned(task).in_current_span());
+                }
                 self.group.tasks.spawn(
                     self.group.clone().tend_table(upkeep, updates, Arc::clone(&self.resources)).in_current_span(),
                 );

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Counts, StoredPlan, Totals};
+use crate::schema::{Column, find_stored, type_name};
 
 /// The stream's progress and identity, which each batch passes on to the next.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,6 +47,18 @@ pub struct StreamProgress {
     /// Tells the key under which `mask` has hashed values from other keys, without revealing it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mask_key: Option<String>,
+    /// The last changes of the output's types, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub widened: Vec<WidenedColumn>,
+}
+
+/// A column that has got a wider type. The types are in Spark DDL.
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct WidenedColumn {
+    pub column: String,
+    pub from: String,
+    pub to: String,
+    pub batch: u64,
 }
 
 /// The arrival of a file that loaded, or of messages.
@@ -65,6 +78,19 @@ impl StreamProgress {
         } else {
             self.totals += totals;
         }
+    }
+
+    /// Notes that a batch widens the columns with these names to the types that they have in `now`.
+    pub fn note_widening(&mut self, names: &[String], now: &[Column], batch: u64) {
+        const KEPT: usize = 100;
+        let earlier = self.shape.as_ref().map_or(&[][..], |shape| &shape.output);
+        let type_in =
+            |columns: &[Column], name: &str| find_stored(columns, name).map(|at| type_name(&columns[at].data_type));
+        let widening = |name: &String| {
+            Some(WidenedColumn { column: name.clone(), from: type_in(earlier, name)?, to: type_in(now, name)?, batch })
+        };
+        self.widened.extend(names.iter().filter_map(widening));
+        self.widened.drain(..self.widened.len().saturating_sub(KEPT));
     }
 
     /// Notes that Kafka was read from `starts` up to `ends`.

@@ -86,7 +86,8 @@ impl World {
         }
         let definition = self.scenario.definition(false, self.has_second_table);
         let storage = self.storage();
-        let report = async { verify(&Tables::of_stream(&definition, &storage).await?).await }.await;
+        let report =
+            async { verify(&Tables::of_stream(&definition, &storage).await?, &Default::default()).await }.await;
         report
             .map_err(|error| error.to_string())
             .and_then(|report| if report.ok { Ok(()) } else { Err(report.to_string()) })

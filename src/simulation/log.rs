@@ -48,6 +48,10 @@ impl Cluster for MemoryLog {
         BTreeMap::new()
     }
 
+    fn offsets_from(&self, _: &[Partition], _: i64) -> Result<Vec<Option<i64>>> {
+        unreachable!("no simulated stream starts from a time")
+    }
+
     fn was_remade_meanwhile(&self) -> bool {
         false
     }
@@ -66,11 +70,7 @@ impl Cluster for MemoryLog {
             let mut records = Records::new(split);
             for offset in partition.start..partition.end {
                 let line = log[partition.id as usize][offset as usize].line();
-                records.push_message(
-                    line.as_bytes(),
-                    offset as u64,
-                    Envelope { key: None, timestamp: None, is_append_time: false, is_tombstone: false },
-                );
+                records.push_message(line.as_bytes(), offset as u64, Envelope::default());
                 reached.bytes += line.len() as u64;
                 reached.loaded_before += u64::from(Some(offset) < loaded);
             }

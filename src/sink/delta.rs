@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
 use super::{BadRow, Effects, Message, Refusal, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
-use crate::definition::{Definition, DeltaSink};
+use crate::definition::{Definition, DeltaSink, Quarantine};
 use crate::error::{Error, Result};
 use crate::failpoint::{Step, crash_if_asked};
 use crate::record::{CommitRecord, DataFile, StreamProgress, TableProgress, TableWrite, WriteMode, WriteTerms};
@@ -60,7 +60,8 @@ impl TableSink {
     /// The quarantine is vacuumed if any sink is.
     pub fn quarantine(folder: Folder, definition: &Definition) -> Self {
         let vacuum = Some(definition.delta_sinks().any(|sink| sink.vacuum == Some(true)));
-        let options = DeltaSink { vacuum, ..DeltaSink::default() };
+        let catalog = definition.quarantine.as_ref().and_then(Quarantine::catalog).cloned();
+        let options = DeltaSink { vacuum, catalog, ..DeltaSink::default() };
         Self {
             folder,
             options,
@@ -203,7 +204,7 @@ impl Sink for TableSink {
         if output.files.iter().all(Written::is_empty) {
             return Ok(());
         }
-        match table.refresh().await {
+        match table.refresh_for_batch().await {
             // Deleting the quarantine is how people empty it, also while the stream runs.
             Err(_) if self.is_quarantine => self.open().await?,
             refreshed => refreshed?,

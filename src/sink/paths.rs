@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::definition::{Definition, Sink};
+use crate::definition::{Definition, Quarantine, Sink, TableCatalog};
 use crate::error::{Error, Result};
 use crate::storage::{Folder, Location, Storage};
 
@@ -51,7 +51,7 @@ impl StreamPaths {
                 storage.folder(Location::Local(temporary.path().to_owned()), None)?
             }
         };
-        let quarantine = match &definition.quarantine {
+        let quarantine = match definition.quarantine.as_ref().and_then(Quarantine::path) {
             Some(path) => open_folder(definition, storage, path, None).map_err(|error| error.at("quarantine"))?,
             None => checkpoint.child("quarantine")?,
         };
@@ -59,6 +59,12 @@ impl StreamPaths {
             let message = "holds records as they arrived, so with `mask` it must lie outside the sinks' folders; \
                            set `quarantine` to a folder that their readers cannot see";
             return Err(Error::invalid(message).at("quarantine"));
+        }
+        if let Some(TableCatalog::Unity(_)) = definition.quarantine.as_ref().and_then(Quarantine::catalog)
+            && tables.iter().any(|table| table.location.contains(&quarantine.location))
+        {
+            let message = "Unity Catalog refuses a table inside another's folder; give the quarantine a `path` outside the tables";
+            return Err(Error::invalid(message).at("quarantine.catalog"));
         }
         let locations: Vec<Location> =
             sinks.iter().chain([&quarantine, &checkpoint]).map(|folder| folder.location.clone()).collect();

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
-use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimestampMicrosecondType};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, Int32Array, Int64Array, ListArray, RecordBatch, StringArray,
+    TimestampMicrosecondArray,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Int32Type, Int64Type, SchemaRef, TimestampMicrosecondType};
 
 use super::Refusal;
 use crate::error::Result;
-use crate::format::NOT_UTF8;
+use crate::format::{Envelope, NOT_UTF8};
 use crate::record::Reason;
 use crate::schema::{self, Column, arrow_schema};
 
@@ -26,6 +30,10 @@ pub struct Rejected {
     pub detail: String,
     pub record: String,
     pub claimed: String,
+    pub codes: Vec<Arc<str>>,
+    /// The record as it arrived, if `record` is not exactly that.
+    pub bytes: Option<Vec<u8>>,
+    pub envelope: Envelope,
 }
 
 /// What the rejected records of one chunk share.
@@ -49,6 +57,12 @@ pub fn schema() -> SchemaRef {
         ("header", DataType::Utf8),
         ("claimed", DataType::Utf8),
         ("position", DataType::Int64),
+        ("codes", schema::list_of(DataType::Utf8)),
+        ("bytes", DataType::Binary),
+        ("key", DataType::Binary),
+        ("timestamp", schema::timestamp()),
+        ("timestamp_type", DataType::Int32),
+        ("headers", Envelope::headers_type()),
     ];
     arrow_schema(&columns.map(|(name, data_type)| Column::new(name, data_type)))
 }
@@ -57,6 +71,9 @@ pub fn rows(rejected: &[Rejected], provenance: &Provenance) -> Result<RecordBatc
     fn text<'a>(rejected: &'a [Rejected], value: impl Fn(&'a Rejected) -> Option<&'a str>) -> ArrayRef {
         Arc::new(rejected.iter().map(value).collect::<StringArray>())
     }
+    let envelopes = || rejected.iter().map(|row| &row.envelope);
+    let DataType::List(code) = schema::list_of(DataType::Utf8) else { unreachable!("the type is a list") };
+    let codes = Arc::new(rejected.iter().flat_map(|row| &row.codes).map(Some).collect::<StringArray>());
     let columns: Vec<ArrayRef> = vec![
         Arc::new(Int64Array::from_value(provenance.batch as i64, rejected.len())),
         text(rejected, |_| provenance.source),
@@ -71,6 +88,19 @@ pub fn rows(rejected: &[Rejected], provenance: &Provenance) -> Result<RecordBatc
         text(rejected, |_| provenance.header),
         text(rejected, |row| Some(&row.claimed)),
         Arc::new(rejected.iter().map(|row| row.position.map(|position| position as i64)).collect::<Int64Array>()),
+        Arc::new(ListArray::try_new(
+            code,
+            OffsetBuffer::from_lengths(rejected.iter().map(|row| row.codes.len())),
+            codes,
+            None,
+        )?),
+        Arc::new(rejected.iter().map(|row| row.bytes.as_ref()).collect::<BinaryArray>()),
+        Arc::new(envelopes().map(|envelope| envelope.key.as_ref()).collect::<BinaryArray>()),
+        Envelope::timestamps(envelopes()),
+        Arc::new(
+            envelopes().map(|envelope| envelope.timestamp.map(|_| envelope.timestamp_type())).collect::<Int32Array>(),
+        ),
+        Envelope::headers_of(envelopes()),
     ];
     Ok(RecordBatch::try_new(schema(), columns)?)
 }
@@ -87,6 +117,9 @@ pub fn refused(refusal: &Refusal, batch: u64, now: i64) -> Result<RecordBatch> {
         detail,
         record: refusal.row.clone(),
         claimed: String::new(),
+        codes: Vec::new(),
+        bytes: None,
+        envelope: Envelope::default(),
     };
     rows(&[rejected], &Provenance { batch, source, header: None, now })
 }
@@ -96,7 +129,7 @@ pub fn refused(refusal: &Refusal, batch: u64, now: i64) -> Result<RecordBatch> {
 pub enum RowKind {
     /// A record as it arrived. Only such a row can be replayed.
     Record,
-    /// A record that was not UTF-8, whose invalid bytes are stored as `\xNN`.
+    /// A record that was not UTF-8, whose invalid bytes format 2 stored only as `\xNN`.
     Spelled,
     /// A row as it was sent to a sink that refused it.
     Refused,
@@ -129,9 +162,15 @@ pub struct QuarantinedRow {
     pub quarantined_at: i64,
     pub header: Option<Arc<str>>,
     pub claimed: String,
+    bytes: Option<Vec<u8>>,
+    pub envelope: Envelope,
 }
 
 impl QuarantinedRow {
+    /// The record as it arrived.
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes.as_deref().unwrap_or(self.record.as_bytes())
+    }
     /// Converts `rows`, which must have the quarantine's schema.
     pub fn all_of(rows: &RecordBatch) -> impl Iterator<Item = Self> {
         let number = |name: &str, row| {
@@ -148,6 +187,19 @@ impl QuarantinedRow {
                 header = text("header", row).map(Arc::from);
             }
             let owned = |name| text(name, row).unwrap_or_default().to_owned();
+            let binary = |name: &str| {
+                Some(rows[name].as_binary::<i32>()).filter(|all| all.is_valid(row)).map(|all| all.value(row).to_vec())
+            };
+            let times = rows["timestamp"].as_primitive::<TimestampMicrosecondType>();
+            let envelope = Envelope {
+                key: binary("key"),
+                timestamp: times.is_valid(row).then(|| times.value(row) / 1000),
+                is_append_time: rows["timestamp_type"].as_primitive::<Int32Type>().value(row) == 1,
+                is_tombstone: false,
+                headers: Envelope::headers_at(&rows["headers"], row),
+            };
+            let bytes = binary("bytes");
+            let detail = text("detail", row).unwrap_or_default();
             Self {
                 batch: number("batch", row).unwrap_or(0),
                 source: owned("source"),
@@ -155,7 +207,9 @@ impl QuarantinedRow {
                 position: number("position", row).unwrap_or(0),
 
                 detail: owned("detail"),
-                kind: RowKind::of(number("line", row), text("detail", row).unwrap_or_default()),
+                kind: if bytes.is_some() { RowKind::Record } else { RowKind::of(number("line", row), detail) },
+                bytes,
+                envelope,
                 record: owned("record"),
                 quarantined_at: rows["quarantined_at"].as_primitive::<TimestampMicrosecondType>().value(row),
                 header: header.clone(),
@@ -165,7 +219,11 @@ impl QuarantinedRow {
     }
 
     pub fn size(&self) -> usize {
-        size_of::<Self>() + self.source.len() + self.detail.len() + self.record.len()
+        size_of::<Self>()
+            + self.source.len()
+            + self.detail.len()
+            + self.record.len()
+            + self.bytes.as_ref().map_or(0, Vec::len)
     }
 
     /// Whether this row and `next` can be decoded as one chunk.

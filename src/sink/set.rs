@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::console::Console;
 use super::files::FileSink;
-use super::message::{self, Http, Kafka, MessageSink};
+use super::message::{self, Http, Kafka, MessageSink, TransactionalKafka};
 use super::paths::open_folder;
 use super::{MessageClient, Refusal, Sink, StreamPaths, TableSink, delta, files};
+use crate::checkpoint::Checkpoint;
 use crate::definition::{self, Definition};
 use crate::error::{Error, Result, excerpt};
 use crate::record::CommitRecord;
@@ -48,6 +49,9 @@ fn build(position: usize, setup: &SinkSetup) -> Result<Box<dyn Sink>> {
             Box::new(FileSink::new(folder(&options.path, &options.storage)?, options, definition, position, paths))
         }
         Kind::Console(options) => Box::new(Console { options: options.clone(), is_live: definition.is_live() }),
+        Kind::Kafka(options) if options.is_exactly_once() => {
+            Box::new(messages(Arc::new(TransactionalKafka::new(options)?)).keyed_by(options.key.clone()))
+        }
         Kind::Kafka(options) => {
             Box::new(messages(Arc::new(Kafka::new(options)?)).keyed_by(options.key.clone()).live(definition.is_live()))
         }
@@ -123,10 +127,11 @@ impl Sinks {
     pub async fn publish_messages(
         &self,
         record: &CommitRecord,
+        checkpoint: &Checkpoint,
         is_recovering: bool,
         run: RunContext<'_>,
     ) -> Result<Vec<Refusal>> {
         let sinks: Vec<&MessageSink> = self.defined.iter().filter_map(|sink| sink.as_messages()).collect();
-        message::publish(record, &sinks, &self.checkpoint, is_recovering, run).await
+        message::publish(record, &sinks, checkpoint, is_recovering, run).await
     }
 }

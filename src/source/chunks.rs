@@ -108,7 +108,9 @@ impl<'a> ChunkSender<'a> {
         let split = chunk.file();
         for part in reader.in_parts(chunk) {
             let sent = self.chunks_sent[split];
-            run.observer.reading(self.bytes_done + splits[split].bytes.min(sent * CHUNK_BYTES as u64));
+            let bytes = self.bytes_done + splits[split].bytes.min(sent * CHUNK_BYTES as u64);
+            run.observer.reading(bytes);
+            run.control.meter.update(|done| done.bytes = bytes);
             self.is_cut_short = sent == max_chunks_per_split || errors.has_split(split) || errors.end_the_reading();
             if self.is_cut_short {
                 return Err(Error::abandoned().into());
@@ -129,6 +131,7 @@ impl<'a> ChunkSender<'a> {
     /// Notes how the reading of a split has ended.
     pub fn end_split(&mut self, split: usize, result: Result<SplitResult, ReadError>) {
         self.bytes_done += self.limits.splits[split].bytes;
+        self.limits.run.control.meter.update(|done| (done.files, done.bytes) = (done.files + 1, self.bytes_done));
         let is_cut_short = std::mem::take(&mut self.is_cut_short);
         let result = match result {
             Ok(result) => result,

@@ -99,7 +99,7 @@ impl Stage for Lookup {
             OnMissing::Drop => rows.retain(&!&is_missing, &mut pass.account.counts.rows_filtered),
             OnMissing::Quarantine => pass.reject(rows, &is_missing, |row| {
                 let detail = format!("{}: {table} has no row with {}", self.code.0, self.describe(&keys, row));
-                Reject::new(Reason::Check, Some(&self.key_names), detail)
+                Reject::new(Reason::Check, Some(&self.key_names), detail).with_codes(vec![Arc::clone(&self.code.0)])
             }),
         }
     }

@@ -53,6 +53,8 @@ pub struct Reject {
     pub reason: Reason,
     pub column: Option<String>,
     pub detail: String,
+    /// The codes of the rules that the record has failed.
+    pub codes: Vec<Arc<str>>,
     pub claims: Claims,
 }
 
@@ -85,7 +87,19 @@ impl Claims {
 
 impl Reject {
     pub fn new(reason: Reason, column: Option<&str>, detail: String) -> Self {
-        Self { origin: 0, position: 0, reason, column: column.map(String::from), detail, claims: Claims::default() }
+        Self {
+            origin: 0,
+            position: 0,
+            reason,
+            column: column.map(String::from),
+            detail,
+            codes: Vec::new(),
+            claims: Claims::default(),
+        }
+    }
+
+    pub fn with_codes(self, codes: Vec<Arc<str>>) -> Self {
+        Self { codes, ..self }
     }
 }
 
@@ -116,7 +130,7 @@ pub struct Account {
     pub unevaluated: u64,
     pub latest_event: Option<i64>,
     /// The first record that failed a check with `on_error: fail`, and its codes. It stops the stream.
-    pub halt: Option<(u32, String)>,
+    pub halt: Option<(u32, Vec<Arc<str>>)>,
     pub snapshot: SnapshotFacts,
 }
 

@@ -2,7 +2,7 @@
 
 use object_store::ClientConfigKey;
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
-use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 
 use super::Connection;
 use super::failure::StoreFailure;
@@ -20,6 +20,17 @@ pub fn connect_azure(bucket: &Bucket, profile: Option<&StorageProfile>) -> Resul
     for (key, value) in profile.iter().flat_map(|profile| &profile.options) {
         builder = builder.with_config(key.parse().map_err(Error::invalid)?, value.reveal());
     }
+    if let Some(account) = &bucket.account {
+        if let Some(other) =
+            builder.get_config_value(&AzureConfigKey::AccountName).filter(|other| !other.eq_ignore_ascii_case(account))
+        {
+            let message = format!(
+                "{bucket} is not in the account `{other}`, which the credentials are for; give it a storage profile"
+            );
+            return Err(Error::invalid(message));
+        }
+        builder = builder.with_account(account);
+    }
     if builder.get_config_value(&AzureConfigKey::Endpoint).is_some_and(|endpoint| endpoint.starts_with("http://")) {
         builder = builder.with_config(AzureConfigKey::Client(ClientConfigKey::AllowHttp), "true");
     }
@@ -31,6 +42,10 @@ pub fn connect_azure(bucket: &Bucket, profile: Option<&StorageProfile>) -> Resul
 pub fn connect_google(bucket: &Bucket, profile: Option<&StorageProfile>) -> Result<Connection> {
     let mut builder =
         if profile.is_some() { GoogleCloudStorageBuilder::new() } else { GoogleCloudStorageBuilder::from_env() };
+    if let Some(endpoint) = profile.and_then(|profile| profile.endpoint.as_deref()) {
+        let plain = GoogleConfigKey::Client(ClientConfigKey::AllowHttp);
+        builder = builder.with_base_url(endpoint).with_config(plain, endpoint.starts_with("http://").to_string());
+    }
     for (key, value) in profile.iter().flat_map(|profile| &profile.options) {
         builder = builder.with_config(key.parse().map_err(Error::invalid)?, value.reveal());
     }

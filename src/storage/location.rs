@@ -18,6 +18,8 @@ pub enum Location {
 pub struct Bucket {
     pub service: Service,
     pub name: String,
+    /// The Azure storage account, if the location names it.
+    pub account: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +31,9 @@ pub enum Service {
 
 impl fmt::Display for Bucket {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(account) = &self.account {
+            return write!(formatter, "abfss://{}@{account}.dfs.core.windows.net", self.name);
+        }
         let scheme = match self.service {
             Service::S3 => "s3",
             Service::Azure => "az",
@@ -49,13 +54,17 @@ impl Location {
                 Some(path) => resolve(&path).map(Self::Local),
                 None => Err(Error::invalid("a file URL starts with file:///")),
             },
-            Some((scheme @ ("s3" | "s3a" | "s3n" | "az" | "gs"), rest)) => {
+            Some((scheme @ ("s3" | "s3a" | "s3n" | "az" | "abfs" | "abfss" | "wasb" | "wasbs" | "gs"), rest)) => {
                 let service = match scheme {
-                    "az" => Service::Azure,
+                    "s3" | "s3a" | "s3n" => Service::S3,
                     "gs" => Service::Google,
-                    _ => Service::S3,
+                    _ => Service::Azure,
                 };
                 let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+                let (bucket, account) = match bucket.split_once('@') {
+                    Some((container, host)) if service == Service::Azure => (container, Some(azure_account(host)?)),
+                    _ => (bucket, None),
+                };
                 let is_name = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
                 if !bucket.starts_with(|first: char| first.is_ascii_alphanumeric()) || !bucket.chars().all(is_name) {
                     // The message does not quote the name, because a user may have put an access key and its secret
@@ -66,10 +75,10 @@ impl Location {
                 if parts.iter().any(|part| matches!(*part, "." | "..")) {
                     return Err(Error::invalid("a bucket's path cannot hold `.` or `..`"));
                 }
-                Ok(Self::Cloud { bucket: Bucket { service, name: bucket.to_owned() }, key: parts.join("/") })
+                Ok(Self::Cloud { bucket: Bucket { service, name: bucket.to_owned(), account }, key: parts.join("/") })
             }
             Some((scheme, _)) => Err(Error::invalid(format!(
-                "`{}://` is not supported; use a local path, s3://, az:// or gs://",
+                "`{}://` is not supported; use a local path, s3://, az://, abfss:// or gs://",
                 excerpt(scheme)
             ))),
         }
@@ -115,6 +124,28 @@ impl Location {
         matches!(self, Self::Cloud { bucket, .. } if bucket.service == Service::Azure)
     }
 
+    /// The location as a URL, with a slash at its end.
+    pub fn url(&self) -> Result<url::Url> {
+        match self {
+            Self::Local(path) => {
+                url::Url::from_directory_path(path).map_err(|()| Error::invalid("the path is not absolute"))
+            }
+            Self::Cloud { bucket, key } => {
+                let root = url::Url::parse(&format!("{bucket}/")).map_err(Error::invalid)?;
+                Ok(crate::http::below(&root, key.split_terminator('/').chain([""])))
+            }
+        }
+    }
+
+    /// Whether the two are equal, but for an Azure account that only one of them names.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        let (Self::Cloud { bucket: ours, key }, Self::Cloud { bucket: theirs, key: other_key }) = (self, other) else {
+            return self == other;
+        };
+        let is_same_account = ours.account.is_none() || theirs.account.is_none() || ours.account == theirs.account;
+        (ours.service, &ours.name, key) == (theirs.service, &theirs.name, other_key) && is_same_account
+    }
+
     pub fn contains(&self, inner: &Self) -> bool {
         self.path_to(inner).is_some()
     }
@@ -128,6 +159,15 @@ impl fmt::Display for Location {
             Self::Cloud { bucket, key } => write!(formatter, "{bucket}/{key}"),
         }
     }
+}
+
+fn azure_account(host: &str) -> Result<String> {
+    let account =
+        [".dfs.core.windows.net", ".blob.core.windows.net"].iter().find_map(|domain| host.strip_suffix(domain));
+    let account = account.filter(|account| !account.is_empty() && account.chars().all(|c| c.is_ascii_alphanumeric()));
+    account
+        .map(str::to_lowercase)
+        .ok_or_else(|| Error::invalid("write it like abfss://container@account.dfs.core.windows.net/path"))
 }
 
 /// Works like `canonicalize`, but accepts a path whose last parts do not exist yet.

@@ -3,6 +3,7 @@
 mod abandoned;
 mod allowlist;
 mod cloud;
+mod credentials;
 mod failure;
 mod listing;
 mod local;
@@ -111,7 +112,7 @@ impl Storage {
     /// Returns a `Storage` in which `store` plays the S3 bucket `name`.
     #[cfg(test)]
     pub fn with_bucket(name: &str, store: Arc<dyn ObjectStore>) -> Self {
-        let key = (None, Bucket { service: Service::S3, name: name.to_owned() });
+        let key = (None, Bucket { service: Service::S3, name: name.to_owned(), account: None });
         Self { buckets: Mutex::new(HashMap::from([(key, Connection::new(store))])), ..Self::default() }
     }
 
@@ -202,7 +203,7 @@ impl Folder {
         let Err(error) = self.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await else {
             return Ok(Created::Ours);
         };
-        let refused = matches!(error, object_store::Error::AlreadyExists { .. });
+        let refused = is_taken(&error);
         if !refused && !Safeguard::ReadBack.holds() {
             return Ok(Created::Ours);
         }
@@ -254,7 +255,11 @@ impl Folder {
 
     /// Moves an object, and says whether it was there to move. In a bucket, both names exist for a moment.
     pub async fn rename(&self, from: &str, to: &str) -> Result<bool> {
-        Ok(self.optional(self.store.rename(&self.path(from)?, &self.path(to)?).await)?.is_some())
+        match self.store.rename(&self.path(from)?, &self.path(to)?).await {
+            // On Google Cloud Storage the copy refuses a target that exists, as it does after a crash within this move.
+            Err(error) if is_taken(&error) => self.delete(from).await.map(|()| true),
+            moved => Ok(self.optional(moved)?.is_some()),
+        }
     }
 
     /// Returns the sorted names of the objects in a subfolder that has no folders of its own.
@@ -301,7 +306,7 @@ impl Folder {
         for _ in 0..2 {
             match self.store.put_opts(&self.path("_alluvium_probe")?, "probe".into(), PutMode::Create.into()).await {
                 Ok(_) => {}
-                Err(object_store::Error::AlreadyExists { .. }) => return Ok(()),
+                Err(error) if is_taken(&error) => return Ok(()),
                 Err(error) => return Err(self.explain(&error)),
             }
         }
@@ -332,6 +337,11 @@ impl Folder {
             Location::Cloud { bucket, .. } => cloud::explain(&self.location, bucket, error),
         }
     }
+}
+
+/// Whether a write was refused because its object exists. Azure answers that with either 409 or 412.
+fn is_taken(error: &object_store::Error) -> bool {
+    matches!(error, object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. })
 }
 
 fn prefix_of(location: &Location) -> Result<Path> {

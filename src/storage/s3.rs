@@ -5,18 +5,24 @@ use std::sync::Arc;
 use object_store::ClientConfigKey;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
 
+use super::credentials::SdkCredentials;
 use super::failure::StoreFailure;
 use super::location::Service;
 use super::metered::Metered;
 use super::{Connection, Location, RETRY, S3Requests, causes};
+use crate::aws::{self, Account};
 use crate::error::{Error, Result};
 use crate::settings::StorageProfile;
 
 pub fn connect(bucket: &str, profile: Option<&StorageProfile>) -> Result<Connection> {
     let mut builder = match profile {
         Some(profile) => from_profile(profile)?,
-        None => AmazonS3Builder::from_env(),
+        None => from_environment(),
     };
+    // AWS's own tools spell this option `requester`.
+    let payer = builder.get_config_value(&Key::RequestPayer).unwrap_or_default().to_lowercase();
+    let requester_pays = matches!(payer.as_str(), "requester" | "true" | "1" | "on" | "yes" | "y");
+    builder = builder.with_request_payer(requester_pays);
     let endpoint = builder.get_config_value(&Key::S3Endpoint).or_else(|| builder.get_config_value(&Key::Endpoint));
     if let Some(endpoint) = endpoint {
         // object_store would panic on an endpoint that is not a URL.
@@ -27,24 +33,31 @@ pub fn connect(bucket: &str, profile: Option<&StorageProfile>) -> Result<Connect
         }
     }
     let has = |key: Key| builder.get_config_value(&key).is_some();
-    let has_credentials = has(Key::AccessKeyId)
+    let has_credentials = profile.is_none()
+        || has(Key::AccessKeyId)
         || has(Key::WebIdentityTokenFile)
         || has(Key::ContainerCredentialsRelativeUri)
         || has(Key::ContainerCredentialsFullUri)
         || builder.get_config_value(&Key::SkipSignature).as_deref() == Some("true");
     // object_store ignores this variable, and would ask the instance metadata service regardless.
-    let no_metadata = std::env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
-    if no_metadata && !has_credentials {
-        return Err(Error::fatal(format!(
-            "no credentials for s3://{bucket}; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-        )));
+    if aws::is_metadata_disabled() && !has_credentials {
+        return Err(Error::fatal(format!("no credentials for s3://{bucket}; give its storage profile keys")));
     }
     let region = builder.get_config_value(&Key::Region);
     let connector = Metered::default();
     let store = builder.with_bucket_name(bucket).with_retry(RETRY).with_http_connector(connector.clone()).build();
     let store = store.map_err(|error| Error::fatal(format!("cannot set up s3://{bucket}: {error}")))?;
-    let requests = connector.last_client().map(|client| S3Requests::new(store.clone(), client, region));
+    let requests = connector.last_client().map(|client| S3Requests::new(store.clone(), client, region, requester_pays));
     Ok(Connection { s3: requests.map(Arc::new), ..Connection::with_pages(store) })
+}
+
+fn from_environment() -> AmazonS3Builder {
+    let account = Account::of_process();
+    let mut builder = AmazonS3Builder::from_env().with_region(account.region());
+    if let Some(endpoint) = account.endpoint.as_ref().filter(|_| builder.get_config_value(&Key::Endpoint).is_none()) {
+        builder = builder.with_endpoint(endpoint);
+    }
+    builder.with_credentials(Arc::new(SdkCredentials(account)))
 }
 
 /// A profile takes nothing from the environment, so the process's keys never go to a profile's endpoint.
@@ -68,6 +81,9 @@ fn from_profile(profile: &StorageProfile) -> Result<AmazonS3Builder> {
 
 pub fn explain(location: &Location, bucket: &str, error: &(dyn std::error::Error + 'static)) -> Error {
     let text = error.to_string();
+    if let Some((_, cause)) = text.split_once(aws::NO_CREDENTIALS) {
+        return Error::transient(format!("no credentials for {location}: {cause}"));
+    }
     match StoreFailure::classify(Service::S3, &text) {
         StoreFailure::NoBucket => {
             Error::missing(format!("the bucket s3://{bucket} does not exist; create it, or correct the path"))

@@ -15,11 +15,12 @@ pub struct S3Requests {
     store: AmazonS3,
     client: HttpClient,
     region: String,
+    requester_pays: bool,
 }
 
 impl S3Requests {
-    pub fn new(store: AmazonS3, client: HttpClient, region: Option<String>) -> Self {
-        Self { store, client, region: region.unwrap_or_else(|| "us-east-1".to_owned()) }
+    pub fn new(store: AmazonS3, client: HttpClient, region: Option<String>, requester_pays: bool) -> Self {
+        Self { store, client, requester_pays, region: region.unwrap_or_else(|| "us-east-1".to_owned()) }
     }
 
     /// Deletes an object if it has this ETag. Returns whether it was deleted, or `None` if the store does not support
@@ -30,7 +31,9 @@ impl S3Requests {
         url.set_query(None);
         let mut request = Request::delete(url.as_str()).header("if-match", e_tag).body(HttpRequestBody::empty())?;
         let credential = self.store.credentials().get_credential().await?;
-        AwsAuthorizer::new(&credential, "s3", &self.region).authorize(&mut request, None);
+        AwsAuthorizer::new(&credential, "s3", &self.region)
+            .with_request_payer(self.requester_pays)
+            .authorize(&mut request, None);
         match self.client.execute(request).await?.status().as_u16() {
             200 | 204 => Ok(Some(true)),
             404 | 409 | 412 => Ok(Some(false)),

@@ -41,6 +41,8 @@ impl Supervisor {
             shutdown: Default::default(),
             slots: Default::default(),
             stream_locks: Default::default(),
+            id: format!("{}-{:08x}", sysinfo::System::host_name().unwrap_or_default(), fastrand::u32(..)),
+            jobs: Default::default(),
             replica: catalog.is_shared().then(Default::default),
             catalog,
         });
@@ -82,8 +84,9 @@ impl Supervisor {
     /// Saves the definition from a stream's file in the catalog, if it has changed. The `saving` lock lets one stream
     /// save at a time, so that no query times out merely by queueing behind the others.
     async fn apply_file(&self, slot: &super::Slot, file: Option<Result<Definition>>, saving: &Mutex<()>) -> Result<()> {
-        let Some(definition) = file.transpose()? else { return Ok(()) };
+        let Some(mut definition) = file.transpose()? else { return Ok(()) };
         let earlier = slot.stored();
+        self.resolve_paths(&mut definition, None).await?;
         if earlier.as_ref().is_some_and(|earlier| earlier.definition != definition) {
             validate(&slot.effective(definition.clone())?, &self.context).await?;
         }
@@ -91,6 +94,7 @@ impl Supervisor {
             definition,
             is_wanted: earlier.as_ref().is_none_or(|earlier| earlier.is_wanted),
             is_trusted: true,
+            text: None,
             pending: None,
         };
         if earlier.as_ref() != Some(&stored) {

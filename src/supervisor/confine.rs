@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Supervisor;
-use crate::definition::{Definition, Sink};
+use crate::definition::Definition;
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::pipeline::Context;
 use crate::sink::default_checkpoint;
@@ -45,7 +45,7 @@ impl Supervisor {
         Ok(Context { allowlist: Some(Arc::clone(&self.allowlist)), ..self.context.clone() })
     }
 
-    /// Checks the definition's Kafka brokers, Kafka options and HTTP sinks.
+    /// Checks the definition's Kafka brokers, Kafka options and URLs.
     fn confine_services(&self, definition: &Definition) -> Result<()> {
         for (field, brokers, options) in definition.kafka_clients() {
             if !brokers.iter().all(|broker| self.allowlist.permits_broker(broker)) {
@@ -56,9 +56,9 @@ impl Supervisor {
                 return Err(Error::new(ErrorKind::Forbidden, message).at("options").at(field));
             }
         }
-        for (position, sink) in definition.sinks.iter().enumerate() {
-            if matches!(sink, Sink::Http(http) if !self.allowlist.permits_url(&http.parsed_url()?)) {
-                return Err(outside().at("url").at(sink.field(position)));
+        for (field, url) in definition.service_urls() {
+            if !self.allowlist.permits_url(&crate::http::parse_url(url).map_err(|error| error.at(&field))?) {
+                return Err(outside().at(field));
             }
         }
         Ok(())

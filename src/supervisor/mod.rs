@@ -3,6 +3,7 @@
 
 mod boot;
 mod confine;
+mod jobs;
 mod repair;
 mod replica;
 mod slot;
@@ -15,14 +16,17 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
+pub use self::jobs::{Job, JobKind, JobState};
 use self::replica::Replica;
 pub use self::slot::Slot;
 pub use self::status::{Progress, Status};
-use crate::catalog::{Catalog, LEASE, Row, Stored};
+use crate::catalog::{Catalog, LEASE, Row, Stored, Submitted};
 use crate::checkpoint::Checkpoint;
-use crate::definition::Definition;
+use crate::definition::{Definition, Sink};
 use crate::error::{Error, ErrorKind, Result};
+use crate::metastore::resolve_paths;
 use crate::pipeline::{Context, Stream};
 use crate::run::Observer;
 use crate::sink::StreamPaths;
@@ -41,7 +45,10 @@ const START_TIME: Duration = Duration::from_secs(3);
 
 pub struct Supervisor {
     catalog: Catalog,
-    /// This daemon's identity among the replicas, or `None` if the catalog is not shared.
+    /// The name under which this process holds leases and runs jobs.
+    id: String,
+    jobs: TaskTracker,
+    /// This is `None` if the catalog is not shared.
     replica: Option<Replica>,
     pub context: Context,
     allowlist: Arc<Allowlist>,
@@ -87,17 +94,12 @@ impl Supervisor {
 
     /// Creates or updates a stream. Returns whether the stream is new, and its status. A definition that is refused
     /// changes nothing.
-    pub async fn apply(&self, definition: Definition, start: bool) -> Result<(bool, Status)> {
-        let context = self.confine(&definition)?;
-        let _guard = self.lock_stream(&definition.name).await;
-        let known = self.slot(&definition.name);
+    pub async fn apply(&self, submitted: Submitted, start: bool) -> Result<(bool, Status)> {
+        let context = self.confine(&submitted.definition)?;
+        let _guard = self.lock_stream(&submitted.definition.name).await;
+        let known = self.slot(&submitted.definition.name);
         let earlier = known.as_ref().and_then(|slot| slot.stored());
-        let stored = Stored {
-            is_wanted: start || earlier.as_ref().is_some_and(|earlier| earlier.is_wanted),
-            is_trusted: false,
-            pending: None,
-            definition,
-        };
+        let stored = submitted.stored(start || earlier.as_ref().is_some_and(|earlier| earlier.is_wanted));
         if let Some(slot) = &known
             && earlier.as_ref() == Some(&stored)
             && slot.state().is_active()
@@ -124,6 +126,35 @@ impl Supervisor {
             }
         }
         Ok((known.is_none(), slot.status()))
+    }
+
+    /// Completes a definition that came over HTTP with the secrets that it hides and the paths that it leaves to a catalog.
+    pub async fn complete(&self, definition: &mut Definition) -> Result<()> {
+        if let Some(stored) = self.slot(&definition.name).and_then(|slot| slot.stored()) {
+            definition.restore_secrets(stored.definition);
+        }
+        definition.validate()?;
+        self.resolve_paths(definition, Some(&self.allowlist)).await
+    }
+
+    /// While a table's catalog is down, the path that it gave before serves.
+    async fn resolve_paths(&self, definition: &mut Definition, allowlist: Option<&Allowlist>) -> Result<()> {
+        let outcome = resolve_paths(definition, &self.context.storage, allowlist).await;
+        let earlier = self.slot(&definition.name).and_then(|slot| slot.stored());
+        let (Err(Error { kind: ErrorKind::Transient, .. }), Some(earlier)) = (&outcome, earlier) else {
+            return outcome;
+        };
+        for sink in &mut definition.sinks {
+            if let Sink::Delta(sink) = sink
+                && sink.path.is_empty()
+            {
+                let Some(known) = earlier.definition.delta_sinks().find(|known| known.catalog == sink.catalog) else {
+                    return outcome;
+                };
+                sink.path.clone_from(&known.path);
+            }
+        }
+        Ok(())
     }
 
     /// Saves a change in the catalog, and then restarts the stream from its checkpoint, or stops it.
@@ -254,8 +285,10 @@ impl Supervisor {
         self.shutdown.cancel();
         let slots = self.slots();
         futures::future::join_all(slots.iter().map(|slot| slot.stop(self.grace_period))).await;
-        if let Some(replica) = &self.replica {
-            best_effort("hand the streams over", self.catalog.leave(&replica.id).await);
+        self.jobs.close();
+        self.jobs.wait().await;
+        if self.replica.is_some() {
+            best_effort("hand the streams over", self.catalog.leave(&self.id).await);
         }
     }
 }
@@ -265,10 +298,13 @@ impl Supervisor {
 async fn validate(definition: &Definition, context: &Context) -> Result<()> {
     let look = async {
         let stream = Stream::open(definition, context).await?;
+        stream.require_own_entries().await?;
         if stream.is_planned() { Ok(()) } else { stream.dry_run(FIRST_LOOK).await.map(drop) }
     };
     match tokio::time::timeout(VALIDATION_TIME, look).await {
-        Ok(Err(error)) if matches!(error.kind, ErrorKind::Invalid | ErrorKind::Conflict) => Err(error),
+        Ok(Err(error)) if matches!(error.kind, ErrorKind::Invalid | ErrorKind::Conflict | ErrorKind::Forbidden) => {
+            Err(error)
+        }
         _ => Ok(()),
     }
 }

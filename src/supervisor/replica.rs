@@ -15,19 +15,12 @@ use crate::telemetry::best_effort;
 const ROUND: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(50);
 
+#[derive(Default)]
 pub struct Replica {
-    pub id: String,
     /// This lock lets one `mirror` call run at a time, so that an older reading never overwrites a newer one.
     mirroring: tokio::sync::Mutex<()>,
     /// Notifying this starts the next round of lease work at once.
     pub(super) wake: Notify,
-}
-
-impl Default for Replica {
-    fn default() -> Self {
-        let host = sysinfo::System::host_name().unwrap_or_default();
-        Self { id: format!("{host}-{:08x}", fastrand::u32(..)), mirroring: Default::default(), wake: Notify::new() }
-    }
 }
 
 impl Supervisor {
@@ -68,7 +61,7 @@ impl Supervisor {
         // Leases are not renewed during a shutdown. One may expire before the batch in flight ends, which is safe.
         while !self.shutdown.is_cancelled() {
             let started = Instant::now();
-            match self.round(replica, &mut reported).await {
+            match self.round(&mut reported).await {
                 Ok(()) => {
                     renewed_at = started;
                     is_up = true;
@@ -94,10 +87,10 @@ impl Supervisor {
 
     /// Renews this replica's leases, claims or releases streams until it has its fair share, reports their status, and
     /// passes on retry requests. `reported` holds the last report of each stream, so that only changes are written.
-    async fn round(self: &Arc<Self>, replica: &Replica, reported: &mut HashMap<String, String>) -> Result<()> {
-        let replicas = self.catalog.renew(&replica.id).await?;
+    async fn round(self: &Arc<Self>, reported: &mut HashMap<String, String>) -> Result<()> {
+        let replicas = self.catalog.renew(&self.id).await?;
         let streams = self.mirror().await?;
-        let is_own = |lease: &Lease| lease.holder.as_ref() == Some(&replica.id);
+        let is_own = |lease: &Lease| lease.holder.as_ref() == Some(&self.id);
         // A stream that is stopped or has ended costs nothing, so any replica may hold it.
         let share = streams.iter().filter(|(slot, _)| slot.is_running_or_due()).count().div_ceil(replicas);
         let mut load = streams
@@ -110,9 +103,9 @@ impl Supervisor {
                 break;
             }
             let has_room = load < share || !slot.is_running_or_due();
-            if lease.holder.is_none() && has_room && self.catalog.claim(&lease.stream, &replica.id).await? {
+            if lease.holder.is_none() && has_room && self.catalog.claim(&lease.stream, &self.id).await? {
                 load += usize::from(slot.is_running_or_due());
-                slot.set_remote(Some(replica.id.clone()), None);
+                slot.set_remote(Some(self.id.clone()), None);
                 self.spawn_restart(Arc::clone(&slot));
             } else if !is_own(&lease) && slot.is_held() {
                 self.spawn_release(slot, Duration::ZERO);
@@ -122,13 +115,13 @@ impl Supervisor {
             } else if is_own(&lease) {
                 let report = slot.report().map(|report| serde_json::to_string(&report)).transpose()?;
                 if let Some(report) = report.filter(|report| reported.get(&lease.stream) != Some(report)) {
-                    self.catalog.report(&lease.stream, &replica.id, &report).await?;
+                    self.catalog.report(&lease.stream, &self.id, &report).await?;
                     reported.insert(lease.stream, report);
                 }
                 self.spawn_restart(slot);
             }
         }
-        for (stream, paths) in self.catalog.take_retries(&replica.id).await? {
+        for (stream, paths) in self.catalog.take_retries(&self.id).await? {
             if let Some(slot) = self.slot(&stream) {
                 slot.retry(paths);
             }
@@ -159,9 +152,7 @@ impl Supervisor {
         let supervisor = Arc::clone(self);
         tokio::spawn(async move {
             slot.release(grace_period).await;
-            if let Some(replica) = &supervisor.replica {
-                best_effort("hand a stream over", supervisor.catalog.release(&slot.name, &replica.id).await);
-            }
+            best_effort("hand a stream over", supervisor.catalog.release(&slot.name, &supervisor.id).await);
             slot.mark_leaving(false);
             drop(change);
         });

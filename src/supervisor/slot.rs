@@ -5,18 +5,18 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use super::status::{Progress, Report, Status, StreamState};
+use super::status::{Progress, Report, RuleCode, Status, StatusDetails, StreamState};
 use crate::catalog::{Row, Stored};
 use crate::checkpoint::Checkpoint;
 use crate::definition::{Definition, Level};
 use crate::error::{Error, Result};
+use crate::metastore::Registrations;
 use crate::pipeline::{self, Context};
 use crate::record::{CommitRecord, Totals};
 use crate::run::{Control, Observer};
@@ -44,7 +44,8 @@ struct View {
     error: Option<String>,
     totals: Totals,
     progress: Vec<Progress>,
-    delivery_due: Option<DateTime<Utc>>,
+    details: StatusDetails,
+    registrations: Registrations,
     /// The ratio in the latest batch that read any bytes, from which the number of waiting records is estimated.
     rows_per_byte: f64,
     /// The stream's revision in the catalog, or `None` if the stream has not been saved there.
@@ -80,6 +81,7 @@ impl Slot {
         let mut view = self.view.lock();
         if std::mem::take(&mut view.is_elsewhere) {
             view.totals = view.remote_report.totals.clone();
+            view.details = view.remote_report.details.clone();
             view.progress = Vec::from_iter(view.remote_report.last_progress.clone());
             self.metrics.export();
             self.metrics.set_state(view.state.label());
@@ -182,19 +184,21 @@ impl Slot {
     pub fn status(&self) -> Status {
         let view = self.view.lock();
         let report = if view.is_elsewhere { view.remote_report.clone() } else { view.report() };
-        let overdue = report.is_overdue();
-        let Report { error, totals, last_progress, delivery_due, .. } = report;
+        let Report { error, totals, last_progress, mut details, .. } = report;
         let state = view.state();
         let definition = view.stored.as_ref().map(|stored| stored.definition.redacted().to_json());
         let error = if matches!(state, StreamState::Failed | StreamState::Retrying) { error } else { None };
+        details.halt.take_if(|_| error.is_none());
         Status {
             name: self.name.clone(),
             state,
             error,
             totals,
             last_progress,
-            delivery_due,
-            overdue,
+            overdue: details.is_overdue(),
+            details,
+            job: None,
+            text: view.stored.as_ref().and_then(|stored| stored.text.clone()),
             definition,
             replica: view.holder.clone(),
         }
@@ -207,11 +211,12 @@ impl Slot {
         (!view.is_elsewhere && !view.is_leaving && view.applied.is_some()).then(|| view.report())
     }
 
-    /// Sets the gauges that change with time alone.
+    /// Sets the gauges that change without a batch.
     pub fn update_timed_metrics(&self) {
         let view = self.view.lock();
         if !view.is_elsewhere {
-            self.metrics.set(&self.metrics.all.delivery_overdue, view.report().is_overdue().into());
+            self.metrics.set(&self.metrics.all.delivery_overdue, view.details.is_overdue().into());
+            self.metrics.set(&self.metrics.all.unregistered_tables, view.registrations.failed() as f64);
         }
     }
 
@@ -225,6 +230,7 @@ impl Slot {
         if applies(view.state) {
             view.state = state;
             view.error = error.map(Error::to_string);
+            view.details.halt = error.and_then(|error| error.halt.as_deref().cloned());
             self.metrics.set_state(state.label());
         }
     }
@@ -243,7 +249,9 @@ impl Slot {
 
     /// Runs the stream in a new task. The caller must have stopped any earlier run.
     pub fn start(self: &Arc<Self>, definition: Definition, context: Context) {
-        let control = Control { retries: Arc::clone(&self.retries), is_patient: true, ..Control::default() };
+        let registrations = self.view.lock().registrations.clone();
+        let control =
+            Control { retries: Arc::clone(&self.retries), registrations, is_patient: true, ..Control::default() };
         let tracker = TaskTracker::new();
         *self.run.lock() = (control.clone(), tracker.clone());
         self.change(|_| true, StreamState::Starting, None);
@@ -283,14 +291,8 @@ impl View {
         let error = self.error.clone();
         let totals = self.totals.clone();
         let last_progress = self.progress.last().cloned();
-        Report {
-            revision: self.applied,
-            state: self.state,
-            error,
-            totals,
-            last_progress,
-            delivery_due: self.delivery_due,
-        }
+        let details = StatusDetails { catalogs: self.registrations.all(), ..self.details.clone() };
+        Report { revision: self.applied, state: self.state, error, totals, last_progress, details }
     }
 
     /// Returns the state to show. For a stream that is held elsewhere, the holder's report counts only if it is about
@@ -319,6 +321,9 @@ impl Observer for Slot {
 
     fn planned(&self, codes: &[(Arc<str>, Level)]) {
         self.metrics.set_codes(codes);
+        let rule =
+            |(code, level): &(Arc<str>, Level)| RuleCode { code: code.to_string(), level: level.label().to_owned() };
+        self.view.lock().details.rules = codes.iter().map(rule).collect();
     }
 
     fn backlog(&self, files: usize, bytes: u64) {
@@ -326,11 +331,16 @@ impl Observer for Slot {
         let records = (bytes as f64 * self.view.lock().rows_per_byte).round();
         metrics.set(&metrics.all.backlog_files, files as f64);
         metrics.set(&metrics.all.backlog_bytes, bytes as f64);
-        metrics.set(&metrics.all.backlog_records, records);
+        self.lag(records as u64);
+    }
+
+    fn notified(&self, outcome: &str, messages: u64) {
+        self.metrics.count_notifications(outcome, messages);
     }
 
     fn lag(&self, messages: u64) {
         self.metrics.set(&self.metrics.all.backlog_records, messages as f64);
+        self.view.lock().details.backlog = messages;
     }
 
     fn committed(&self, record: &CommitRecord, checks: &[(Arc<str>, Level, u64)]) {
@@ -353,7 +363,12 @@ impl Observer for Slot {
         view.totals = totals;
         view.progress = progress;
         let expect = view.stored.as_ref().and_then(|stored| stored.definition.expect.as_ref());
-        view.delivery_due = checkpoint.progress().and_then(|progress| expect?.due(progress));
+        let stored = checkpoint.progress();
+        view.details.delivery_due = stored.and_then(|stored| expect?.due(stored));
+        view.details.failed_files = checkpoint.ledger().failed();
+        view.details.widened = stored.map(|stored| stored.widened.clone()).unwrap_or_default();
+        let columns = stored.iter().flat_map(|stored| &stored.shape).flat_map(|shape| &shape.input.columns);
+        view.details.columns = columns.map(|input| (&input.column).into()).collect();
         if let Some(last) = last.filter(|last| last.bytes > 0) {
             view.rows_per_byte = last.totals.counts.rows_read as f64 / last.bytes as f64;
         }

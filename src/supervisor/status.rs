@@ -4,8 +4,12 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Job;
 use crate::checkpoint::Checkpoint;
-use crate::record::{StreamProgress, Summary, Totals};
+use crate::error::Halt;
+use crate::metastore::RegistrationStatus;
+use crate::operation::check::NamedType;
+use crate::record::{StreamProgress, Summary, Totals, WidenedColumn};
 
 const BATCHES_SHOWN: usize = 100;
 
@@ -43,9 +47,15 @@ pub struct Status {
     /// Over the stream's life.
     pub totals: Totals,
     pub last_progress: Option<Progress>,
-    /// When `expect` wants the next delivery at the latest.
-    pub delivery_due: Option<DateTime<Utc>>,
+    #[serde(flatten)]
+    pub details: StatusDetails,
+    /// Whether `delivery_due` has passed.
     pub overdue: bool,
+    /// The job that is running.
+    pub job: Option<Job>,
+    /// The definition as it was sent, with its secrets hidden. It is null in the list of streams, and for a definition
+    /// that came from the daemon's folder.
+    pub text: Option<String>,
     /// Null if its file cannot be read.
     #[schema(value_type = Option<Object>)]
     pub definition: Option<serde_json::Value>,
@@ -64,10 +74,34 @@ pub struct Report {
     pub error: Option<String>,
     pub totals: Totals,
     pub last_progress: Option<Progress>,
-    pub delivery_due: Option<DateTime<Utc>>,
+    pub details: StatusDetails,
 }
 
-impl Report {
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct StatusDetails {
+    /// The record at which the stream has failed, if one has stopped it.
+    pub halt: Option<Halt>,
+    pub failed_files: u64,
+    /// The records that wait: Kafka's lag, or an estimate for files.
+    pub backlog: u64,
+    /// When `expect` wants the next delivery at the latest.
+    pub delivery_due: Option<DateTime<Utc>>,
+    /// The columns that the source is read into.
+    pub columns: Vec<NamedType>,
+    pub widened: Vec<WidenedColumn>,
+    /// The codes that the stream's rules can give.
+    pub rules: Vec<RuleCode>,
+    pub catalogs: Vec<RegistrationStatus>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct RuleCode {
+    pub code: String,
+    pub level: String,
+}
+
+impl StatusDetails {
     pub fn is_overdue(&self) -> bool {
         self.delivery_due.is_some_and(|due| due < Utc::now())
     }

@@ -13,6 +13,7 @@ use super::stored::StoredFile;
 use super::{Author, Table, is_by_alluvium, read_commit};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::format::write::json_lines;
+use crate::meter::Meter;
 use crate::schema::{arrow_schema, same_name};
 
 const COMMITS_AT_ONCE: usize = 16;
@@ -83,7 +84,7 @@ impl Table {
     }
 
     /// Reads every row of the table. If it has a column named `source_column`, rows are also counted by source.
-    pub async fn audit(&self, source_column: &str) -> Result<Audit> {
+    pub async fn audit(&self, source_column: &str, meter: &Meter) -> Result<Audit> {
         let mut audit = Audit::default();
         let schema = arrow_schema(self.columns());
         let source = schema.fields().iter().position(|field| same_name(field.name(), source_column));
@@ -92,7 +93,12 @@ impl Table {
         // A file's name tells the batch of its rows only if the stream never replaced any, since replacing a row copies
         // the rest of its file into a file of a later batch.
         let names_tell_origins = self.rows_removed() == 0;
-        for file in self.files().await? {
+        let files = self.files().await?;
+        meter.update(|done| {
+            done.files_total += files.len() as u64;
+            done.bytes_total += files.iter().map(|file| file.size() as u64).sum::<u64>();
+        });
+        for file in files {
             let stored = StoredFile::from(&file);
             let mut found = 0;
             // A row is doubled if another program added it, and one of the stream's own files holds it too.
@@ -114,6 +120,10 @@ impl Table {
                 }
                 Err(error) => audit.unreadable.push((stored.path, error.message)),
             }
+            meter.update(|done| {
+                (done.files, done.rows, done.bytes) =
+                    (done.files + 1, done.rows + found, done.bytes + file.size() as u64)
+            });
         }
         self.require_still_live(&audit.unreadable).await?;
         if balance.is_empty() {

@@ -114,6 +114,8 @@ pub struct Table {
     /// The number of rows that other programs' files held when the table was opened.
     pub rows_of_others: u64,
     is_untouched: bool,
+    /// When the batch that is about to be committed found that `version` is the newest.
+    refreshed_for_batch: Option<Instant>,
     /// All clones of a table share this lock, so that upkeep never takes a batch's version and makes it redo its work.
     commit_lock: Arc<tokio::sync::Mutex<()>>,
     pub recent_commits: Arc<RecentCommits>,
@@ -202,6 +204,7 @@ impl Table {
             compaction,
             rows_of_others,
             is_untouched: false,
+            refreshed_for_batch: None,
             folder: folder.clone(),
             version: snapshot.version(),
 
@@ -318,8 +321,30 @@ impl Table {
         self.configuration.is_enabled("delta.appendOnly")
     }
 
+    pub fn partition_by(&self) -> &[String] {
+        self.configuration.partition_by()
+    }
+
+    /// The table's schema in Delta's JSON.
+    pub fn schema_json(&self) -> &str {
+        self.configuration.metadata.schema_string()
+    }
+
     /// Catches up with the commits that other writers have made.
     pub async fn refresh(&mut self) -> Result<()> {
+        self.catch_up(None).await
+    }
+
+    /// Like `refresh`, just before a batch is committed. Publishing an append then needs no second look.
+    pub async fn refresh_for_batch(&mut self) -> Result<()> {
+        let began = Instant::now();
+        self.catch_up(self.recent_commits.just_read()).await?;
+        self.refreshed_for_batch = Some(began);
+        Ok(())
+    }
+
+    /// `existing` is a version whose commit is known to be there.
+    async fn catch_up(&mut self, existing: Option<u64>) -> Result<()> {
         while let Some(actions) = read_commit(&self.folder, self.version + 1).await? {
             if self.is_reconfigured_by(&actions) {
                 return self.reopen().await;
@@ -328,7 +353,7 @@ impl Table {
         }
         // Finding no next commit proves nothing if ours is gone too: the log was then cleaned past our
         // version, or deleted.
-        if self.folder.head(&commit_name(self.version)).await?.is_none() {
+        if existing != Some(self.version) && self.folder.head(&commit_name(self.version)).await?.is_none() {
             return self.reopen().await;
         }
         Ok(())

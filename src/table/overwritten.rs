@@ -26,11 +26,16 @@ const MOST_WATCHED: usize = 300;
 /// The start of a commit has its `commitInfo`, with an id that no other commit has.
 const IDENTIFYING_BYTES: usize = 1024;
 
+/// What one step of a commit has learned of the table serves the next step for this long.
+pub(super) const MOMENT: Duration = Duration::from_secs(1);
+
 /// The commits of batches to one table that are still being watched.
 pub struct RecentCommits {
     table: Folder,
     /// The oldest commit comes first.
     commits: Mutex<VecDeque<Arc<RecentCommit>>>,
+    /// The last version that was read back and found to be ours, and when.
+    last_read: Mutex<Option<(u64, Instant)>>,
 }
 
 pub struct RecentCommit {
@@ -50,7 +55,7 @@ pub enum Watched {
 
 impl RecentCommits {
     pub(super) fn new(table: &Folder) -> Self {
-        Self { table: table.clone(), commits: Mutex::default() }
+        Self { table: table.clone(), commits: Mutex::default(), last_read: Mutex::default() }
     }
 
     pub(super) fn add(&self, version: u64, commit: &[u8], publication: &Publication) {
@@ -62,6 +67,11 @@ impl RecentCommits {
             commits.clear();
         }
         commits.push_back(Arc::new(RecentCommit { version, start, made: Instant::now(), batch, write: write.clone() }));
+    }
+
+    /// The version of ours that was found in the log a moment ago, if any.
+    pub(super) fn just_read(&self) -> Option<u64> {
+        self.last_read.lock().take().filter(|(_, at)| at.elapsed() < MOMENT).map(|(version, _)| version)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -89,6 +99,7 @@ impl RecentCommits {
         let starts: Vec<_> = futures::stream::iter(reads).buffered(COMMITS_READ_AT_ONCE.get()).try_collect().await?;
         let mut overwritten = Vec::new();
         for (commit, start) in chosen.into_iter().zip(starts) {
+            *self.last_read.lock() = (start.as_ref() == Some(&commit.start)).then_some((commit.version, now));
             // A commit that is gone was cleaned away, so a checkpoint of the log has its actions.
             if start.is_some_and(|start| start != commit.start) {
                 overwritten.push(commit);

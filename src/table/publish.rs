@@ -9,6 +9,7 @@ use deltalake::protocol::{DeltaOperation, OutputMode};
 
 use super::conflicts::ConflictedCommit;
 use super::log::new_commit;
+use super::overwritten::MOMENT;
 use super::spelling::PathSpellings;
 use super::stored::StoredFile;
 use super::{RESTORE_ALL, Table};
@@ -37,8 +38,13 @@ impl Table {
         let mut earlier = None;
         let mut spellings = PathSpellings::default();
         loop {
-            let seen = Instant::now();
-            self.refresh().await?;
+            // An append that meets a newer commit has wasted only one request, so it does not look for one first.
+            let recent = self.refreshed_for_batch.take().filter(|_| publication.write.mode == WriteMode::Append);
+            let recent = recent.filter(|at| at.elapsed() < MOMENT && self.batch() == publication.write.previous);
+            let seen = recent.unwrap_or_else(Instant::now);
+            if recent.is_none() {
+                self.refresh().await?;
+            }
             self.require_fed_by(Some(publication.checkpoint_id), publication.checkpoint)?;
             let has_it = self.batch() >= Some(publication.batch);
             if has_it && Safeguard::SkipPublished.holds() {

@@ -29,6 +29,7 @@ pub struct Metrics {
     files: IntCounterVec,
     check_failures: IntCounterVec,
     errors: IntCounterVec,
+    notifications: IntCounterVec,
     batch_duration: HistogramVec,
     ingest_latency: HistogramVec,
     state: IntGaugeVec,
@@ -95,6 +96,11 @@ impl Metrics {
             files: counter("files_total", "Files by what became of them.", &["stream", "outcome"]),
             check_failures: counter("check_failures_total", "Failures of rules.", &["stream", "code", "level"]),
             errors: counter("errors_total", "Faults that stopped or paused a stream.", &["stream", "kind"]),
+            notifications: counter(
+                "notifications_total",
+                "Messages from a bucket's queue, by what they named.",
+                &["stream", "outcome"],
+            ),
             batch_duration: histogram(
                 "batch_duration_seconds",
                 "Time from a batch's start to its commit.",
@@ -174,6 +180,7 @@ impl Metrics {
             .chain(changes)
             .chain(files)
             .chain(errors)
+            .chain(["file", "irrelevant", "unreadable"].map(|outcome| (&self.notifications, Some(outcome))))
     }
 }
 
@@ -258,6 +265,10 @@ impl StreamMetrics {
 
     pub fn count_failures(&self, code: &str, level: Level, failures: u64) {
         self.all.check_failures.with_label_values(&[&self.stream, code, level.label()]).inc_by(failures);
+    }
+
+    pub fn count_notifications(&self, outcome: &str, messages: u64) {
+        self.all.notifications.with_label_values(&[&self.stream, outcome]).inc_by(messages);
     }
 
     pub fn count_error(&self, kind: ErrorKind) {

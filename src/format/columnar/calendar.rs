@@ -39,13 +39,19 @@ impl LegacyCalendar {
                 .find(|pair| pair.key.strip_prefix("org.apache.spark.") == Some(key))?;
             Some(found.value.as_deref().unwrap_or_default())
         };
+        let mut calendar = Self::of_notes(note)?;
+        for leaf in file.schema_descr().columns() {
+            calendar.int96.entry(leaf.path().parts()[0].clone()).or_default().push(leaf.physical_type() == Type::INT96);
+        }
+        Some(calendar)
+    }
+
+    /// `note` gives a value from the file's metadata, by the part of its key after `org.apache.spark.`.
+    pub fn of_notes<'a>(note: impl Fn(&str) -> Option<&'a str>) -> Option<Self> {
         let version = note("version")?;
         let covers_int96 = version < "3.1.0" || note("legacyINT96").is_some();
         let covers_others = version < "3.0.0" || note("legacyDateTime").is_some();
-        let mut int96 = HashMap::<_, Vec<bool>>::new();
-        for leaf in file.schema_descr().columns() {
-            int96.entry(leaf.path().parts()[0].clone()).or_default().push(leaf.physical_type() == Type::INT96);
-        }
+        let int96 = HashMap::new();
         let zone = note("timeZone").and_then(|zone| zone.parse().ok());
         (covers_int96 || covers_others).then_some(Self { int96, covers_int96, covers_others, zone })
     }

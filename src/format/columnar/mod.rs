@@ -1,4 +1,4 @@
-//! Reads Parquet and ORC. A column whose type matches the schema is used directly. Any other column is written as JSON
+//! Reads Parquet, ORC and Avro files. A column whose type matches the schema is used directly. Any other column is written as JSON
 //! and decoded again, so that the conversion rules of JSON apply to it.
 
 mod calendar;
@@ -28,6 +28,7 @@ use crate::schema::{has_leaf, storable};
 pub enum Kind {
     Parquet,
     Orc,
+    Avro,
 }
 
 pub struct Chunk {
@@ -48,7 +49,7 @@ impl Kind {
         columns_only: bool,
         emit: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
-        // Both formats keep their metadata at the end, so a stream must first be copied to a seekable file.
+        // Parquet and ORC keep their metadata at the end, so a stream must first be copied to a seekable file.
         let file = match &input.on_disk {
             Some(file) => file.try_clone(),
             None => tempfile::tempfile().and_then(|mut spool| io::copy(raw, &mut spool).map(|_| spool)),
@@ -64,6 +65,7 @@ impl Kind {
         let mut batches = catching_panics(&format, || match self {
             Self::Parquet => open::parquet(file, takes_bytes),
             Self::Orc => open::orc(file),
+            Self::Avro => super::avro::open_file(file),
         })?;
         let mut first_row = 1;
         let chunk = |rows, first_row| Chunk { file: input.file, folders: input.folders.clone(), rows, first_row };

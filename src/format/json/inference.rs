@@ -39,9 +39,10 @@ impl SchemaInference {
         Ok(())
     }
 
-    /// Notes the columns of a file that states its own schema, as Parquet and ORC do.
+    /// Notes the columns of a file that states its own schema, as Parquet and ORC do, or those of some messages.
     pub fn observe_fields(&mut self, place: u64, file: usize, fields: &Fields, folders: Vec<FolderColumn>) {
-        self.0.insert(place, Found { file, members: Members::of_fields(fields), drifted: Members::default(), folders });
+        let found = Found { file, members: Members::default(), drifted: Members::default(), folders };
+        self.0.entry(place).or_insert(found).members.merge(&Members::of_fields(fields));
     }
 
     pub fn merge(&mut self, other: Self) {

@@ -205,7 +205,7 @@ impl<'a> Builder<'a> {
     }
 
     fn misfits_among<'r>(&self, records: &'r Records) -> Vec<&'r str> {
-        self.misfits.iter().filter_map(|&origin| std::str::from_utf8(records.bytes_of(origin)).ok()).collect()
+        self.misfits.iter().filter_map(|&origin| std::str::from_utf8(records.body_of(origin)).ok()).collect()
     }
 
     fn discard_record(&mut self) {

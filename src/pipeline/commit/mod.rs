@@ -45,7 +45,7 @@ impl Loader {
     ) -> Result<BatchResult> {
         let batch = record.summary.batch;
         if batch == 0 {
-            self.upkeep.follow_tables(&self.sinks, run.ends);
+            self.upkeep.follow_tables(&self.sinks, run);
         }
         crash_if_asked(Step::Processed, batch);
         if self.checkpoint.commit(record).await? == Created::Taken {
@@ -63,7 +63,7 @@ impl Loader {
     pub(super) async fn publish(&mut self, is_recovering: bool, run: RunContext<'_>) -> Result<BatchResult> {
         let Some(record) = self.checkpoint.last().cloned() else { return Ok(BatchResult::Done) };
         let mut refused = self.sinks.publish_files(&record, is_recovering, &self.processor.resources).await?;
-        refused.extend(self.sinks.publish_messages(&record, is_recovering, run).await?);
+        refused.extend(self.sinks.publish_messages(&record, &self.checkpoint, is_recovering, run).await?);
         if !refused.is_empty() {
             let mut processed = block_in_place(|| self.write_refused(&refused, record.summary.batch, run))?;
             let next = self
@@ -85,7 +85,7 @@ impl Loader {
     /// Tells the observer and the upkeep that every sink has the last record. It never waits.
     pub(super) fn notify_published(&mut self, run: RunContext) {
         run.observer.published(&self.checkpoint, self.processor.state_bytes());
-        self.upkeep.notify_published(&mut self.checkpoint, &self.sinks, run.ends);
+        self.upkeep.notify_published(&mut self.checkpoint, &self.sinks, run);
     }
 
     /// Turns an error into `Reopen` if another writer has gone on meanwhile, since that one may have removed what this

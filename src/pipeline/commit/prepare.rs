@@ -45,6 +45,7 @@ impl Loader {
             if plan.has_columns() {
                 let mut stored = plan.stored(&self.definition);
                 stored.input.hints += &processed.hints();
+                record.progress.note_widening(&plan.widened, &stored.output, context.batch);
                 record.progress.shape = Some(stored);
                 record.progress.watermark = processed.watermark.filter(|_| !source.empties);
                 if let Some(key) = MaskKey::of(&self.definition)? {

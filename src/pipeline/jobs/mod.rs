@@ -69,7 +69,8 @@ impl RepairJob<'_> {
     ) -> Result<Repair> {
         let mut unloaded = Unloaded::default();
         for _ in 0..TRIES {
-            let mut stream = Stream::open_unplanned(definition, context).await?;
+            let opening = run.control.abandon.run_until_cancelled(Stream::open_unplanned(definition, context));
+            let mut stream = opening.await.ok_or_else(Error::abandoned)??;
             // A rebuild is not bound by the stored plan.
             if !matches!(self, Self::Rebuild | Self::Reload) {
                 stream.loader.plan_known_columns()?;

@@ -1,6 +1,6 @@
 //! Loads the whole source again, as one batch that starts the ledger and the state over and overwrites the tables.
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pipeline::{BatchResult, Loader, Stream};
 use crate::run::RunContext;
 use crate::source::{Health, Loaded, cannot_rebuild};
@@ -24,18 +24,27 @@ pub async fn load_all(
         progress: loader.checkpoint.progress().cloned().unwrap_or_default(),
         ledger: loader.checkpoint.ledger().clone(),
     };
-    loader.checkpoint.start_over();
-    loader.sinks.tables_and_quarantine_mut().for_each(|sink| sink.is_rebuilt = true);
-    loader.plan_known_columns()?;
-    let mut input = source.all(&loaded, loader.source_context(run, &Health::default())).await?;
+    loader.start_over()?;
+    let health = Health::default();
+    let listing = run.control.abandon.run_until_cancelled(source.all(&loaded, loader.source_context(run, &health)));
+    let mut input = listing.await.ok_or_else(Error::abandoned)??;
     loader.load(&mut *input, run).await
+}
+
+impl Loader {
+    /// Forgets all that was loaded, in memory only, so that the next batch replaces it.
+    fn start_over(&mut self) -> Result<()> {
+        self.checkpoint.start_over();
+        self.sinks.tables_and_quarantine_mut().for_each(|sink| sink.is_rebuilt = true);
+        self.plan_known_columns()
+    }
 }
 
 pub async fn require_only_own_rows(loader: &Loader) -> Result<()> {
     let recorded = loader.checkpoint.progress().map_or(&[][..], |progress| &progress.tables);
     for table in loader.sinks.tables().filter_map(|sink| sink.table.as_ref()) {
         let added = recorded.iter().find(|known| known.id == table.id()).map_or(0, |known| known.rows_added);
-        let audit = table.audit("_file").await?;
+        let audit = table.audit("_file", &Default::default()).await?;
         if audit.rows as i64 > added as i64 - table.rows_removed() || audit.unknown.count > 0 {
             let table = &table.folder.location;
             return Err(cannot_rebuild(format!("it would remove the rows that other programs have put in {table}")));

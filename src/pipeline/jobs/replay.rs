@@ -133,7 +133,7 @@ impl BatchInput for ReplayInput<'_> {
                 let mut records =
                     Records::replayed(split, run[0].header.clone(), self.metadata.folder_columns(&run[0].source));
                 while let Some(row) = rest.next_if(|_| !records.is_full()) {
-                    records.push_replayed(row.record.as_bytes(), row.line.unwrap_or(0), row.position);
+                    records.push_replayed(row.bytes(), row.line.unwrap_or(0), row.position, row.envelope.clone());
                 }
                 if let Err(error) = out.send_now(Chunk::Records(records)) {
                     return out.fail(error);

@@ -1,8 +1,10 @@
 //! Traces a chunk's rows back to where they came from, for messages, errors and the quarantine.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 
-use crate::error::printable;
+use crate::error::{Halt, printable};
 use crate::format::Originals;
 use crate::format::write::json_of;
 use crate::sink::RowId;
@@ -28,6 +30,14 @@ impl Origins<'_> {
             Addressing::Offset => "offset",
         };
         format!("{}, {unit} {}", printable(&split.name), originals.lines([origin])[0])
+    }
+
+    pub fn halt(&self, origin: u32, codes: &[Arc<str>]) -> Halt {
+        let (source, line) = match self {
+            Self::Records { originals, split, .. } => (Some(split.name.clone()), Some(originals.lines([origin])[0])),
+            Self::Results(_) => (None, None),
+        };
+        Halt { source, line, codes: codes.iter().map(ToString::to_string).collect() }
     }
 
     pub fn record(&self, origin: u32) -> String {

@@ -4,6 +4,7 @@ use super::origins::Origins;
 use super::stats::Example;
 use super::worker::Worker;
 use crate::error::{Error, Result, excerpt};
+use crate::format::Originals;
 use crate::sink::quarantine::{self, Provenance, Rejected};
 use crate::step::{Account, Reject};
 
@@ -20,9 +21,11 @@ impl Worker<'_, '_> {
     pub(super) fn account_for(&mut self, mut account: Account, chunk: u64, origins: &Origins) -> Result<()> {
         if let Some((origin, codes)) = account.halt {
             return Err(Error::fatal(format!(
-                "{} fails {codes}; `on_error: fail` stops the stream",
-                origins.place(origin)
-            )));
+                "{} fails {}; `on_error: fail` stops the stream",
+                origins.place(origin),
+                codes.join(", ")
+            ))
+            .with_halt(origins.halt(origin, &codes)));
         }
         for failures in account.failures {
             let rule = (failures.code, failures.level);
@@ -51,7 +54,8 @@ impl Worker<'_, '_> {
             now: self.batch.context.now,
         };
         let mut lines = Vec::new().into_iter();
-        let mut member = None;
+        let originals = if let Origins::Records { originals, .. } = origins { Some(*originals) } else { None };
+        let member = originals.and_then(Originals::member);
         if let Origins::Records { originals, split, .. } = origins {
             provenance.source = Some(&split.name);
             provenance.header = originals.header();
@@ -61,18 +65,24 @@ impl Worker<'_, '_> {
                 provenance.now = first.quarantined_at;
             }
             lines = originals.lines(rejects.iter().map(|reject| reject.origin)).into_iter();
-            member = originals.member();
         }
 
         let shared_bytes = provenance.source.map_or(0, str::len) + provenance.header.map_or(0, str::len);
         let mut slice = Vec::new();
         let mut bytes = 0;
-        for Reject { origin, position, reason, column, detail, claims } in rejects {
+        for Reject { origin, position, reason, column, detail, codes, claims } in rejects {
+            let record = origins.record(origin);
+            let exact =
+                originals.and_then(|originals| originals.bytes(origin)).filter(|bytes| *bytes != record.as_bytes());
+            let envelope = originals.and_then(|originals| originals.envelopes().get(origin as usize));
             let row = Rejected {
                 position: provenance.source.is_some().then_some(position),
                 claimed: claims.spell(&self.plan.steps.states),
                 line: lines.next(),
-                record: origins.record(origin),
+                bytes: exact.map(<[u8]>::to_vec),
+                envelope: envelope.cloned().unwrap_or_default(),
+                record,
+                codes,
                 detail: match member {
                     Some(member) => format!("{detail} (in {member})"),
                     None => detail,

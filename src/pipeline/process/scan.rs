@@ -7,6 +7,7 @@ use tokio::runtime::Handle;
 
 use crate::error::{Error, Result};
 use crate::format::{Chunk, ReadError, Reader};
+use crate::meter::WorkDone;
 use crate::resources::{Resources, STACK_BYTES};
 use crate::run::RunContext;
 use crate::source::{BatchInput, ChunkReceiver, ChunkSender, DecodedChunk, ReadErrors, ReadLimits, SplitResults};
@@ -51,6 +52,8 @@ impl Scan<'_> {
         let splits = self.input.splits();
         let bytes = if self.is_serial { 1 } else { splits.iter().map(|split| split.bytes).sum() };
         let cores = self.resources.take_cores(bytes.div_ceil(BYTES_PER_WORKER) as usize);
+        let (files_total, bytes_total) = (splits.len() as u64, splits.iter().map(|split| split.bytes).sum());
+        self.run.control.meter.update(|done| *done = WorkDone { files_total, bytes_total, ..WorkDone::default() });
         let errors = ReadErrors::default();
         let limits = ReadLimits {
             reader: self.reader,

@@ -78,6 +78,7 @@ impl Consumer for Worker<'_, '_> {
 
         let account = pass.finish();
         let dropped = if self.reader.options.mode == Mode::DropMalformed { malformed + asides } else { 0 };
+        self.batch.run.control.meter.update(|done| done.rows += account.counts.rows_read);
         self.stats.snapshot.merge(&account.snapshot);
         *self.stats.splits.entry(at).or_default() += account.counts;
         self.stats.records += account.counts.rows_read.saturating_sub(asides);
@@ -155,7 +156,8 @@ impl<'a, 'state> Worker<'a, 'state> {
                     "{}: {}; `mode: fail_fast` stops the stream",
                     origins.place(origin),
                     self.quote(&first.cause)
-                )));
+                ))
+                .with_halt(origins.halt(origin, &[])));
             }
             (Mode::DropMalformed, _) => counts.rows_filtered += malformed,
             _ => {

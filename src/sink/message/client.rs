@@ -1,4 +1,4 @@
-//! Delivery at least once: to a sink that may be down, or may refuse a message.
+//! Delivery to a sink that may be down, or may refuse a message.
 
 use std::time::Duration;
 
@@ -6,7 +6,9 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::Message;
+use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
+use crate::record::CommitRecord;
 use crate::run::RunContext;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -19,10 +21,27 @@ pub trait MessageClient: Send + Sync {
     /// Blocks until the sink has answered for every message.
     fn send(&self, messages: &[&Message], abandon: &CancellationToken) -> Result<Answer>;
 
+    /// A sink that takes each message exactly once gives the client by which this group is to be sent.
+    fn for_group<'a>(&'a self, _group: GroupId<'a>) -> Option<Box<dyn MessageClient + 'a>> {
+        None
+    }
+
     /// The size of the largest message that the sink can take, if that is known.
     fn max_size(&self) -> Option<usize> {
         None
     }
+}
+
+/// Names a group of staged messages, in the same way for every process that sends it.
+#[derive(Clone, Copy)]
+pub struct GroupId<'a> {
+    pub checkpoint: &'a Checkpoint,
+    pub record: &'a CommitRecord,
+    /// The sink's place among those of the batch's record.
+    pub sink: usize,
+
+    /// How many of the batch's messages the sink has once it has this group.
+    pub end: u64,
 }
 
 pub enum Answer {

@@ -20,7 +20,7 @@ use crate::kafka::{self, Client, KafkaErrorContext};
 const ID_HEADER: &str = "alluvium-id";
 /// A generous estimate of the bytes that a record takes besides its key, value and id.
 const RECORD_OVERHEAD: usize = 128;
-const SETTINGS: [(&str, &str); 6] = [
+pub(super) const SETTINGS: [(&str, &str); 6] = [
     ("enable.idempotence", "true"),
     // This partitioner chooses the same partition for a key as Java's clients do.
     ("partitioner", "murmur2_random"),
@@ -34,7 +34,7 @@ const SETTINGS: [(&str, &str); 6] = [
 /// librdkafka's default for `batch.size`, in bytes.
 const BATCH_SIZE: usize = 1_000_000;
 
-type KafkaProducer = Client<ThreadedProducer<Receipts>>;
+pub(super) type KafkaProducer = Client<ThreadedProducer<Receipts>>;
 
 pub struct Kafka {
     /// The producer and its settings. The producer is replaced after a failure that it cannot recover from.
@@ -44,7 +44,7 @@ pub struct Kafka {
     max_size: usize,
 }
 
-struct Receipts(KafkaErrorContext);
+pub(super) struct Receipts(pub KafkaErrorContext);
 
 /// A message's index in its group, and the channel on which its delivery is reported.
 type Ticket = (usize, Sender<(usize, Option<KafkaError>)>);
@@ -72,50 +72,61 @@ impl Kafka {
             config.set("enable.gapless.guarantee", "true");
         }
         let producer = Client::new(&config, Receipts(KafkaErrorContext::new(&options.bootstrap_servers)))?;
-        let limit = config.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(1_000_000_usize);
-        let servers = options.bootstrap_servers.clone();
-        let topic = options.topic.clone();
         Ok(Self {
+            max_size: max_size(&config),
             producer: Mutex::new((producer, config)),
-            servers,
-            topic,
-            max_size: limit.saturating_sub(RECORD_OVERHEAD),
+            servers: options.bootstrap_servers.clone(),
+            topic: options.topic.clone(),
         })
     }
+}
 
-    /// Sends the messages, waits for the broker's answers, and returns each message's error, if any.
-    fn produce(
-        &self,
-        producer: &KafkaProducer,
-        messages: &[&Message],
-        abandon: &CancellationToken,
-    ) -> Result<Vec<Option<Code>>> {
-        let (sender, receipts) = channel();
-        for (place, message) in messages.iter().enumerate() {
-            let headers =
-                OwnedHeaders::new_with_capacity(1).insert(Header { key: ID_HEADER, value: Some(&message.id) });
-            let record = BaseRecord::with_opaque_to(&self.topic, Box::new((place, sender.clone())));
-            let payload = Some(&message.value).filter(|value| !value.is_empty());
-            if let Err((error, _)) =
-                producer.send(BaseRecord { key: message.key.as_ref(), payload, ..record.headers(headers) })
-            {
-                sender.send((place, Some(error))).map_err(Error::fatal)?;
-            }
+/// The size of the largest message that a producer with this configuration takes.
+pub(super) fn max_size(config: &ClientConfig) -> usize {
+    let limit = config.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(1_000_000_usize);
+    limit.saturating_sub(RECORD_OVERHEAD)
+}
+
+/// After one failure a producer gives up all later messages, so their errors do not show the cause.
+pub(super) fn cause_among(errors: &[Option<Code>]) -> Option<Code> {
+    errors
+        .iter()
+        .flatten()
+        .copied()
+        .min_by_key(|code| matches!(code, Code::PurgeQueue | Code::PurgeInflight | Code::Fatal | Code::State))
+}
+
+/// Sends the messages, waits for the broker's answers, and returns each message's error, if any.
+pub(super) fn produce(
+    topic: &str,
+    producer: &KafkaProducer,
+    messages: &[&Message],
+    abandon: &CancellationToken,
+) -> Result<Vec<Option<Code>>> {
+    let (sender, receipts) = channel();
+    for (place, message) in messages.iter().enumerate() {
+        let headers = OwnedHeaders::new_with_capacity(1).insert(Header { key: ID_HEADER, value: Some(&message.id) });
+        let record = BaseRecord::with_opaque_to(topic, Box::new((place, sender.clone())));
+        let payload = Some(&message.value).filter(|value| !value.is_empty());
+        if let Err((error, _)) =
+            producer.send(BaseRecord { key: message.key.as_ref(), payload, ..record.headers(headers) })
+        {
+            sender.send((place, Some(error))).map_err(Error::fatal)?;
         }
-        let mut awaited = messages.len();
-        let mut errors = vec![None; messages.len()];
-        while awaited > 0 {
-            match receipts.recv_timeout(Duration::from_millis(100)) {
-                Ok((place, error)) => {
-                    errors[place] = error.map(|error| error.rdkafka_error_code().unwrap_or(Code::Fail));
-                    awaited -= 1;
-                }
-                Err(_) if abandon.is_cancelled() => return Err(Error::abandoned()),
-                Err(_) => {}
-            }
-        }
-        Ok(errors)
     }
+    let mut awaited = messages.len();
+    let mut errors = vec![None; messages.len()];
+    while awaited > 0 {
+        match receipts.recv_timeout(Duration::from_millis(100)) {
+            Ok((place, error)) => {
+                errors[place] = error.map(|error| error.rdkafka_error_code().unwrap_or(Code::Fail));
+                awaited -= 1;
+            }
+            Err(_) if abandon.is_cancelled() => return Err(Error::abandoned()),
+            Err(_) => {}
+        }
+    }
+    Ok(errors)
 }
 
 impl MessageClient for Kafka {
@@ -125,16 +136,11 @@ impl MessageClient for Kafka {
         let mut oversized = Vec::new();
         while !pending.is_empty() {
             let group = Vec::from_iter(pending.iter().map(|&at| messages[at]));
-            let mut errors = self.produce(producer, &group, abandon)?;
+            let mut errors = produce(&self.topic, producer, &group, abandon)?;
             let is_too_large =
                 |at: &usize| matches!(errors[*at], Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge));
             let too_large = Vec::from_iter((0..group.len()).filter(is_too_large));
-            // After one failure the producer gives up all later messages, so their errors do not show the cause.
-            let cause = errors
-                .iter()
-                .flatten()
-                .copied()
-                .min_by_key(|code| matches!(code, Code::PurgeQueue | Code::PurgeInflight | Code::Fatal));
+            let cause = cause_among(&errors);
             let failure = match cause {
                 Some(code) if too_large.is_empty() => Some(producer.context().0.explain(Some(code), &self.topic)),
                 _ => None,

@@ -1,4 +1,4 @@
-//! The sinks that take rows as messages, at least once: Kafka, HTTP, and those of an embedding program. A batch's
+//! The sinks that take rows as messages: Kafka, HTTP, and those of an embedding program. A batch's
 //! messages wait in the checkpoint until it is committed, unless the sink is live.
 
 mod client;
@@ -7,6 +7,7 @@ mod kafka;
 mod outbox;
 mod publish;
 mod row;
+mod transaction;
 
 use std::sync::Arc;
 
@@ -14,13 +15,14 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use xxhash_rust::xxh3::xxh3_64;
 
-use self::client::deliver;
 pub use self::client::{Answer, MessageClient, RetryPolicy};
+use self::client::{GroupId, deliver};
 pub use self::http::Http;
 pub use self::kafka::Kafka;
 use self::outbox::Outbox;
 pub use self::publish::publish;
 pub use self::row::{Message, RowId};
+pub use self::transaction::TransactionalKafka;
 use super::Effects;
 use super::{BadRow, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
 use crate::definition::{self, Definition};

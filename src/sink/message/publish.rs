@@ -3,15 +3,16 @@
 use tokio::task::block_in_place;
 
 use super::outbox::Staged;
-use super::{Message, MessageSink, RetryPolicy, deliver, target_of};
+use super::{GroupId, Message, MessageSink, RetryPolicy, deliver, target_of};
+use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
 use crate::failpoint::{Step, crash_if_asked};
 use crate::record::{CommitRecord, StagedMessages, receipts};
 use crate::run::RunContext;
 use crate::sink::Refusal;
-use crate::storage::Folder;
 
-/// Messages are sent, and acknowledged, in groups of up to this many bytes.
+/// Messages are sent, and acknowledged, in groups of up to this many bytes. A transaction marks only whole groups as sent, so
+/// the size is a part of the stored format.
 const GROUP_BYTES: usize = 1 << 20;
 const MAX_REFUSED_BYTES: usize = 256 << 20;
 
@@ -19,7 +20,7 @@ const MAX_REFUSED_BYTES: usize = 256 << 20;
 pub async fn publish(
     record: &CommitRecord,
     sinks: &[&MessageSink],
-    checkpoint: &Folder,
+    checkpoint: &Checkpoint,
     is_recovering: bool,
     run: RunContext<'_>,
 ) -> Result<Vec<Refusal>> {
@@ -27,7 +28,7 @@ pub async fn publish(
     let mut refused = Vec::new();
     for (number, (staged, sink)) in record.dispatches.iter().zip(recipients(&record.dispatches, sinks)).enumerate() {
         let receipt = format!("{}{number}", receipts(batch));
-        if staged.files.is_empty() || (is_recovering && checkpoint.head(&receipt).await?.is_some()) {
+        if staged.files.is_empty() || (is_recovering && checkpoint.folder.head(&receipt).await?.is_some()) {
             continue;
         }
         let Some(sink) = sink else {
@@ -38,15 +39,16 @@ pub async fn publish(
             tracing::warn!("the waiting rows of batch {batch} go to the new address of sinks[{}]", sink.position);
         }
         let refused_before = refused.len();
-        let sent = send(staged, sink, &mut refused, run).await;
+        let start = GroupId { checkpoint, record, sink: number, end: 0 };
+        let sent = send(staged, sink, start, &mut refused, run).await;
         // Another process may have sent the messages, and cleared them away.
-        if sent.is_err() && checkpoint.head(&receipt).await?.is_some() {
+        if sent.is_err() && checkpoint.folder.head(&receipt).await?.is_some() {
             continue;
         }
         sent?;
         crash_if_asked(Step::PublishedFirst, batch);
         if refused.len() == refused_before {
-            checkpoint.write(&receipt, "sent".into()).await?;
+            checkpoint.folder.write(&receipt, "sent".into()).await?;
         }
     }
     Ok(refused)
@@ -69,6 +71,7 @@ fn recipients<'a>(staged: &[StagedMessages], sinks: &[&'a MessageSink]) -> Vec<O
 async fn send(
     staged: &StagedMessages,
     sink: &MessageSink,
+    mut id: GroupId<'_>,
     refused: &mut Vec<Refusal>,
     run: RunContext<'_>,
 ) -> Result<()> {
@@ -81,7 +84,11 @@ async fn send(
     };
     let mut files = Staged::open(&sink.checkpoint, &staged.files).await?.ok_or_else(gone)?;
     let mut send_group = |group: Vec<Message>| {
-        let left = block_in_place(|| deliver(&*sink.client, &group, &RetryPolicy::new(run)))?;
+        id.end += group.len() as u64;
+        let transactional = sink.client.for_group(id);
+        let left = block_in_place(|| {
+            deliver(transactional.as_deref().unwrap_or(&*sink.client), &group, &RetryPolicy::new(run))
+        })?;
         refused.extend(left.into_iter().map(|message| Refusal::of_message(&field, message)));
         if refused.iter().map(|refusal| refusal.row.len()).sum::<usize>() > MAX_REFUSED_BYTES {
             return Err(Error::fatal(format!(

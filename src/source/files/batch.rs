@@ -270,6 +270,7 @@ impl BatchInput for FileBatch<'_> {
             opened.extend(ahead.map(|file| (file, self.open(file))));
             let Some((file, bytes)) = opened.pop_front() else { break };
             let result = bytes.and_then(|mut bytes| {
+                bytes.abandon_on(&out.limits.run.control.abandon);
                 let result = self.read_file(file, &mut bytes, &mut detector, out);
                 bytes.with_real_cause(result)
             });

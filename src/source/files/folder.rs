@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::PathColumns;
+use super::notifications::SqsQueue;
 use super::order::sort_for_loading;
 use super::row_count::DeclaredCount;
 use super::scope::{Cutoff, Scope, split_pattern};
@@ -24,6 +25,8 @@ use crate::telemetry::Warnings;
 
 const DEFAULT_SETTLE: Duration = Duration::from_secs(5);
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(5);
+
+const POLL_INTERVAL_WITH_NOTIFICATIONS: Duration = Duration::from_secs(86_400);
 
 pub struct SourceFolder {
     pub folder: Folder,
@@ -48,6 +51,7 @@ pub struct SourceFolder {
     /// The files that could not be read yet, by path.
     pub watched: Mutex<HashMap<String, unfinished::Waiting>>,
     pub declared_count: Option<DeclaredCount>,
+    pub queue: Option<Arc<SqsQueue>>,
     /// When the stream first ran, in microseconds since the epoch.
     first_start: i64,
     /// The definition depends on `first_start`, which the checkpoint did not have when the stream was opened.
@@ -114,6 +118,9 @@ impl SourceFolder {
             ModifiedAfter::Start => Cutoff::Arrived(first_start),
             ModifiedAfter::Time(time) => Cutoff::Modified(time.micros),
         });
+        let queue = options.notifications.as_ref();
+        let queue =
+            queue.map(|given| SqsQueue::new(&given.sqs, profile.map(|name| storage.profile(name)).transpose()?));
         let depth = (options.recursive == Some(false)).then(|| "no subfolders".to_owned());
         let narrowing: Vec<&str> =
             [&scope.only, &pattern, &options.glob, &depth].into_iter().filter_map(Option::as_deref).collect();
@@ -127,6 +134,7 @@ impl SourceFolder {
                 .map_err(|error| error.at("row_count"))?,
             owes_first_start: starts_now || (stored_start.is_none() && definition.expect.is_some()),
             is_masked: definition.masks(),
+            queue: queue.transpose().map_err(|error| error.at("notifications.sqs"))?.map(Arc::new),
             shared_listing: OnceLock::new(),
             first_start,
             archive,
@@ -201,7 +209,8 @@ impl SourceFolder {
     }
 
     pub fn poll_interval(&self) -> Duration {
-        self.options.poll_interval.map_or(DEFAULT_POLL_INTERVAL, |span| span.0)
+        let default = if self.queue.is_some() { POLL_INTERVAL_WITH_NOTIFICATIONS } else { DEFAULT_POLL_INTERVAL };
+        self.options.poll_interval.map_or(default, |span| span.0)
     }
 
     pub fn warn_once(&self, warning: String) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectMeta;
 use object_store::path::Path as Key;
 
@@ -108,6 +108,16 @@ impl SourceFolder {
             None => self.folder.list(|listed| found(&listed)).await?,
         }
         Ok(listing)
+    }
+
+    /// Returns the input objects that are at these paths now.
+    pub async fn objects_at(&self, paths: BTreeSet<String>) -> Result<Vec<FileVersion>> {
+        const LOOKUPS_AT_ONCE: usize = 32;
+        let look = |path: String| async move { self.version_at(&path).await };
+        let paths = Vec::from_iter(paths.into_iter().filter(|path| self.scope.takes(Path::new(path))));
+        let found: Vec<_> =
+            futures::stream::iter(paths).map(look).buffer_unordered(LOOKUPS_AT_ONCE).try_collect().await?;
+        Ok(found.into_iter().flatten().filter(|file| file.size > 0 && self.scope.is_recent(file)).collect())
     }
 
     /// The file that is at a path now, whether or not it is input.

@@ -15,6 +15,7 @@ mod list;
 mod local;
 mod marker;
 mod metadata;
+mod notifications;
 mod order;
 mod overlap;
 mod path_columns;

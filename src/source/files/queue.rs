@@ -63,7 +63,12 @@ struct Round {
 impl FileQueue {
     pub fn new(folder: &Arc<SourceFolder>, trigger: Trigger, updates: &LedgerUpdates, context: SourceContext) -> Self {
         let control = context.run.control;
-        folder.shared_listing.get_or_init(|| folder.folder.share_listings(Arc::clone(&control.wake), control.asked_at));
+        // Another stream's listing could be older than a notification that this one has already taken.
+        if folder.queue.is_none() {
+            folder
+                .shared_listing
+                .get_or_init(|| folder.folder.share_listings(Arc::clone(&control.wake), control.asked_at));
+        }
         let filter = PendingFileFilter::new(folder, updates, context);
         let discovery = (!trigger.ends()).then(|| FileDiscovery::new(filter.clone(), trigger));
         Self {
@@ -159,6 +164,7 @@ impl FileQueue {
     /// Decides whether the round goes on after a batch.
     pub fn end_batch(&mut self, has_committed: bool, run: RunContext) {
         self.show_backlog(run);
+        self.settle_notifications(run);
         let folder = &self.filter.folder;
         let Some(round) = &mut self.round else { return };
         if !has_committed {
@@ -178,10 +184,11 @@ impl FileQueue {
     /// Begins a round.
     async fn list(&mut self, updates: &mut LedgerUpdates, context: SourceContext<'_>) -> Result<()> {
         let listed_at = Instant::now();
-        let left = self.backlog.drain(..).chain(self.deferred.drain(..)).chain(self.unmarked.drain(..)).collect();
+        let left = self.backlog.drain(..).chain(self.unmarked.drain(..)).collect();
+        let deferred = std::mem::take(&mut self.deferred);
         let listing = async {
             match &mut self.discovery {
-                Some(discovery) => discovery.look(left).await,
+                Some(discovery) => discovery.look(left, deferred).await,
                 None => Ok(self.filter.list(None).await?.files),
             }
         };
@@ -195,6 +202,7 @@ impl FileQueue {
         }
         context.note_answer(self.backlog.is_empty());
         self.show_backlog(context.run);
+        self.settle_notifications(context.run);
         self.round = Some(Round {
             listed_at,
             listing_took: listed_at.elapsed(),
@@ -283,6 +291,19 @@ impl FileQueue {
         let rest = if is_look_cheap { Duration::ZERO } else { 3 * round.listing_took };
         if let Some(rest) = self.debounce.max(rest).checked_sub(round.listed_at.elapsed()) {
             run.pause(rest).await;
+        }
+    }
+
+    /// Call this only while every file that a look has found is either committed or in one of the lists.
+    fn settle_notifications(&mut self, run: RunContext) {
+        let Some(notifications) = self.discovery.as_mut().and_then(|discovery| discovery.notifications.as_mut()) else {
+            return;
+        };
+        notifications.report(run.observer);
+        if notifications.has_unsettled() {
+            let waiting = self.backlog.iter().chain(&self.deferred).chain(&self.unmarked);
+            let waiting: HashSet<&str> = waiting.map(|file| file.path.as_str()).collect();
+            notifications.settle(|path| waiting.contains(path));
         }
     }
 

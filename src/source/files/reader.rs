@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use bytes::{Buf, Bytes};
 use object_store::{GetOptions, ObjectStoreExt};
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
@@ -55,6 +56,8 @@ struct Download {
     requested: u64,
     parts: VecDeque<AbortOnDropHandle<Result<Bytes, ReadError>>>,
     buffered: Bytes,
+    /// This ends the wait for a part.
+    abandon: CancellationToken,
 }
 
 impl VersionReader {
@@ -70,13 +73,24 @@ impl VersionReader {
                 Origin::Disk(file)
             }
             Location::Cloud { .. } => {
-                let mut download =
-                    Download { folder: folder.clone(), requested: 0, parts: VecDeque::new(), buffered: Bytes::new() };
+                let mut download = Download {
+                    folder: folder.clone(),
+                    requested: 0,
+                    parts: VecDeque::new(),
+                    buffered: Bytes::new(),
+                    abandon: CancellationToken::new(),
+                };
                 download.request(version, 1);
                 Origin::Store(Box::new(download))
             }
         };
         Ok(Self { version: version.clone(), origin, offset: 0, hasher: Box::default(), start: None, failure: None })
+    }
+
+    pub fn abandon_on(&mut self, abandon: &CancellationToken) {
+        if let Origin::Store(download) = &mut self.origin {
+            download.abandon = abandon.clone();
+        }
     }
 
     pub fn file(&self) -> Option<&File> {
@@ -221,7 +235,10 @@ impl Download {
         if self.buffered.is_empty() {
             self.request(version, PARTS_AHEAD);
             if let Some(part) = self.parts.pop_front() {
-                self.buffered = Handle::current().block_on(part).map_err(Error::from)??;
+                self.buffered = Handle::current()
+                    .block_on(self.abandon.run_until_cancelled(part))
+                    .ok_or_else(Error::abandoned)?
+                    .map_err(Error::from)??;
             }
         }
         Ok(&self.buffered)

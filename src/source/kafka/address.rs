@@ -14,7 +14,11 @@ pub struct Address<'a> {
 
 impl<'a> Address<'a> {
     pub fn of(options: &'a KafkaSource) -> Self {
-        Self { servers: options.bootstrap_servers.items(), topics: options.topics.items() }
+        let topics = options
+            .topic_pattern
+            .as_ref()
+            .map_or_else(|| options.topics.items(), |pattern| pattern.split(',').collect());
+        Self { servers: options.bootstrap_servers.items(), topics }
     }
 
     /// Gives `None` for the name of another kind of source.
@@ -25,8 +29,11 @@ impl<'a> Address<'a> {
 
     /// Brokers and topics come and go, so two addresses are one source as long as they share one of each.
     pub fn overlaps(&self, other: &Address) -> bool {
+        self.shares_a_broker(other) && self.topics.iter().any(|topic| other.topics.contains(topic))
+    }
+
+    pub fn shares_a_broker(&self, other: &Address) -> bool {
         self.servers.iter().any(|server| other.servers.contains(server))
-            && self.topics.iter().any(|topic| other.topics.contains(topic))
     }
 }
 

@@ -1,32 +1,33 @@
 //! A real Kafka cluster, reached through librdkafka.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio_util::sync::CancellationToken;
 
 use super::fetch::Fetcher;
 use super::identity::topic_id;
+use super::report::GroupReporter;
 use super::{Address, Cluster, Partition, Range, Reached};
 use crate::definition::KafkaSource;
 use crate::error::{Error, Result};
 use crate::format::Records;
 use crate::kafka::{self, Client, KafkaErrorContext};
-use crate::record::TopicIdentity;
+use crate::record::{Offsets, TopicIdentity};
+use crate::telemetry::best_effort;
 
 pub const ANSWER_TIME: Duration = Duration::from_secs(5);
-
-impl ConsumerContext for KafkaErrorContext {}
 
 pub struct Brokers {
     options: KafkaSource,
     /// This client has its own connections, so that no question waits behind a fetch.
     inspector: Client<BaseConsumer<KafkaErrorContext>>,
     fetcher: Mutex<Fetcher>,
+    reporter: Option<Mutex<GroupReporter>>,
     /// Each topic's ids as of the last look at the partitions, with the broker that was asked.
     identities: Mutex<BTreeMap<String, (TopicIdentity, i32)>>,
 }
@@ -38,6 +39,17 @@ impl Cluster for Brokers {
 
     fn identities(&self) -> BTreeMap<String, TopicIdentity> {
         self.identities.lock().iter().map(|(topic, (identity, _))| (topic.clone(), identity.clone())).collect()
+    }
+
+    fn offsets_from(&self, partitions: &[Partition], millis: i64) -> Result<Vec<Option<i64>>> {
+        self.offsets(partitions, Offset::Offset(millis.max(0)))
+    }
+
+    fn report(&self, offsets: &Offsets) {
+        let Some(reporter) = &self.reporter else { return };
+        let mut offsets = offsets.clone();
+        offsets.retain(|topic, _| self.identities.lock().contains_key(topic));
+        best_effort("report offsets to the group", reporter.lock().report(offsets));
     }
 
     fn was_remade_meanwhile(&self) -> bool {
@@ -66,6 +78,11 @@ impl Brokers {
         Ok(Self {
             inspector,
             fetcher: Mutex::new(Fetcher::new(options, is_live)?),
+            reporter: options
+                .report_to_group
+                .as_ref()
+                .map(|group| GroupReporter::new(options, group).map(Mutex::new))
+                .transpose()?,
             options: options.clone(),
             identities: Mutex::default(),
         })
@@ -80,13 +97,19 @@ impl Brokers {
 
     fn look_at_partitions(&self) -> Result<Vec<Partition>> {
         let mut partitions = Vec::new();
-        let mut topics = self.options.topics.items();
-        topics.sort_unstable();
-        topics.dedup();
-        for topic in topics {
-            let metadata =
-                self.inspector.fetch_metadata(Some(topic), ANSWER_TIME).map_err(|error| self.explain(&error, topic))?;
-            for found in metadata.topics() {
+        let is_read = self.options.topic_filter();
+        let mut asked = BTreeSet::from_iter(self.options.topics.items().into_iter().map(Some));
+        if self.options.topic_pattern.is_some() {
+            asked.insert(None);
+        }
+        for asked in asked {
+            let metadata = self.inspector.fetch_metadata(asked, ANSWER_TIME);
+            let metadata = metadata.map_err(|error| self.explain(&error, asked.unwrap_or("*")))?;
+            if asked.is_none() {
+                self.identities.lock().retain(|topic, _| metadata.topics().iter().any(|found| found.name() == topic));
+            }
+            for found in metadata.topics().iter().filter(|found| is_read(found.name())) {
+                let topic = found.name();
                 if let Some(code) = found.error() {
                     return Err(self.explain(&KafkaError::MetadataFetch(code.into()), topic));
                 }
@@ -102,7 +125,7 @@ impl Brokers {
         partitions.retain(|it| {
             self.options.shard.as_ref().is_none_or(|shard| shard.takes(it.topic.as_bytes(), it.id as u32))
         });
-        if partitions.is_empty() && self.options.shard.is_some() {
+        if partitions.is_empty() && self.options.shard.is_some() && self.options.topic_pattern.is_none() {
             return Err(
                 Error::invalid("there are too few partitions for this shard to have one").at("source.kafka.shard")
             );
@@ -111,6 +134,8 @@ impl Brokers {
         let starts = self.offsets(&partitions, Offset::Beginning)?;
         let ends = self.offsets(&partitions, Offset::End)?;
         for (partition, (start, end)) in partitions.iter_mut().zip(starts.into_iter().zip(ends)) {
+            let unknown = || Error::transient(format!("Kafka has no offsets for {} yet", partition.name()));
+            let (start, end) = start.zip(end).ok_or_else(unknown)?;
             (partition.start, partition.end) = (start, end.max(start));
         }
         self.take_events(Duration::ZERO);
@@ -118,24 +143,23 @@ impl Brokers {
         Ok(partitions)
     }
 
-    /// Finds the first or last offsets with one request to each broker, however many partitions there are.
-    fn offsets(&self, partitions: &[Partition], edge: Offset) -> Result<Vec<i64>> {
+    /// Finds the offsets at an edge or a time, with one request to each broker, however many partitions there are.
+    fn offsets(&self, partitions: &[Partition], edge: Offset) -> Result<Vec<Option<i64>>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut wanted = TopicPartitionList::new();
         for partition in partitions {
             wanted.add_partition_offset(&partition.topic, partition.id, edge).map_err(Error::fatal)?;
         }
-        let topics = self.options.topics.items().join(",");
+        let topics = self.options.topic_pattern.clone().unwrap_or_else(|| self.options.topics.items().join(","));
         let found =
             self.inspector.offsets_for_times(wanted, ANSWER_TIME).map_err(|error| self.explain(&error, &topics))?;
         let offset =
             |found: &rdkafka::topic_partition_list::TopicPartitionListElem| match (found.error(), found.offset()) {
-                (Ok(()), Offset::Offset(offset)) => Ok(offset),
+                (Ok(()), Offset::Offset(offset)) => Ok(Some(offset)),
+                (Ok(()), _) => Ok(None),
                 (Err(error), _) => Err(self.explain(&error, found.topic())),
-                _ => Err(Error::transient(format!(
-                    "Kafka has no offsets for {}/{} yet",
-                    found.topic(),
-                    found.partition()
-                ))),
             };
         found.elements().iter().map(offset).collect()
     }

@@ -13,7 +13,7 @@ use super::Partition;
 use super::offsets::to_offsets;
 use crate::definition::KafkaSource;
 use crate::error::{Error, Result};
-use crate::format::Envelope;
+use crate::format::{Envelope, as_text};
 use crate::kafka::{self, Client, KafkaErrorContext};
 use crate::record::Offsets;
 
@@ -126,8 +126,27 @@ impl Event {
             timestamp: (timestamp >= 0).then_some(timestamp),
             is_append_time: kind == native::rd_kafka_timestamp_type_t::RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME,
             is_tombstone: value.is_none(),
+            headers: self.headers(),
         };
         (value.unwrap_or_default(), envelope)
+    }
+
+    fn headers(&self) -> Vec<(String, Option<Vec<u8>>)> {
+        const FOUND: native::rd_kafka_resp_err_t = native::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
+        let mut all = Vec::new();
+        let mut list = std::ptr::null_mut();
+        let (mut name, mut value, mut length) = (std::ptr::null(), std::ptr::null(), 0);
+        // SAFETY: the message owns the list and what it points to, and all of that is copied at once.
+        unsafe {
+            if native::rd_kafka_message_headers(self.fields(), &mut list) != FOUND {
+                return all;
+            }
+            while native::rd_kafka_header_get_all(list, all.len(), &mut name, &mut value, &mut length) == FOUND {
+                let value = (!value.is_null()).then(|| std::slice::from_raw_parts(value.cast::<u8>(), length).to_vec());
+                all.push((as_text(CStr::from_ptr(name).to_bytes()).into_owned(), value));
+            }
+        }
+        all
     }
 }
 

@@ -59,9 +59,9 @@ impl<'a> MessageInput<'a> {
 
     /// Compaction removes messages but leaves a partition's first offset, so only their count shows that some are gone.
     fn require_all_loaded(&self, loaded: &StreamProgress) -> Result<()> {
-        let topics = self.source.options.topics.items();
+        let is_read = self.source.options.topic_filter();
         // The count also covers any topic that was dropped from the definition on purpose, and then it proves nothing.
-        let is_count_comparable = loaded.offsets.keys().all(|topic| topics.contains(&topic.as_str()));
+        let is_count_comparable = loaded.offsets.keys().all(|topic| is_read(topic));
         let count = loaded.totals.counts.rows_read;
         let left = self.reached.get().map_or(0, |reached| reached.loaded_before);
         if is_count_comparable && left < count {

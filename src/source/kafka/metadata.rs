@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, Int32Array, Int64Array, StringArray, TimestampMicrosecondArray};
+use arrow::array::{ArrayRef, BinaryArray, Int32Array, Int64Array, StringArray};
 use arrow::datatypes::DataType::{Binary, Int32, Int64, Utf8};
 
 use super::address::parse_partition_name;
@@ -55,26 +55,23 @@ impl RecordMetadata for MessageMetadata {
             ("_timestamp", timestamp()),
             ("_timestamp_type", Int32),
             ("_key", if self.has_binary_keys { Binary } else { Utf8 }),
+            ("_headers", Envelope::headers_type()),
         ];
         columns.map(|(name, data_type)| Column::new(name, data_type)).into()
     }
 
-    /// The quarantine keeps no message's key or timestamp, so those are null in a replay.
     fn values(&self, split: &str, originals: &Originals, origins: &[u32], _: i64) -> Vec<ArrayRef> {
         let (topic, partition) = parse_partition_name(split).unwrap_or_default();
         let offsets = originals.lines(origins.iter().copied());
         let envelopes = || origins.iter().map(|&origin| &originals.envelopes()[origin as usize]);
-        let times: TimestampMicrosecondArray =
-            envelopes().map(|envelope| envelope.timestamp?.checked_mul(1000)).collect();
-        // The types of timestamp are numbered as Kafka and Spark number them.
-        let time_type = |envelope: &Envelope| envelope.timestamp.map_or(-1, |_| envelope.is_append_time.into());
         vec![
             Arc::new(StringArray::new_repeated(topic, origins.len())),
             Arc::new(Int32Array::from_value(partition, origins.len())),
             Arc::new(Int64Array::from_iter_values(offsets.into_iter().map(|offset| offset as i64))),
-            Arc::new(times.with_data_type(timestamp())),
-            Arc::new(Int32Array::from_iter_values(envelopes().map(time_type))),
+            Envelope::timestamps(envelopes()),
+            Arc::new(Int32Array::from_iter_values(envelopes().map(Envelope::timestamp_type))),
             self.keys(envelopes()),
+            Envelope::headers_of(envelopes()),
         ]
     }
 

@@ -1,4 +1,4 @@
-//! The `kafka` source. It joins no consumer group and commits nothing to Kafka: offsets are in the commit record.
+//! The `kafka` source. It joins no consumer group and reads no offsets from Kafka: they are in the commit record.
 
 mod address;
 mod brokers;
@@ -8,6 +8,7 @@ mod input;
 mod metadata;
 mod offsets;
 mod range;
+mod report;
 mod schedule;
 
 use std::collections::BTreeMap;
@@ -44,6 +45,12 @@ pub trait Cluster: Send + Sync {
     /// Gives each topic's ids, as of the last call of `partitions`.
     fn identities(&self) -> BTreeMap<String, TopicIdentity>;
 
+    /// Gives the offset of each partition's first message from this time on, if it has one.
+    fn offsets_from(&self, partitions: &[Partition], millis: i64) -> Result<Vec<Option<i64>>>;
+
+    /// Is told the offsets that the stream has committed and published.
+    fn report(&self, _offsets: &Offsets) {}
+
     /// Whether a topic was deleted and made again since the last call of `partitions`.
     fn was_remade_meanwhile(&self) -> bool;
 
@@ -70,10 +77,6 @@ impl KafkaSource {
         Ok(Self { options: options.clone(), cluster, schedule: Schedule::new(setup.definition.trigger, is_live) })
     }
 
-    fn resumption(&self) -> Resumption<'_> {
-        Resumption { options: &self.options, identities: self.cluster.identities() }
-    }
-
     /// Notes in the stream's progress which topics its offsets belong to.
     fn identify_in(&self, progress: &mut StreamProgress) {
         progress.source = self.name();
@@ -92,7 +95,11 @@ impl Source for KafkaSource {
     }
 
     fn overlaps(&self, other: &StreamProgress) -> bool {
-        Address::parse(&other.source).is_some_and(|theirs| theirs.overlaps(&Address::of(&self.options)))
+        let (ours, is_read) = (Address::of(&self.options), self.options.topic_filter());
+        Address::parse(&other.source).is_some_and(|theirs| {
+            theirs.overlaps(&ours)
+                || (theirs.shares_a_broker(&ours) && other.offsets.keys().any(|topic| is_read(topic)))
+        })
     }
 
     fn metadata(&self) -> Arc<dyn RecordMetadata> {
@@ -115,7 +122,7 @@ impl Source for KafkaSource {
         let stored = &loaded.progress;
         let mut partitions = block_in_place(|| self.cluster.partitions())?;
         let mut unread = partitions.clone();
-        self.resumption().skip_loaded(&mut unread, stored)?;
+        Resumption::new(&self.options, &*self.cluster, &unread, stored)?.skip_loaded(&mut unread, stored)?;
         for (partition, unread) in partitions.iter_mut().zip(unread) {
             let next = partition.offset_in(&stored.offsets);
             // `adopt` does not learn where reading began, so after it only a partition that is whole will do.
@@ -143,7 +150,7 @@ impl Source for KafkaSource {
         let spark::Progress::Kafka(next) = done else {
             return Err(Error::conflict("the Spark job reads files, and the stream Kafka"));
         };
-        if !next.keys().any(|topic| self.options.topics.items().contains(&topic.as_str())) {
+        if !next.keys().any(|topic| self.options.topic_filter()(topic)) {
             let theirs = printable(&Vec::from_iter(next.into_keys()).join(", "));
             return Err(Error::conflict(format!("the Spark job reads other topics: {theirs}")));
         }

@@ -1,14 +1,13 @@
 //! Where each partition's next batch starts and ends.
 
-use super::address::partition_name;
-use super::identity::{self, Sameness};
-use crate::definition::KafkaSource;
-use crate::definition::{Edge, StartingOffsets};
-use crate::error::{Error, Result};
-use crate::record::Offsets;
-use crate::record::StreamProgress;
-use crate::record::TopicIdentity;
 use std::collections::BTreeMap;
+
+use super::Cluster;
+use super::address::{Address, partition_name};
+use super::identity::{self, Sameness};
+use crate::definition::{Edge, KafkaSource, StartingOffsets};
+use crate::error::{Error, Result};
+use crate::record::{Offsets, StreamProgress, TopicIdentity};
 
 const EARLIEST: &str = "the earliest that is left";
 
@@ -38,11 +37,31 @@ impl Partition {
 
 /// Decides where reading goes on, given what is stored and what the brokers hold now.
 pub struct Resumption<'a> {
-    pub options: &'a KafkaSource,
-    pub identities: BTreeMap<String, TopicIdentity>,
+    options: &'a KafkaSource,
+    identities: BTreeMap<String, TopicIdentity>,
+    /// Where `starting_timestamp` starts the partitions of new topics, if they have a message that late.
+    timed_starts: Offsets,
 }
 
-impl Resumption<'_> {
+impl<'a> Resumption<'a> {
+    pub fn new(
+        options: &'a KafkaSource,
+        cluster: &dyn Cluster,
+        partitions: &[Partition],
+        stored: &StreamProgress,
+    ) -> Result<Self> {
+        let mut timed_starts = Offsets::new();
+        if let Some(time) = &options.starting_timestamp {
+            let new = Vec::from_iter(partitions.iter().filter(|it| !stored.offsets.contains_key(&it.topic)).cloned());
+            let starts = tokio::task::block_in_place(|| cluster.offsets_from(&new, time.micros / 1000))?;
+            for (partition, start) in new.into_iter().zip(starts) {
+                // A message that has come since the partitions were looked at lies beyond their ends.
+                let start = start.filter(|start| *start < partition.end).map(|start| (partition.id, start));
+                timed_starts.entry(partition.topic).or_default().extend(start);
+            }
+        }
+        Ok(Self { options, identities: cluster.identities(), timed_starts })
+    }
     fn compare(&self, topic: &str, stored: &StreamProgress) -> Sameness {
         match (stored.topics.get(topic), self.identities.get(topic)) {
             (Some(then), Some(now)) => identity::compare(then, now, self.options.moved),
@@ -55,11 +74,14 @@ impl Resumption<'_> {
     pub fn skip_loaded(&self, partitions: &mut [Partition], stored: &StreamProgress) -> Result<bool> {
         let mut must_store = false;
         let mut remade = Vec::new();
-        for (topic, known) in
-            stored.offsets.iter().filter(|(topic, _)| self.options.topics.items().contains(&topic.as_str()))
-        {
+        let has_pattern = self.options.topic_pattern.is_some();
+        let is_read = self.options.topic_filter();
+        for (topic, known) in stored.offsets.iter().filter(|(topic, _)| is_read(topic)) {
             let count = partitions.iter().filter(|partition| partition.topic == *topic).count();
-            if known.len() > count {
+            // Under a pattern, topics come and go.
+            if has_pattern && count == 0 {
+                continue;
+            } else if known.len() > count {
                 self.lose(
                     format!("`{topic}` had {} partitions and has {count}, so it was made anew", known.len()),
                     EARLIEST,
@@ -82,6 +104,8 @@ impl Resumption<'_> {
                 Some(_) if remade.contains(&&partition.topic) => continue,
                 // A partition that was added is read from its very start.
                 Some(known) => known.get(&partition.id).copied().unwrap_or(0),
+                // So is a topic that has appeared under the pattern.
+                None if has_pattern && stored.source == Address::of(self.options).to_string() => partition.start,
                 None => self.first_offset(partition).unwrap_or_else(|| {
                     must_store = true;
                     partition.end
@@ -113,6 +137,9 @@ impl Resumption<'_> {
 
     /// Returns the offset at which `starting_offsets` starts a partition of a new topic, or `None` for its end.
     fn first_offset(&self, partition: &Partition) -> Option<i64> {
+        if self.options.starting_timestamp.is_some() {
+            return partition.offset_in(&self.timed_starts);
+        }
         let given = match &self.options.starting_offsets {
             StartingOffsets::Edge(Edge::Latest) => Some(-1),
             StartingOffsets::Edge(Edge::Earliest) => None,
@@ -193,7 +220,8 @@ mod tests {
         let offsets = Offsets::from([("t".to_owned(), [(0, 5)].into())]);
         let stored = StreamProgress { offsets, topics: identity(stored_id), ..StreamProgress::default() };
         let mut partitions = [Partition { topic: "t".to_owned(), id: 0, start, end }];
-        Resumption { options: &options, identities: identity("now") }.skip_loaded(&mut partitions, &stored)?;
+        Resumption { options: &options, identities: identity("now"), timed_starts: Offsets::new() }
+            .skip_loaded(&mut partitions, &stored)?;
         Ok(partitions[0].start)
     }
 

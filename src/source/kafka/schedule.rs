@@ -33,11 +33,12 @@ pub struct Schedule {
     first_ends: Option<Offsets>,
     /// An interval trigger runs no batch before this time. It is `None` right after a batch.
     next_tick: Option<Instant>,
+    has_warned_of_no_topic: bool,
 }
 
 impl Schedule {
     pub fn new(trigger: Trigger, is_live: bool) -> Self {
-        Self { trigger, is_live, first_ends: None, next_tick: Some(Instant::now()) }
+        Self { trigger, is_live, first_ends: None, next_tick: Some(Instant::now()), has_warned_of_no_topic: false }
     }
 
     /// Waits until a batch is due. Gives `None` when the run is over or has been stopped.
@@ -54,6 +55,13 @@ impl Schedule {
             context.note_answer(false);
             if self.must_store_start(options, cluster, &mut waiting, context.checkpoint.progress())? {
                 return Ok(Some(Due::Start(to_offsets(&waiting, |partition| partition.start))));
+            }
+            if let Some(stored) = context.checkpoint.progress() {
+                cluster.report(&stored.offsets);
+            }
+            if waiting.is_empty() && !std::mem::replace(&mut self.has_warned_of_no_topic, true) {
+                tracing::warn!("no topic matches `topic_pattern` yet");
+                run.observer.matched_nothing();
             }
             let lag: u64 = waiting.iter().map(Partition::count).sum();
             run.observer.lag(lag);
@@ -97,14 +105,17 @@ impl Schedule {
         partitions: &mut [Partition],
         stored: Option<&StreamProgress>,
     ) -> Result<bool> {
-        let resumption = Resumption { options, identities: cluster.identities() };
-        Ok(match stored {
-            // The ids of rows that go out ahead of their commit hold the checkpoint's id, so that must be stored first.
-            None => resumption.skip_loaded(partitions, &StreamProgress::default())? || self.is_live,
-            Some(stored) => {
-                resumption.skip_loaded(partitions, stored)? || stored.source != Address::of(options).to_string()
-            }
-        })
+        let nothing = StreamProgress::default();
+        let progress = stored.unwrap_or(&nothing);
+        let rests_on_brokers =
+            Resumption::new(options, cluster, partitions, progress)?.skip_loaded(partitions, progress)?;
+        Ok(rests_on_brokers
+            || match stored {
+                // The ids of rows that go out ahead of their commit hold the checkpoint's id, so that must be stored
+                // first. And only a record tells the topics that a pattern found at the start from later ones.
+                None => self.is_live || options.topic_pattern.is_some(),
+                Some(stored) => stored.source != Address::of(options).to_string(),
+            })
     }
 
     /// Returns false if nothing is left before the ends that the run saw first.

@@ -241,12 +241,17 @@ impl Stage for Check {
         let failed_by = |row| {
             self.at_level(&failing, Level::Error).filter(move |(_, failing)| failing.value(row)).map(|(probe, _)| probe)
         };
-        let codes = |row| failed_by(row).map(|probe| &*probe.code).collect::<Vec<_>>().join(", ");
+        let codes = |row| failed_by(row).map(|probe| Arc::clone(&probe.code)).collect::<Vec<_>>();
         match self.on_error {
             OnError::Keep => Ok(rows),
             OnError::Drop => rows.retain(&!&failed, &mut pass.account.counts.rows_filtered),
             OnError::Quarantine => pass.reject(rows, &failed, |row| {
-                Reject::new(Reason::Check, failed_by(row).find_map(|probe| probe.column.as_deref()), codes(row))
+                Reject::new(
+                    Reason::Check,
+                    failed_by(row).find_map(|probe| probe.column.as_deref()),
+                    codes(row).join(", "),
+                )
+                .with_codes(codes(row))
             }),
             OnError::Fail => {
                 let first = failed.set_indices().next().map(|row| (rows.origins[row], codes(row)));
