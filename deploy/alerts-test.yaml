@@ -43,6 +43,28 @@ tests:
           - {labels: '{alertname="AlluviumStreamFailed", stream="bad"}', value: 1}
           - {labels: '{alertname="AlluviumFilesFailed", stream="bad"}', value: 1}
 
+  - name: an overdue delivery alerts until it comes, unless it is only a little late
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'alluvium_delivery_overdue{instance="a", stream="missing"}', values: 0 1x3 stale}
+      - {series: 'alluvium_delivery_overdue{instance="b", stream="missing"}', values: _x5 1x4 0x5}
+      - {series: 'alluvium_delivery_overdue{instance="a", stream="slow"}', values: 0x3 1x3 0x8}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 7m, exp_samples: [{labels: '{alertname="AlluviumDeliveryOverdue", stream="missing"}', value: 1}]}
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+
+  - name: a table that stays out of its catalog alerts, and a short outage does not
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'alluvium_unregistered_tables{instance="a", stream="refused"}', values: 2x7 stale}
+      - {series: 'alluvium_unregistered_tables{instance="b", stream="refused"}', values: _x8 1x12}
+      - {series: 'alluvium_unregistered_tables{instance="a", stream="delayed"}', values: 0x5 1x10 0x4}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - {expr: *firing, eval_time: 16m, exp_samples: [{labels: '{alertname="AlluviumTableUnregistered", stream="refused"}', value: 1}]}
+
   - name: a stream that waits or retries is stalled, and one that is idle, busy or stopped is not
     interval: 1m
     input_series:

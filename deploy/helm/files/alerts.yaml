@@ -51,6 +51,22 @@ groups:
           summary: Stream {{ $labels.stream }} could not read {{ $value }} file(s).
           runbook: "`GET /v1/streams/{name}/files?status=failed` says why. Mend the file or the definition, or `POST …/files/retry`."
 
+      - alert: AlluviumDeliveryOverdue
+        expr: max by (namespace, job, stream) (alluvium_delivery_overdue) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Stream {{ $labels.stream }} has not had the delivery that it expects.
+          runbook: "`alluvium streams status` says when it was due. Look for a failed file or a missing marker, and then ask the sender."
+
+      - alert: AlluviumTableUnregistered
+        expr: max by (namespace, job, stream) (alluvium_unregistered_tables) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Stream {{ $labels.stream }} has {{ $value }} table(s) that Glue or Unity Catalog has not registered.
+          runbook: "Rows still load. `catalogs` in `GET /v1/streams/{name}` has the error. Mend the access, or remove the entry that points elsewhere."
+
       - alert: AlluviumBacklogGrowing
         expr: |
           deriv(max by (namespace, job, stream) (alluvium_backlog_records)[15m:1m]) > 0
