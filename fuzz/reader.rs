@@ -11,6 +11,8 @@ mod definition;
 mod error;
 #[path = "../src/format/mod.rs"]
 mod format;
+#[path = "../src/http.rs"]
+mod http;
 #[path = "../src/record/mod.rs"]
 mod record;
 #[path = "../src/safeguard.rs"]

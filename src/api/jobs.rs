@@ -44,6 +44,10 @@ pub async fn respond<T: Serialize, Work>(
 where
     Work: Future<Output = Reply<T>> + Send + 'static,
 {
+    const MAX_UNFINISHED_JOBS: usize = 16;
+    if api.supervisor.unfinished_job_count() >= MAX_UNFINISHED_JOBS {
+        return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, "too many jobs are unfinished; try again"));
+    }
     let is_async = prefers_async(headers);
     // A rebuild waits for its stream instead. A client that waits for the answer is told soon if there is no room.
     let permits = (!matches!(kind, JobKind::Rebuild)).then(|| Arc::clone(&api.heavy_requests));

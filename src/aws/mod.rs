@@ -131,7 +131,14 @@ fn explain(error: &CredentialsError) -> Error {
         ));
     }
     let causes = std::iter::successors(std::error::Error::source(error), |error| error.source());
-    let causes = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
+    let mut causes = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
+    // The SDK tells only its first caller what is wrong with a profile.
+    static FAULT_IN_PROFILE: OnceLock<String> = OnceLock::new();
+    if causes.contains("already taken") {
+        causes = FAULT_IN_PROFILE.get().cloned().unwrap_or(causes);
+    } else if let CredentialsError::InvalidConfiguration(_) = error {
+        FAULT_IN_PROFILE.get_or_init(|| causes.clone());
+    }
     Error::transient(format!("{NO_CREDENTIALS}{}; check the AWS profile, or run `aws sso login`", printable(&causes)))
 }
 

@@ -121,10 +121,17 @@ impl Command {
             control.retries.lock().extend(retries.iter().cloned());
             let span = if self.names_streams { tracing::info_span!("stream", name) } else { tracing::Span::none() };
             let run = async move {
-                match definition {
+                let status = match definition {
                     Ok(definition) => command.run_one(&definition, file.as_deref(), &control).await,
-                    Err(error) => command.finish(&name, file.as_deref(), &Totals::default(), Some(error)),
+                    Err(error) => return command.finish(&name, file.as_deref(), &Totals::default(), Some(error)),
+                };
+                for path in control.retries.lock().iter() {
+                    tracing::warn!(
+                        "{} was not retried: the source has no failed or unloaded file of that name",
+                        crate::error::printable(path)
+                    );
                 }
+                status
             };
             tasks.push(tokio::spawn(run.instrument(span)));
         }

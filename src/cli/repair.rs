@@ -56,7 +56,10 @@ fn describe_unload(Unloaded { paths, reason, removed, .. }: &Unloaded) -> String
     if paths.is_empty() {
         return "Nothing to unload: those files are out already.\n".to_owned();
     }
-    let removed = Totals { files: paths.len() as u64, counts: *removed, ..Totals::default() };
+    if removed.rows_read == 0 {
+        return format!("Dismissed {} file(s), and removed no row.\n", paths.len());
+    }
+    let removed = Totals { counts: *removed, ..Totals::default() };
     let how = reason.as_ref().map(|reason| format!(" That took a rebuild, since {reason}.")).unwrap_or_default();
-    format!("Unloaded {removed}.{how}\n")
+    format!("Unloaded {} file(s), which had {removed}.{how}\n", paths.len())
 }

@@ -37,10 +37,17 @@ impl Definition {
     /// Puts the secrets of `stored` where this definition has them hidden, so that they need not be typed again.
     pub fn restore_secrets(&mut self, mut stored: Self) {
         let known = stored.secrets_mut();
-        for secret in self.secrets_mut().into_iter().filter(|secret| secret.value.trim() == secret.shown) {
+        let given = self.secrets_mut();
+        let recipients = Vec::from_iter(given.iter().map(|secret| secret.recipient.clone()));
+        for secret in given.into_iter().filter(|secret| secret.value.trim() == secret.shown) {
             let candidates = Vec::from_iter(known.iter().filter(|known| known.recipient == secret.recipient));
             let is_unambiguous = candidates.windows(2).all(|pair| pair[0].value == pair[1].value);
-            if let Some(found) = candidates.iter().find(|known| is_unambiguous || known.field == secret.field) {
+            // Once a sink has been added or taken out, a position no longer says which of several secrets is meant.
+            let keeps_positions =
+                recipients.iter().filter(|other| **other == secret.recipient).count() == candidates.len();
+            if let Some(found) =
+                candidates.iter().find(|known| is_unambiguous || (keeps_positions && known.field == secret.field))
+            {
                 secret.value.clone_from(found.value);
             }
         }

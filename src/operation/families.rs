@@ -43,7 +43,7 @@ pub async fn families(
         let source =
             FilesSource { glob: Some(globset::escape(path)), recursive: Some(path.contains('/')), ..whole.clone() };
         let run = Stream::open(&definition_for(source).await?, context).await?.dry_run(HEADER_SAMPLE).await?;
-        let columns = run.plan.iter().flat_map(|plan| &plan.input.columns);
+        let columns = run.plan.iter().filter(|_| run.stats.records > 0).flat_map(|plan| &plan.input.columns);
         Ok::<_, Error>(BTreeSet::from_iter(columns.map(|input| loose_name(&input.column.name))))
     };
     let mut names = DistinctNames::default();
@@ -52,7 +52,9 @@ pub async fn families(
         files.sort();
         let some = Vec::from_iter(files.iter().step_by(files.len().div_ceil(FILES_COMPARED)).cloned());
         let mut groups = by_header(&some, &header).await?;
-        if groups.len() == 1 {
+        if groups.is_empty() {
+            tracing::warn!("files named like {} have no records, and get no definition", printable(&files[0]));
+        } else if groups.len() == 1 {
             groups = vec![files];
         } else if some.len() < files.len() {
             groups = by_header(&files, &header).await?;
@@ -72,7 +74,7 @@ pub async fn families(
 }
 
 /// Puts files together if they share most of their columns, as they do when a feed gains or loses one. A file that shows
-/// no columns goes with the first group.
+/// no records goes with the first group, and makes none of its own.
 async fn by_header(
     files: &[String],
     header: &impl AsyncFn(&String) -> Result<BTreeSet<String>>,
@@ -92,7 +94,7 @@ async fn by_header(
             None => groups.push((columns, vec![path.clone()])),
         }
     }
-    Ok(groups.into_iter().map(|(_, paths)| paths).collect())
+    Ok(groups.into_iter().filter(|(columns, _)| !columns.is_empty()).map(|(_, paths)| paths).collect())
 }
 
 /// A path in lower case, with a mark for each date, number and id in it.

@@ -155,7 +155,7 @@ pub struct QuarantinedRow {
     pub source: String,
     pub line: Option<u64>,
     /// The record's position in its batch. Format 2 did not store it, so its records count as the first of their batch.
-    pub position: u64,
+    pub position: Option<u64>,
     detail: String,
     pub kind: RowKind,
     pub record: String,
@@ -204,7 +204,7 @@ impl QuarantinedRow {
                 batch: number("batch", row).unwrap_or(0),
                 source: owned("source"),
                 line: number("line", row),
-                position: number("position", row).unwrap_or(0),
+                position: number("position", row),
 
                 detail: owned("detail"),
                 kind: if bytes.is_some() { RowKind::Record } else { RowKind::of(number("line", row), detail) },
@@ -234,19 +234,27 @@ impl QuarantinedRow {
 }
 
 /// Returns the columns that tell these rows from all others. Source and line are not enough, because the members of a
-/// zip share a source and its line numbers.
-pub fn keys(rows: &[QuarantinedRow]) -> Result<RecordBatch> {
+/// zip share a source and its line numbers. Rows without a position are told apart by their text, which otherwise stays
+/// out of the checkpoint, where the keys are stored.
+pub fn keys(rows: &[QuarantinedRow], have_positions: bool) -> Result<RecordBatch> {
+    let number = |value: fn(&QuarantinedRow) -> Option<u64>| {
+        Arc::new(rows.iter().map(|row| value(row).map(|number| number as i64)).collect::<Int64Array>()) as ArrayRef
+    };
     let text = |value: fn(&QuarantinedRow) -> &str| {
         Arc::new(StringArray::from_iter_values(rows.iter().map(value))) as ArrayRef
     };
     let times = TimestampMicrosecondArray::from_iter_values(rows.iter().map(|row| row.quarantined_at));
-    Ok(RecordBatch::try_from_iter_with_nullable([
+    let mut keys = vec![
         ("quarantined_at", Arc::new(times.with_data_type(schema::timestamp())) as ArrayRef, true),
         ("source", text(|row| &row.source), true),
-        ("line", Arc::new(rows.iter().map(|row| row.line.map(|line| line as i64)).collect::<Int64Array>()), true),
-        ("detail", text(|row| &row.detail), true),
-        ("record", text(|row| &row.record), true),
-    ])?)
+        ("line", number(|row| row.line), true),
+    ];
+    if have_positions {
+        keys.push(("position", number(|row| row.position), true));
+    } else {
+        keys.extend([("detail", text(|row| &row.detail), true), ("record", text(|row| &row.record), true)]);
+    }
+    Ok(RecordBatch::try_from_iter_with_nullable(keys)?)
 }
 
 #[cfg(test)]

@@ -22,6 +22,8 @@ pub struct Lookup {
     /// The code under which the rows without a match are counted.
     pub code: (Arc<str>, Level),
     key_names: String,
+    /// Whether the stream has a `mask`, so that no error may quote a key.
+    pub hides_keys: bool,
     pub schema: SchemaRef,
 }
 
@@ -54,7 +56,15 @@ impl Lookup {
         let key_names = Vec::from_iter(keys.iter().map(|&key| input.field(key).name().as_str())).join(",");
         let level = if given.missing == OnMissing::Quarantine { Level::Error } else { Level::Warning };
         let code = (format!("lookup_missing({key_names})").into(), level);
-        Ok(Self { index, keys, missing: given.missing, code, key_names, schema: arrow_schema(&columns) })
+        Ok(Self {
+            index,
+            keys,
+            missing: given.missing,
+            code,
+            key_names,
+            hides_keys: false,
+            schema: arrow_schema(&columns),
+        })
     }
 
     /// Integers of all widths hash alike, so only other keys have to take the table's type.
@@ -82,7 +92,10 @@ impl Stage for Lookup {
         let keys = self.keys_of(&rows.batch)?;
         let table = printable(&self.index.location);
         let Joined { values, is_missing } = self.index.join(&keys)?.map_err(|row| {
-            Error::fatal(format!("the table {table} has several rows with {}, and a lookup needs one; mend the table, or narrow it with `where`", self.describe(&keys, row)))
+            let key = if self.hides_keys { "the same key".to_owned() } else { self.describe(&keys, row) };
+            Error::fatal(format!(
+                "the table {table} has several rows with {key}, and a lookup needs one; mend the table, or narrow it with `where`"
+            ))
         })?;
         let columns = rows.batch.columns().iter().cloned().chain(values).collect();
         let rows = Rows { batch: RecordBatch::try_new(Arc::clone(&self.schema), columns)?, ..rows };

@@ -24,7 +24,12 @@ pub struct WatchedPrefixes(Mutex<HashMap<Path, Weak<WatchedPrefix>>>);
 struct WatchedPrefix {
     /// The lock is held during a listing, so that other streams wait for it instead of making their own.
     latest: tokio::sync::Mutex<Option<KeptListing>>,
-    watchers: Mutex<Vec<Weak<Notify>>>,
+    watchers: Mutex<Vec<Weak<Watcher>>>,
+}
+
+/// A watcher has a second reference for as long as its stream is in `SharedListing::list`.
+struct Watcher {
+    wake: Arc<Notify>,
 }
 
 struct KeptListing {
@@ -37,7 +42,7 @@ struct KeptListing {
 pub struct SharedListing {
     folder: Folder,
     prefix: Arc<WatchedPrefix>,
-    wake: Arc<Notify>,
+    watcher: Arc<Watcher>,
     /// A listing that began before this time has nothing new for the stream.
     seen: Mutex<Instant>,
 }
@@ -49,13 +54,15 @@ impl Folder {
         prefixes.retain(|_, prefix| prefix.strong_count() > 0);
         let prefix = prefixes.get(&self.prefix).and_then(Weak::upgrade).unwrap_or_default();
         prefixes.insert(self.prefix.clone(), Arc::downgrade(&prefix));
-        prefix.watchers.lock().push(Arc::downgrade(&wake));
-        SharedListing { folder: self.clone(), prefix, wake, seen: Mutex::new(since) }
+        let watcher = Arc::new(Watcher { wake });
+        prefix.watchers.lock().push(Arc::downgrade(&watcher));
+        SharedListing { folder: self.clone(), prefix, watcher, seen: Mutex::new(since) }
     }
 }
 
 impl SharedListing {
     pub async fn list(&self, mut found: impl FnMut(&Listed)) -> Result<()> {
+        let _listing = Arc::clone(&self.watcher);
         let mut latest = self.prefix.latest.lock().await;
         let seen = *self.seen.lock();
         if let Some(kept) = latest.as_ref().filter(|kept| kept.began > seen && kept.ended.elapsed() < MAX_AGE) {
@@ -79,8 +86,9 @@ impl SharedListing {
         *latest = objects.map(|objects| KeptListing { began, ended: Instant::now(), objects });
         if latest.is_some() {
             let watchers = self.prefix.watchers.lock();
-            let others = watchers.iter().filter_map(Weak::upgrade).filter(|other| !Arc::ptr_eq(other, &self.wake));
-            others.for_each(|other| other.notify_one());
+            // A stream that is waiting for this listing gets it anyway. If it were woken too, it would list again.
+            let idle = watchers.iter().filter(|watcher| watcher.strong_count() == 1).filter_map(Weak::upgrade);
+            idle.for_each(|watcher| watcher.wake.notify_one());
         }
         Ok(())
     }
@@ -88,6 +96,6 @@ impl SharedListing {
 
 impl Drop for SharedListing {
     fn drop(&mut self) {
-        self.prefix.watchers.lock().retain(|watcher| watcher.as_ptr() != Arc::as_ptr(&self.wake));
+        self.prefix.watchers.lock().retain(|watcher| watcher.as_ptr() != Arc::as_ptr(&self.watcher));
     }
 }

@@ -150,6 +150,22 @@ impl Supervisor {
         Ok(jobs.into_iter().filter(|(_, job)| job.state == JobState::Running).collect())
     }
 
+    pub fn unfinished_job_count(&self) -> usize {
+        self.jobs.len()
+    }
+
+    /// A rebuild holds its stream's lock, so a change would otherwise wait unseen, and take effect much later.
+    pub(super) async fn refuse_during_rebuild(&self, stream: &str) -> Result<()> {
+        let is_rebuilding = |job: &&Job| matches!((job.kind, job.state), (JobKind::Rebuild, JobState::Running));
+        let jobs = self.as_they_stand(self.catalog.unfinished_jobs().await?).await?;
+        match jobs.iter().filter(|(name, _)| name == stream).map(|(_, job)| job).find(is_rebuilding) {
+            Some(job) => {
+                Err(Error::conflict(format!("a rebuild is running; wait for the job {}, or cancel it", job.id)))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub async fn cancel_job(&self, job: &Job) -> Result<()> {
         self.catalog.cancel_job(&job.id).await
     }
@@ -166,7 +182,7 @@ impl Supervisor {
         for stored in stored {
             let mut job: Job = serde_json::from_str(&stored.document)?;
             if is_elsewhere(&stored) && !alive.iter().any(|id| stored.runner.as_ref() == Some(id)) {
-                job.state = JobState::Interrupted;
+                (job.state, job.finished_at) = (JobState::Interrupted, Some(Utc::now()));
                 self.catalog.interrupt_job(&job.id, &serde_json::to_string(&job)?).await?;
             }
             jobs.push((stored.stream, job));

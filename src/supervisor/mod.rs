@@ -96,6 +96,7 @@ impl Supervisor {
     /// changes nothing.
     pub async fn apply(&self, submitted: Submitted, start: bool) -> Result<(bool, Status)> {
         let context = self.confine(&submitted.definition)?;
+        self.refuse_during_rebuild(&submitted.definition.name).await?;
         let _guard = self.lock_stream(&submitted.definition.name).await;
         let known = self.slot(&submitted.definition.name);
         let earlier = known.as_ref().and_then(|slot| slot.stored());
@@ -199,6 +200,7 @@ impl Supervisor {
 
     /// Starts or stops a stream. Returns `None` if no stream has that name.
     pub async fn set_wanted(&self, name: &str, is_wanted: bool) -> Result<Option<Status>> {
+        self.refuse_during_rebuild(name).await?;
         let _guard = self.lock_stream(name).await;
         let Some(slot) = self.slot(name) else { return Ok(None) };
         let is_running = |stored: &Stored| stored.is_wanted && slot.state().is_active();
@@ -210,6 +212,7 @@ impl Supervisor {
 
     /// Stops a stream and deletes its definition, but keeps its data. Returns false if there is no such stream.
     pub async fn delete(&self, name: &str) -> Result<bool> {
+        self.refuse_during_rebuild(name).await?;
         let _guard = self.lock_stream(name).await;
         let Some(slot) = self.slot(name) else { return Ok(false) };
         if self.replica.is_some()

@@ -133,7 +133,12 @@ impl BatchInput for ReplayInput<'_> {
                 let mut records =
                     Records::replayed(split, run[0].header.clone(), self.metadata.folder_columns(&run[0].source));
                 while let Some(row) = rest.next_if(|_| !records.is_full()) {
-                    records.push_replayed(row.bytes(), row.line.unwrap_or(0), row.position, row.envelope.clone());
+                    records.push_replayed(
+                        row.bytes(),
+                        row.line.unwrap_or(0),
+                        row.position.unwrap_or(0),
+                        row.envelope.clone(),
+                    );
                 }
                 if let Err(error) = out.send_now(Chunk::Records(records)) {
                     return out.fail(error);
@@ -152,10 +157,11 @@ impl BatchInput for ReplayInput<'_> {
             return Ok(None);
         }
         let mut replayed = KeyFile::default();
+        let have_positions = self.runs.iter().copied().flatten().all(|row| row.position.is_some());
         let mut entries = BTreeMap::<&str, FileEntry>::new();
         for (&split, &counts) in done.counts {
             let name = &self.splits[split].name;
-            replayed.add(&quarantine::keys(self.runs[split])?)?;
+            replayed.add(&quarantine::keys(self.runs[split], have_positions)?)?;
             if let Some(entry) = self.ledger.get(name) {
                 entries.entry(name).or_insert(entry).counts.add_replayed(counts);
             }

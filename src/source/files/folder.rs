@@ -166,7 +166,7 @@ impl SourceFolder {
 
     /// The warning that the source has no input.
     pub fn no_match(&self) -> String {
-        let selection = self.selection.as_ref().map(|selection| format!(" for {selection}")).unwrap_or_default();
+        let selection = self.selection.as_ref().map(|selection| format!(" {selection}")).unwrap_or_default();
         let age = if self.scope.cutoff.is_some() { " within `modified_after`" } else { "" };
         format!("no file in {} matches{selection}{age}", self.name())
     }

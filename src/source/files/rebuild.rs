@@ -16,6 +16,8 @@ pub struct AllFiles<'a> {
     updates: &'a LedgerUpdates,
     /// The paths whose rows the tables hold now. The rebuild must not lose any of them.
     required: HashSet<String>,
+    /// If the rebuild has to keep all rows, this says for each path how many of its records may stay out of the tables.
+    allowed_losses: HashMap<String, u64>,
 }
 
 impl<'a> AllFiles<'a> {
@@ -58,9 +60,16 @@ impl<'a> AllFiles<'a> {
             }
             files.truncate(1);
         }
+        let allowed_loss = |file: &FileVersion| {
+            let FileEntry { version, counts, sample, .. } = loaded.ledger.get(&file.path)?;
+            // A file that was renamed has some of its records counted under its old name.
+            (version == *file && counts.rows_read >= sample?.count)
+                .then(|| (version.path, counts.rows_filtered + counts.rows_quarantined + counts.rows_duplicate))
+        };
+        let allowed_losses = files.iter().filter(|_| loaded.keeps_all_rows).filter_map(allowed_loss).collect();
         let mut batch = FileBatch::new(folder, ledger, files);
         batch.archived = archived;
-        Ok(Self { batch, number: context.checkpoint.next_batch(), updates, required: paths })
+        Ok(Self { batch, number: context.checkpoint.next_batch(), updates, required: paths, allowed_losses })
     }
 }
 
@@ -173,6 +182,16 @@ impl BatchInput for AllFiles<'_> {
                     return Err(cannot_rebuild(format!("{path} is being written; try again when it is whole")));
                 }
                 _ => {}
+            }
+        }
+        for (&file, counts) in done.counts {
+            let path = &self.batch.files[file].path;
+            if self.allowed_losses.get(path).is_some_and(|&most| counts.rows_filtered + counts.rows_quarantined > most)
+            {
+                return Err(cannot_rebuild(format!(
+                    "{} would now give fewer rows than were loaded from it; if that is meant, run `rebuild` first",
+                    printable(path)
+                )));
             }
         }
         results.retain(|_, result| !matches!(result, FileResult::Deferred));

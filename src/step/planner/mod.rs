@@ -149,7 +149,8 @@ impl Planner<'_> {
                 self.push(mask, output, |column| Some(column).filter(|column| !masked.contains(column)));
             }
             Step::Lookup(given) => {
-                let lookup = Lookup::new(given, self.surroundings.lookups.index(position), &schema)?;
+                let mut lookup = Lookup::new(given, self.surroundings.lookups.index(position), &schema)?;
+                lookup.hides_keys = self.definition.masks();
                 self.steps.codes.push(lookup.code.clone());
                 let output = Arc::clone(&lookup.schema);
                 self.push(lookup, output, |column| Some(column).filter(|column| *column < schema.fields().len()));
