@@ -187,8 +187,8 @@ pub struct DeltaSink {
     /// Default: none, or those of a table that exists.
     #[serde(default, alias = "partitionBy")]
     pub partition_by: List,
-    #[serde(default)]
-    pub compression: Codec,
+    /// Default: `zstd`, or the codec of a table that exists.
+    pub compression: Option<Codec>,
     /// Table properties, such as `delta.checkpointInterval`.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Scalar>")]
@@ -229,9 +229,9 @@ impl ConsoleSink {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Codec {
-    #[default]
     #[serde(alias = "SNAPPY")]
     Snappy,
+    #[default]
     #[serde(alias = "ZSTD")]
     Zstd,
     #[serde(alias = "GZIP")]

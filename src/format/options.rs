@@ -93,6 +93,11 @@ impl Options {
         })
     }
 
+    /// Whether a file is read from start to end, with only a little of it in memory at once.
+    pub fn is_streamed(&self) -> bool {
+        !self.is_columnar() && !matches!(&self.kind, Kind::Csv(csv) if csv.sheet.is_some())
+    }
+
     pub fn is_columnar(&self) -> bool {
         matches!(self.kind, Kind::Columnar(_))
     }

@@ -140,12 +140,7 @@ impl Records {
     pub(super) fn texts(&self) -> impl Iterator<Item = (u32, Result<&str, Malformed>)> {
         self.origins().map(|origin| {
             let body = self.body_of(origin);
-            let text = simdutf8::basic::from_utf8(body).map_err(|_| match unframed(body) {
-                Some(_) => Malformed::record(format!(
-                    "{NOT_UTF8}. It has the framing of a Schema Registry; see `format: avro`"
-                )),
-                None => Malformed::record(NOT_UTF8),
-            });
+            let text = simdutf8::basic::from_utf8(body).map_err(|_| Malformed::record(NOT_UTF8));
             (origin, text)
         })
     }

@@ -32,17 +32,20 @@ impl Splitter<'_> {
     pub fn lines(mut self, text: impl Read, keeps_blank: bool, resume: Option<Resume>) -> Result<Resume, ReadError> {
         let mut text = BufReader::with_capacity(BUFFER_BYTES, text);
         let loaded = resume.map_or(0, |resume| resume.offset);
-        let mut line = Vec::new();
+        let mut gathered = Vec::new();
         let mut end = Resume { offset: 0, unterminated: false, open_quote: None };
         for number in 1.. {
-            line.clear();
-            if text.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+            // Only a line that crosses the end of the buffer has to be copied together.
+            let buffered = memchr::memchr(b'\n', text.buffer()).map_or(0, |at| at + 1);
+            gathered.clear();
+            if buffered == 0 && text.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut gathered)? == 0 {
                 break;
             }
+            let line = if buffered == 0 { &gathered[..] } else { &text.buffer()[..buffered] };
             if line.len() > MAX_RECORD_BYTES {
                 return Err(ReadError::too_long(number, "each line must be one record"));
             }
-            let record = line.strip_suffix(b"\n").unwrap_or(&line);
+            let record = line.strip_suffix(b"\n").unwrap_or(line);
             let record = record.strip_suffix(b"\r").unwrap_or(record);
             if end.offset >= loaded && (keeps_blank || !record.trim_ascii().is_empty()) {
                 self.push(record, number)?;
@@ -50,6 +53,7 @@ impl Splitter<'_> {
                 return Err(ReadError::grown(number));
             }
             (end.offset, end.unterminated) = (end.offset + line.len() as u64, !line.ends_with(b"\n"));
+            text.consume(buffered);
         }
         self.finish().map(|()| end)
     }

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 
 use super::{BadRow, Effects, Message, Refusal, Sink, SinkOutput, SinkPlan, SinkWriter, WriterContext};
+use crate::definition::Codec;
 use crate::definition::{Definition, DeltaSink, Quarantine};
 use crate::error::{Error, Result};
 use crate::failpoint::{Step, crash_if_asked};
@@ -40,6 +41,8 @@ pub struct TableSink {
     labels_files: bool,
     /// Whether a batch depends on the rows that the table already holds.
     depends_on_rows: bool,
+    /// Whether the table holds values that `mask` hides. Its statistics would copy them into the checkpoint.
+    is_confidential: bool,
 }
 
 impl TableSink {
@@ -50,6 +53,7 @@ impl TableSink {
         Ok(Self {
             options: options.clone(),
             is_quarantine: false,
+            is_confidential: false,
             siblings,
             labels_files,
             depends_on_rows: definition.keeps_state(),
@@ -74,6 +78,7 @@ impl TableSink {
             siblings: Siblings::default(),
             labels_files: false,
             depends_on_rows: false,
+            is_confidential: definition.masks(),
         }
     }
 
@@ -85,6 +90,10 @@ impl TableSink {
     /// The table, unless the next batch is going to replace all that it holds.
     pub fn lasting_table(&self) -> Option<&Table> {
         if self.is_rebuilt { None } else { self.table.as_ref() }
+    }
+
+    fn codec(&self) -> Codec {
+        self.options.compression.or(self.table.as_ref().map(|table| table.codec)).unwrap_or_default()
     }
 
     fn is_append_only(&self) -> bool {
@@ -193,7 +202,7 @@ impl Sink for TableSink {
         let rows_of = self.labels_files.then_some(BatchRange { first: context.batch, last: context.batch });
         let author = Tag::of(&self.stream).at(Some(context.batch)).holding(rows_of);
         let (fit, enforcer) = planned(plan);
-        let files = TableWriter::new(&self.folder, &fit.layout, Encoding::Delta(self.options.compression), author)?;
+        let files = TableWriter::new(&self.folder, &fit.layout, Encoding::Delta(self.codec()), author)?;
         let identities =
             self.identities.get_or_init(|| self.table.as_ref().map(IdentityValues::new).unwrap_or_default());
         Ok(Box::new(FillingWriter { enforcer, identities, files: Box::new(files) }))
@@ -245,7 +254,10 @@ impl Sink for TableSink {
         mode: &WriteMode,
         record: &mut CommitRecord,
     ) -> Result<()> {
-        let files = output.files.drain(..).flat_map(Written::keep).chain(self.adopted.drain(..)).collect();
+        let mut files = Vec::from_iter(output.files.drain(..).flat_map(Written::keep).chain(self.adopted.drain(..)));
+        for file in files.iter_mut().filter(|_| self.is_confidential) {
+            file.stats = serde_json::json!({ "numRecords": file.rows }).to_string();
+        }
         let identities = self.identities.take().unwrap_or_default().ranges();
         let table = self.table.as_ref().expect("a table is created before it is prepared");
         let (fit, _) = planned(plan);
@@ -258,7 +270,7 @@ impl Sink for TableSink {
             previous: earlier.as_ref().and_then(|earlier| earlier.batch),
             columns: layout.columns.clone(),
             properties: self.options.properties.clone(),
-            compression: self.options.compression.into(),
+            compression: self.codec().into(),
             mode: if self.is_rebuilt {
                 WriteMode::Rebuild { partition_by: layout.partition_by.clone() }
             } else {

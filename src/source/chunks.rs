@@ -60,6 +60,8 @@ pub struct ReadLimits<'a> {
     pub reader: Reader<'a>,
     pub splits: &'a [Split],
     pub max_chunks_per_split: u64,
+    /// How many bytes of text may be read before their turn.
+    pub memory_ahead: usize,
     pub errors: &'a ReadErrors,
     pub run: RunContext<'a>,
 }
@@ -67,6 +69,7 @@ pub struct ReadLimits<'a> {
 /// The reading thread's end of the channel.
 pub struct ChunkSender<'a> {
     pub limits: ReadLimits<'a>,
+    pub workers: usize,
     sender: SyncSender<Bundle>,
     bundle: Bundle,
     bundle_bytes: usize,
@@ -89,6 +92,7 @@ impl<'a> ChunkSender<'a> {
         let (sender, receiver) = sync_channel(4 * workers);
         let sender = Self {
             limits,
+            workers,
             sender,
             bundle: Vec::new(),
             bundle_bytes: 0,
@@ -104,7 +108,7 @@ impl<'a> ChunkSender<'a> {
     /// Sends a chunk of a split that can fail alone. A small chunk waits for others. An error means that the split is
     /// not to be read further.
     pub fn send(&mut self, chunk: Chunk) -> Result<(), ReadError> {
-        let ReadLimits { reader, splits, max_chunks_per_split, errors, run } = self.limits;
+        let ReadLimits { reader, splits, max_chunks_per_split, errors, run, .. } = self.limits;
         let split = chunk.file();
         for part in reader.in_parts(chunk) {
             let sent = self.chunks_sent[split];

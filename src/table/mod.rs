@@ -52,6 +52,7 @@ use std::time::Instant;
 
 use delta_kernel::{Engine, SnapshotRef};
 use deltalake::DeltaTableError;
+use deltalake::kernel::LogicalFileView;
 use deltalake::kernel::{Action, CommitInfo};
 use deltalake::logstore::LogStoreRef;
 
@@ -79,6 +80,7 @@ use self::small_files::{is_joinable, is_sparse};
 pub use self::stored::StoredFile;
 pub use self::upkeep::{DueTasks, TableUpkeep};
 pub use self::writer::{TableWriter, Written};
+use crate::definition::Codec;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::Column;
 use crate::storage::Folder;
@@ -113,6 +115,8 @@ pub struct Table {
     compaction: CompactionStats,
     /// The number of rows that other programs' files held when the table was opened.
     pub rows_of_others: u64,
+    /// The codec of the newest data file when the table was opened for writing, or else the default one.
+    pub codec: Codec,
     is_untouched: bool,
     /// When the batch that is about to be committed found that `version` is the newest.
     refreshed_for_batch: Option<Instant>,
@@ -135,6 +139,11 @@ enum Purpose {
     Write,
     /// The table is only read, at the given version or else at the newest.
     Audit(Option<u64>),
+}
+
+/// A damaged or missing data file must not keep its table from opening. Reporting it is left to `verify`.
+fn unless_damaged<T: Default>(read: Result<T>) -> Result<T> {
+    read.or_else(|error| if error.kind == ErrorKind::Transient { Err(error) } else { Ok(T::default()) })
 }
 
 impl Table {
@@ -188,13 +197,16 @@ impl Table {
                 compaction.sparse_files += u64::from(is_sparse(&stored::add_of(&file), Tag::of(stream)));
             }
             if Author::of(&file.path()).is_none() {
-                // A damaged or missing file counts as empty here. Reporting it is left to `verify`.
-                let rows = stored::rows_in(folder, &file).await;
-                rows_of_others +=
-                    rows.or_else(|error| if error.kind == ErrorKind::Transient { Err(error) } else { Ok(0) })?;
+                rows_of_others += unless_damaged(stored::rows_in(folder, &file).await)?;
             }
         }
+        let newest = snapshot.log_data().into_iter().max_by_key(LogicalFileView::modification_time);
+        let codec = match newest.filter(|_| purpose == Purpose::Write) {
+            Some(file) => unless_damaged(stored::codec_of(folder, &file).await)?,
+            None => Codec::default(),
+        };
         let mut table = Self {
+            codec,
             configuration: Arc::new(configuration),
             greatest_row_id: -1,
             clustering_columns: Vec::new(),

@@ -14,11 +14,11 @@ use tokio::runtime::Handle;
 
 use super::file::OpenFile;
 use super::locate::TouchedFile;
-use super::stored::{ParquetReaderBuilder, StoredParquet, open_path, row_group_ranges};
+use super::stored::{ParquetReaderBuilder, StoredParquet, indexed_footer, row_group_ranges};
 use super::{Author, Encoding, Layout, Table};
 use crate::definition::Codec;
 use crate::error::{Error, Result};
-use crate::format::{ParquetWriter, RowGroup};
+use crate::format::{ParquetWriter, RowGroup, parquet_metadata};
 use crate::record::DataFile;
 use crate::storage::Folder;
 
@@ -55,10 +55,10 @@ impl Table {
         if Author::of(&file.stored.path).is_none() || self.configuration.row_tracking_columns().is_some() {
             return Ok(None);
         }
-        let reader = Handle::current().block_on(open_path(&self.folder, &file.stored.path, file.add.size as u64))?;
-        let footer = Arc::clone(reader.metadata());
+        let footer = indexed_footer(&self.folder, &file.stored.path, file.add.size as u64);
+        let footer = Arc::new(Handle::current().block_on(footer)?);
         let schema = Arc::new(layout.physical.project(&layout.data_columns()?)?);
-        if !ParquetWriter::new(Arc::clone(&schema), codec)?.has_schema_of(&footer) {
+        if !ParquetWriter::new(Arc::clone(&schema), codec)?.can_copy_from(&footer) {
             return Ok(None);
         }
         let names = layout.partition_columns()?.into_iter().map(|at| layout.physical.field(at).name());
@@ -74,7 +74,7 @@ impl Table {
         )?;
         let removed = self.deleted_rows(&file.stored)? | &file.replaced;
         let groups = row_group_ranges(&footer).into_iter().enumerate();
-        let read_as = Arc::clone(reader.schema());
+        let read_as = Arc::clone(parquet_metadata(Arc::clone(&footer))?.schema());
         let shared = Arc::new(FileCopy {
             folder: &self.folder,
             file,
@@ -112,12 +112,12 @@ impl RowGroupCopy<'_> {
 
     async fn copy(&self) -> Result<RowGroup> {
         let FileCopy { folder, file, footer, .. } = &*self.shared;
-        let group = footer.row_group(self.group);
-        let range = RowGroup::byte_range(group);
+        let range = RowGroup::byte_range(footer.row_group(self.group));
         let bytes = folder.read_range(&file.stored.path, range).await?;
         RowGroup::stored(
             bytes.ok_or_else(|| Error::transient(format!("{}/{} is gone", folder.location, file.stored.path)))?,
-            group,
+            footer,
+            self.group,
         )
     }
 

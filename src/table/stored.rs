@@ -16,7 +16,9 @@ use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::basic::Compression;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use roaring::RoaringTreemap;
 use tokio::task::block_in_place;
@@ -24,11 +26,15 @@ use tokio::task::block_in_place;
 use super::conform::conform;
 use super::mapping::{Mapping, relabel};
 use super::{Author, Table, partition};
+use crate::definition::Codec;
 use crate::error::Result;
 use crate::format::{LegacyCalendar, parquet_metadata};
 use crate::record::DataFile;
 use crate::schema::same_name;
 use crate::storage::Folder;
+
+/// This many bytes from a file's end mostly hold its whole footer, which then takes one request.
+const FOOTER_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct StoredFile {
@@ -275,6 +281,29 @@ pub(super) async fn rows_in(folder: &Folder, file: &LogicalFileView) -> Result<u
     Ok((rows - file.deletion_vector_descriptor().map_or(0, |deleted| deleted.cardinality)) as u64)
 }
 
+/// Returns the codec of a file, or the default one if Alluvium cannot write that codec.
+pub(super) async fn codec_of(folder: &Folder, file: &LogicalFileView) -> Result<Codec> {
+    let reader = open_path(folder, &file.path(), file.size() as u64).await?;
+    let first_chunk = reader.metadata().row_groups().iter().find_map(|group| group.columns().first());
+    Ok(match first_chunk.map(|chunk| chunk.compression()) {
+        Some(Compression::SNAPPY) => Codec::Snappy,
+        Some(Compression::ZSTD(_)) => Codec::Zstd,
+        Some(Compression::GZIP(_)) => Codec::Gzip,
+        Some(Compression::LZ4_RAW) => Codec::Lz4,
+        Some(Compression::UNCOMPRESSED) => Codec::None,
+        _ => Codec::default(),
+    })
+}
+
+/// Reads a file's footer, and its page index if it has one.
+pub(super) async fn indexed_footer(folder: &Folder, path: &str, size: u64) -> Result<ParquetMetaData> {
+    let reader = ParquetMetaDataReader::new()
+        .with_prefetch_hint(Some(FOOTER_BYTES))
+        .with_page_index_policy(PageIndexPolicy::Optional);
+    let mut file = StoredParquet::new(folder, path, size)?;
+    reader.load_and_finish(&mut file, size).await.map_err(|error| folder.explain(&error))
+}
+
 pub(super) type ParquetReaderBuilder = ParquetRecordBatchStreamBuilder<StoredParquet>;
 
 pub(super) async fn open_path(folder: &Folder, path: &str, size: u64) -> Result<ParquetReaderBuilder> {
@@ -306,7 +335,7 @@ impl AsyncFileReader for StoredParquet {
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
         let size = self.size;
-        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(64 << 10));
+        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_BYTES));
         reader.load_and_finish(self, size).map_ok(Arc::new).boxed()
     }
 }

@@ -96,7 +96,8 @@ impl TableUpkeep {
         if tasks.compacts {
             self.files_at_last_compaction = table.compaction.small_files;
             self.sparse_files_at_last_compaction = table.compaction.sparse_files;
-            let compacted = table.compact(self.options.compression, &mut self.small_files, &mut joining, cancel).await;
+            let codec = self.options.compression.unwrap_or(table.codec);
+            let compacted = table.compact(codec, &mut self.small_files, &mut joining, cancel).await;
             tasks.sweeps |= matches!(compacted, Ok(false));
             best_effort(&format!("compact {location}"), compacted.map(drop));
         }

@@ -1,18 +1,13 @@
 //! Builds one column from JSON values. If a record turns out to be malformed, its values are removed again.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ListArray, MapArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
-use serde::Deserialize;
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
 
-use super::flat::Scalar;
-use super::names::Text;
 use super::object::Object;
+use super::parser::{Parser, Token};
 use super::scalar::Scalars;
 use super::{ParseState, Stop};
 use crate::definition::Mode;
@@ -60,10 +55,6 @@ impl<'a> Column<'a> {
         self.is_valid.len()
     }
 
-    pub fn seed<'s>(&'s mut self, state: &'s mut ParseState<'a>) -> Seed<'s, 'a> {
-        Seed { column: self, state }
-    }
-
     pub fn push_null(&mut self) {
         self.is_valid.push(false);
         match &mut self.values {
@@ -75,51 +66,86 @@ impl<'a> Column<'a> {
         }
     }
 
-    /// Returns `None` if the value does not fit the column's type.
+    /// Appends the parser's next value. After `None`, part of it may have been appended, and the caller must truncate.
     #[inline(always)]
-    fn push(&mut self, value: Scalar) -> Option<()> {
-        let pushed = self.scalars().and_then(|scalars| match value {
-            Scalar::Text(text) => scalars.push_text(text),
-            Scalar::Literal(json) => scalars.push_literal(json),
-            Scalar::Null => None,
-        });
-        match (pushed, value) {
-            (Some(()), _) => self.is_valid.push(true),
-            // Forms and exports write an empty string for a missing number or date.
-            (None, Scalar::Null | Scalar::Text("")) => self.push_null(),
-            (None, Scalar::Text(text)) if self.data_type.is_temporal() && is_zero_date(text) => self.push_null(),
-            (None, _) => return None,
+    pub fn read(&mut self, parser: &mut Parser, state: &mut ParseState<'a>) -> Option<()> {
+        let (start, row) = (*parser, self.len());
+        let outcome = match self.values {
+            Values::Scalars(_) => self.read_scalar(parser, state),
+            _ => self.read_nested(parser, state),
+        };
+        outcome.or_else(|| {
+            state.stop.take_if(|stop| state.options.mode == Mode::Permissive && matches!(stop, Stop::Invalid(_)))?;
+            self.truncate(row);
+            self.push_null();
+            *parser = start;
+            parser.written().map(drop)
+        })
+    }
+
+    #[inline(always)]
+    fn read_scalar(&mut self, parser: &mut Parser, state: &mut ParseState) -> Option<()> {
+        let pushed = match parser.token()? {
+            Token::Null => {
+                self.push_null();
+                Ok(())
+            }
+            Token::Text(text) => self.push_text(&text),
+            Token::BrokenText => Err(self.fault("it has half of a surrogate pair")),
+            Token::Literal(json) => self.push_literal(json),
+        };
+        pushed.map_or_else(|fault| state.stop_at_misfit(fault), Some)
+    }
+
+    #[inline(never)]
+    fn read_nested(&mut self, parser: &mut Parser, state: &mut ParseState<'a>) -> Option<()> {
+        let row = self.len();
+        match (&mut self.values, parser.peek()?) {
+            (Values::Struct(object), b'{') => object.read(parser, row, state)?,
+            (Values::List { offsets, items }, b'[') => {
+                parser.array(|parser| items.read(parser, state).and_then(|()| state.take_cells(items.width)))?;
+                offsets.push(items.len() as i32);
+            }
+            (Values::Map { offsets, keys, values }, b'{') => {
+                // Spark and DuckDB cannot read a map that has a key twice.
+                let mut seen = hashbrown::HashSet::new();
+                parser.object(|parser| {
+                    let key = parser.key()?;
+                    let is_missing = key.is_empty() && *keys.data_type != DataType::Utf8;
+                    let pushed = match is_missing || !seen.insert(key.clone()) {
+                        true => Err(keys.fault("a key is missing, or is there twice")),
+                        false => keys.push_text(&key),
+                    };
+                    pushed.map_or_else(|fault| state.stop(Stop::Invalid(fault)), Some)?;
+                    values.read(parser, state)?;
+                    state.take_cells(values.width)
+                })?;
+                offsets.push(keys.len() as i32);
+            }
+            (_, b'{') => return state.stop_at_misfit(self.type_mismatch("{…}")),
+            (_, b'[') => return state.stop_at_misfit(self.type_mismatch("[…]")),
+            _ => return self.read_scalar(parser, state),
         }
+        self.is_valid.push(true);
         Some(())
     }
 
     /// Appends a value that was written as a string.
-    #[inline]
-    pub fn push_text(&mut self, text: &str) -> Result<(), Malformed> {
-        self.push(Scalar::Text(text)).ok_or_else(|| self.type_mismatch(text))
-    }
-
-    /// Returns `None` if the value does not fit the column's type, or if the column is nested.
     #[inline(always)]
-    pub fn push_flat(&mut self, value: Scalar) -> Option<()> {
-        self.scalars()?;
-        self.push(value)
+    pub fn push_text(&mut self, text: &str) -> Result<(), Malformed> {
+        match self.scalars().and_then(|scalars| scalars.push_text(text)) {
+            Some(()) => self.is_valid.push(true),
+            // Forms and exports write an empty string for a missing number or date.
+            None if text.is_empty() || (self.data_type.is_temporal() && is_zero_date(text)) => self.push_null(),
+            None => return Err(self.type_mismatch(text)),
+        }
+        Ok(())
     }
 
-    #[inline]
-    fn push_scalar(&mut self, json: &str) -> Result<(), Malformed> {
-        match json.as_bytes() {
-            b"null" => self.push_null(),
-            [b'"', inner @ .., _] if memchr::memchr(b'\\', inner).is_none() => {
-                self.push_text(&json[1..json.len() - 1])?
-            }
-            [b'"', ..] => {
-                let text: String =
-                    serde_json::from_str(json).map_err(|_| self.fault("it has half of a surrogate pair"))?;
-                self.push_text(&text)?;
-            }
-            _ => self.push(Scalar::Literal(json)).ok_or_else(|| self.type_mismatch(json))?,
-        }
+    #[inline(always)]
+    fn push_literal(&mut self, json: &str) -> Result<(), Malformed> {
+        self.scalars().and_then(|scalars| scalars.push_literal(json)).ok_or_else(|| self.type_mismatch(json))?;
+        self.is_valid.push(true);
         Ok(())
     }
 
@@ -127,6 +153,7 @@ impl<'a> Column<'a> {
         if let Values::Scalars(scalars) = &mut self.values { Some(scalars) } else { None }
     }
 
+    #[cold]
     fn type_mismatch(&self, value: &str) -> Malformed {
         let advice = match self.data_type {
             DataType::Date32 => "; see `date_format`",
@@ -184,116 +211,5 @@ impl<'a> Column<'a> {
             }
             _ => unreachable!("`new` chooses the values by the type"),
         })
-    }
-}
-
-pub struct Seed<'s, 'a> {
-    column: &'s mut Column<'a>,
-    state: &'s mut ParseState<'a>,
-}
-
-impl Seed<'_, '_> {
-    fn refuse<E: de::Error>(self, value: &str) -> Result<(), E> {
-        Err(self.state.stop_at_misfit(self.column.type_mismatch(value)))
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Seed<'_, '_> {
-    type Value = ();
-
-    #[inline]
-    fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
-        let is_scalar = matches!(self.column.values, Values::Scalars(_));
-        let is_permissive = self.state.options.mode == Mode::Permissive;
-        if !is_scalar && !is_permissive {
-            return json.deserialize_any(self);
-        }
-        // The value is taken as raw text, so that a number keeps all its digits.
-        let Self { column, state } = self;
-        let raw = <&RawValue>::deserialize(json)?;
-        let row = column.len();
-        let outcome = if is_scalar {
-            column.push_scalar(raw.get()).map_err(|fault| state.stop_at_misfit(fault))
-        } else {
-            de::Deserializer::deserialize_any(raw, column.seed(state)).map_err(de::Error::custom)
-        };
-        if outcome.is_err() && is_permissive && state.stop.take_if(|stop| matches!(stop, Stop::Invalid(_))).is_some() {
-            column.truncate(row);
-            column.push_null();
-            return Ok(());
-        }
-        outcome
-    }
-}
-
-impl<'de> Visitor<'de> for Seed<'_, '_> {
-    type Value = ();
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("an object or an array")
-    }
-
-    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
-        self.column.push_null();
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        let row = self.column.len();
-        match &mut self.column.values {
-            Values::Struct(object) => object.read(members, row, self.state)?,
-            Values::Map { offsets, keys, values } => {
-                // Spark and DuckDB cannot read a map that has a key twice.
-                let mut seen = hashbrown::HashSet::new();
-                while let Some(Text(key)) = members.next_key()? {
-                    let is_missing = key.is_empty() && *keys.data_type != DataType::Utf8;
-                    let pushed = match is_missing || !seen.insert(key.clone()) {
-                        true => Err(keys.fault("a key is missing, or is there twice")),
-                        false => keys.push_text(&key),
-                    };
-                    pushed.map_err(|fault| self.state.stop(Stop::Invalid(fault)))?;
-                    members.next_value_seed(values.seed(self.state))?;
-                    self.state.take_cells(values.width)?;
-                }
-                offsets.push(keys.len() as i32);
-            }
-            _ => return self.refuse("{…}"),
-        }
-        self.column.is_valid.push(true);
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
-        match &mut self.column.values {
-            Values::List { offsets, items } => {
-                while elements.next_element_seed(items.seed(self.state))?.is_some() {
-                    self.state.take_cells(items.width)?;
-                }
-                offsets.push(items.len() as i32);
-            }
-            _ => return self.refuse("[…]"),
-        }
-        self.column.is_valid.push(true);
-        Ok(())
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
-        self.refuse(text)
-    }
-
-    fn visit_bool<E: de::Error>(self, value: bool) -> Result<(), E> {
-        self.refuse(&value.to_string())
-    }
-
-    fn visit_i64<E: de::Error>(self, value: i64) -> Result<(), E> {
-        self.refuse(&value.to_string())
-    }
-
-    fn visit_u64<E: de::Error>(self, value: u64) -> Result<(), E> {
-        self.refuse(&value.to_string())
-    }
-
-    fn visit_f64<E: de::Error>(self, value: f64) -> Result<(), E> {
-        self.refuse(&value.to_string())
     }
 }

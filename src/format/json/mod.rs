@@ -2,11 +2,11 @@
 
 mod column;
 mod drift;
-mod flat;
 mod inference;
 mod names;
 mod non_finite;
 mod object;
+mod parser;
 mod scalar;
 mod shape;
 
@@ -17,16 +17,18 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions, StringBuilder};
 use arrow::datatypes::SchemaRef;
 use indexmap::IndexMap;
-use serde::de::{DeserializeSeed, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 pub use self::inference::SchemaInference;
 pub use self::names::Names;
 use self::object::Object;
+use self::parser::Parser;
 pub use self::shape::widens_for;
 use super::context::DecodeContext;
 use super::decoded::{Decoded, Malformed};
 use super::options::Kind;
+use super::records::unframed;
 use super::split::Nesting;
 use super::{FolderColumn, MAX_RECORD_BYTES, Options, ReadError, Records};
 use crate::definition::{Mode, OnNewColumns};
@@ -52,6 +54,11 @@ pub fn decode(context: DecodeContext, records: &Records, schema: &SchemaRef) -> 
             Err(fault) => {
                 builder.malformed.insert(origin, fault);
             }
+        }
+    }
+    for (&origin, fault) in &mut builder.malformed {
+        if unframed(records.body_of(origin)).is_some() {
+            fault.cause.push_str(". It has the framing of a Schema Registry; see `format: avro`");
         }
     }
     if !context.is_inferred && !drift::fit_if_widened(context, &builder.misfits_among(records))?.is_empty() {
@@ -84,8 +91,6 @@ pub struct Builder<'a> {
     is_inferred_already: bool,
     /// Whether the records hold only some of each row's columns, so that one with no known column is not an error.
     pub is_partial: bool,
-    /// How many records the fast path has given up on.
-    not_flat: usize,
     /// How many cells a row takes.
     width: usize,
     rescued: StringBuilder,
@@ -99,7 +104,7 @@ pub struct Builder<'a> {
 struct ParseState<'a> {
     options: &'a Options,
     new_columns: OnNewColumns,
-    /// Why serde was stopped, if the cause was not a syntax error.
+    /// Why parsing was stopped, if the cause was not a syntax error.
     stop: Option<Stop>,
     /// The JSON text of the rescued values, by path. A path inside an array may have several values.
     rescued: IndexMap<String, Vec<String>>,
@@ -120,20 +125,24 @@ enum Stop {
 }
 
 impl ParseState<'_> {
-    fn take_cells<E: serde::de::Error>(&mut self, count: usize) -> Result<(), E> {
+    fn take_cells(&mut self, count: usize) -> Option<()> {
         let cause =
             "its arrays hold too many objects that lack most of their column's fields; declare the column a string";
-        self.cells_left =
-            self.cells_left.checked_sub(count).ok_or_else(|| self.stop(Stop::Oversized(Malformed::record(cause))))?;
-        Ok(())
+        if count > self.cells_left {
+            return self.stop(Stop::Oversized(Malformed::record(cause)));
+        }
+        self.cells_left -= count;
+        Some(())
     }
 
-    fn stop<E: serde::de::Error>(&mut self, stop: Stop) -> E {
+    /// Notes why the record cannot be read, and returns the `None` that ends its parsing.
+    #[cold]
+    fn stop(&mut self, stop: Stop) -> Option<()> {
         self.stop = Some(stop);
-        E::custom("")
+        None
     }
 
-    fn stop_at_misfit<E: serde::de::Error>(&mut self, fault: Malformed) -> E {
+    fn stop_at_misfit(&mut self, fault: Malformed) -> Option<()> {
         self.has_misfit = true;
         self.stop(Stop::Invalid(fault))
     }
@@ -176,7 +185,6 @@ impl<'a> Builder<'a> {
             },
             is_inferred_already: context.is_inferred,
             is_partial: false,
-            not_flat: 0,
             width: context.schema.cells_per_row(),
             rescued: StringBuilder::new(),
             origins: Vec::new(),
@@ -189,11 +197,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn push_json(&mut self, origin: u32, json: &str) -> Result<(), ReadError> {
-        if self.read_flat(json) {
-            return self.finish_record(origin, Ok(()));
-        }
-        let outcome =
-            exceeded_limit(json).map_or_else(|| self.read(json), |cause| Err(Stop::Invalid(Malformed::record(cause))));
+        let outcome = self.read(json);
         if outcome.is_err()
             && let Some(quoted) = non_finite::quoted(json)
         {
@@ -227,35 +231,18 @@ impl<'a> Builder<'a> {
         self.finish_record(origin, outcome.map_err(Stop::Invalid))
     }
 
-    fn read_flat(&mut self, json: &str) -> bool {
-        let row = self.origins.len();
-        // A failed attempt is wasted work, so the fast path is skipped while it has failed on over an eighth of the
-        // rows.
-        if self.not_flat > row / 8 || json.len() > MAX_RECORD_BYTES {
-            return false;
-        }
-        let Some(known) = self.root.read_flat(json, row) else {
-            self.root.truncate(row);
-            self.not_flat += 1;
-            return false;
-        };
-        self.state.members = (known, 0);
-        true
-    }
-
     fn read(&mut self, json: &str) -> Result<(), Stop> {
         self.state.cells_left = 4 * self.width + json.len() / 2 + MAX_EMPTY_CELLS.min(MAX_CELLS_PER_BYTE * json.len());
-        let mut parser = serde_json::Deserializer::from_str(json);
-        let parsed =
-            self.root.seed(self.origins.len(), &mut self.state).deserialize(&mut parser).and_then(|()| parser.end());
-        if let Err(error) = parsed {
-            // A syntax error anywhere in the record takes precedence over any fault that was found before it.
-            let broken = serde_json::from_str::<IgnoredAny>(json).err();
-            return Err(match (broken, self.state.stop.take()) {
-                (Some(syntax_error), _) => Stop::Invalid(not_json(&syntax_error)),
-                (None, Some(stop)) => stop,
-                (None, None) => Stop::Invalid(not_json(&error)),
-            });
+        let mut parser = Parser::new(json);
+        let is_read = json.len() <= MAX_RECORD_BYTES
+            && self.root.read(&mut parser, self.origins.len(), &mut self.state).is_some()
+            && parser.peek().is_none();
+        if !is_read {
+            // A limit or a syntax error anywhere in the record takes precedence over any fault that was found before it.
+            let stop = self.state.stop.take();
+            let invalid = |cause: String| Stop::Invalid(Malformed::record(cause));
+            let broken = exceeded_limit(json).or_else(|| syntax_error(json)).map(invalid);
+            return Err(broken.or(stop).unwrap_or_else(|| invalid(unusable_json(json).to_owned())));
         }
         let options = self.state.options;
         let (known, unknown) = self.state.members;
@@ -335,10 +322,11 @@ fn exceeded_limit(json: &str) -> Option<String> {
     (has_many_brackets && is_too_deep()).then(|| format!("it is nested too deep: over {MAX_DEPTH} levels"))
 }
 
-fn not_json(error: &serde_json::Error) -> Malformed {
-    Malformed::record(if error.is_data() {
-        "it is not a JSON object".to_owned()
-    } else {
-        format!("it is not JSON: {error}")
-    })
+fn syntax_error(json: &str) -> Option<String> {
+    serde_json::from_str::<IgnoredAny>(json).err().map(|error| format!("it is not JSON: {error}"))
+}
+
+/// Says why the parser refuses a text whose syntax is right.
+fn unusable_json(json: &str) -> &'static str {
+    if json.trim_start().starts_with('{') { "a key has half of a surrogate pair" } else { "it is not a JSON object" }
 }

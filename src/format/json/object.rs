@@ -1,16 +1,13 @@
 //! Routes the members of a JSON object to their columns.
 
-use std::fmt;
-
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use hashbrown::HashMap;
-use serde::de::{self, DeserializeSeed, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
 use super::column::Column;
-use super::names::{Match, Names, Text};
-use super::{ParseState, Stop, flat};
+use super::names::{Match, Names};
+use super::parser::Parser;
+use super::{ParseState, Stop};
 use crate::definition::OnNewColumns;
 use crate::error::Result;
 use crate::format::decoded::Malformed;
@@ -20,7 +17,8 @@ use crate::value::is_null_marker;
 pub struct Object<'a> {
     /// The path to this object, such as `data.address.`. It is empty at the top level.
     prefix: String,
-    keys: Vec<&'a str>,
+    /// Each column's name as a key in JSON, with its quotes and its colon.
+    keys: Vec<String>,
     columns: Vec<Column<'a>>,
     names: Names,
     seen: HashMap<String, Option<Match>>,
@@ -33,7 +31,7 @@ impl<'a> Object<'a> {
     pub fn new(prefix: &str, members: Vec<(&'a str, &'a DataType, bool)>, options: &'a Options) -> Self {
         Self {
             prefix: prefix.to_owned(),
-            keys: members.iter().map(|(name, ..)| *name).collect(),
+            keys: members.iter().map(|(name, ..)| format!("{}:", serde_json::Value::from(*name))).collect(),
             columns: members
                 .iter()
                 .map(|&(name, data_type, is_inferred)| {
@@ -62,63 +60,54 @@ impl<'a> Object<'a> {
         self.columns.is_empty()
     }
 
-    pub fn seed<'s>(&'s mut self, row: usize, state: &'s mut ParseState<'a>) -> Seed<'s, 'a> {
-        Seed { object: self, row, state }
-    }
-
-    /// Reads an object as row number `row`.
-    pub fn read<'de, A: MapAccess<'de>>(
-        &mut self,
-        mut members: A,
-        row: usize,
-        state: &mut ParseState<'a>,
-    ) -> Result<(), A::Error> {
+    /// Reads an object as row number `row`. After `None`, part of the row may have been appended, and the caller must
+    /// truncate it.
+    pub fn read(&mut self, parser: &mut Parser, row: usize, state: &mut ParseState<'a>) -> Option<()> {
         let mut next = 0;
         let mut loose = Vec::new();
         let mut known = 0;
         let mut unknown = 0;
-        while let Some(Text(key)) = members.next_key()? {
-            match self.find(&key, next) {
-                Some(Match::Exact(at)) if self.columns[at].len() > row => {
-                    return Err(state.stop(Stop::Invalid(self.columns[at].fault("the record has it twice"))));
+        parser.object(
+            #[inline(always)]
+            |parser| {
+                // Keys mostly come in the order of the columns, so the next column's key is tried first.
+                if !self.keys.get(next).is_some_and(|key| parser.skip_key(key)) {
+                    let key = parser.key()?;
+                    match self.look_up(&key) {
+                        Some(Match::Exact(at)) => next = at,
+                        Some(Match::Loose(at)) => {
+                            loose.push((at, key, *parser));
+                            return parser.written().map(drop);
+                        }
+                        None => {
+                            unknown += 1;
+                            return self.handle_unknown_key(&key, parser.written()?, state);
+                        }
+                    }
                 }
-                Some(Match::Exact(at)) => {
-                    members.next_value_seed(self.columns[at].seed(state))?;
-                    (next, known) = (at + 1, known + 1);
+                let column = &mut self.columns[next];
+                if column.len() > row {
+                    return state.stop(Stop::Invalid(column.fault("the record has it twice")));
                 }
-                Some(Match::Loose(at)) => loose.push((at, key, members.next_value::<&RawValue>()?)),
-                None => {
-                    self.handle_unknown_key(&key, members.next_value()?, state)?;
-                    unknown += 1;
-                }
-            }
-        }
-        for (at, key, value) in loose {
+                (next, known) = (next + 1, known + 1);
+                column.read(parser, state)
+            },
+        )?;
+        for (at, key, mut value) in loose {
             if self.columns[at].len() > row {
-                self.handle_unknown_key(&key, value, state)?;
+                self.handle_unknown_key(&key, value.written()?, state)?;
             } else {
-                self.columns[at].seed(state).deserialize(value).map_err(de::Error::custom)?;
+                self.columns[at].read(&mut value, state)?;
                 known += 1;
             }
         }
         state.members = (known, unknown);
-        self.fill(row).map_err(|fault| state.stop(Stop::Invalid(fault)))
-    }
-
-    /// Reads a flat record whose members all fit a column, and returns how many there are. After `None`, part of the
-    /// row may have been appended, and the caller must truncate it.
-    pub fn read_flat(&mut self, json: &str, row: usize) -> Option<usize> {
-        let mut next = 0;
-        let mut known = 0;
-        flat::members(json, |key, value| {
-            let Match::Exact(at) = self.find(key, next)? else { return None };
-            (next, known) = (at + 1, known + 1);
-            self.columns.get_mut(at).filter(|column| column.len() == row)?.push_flat(value)
-        })?;
-        if known < self.columns.len() {
-            self.fill(row).ok()?;
+        if known < self.columns.len()
+            && let Err(fault) = self.fill(row)
+        {
+            return state.stop(Stop::Invalid(fault));
         }
-        Some(known)
+        Some(())
     }
 
     /// Appends a row that has `text` in its first column, and defaults in the others.
@@ -151,54 +140,22 @@ impl<'a> Object<'a> {
         self.columns.into_iter().map(Column::finish).collect()
     }
 
-    /// Keys mostly come in the order of the columns, so `next` is tried first.
-    #[inline]
-    fn find(&mut self, key: &str, next: usize) -> Option<Match> {
-        if self.keys.get(next) == Some(&key) { Some(Match::Exact(next)) } else { self.look_up(key) }
-    }
-
     #[inline(never)]
     fn look_up(&mut self, key: &str) -> Option<Match> {
         *self.seen.entry_ref(key).or_insert_with(|| self.names.find(key))
     }
 
-    fn handle_unknown_key<E: de::Error>(&self, key: &str, value: &RawValue, state: &mut ParseState) -> Result<(), E> {
+    fn handle_unknown_key(&self, key: &str, value: &str, state: &mut ParseState) -> Option<()> {
         match state.new_columns {
             OnNewColumns::Ignore if self.prefix.is_empty() => state.note_ignored(key),
             OnNewColumns::Ignore => {}
             OnNewColumns::Rescue => {
-                state.rescued.entry(format!("{}{key}", self.prefix)).or_default().push(value.get().to_owned())
+                state.rescued.entry(format!("{}{key}", self.prefix)).or_default().push(value.to_owned())
             }
             OnNewColumns::Add | OnNewColumns::Fail => {
-                return Err(state.stop(Stop::NewColumn(format!("{}{key}", self.prefix))));
+                return state.stop(Stop::NewColumn(format!("{}{key}", self.prefix)));
             }
         }
-        Ok(())
-    }
-}
-
-pub struct Seed<'s, 'a> {
-    object: &'s mut Object<'a>,
-    row: usize,
-    state: &'s mut ParseState<'a>,
-}
-
-impl<'de> DeserializeSeed<'de> for Seed<'_, '_> {
-    type Value = ();
-
-    fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
-        json.deserialize_map(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Seed<'_, '_> {
-    type Value = ();
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<(), A::Error> {
-        self.object.read(members, self.row, self.state)
+        Some(())
     }
 }

@@ -10,9 +10,8 @@ use parquet::file::statistics::Statistics;
 /// Whether one of these rows has a NaN, also in a field of a struct. Readers do not skip by arrays and maps.
 pub fn is_among(column: &dyn Array, rows: &[u32]) -> bool {
     fn among<T: Copy>(values: &[T], rows: &[u32], is_nan: impl Fn(T) -> bool) -> bool {
-        // The first pass, over all values, has no branches and nearly always finds no NaN, so the second seldom runs.
-        values.iter().fold(false, |any, &value| any | is_nan(value))
-            && rows.iter().any(|&row| is_nan(values[row as usize]))
+        // A loop without branches is faster than one that stops early, since there is nearly never a NaN.
+        rows.iter().fold(false, |any, &row| any | is_nan(values[row as usize]))
     }
     match column.data_type() {
         DataType::Float64 => among(column.as_primitive::<Float64Type>().values(), rows, f64::is_nan),
@@ -29,5 +28,6 @@ pub fn without_bounds(mut chunk: ColumnCloseResult) -> Result<ColumnCloseResult>
         _ => return Ok(chunk),
     };
     chunk.metadata = chunk.metadata.into_builder().set_statistics(unbounded).build()?;
+    chunk.column_index = None;
     Ok(chunk)
 }

@@ -6,12 +6,16 @@ use arrow::datatypes::{ArrowNativeType, ToByteSlice};
 use hashbrown::HashMap;
 use parquet::file::statistics::Statistics;
 
-use super::{Pages, Values};
+use super::leaf::Values;
+use super::pages::Pages;
 
 pub trait Number: ArrowNativeType + ToByteSlice {
-    const EXTREMES: (Self, Self);
+    const NO_BOUNDS: (Self, Self);
 
     fn bits(self) -> u64;
+
+    /// Parquet requires a bound of zero to cover both of a float's zeros: -0.0 as a minimum, and +0.0 as a maximum.
+    fn with_both_zeros(bounds: (Self, Self)) -> (Self, Self);
 
     fn statistics(bounds: Option<(Self, Self)>, nulls: u64) -> Statistics;
 }
@@ -19,20 +23,20 @@ pub trait Number: ArrowNativeType + ToByteSlice {
 macro_rules! number {
     ($type:ty, $least:ident, $greatest:ident, $bits:expr, $statistics:ident) => {
         impl Number for $type {
-            const EXTREMES: (Self, Self) = (Self::$least, Self::$greatest);
+            const NO_BOUNDS: (Self, Self) = (Self::$greatest, Self::$least);
 
             #[inline]
             fn bits(self) -> u64 {
                 $bits(self) as u64
             }
 
-            fn statistics(bounds: Option<(Self, Self)>, nulls: u64) -> Statistics {
-                // Parquet requires a bound of zero to cover both of a float's zeros: -0.0 as a minimum, and +0.0 as a
-                // maximum.
+            fn with_both_zeros((min, max): (Self, Self)) -> (Self, Self) {
                 let zero = Self::default();
-                let widened =
-                    |(min, max)| (if min == zero { -zero } else { min }, if max == zero { zero } else { max });
-                let (min, max) = bounds.map(widened).unzip();
+                (if min == zero { -zero } else { min }, if max == zero { zero } else { max })
+            }
+
+            fn statistics(bounds: Option<(Self, Self)>, nulls: u64) -> Statistics {
+                let (min, max) = bounds.map(Self::with_both_zeros).unzip();
                 Statistics::$statistics(min, max, None, Some(nulls), false)
             }
         }
@@ -46,13 +50,15 @@ number!(f64, NEG_INFINITY, INFINITY, f64::to_bits, double);
 
 pub struct Numbers<T> {
     dictionary: HashMap<u64, u32, foldhash::fast::RandomState>,
-    /// The minimum and the maximum. Until there is a value, the first is greater than the second. NaN is never a bound.
+    /// The minimum and the maximum of the open page. Until there is a value, the first is greater than the second. NaN is never a bound.
+    page_bounds: (T, T),
+    /// The same for the pages that have ended.
     bounds: (T, T),
 }
 
 impl<T: Number> Default for Numbers<T> {
     fn default() -> Self {
-        Self { dictionary: HashMap::default(), bounds: (T::EXTREMES.1, T::EXTREMES.0) }
+        Self { dictionary: HashMap::default(), page_bounds: T::NO_BOUNDS, bounds: T::NO_BOUNDS }
     }
 }
 
@@ -68,17 +74,26 @@ impl<T: Number> Values for Numbers<T> {
         let chosen = rows.iter().map(|&row| values[row as usize]);
         if pages.is_plain {
             let chosen: Vec<T> = chosen.collect();
-            self.bounds = chosen.iter().copied().fold(self.bounds, widen);
+            self.page_bounds = chosen.iter().copied().fold(self.page_bounds, widen);
             return pages.plain.extend_from_slice(chosen.to_byte_slice());
         }
+        let mut bounds = self.page_bounds;
         pages.indices.extend(chosen.map(|value| {
+            bounds = widen(bounds, value);
             *self.dictionary.entry(value.bits()).or_insert_with(|| {
-                self.bounds = widen(self.bounds, value);
                 pages.dictionary.extend_from_slice(value.to_byte_slice());
                 pages.entries += 1;
                 pages.entries - 1
             })
         }));
+        self.page_bounds = bounds;
+    }
+
+    fn end_page(&mut self) -> Option<[Vec<u8>; 2]> {
+        let bounds = Some(std::mem::replace(&mut self.page_bounds, T::NO_BOUNDS)).filter(|(min, max)| min <= max)?;
+        self.bounds = widen(widen(self.bounds, bounds.0), bounds.1);
+        let (min, max) = T::with_both_zeros(bounds);
+        Some([min, max].map(|bound| bound.to_byte_slice().to_vec()))
     }
 
     fn forget_dictionary(&mut self) {

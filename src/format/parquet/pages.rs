@@ -1,4 +1,4 @@
-//! Builds the pages of one flat, optional column in one row group. Pages hold dictionary indices for as long as the
+//! Builds the pages of one leaf column in one row group. Pages hold dictionary indices for as long as the
 //! dictionary saves space, and plain values after that.
 
 use arrow::array::BooleanBufferBuilder;
@@ -7,13 +7,14 @@ use bytes::Bytes;
 use parquet::basic::Encoding;
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::statistics::Statistics;
+use parquet::file::metadata::{ColumnChunkMetaData, ColumnIndexBuilder, OffsetIndexBuilder};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::compressor::PageCompressor;
-use crate::cpu::tuned;
+use super::hybrid::{bit_width, push_hybrid, push_run};
+use super::leaf::Values;
+use super::levels::{Entries, Levels};
 use crate::error::Result;
 use crate::safeguard::scaled;
 use crate::varint;
@@ -37,12 +38,25 @@ pub struct Pages {
     pub indices: Vec<u32>,
     pub plain: Vec<u8>,
     page_rows: usize,
-    /// `None` until the page has a null.
+    /// A row of a nested column may have several entries.
+    page_entries: usize,
+    /// The repetition and definition levels of the page, unless the column is flat and optional.
+    levels: Option<[Levels; 2]>,
+    /// The nulls of a flat, optional column. This is `None` until the page has one.
     validity: Option<BooleanBufferBuilder>,
-    done: Vec<CompressedPage>,
+    page_nulls: usize,
+    done: Vec<FinishedPage>,
     done_bytes: usize,
     rows: u64,
-    pub nulls: u64,
+    values: u64,
+    nulls: u64,
+}
+
+struct FinishedPage {
+    page: CompressedPage,
+    rows: usize,
+    nulls: usize,
+    bounds: Option<[Vec<u8>; 2]>,
 }
 
 impl Pages {
@@ -54,69 +68,78 @@ impl Pages {
         present: &'a mut Vec<u32>,
     ) -> &'a [u32] {
         let before = self.page_rows;
-        self.page_rows += rows.len();
-        self.rows += rows.len() as u64;
         let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) else {
             if let Some(validity) = &mut self.validity {
                 validity.append_n(rows.len(), true);
             }
+            self.count(rows.len(), rows.len(), rows.len());
             return rows;
         };
         let validity = self.validity.get_or_insert_with(|| BooleanBufferBuilder::new(PAGE_ROWS));
-        validity.append_n(self.page_rows - validity.len(), true);
+        validity.append_n(before + rows.len() - validity.len(), true);
         present.clear();
         present.reserve(rows.len());
         for (at, &row) in rows.iter().enumerate() {
             if nulls.is_valid(row as usize) { present.push(row) } else { validity.set_bit(before + at, false) }
         }
-        self.nulls += (rows.len() - present.len()) as u64;
+        self.count(rows.len(), rows.len(), present.len());
         present
     }
 
-    /// Ends the page or abandons the dictionary if either has reached its limit. Returns true if the dictionary was
-    /// abandoned by this call.
-    pub fn keep_within_limits(&mut self, compressor: &mut PageCompressor) -> Result<bool> {
-        let values = self.rows - self.nulls;
+    /// Records the levels of the entries that this many rows have.
+    pub fn note_levels(&mut self, rows: usize, entries: &Entries) {
+        for (levels, more) in
+            self.levels.get_or_insert_default().iter_mut().zip([&entries.repetition, &entries.definition])
+        {
+            levels.max = more.max;
+            levels.values.extend_from_slice(if more.max > 0 { &more.values } else { &[] });
+        }
+        self.count(rows, entries.definition.values.len(), entries.present.len());
+    }
+
+    fn count(&mut self, rows: usize, entries: usize, values: usize) {
+        self.page_rows += rows;
+        self.page_entries += entries;
+        self.page_nulls += entries - values;
+        self.rows += rows as u64;
+        self.values += values as u64;
+        self.nulls += (entries - values) as u64;
+    }
+
+    /// Ends the page or abandons the dictionary if either has reached its limit.
+    pub fn keep_within_limits(&mut self, values: &mut dyn Values, compressor: &mut PageCompressor) -> Result<()> {
+        let count = self.values;
         let entries = u64::from(self.entries);
-        let is_mostly_distinct = values >= TRIAL_VALUES && entries * 100 > values * 98;
+        let is_mostly_distinct = count >= TRIAL_VALUES && entries * 100 > count * 98;
         let gives_up = !self.is_plain && (is_mostly_distinct || self.dictionary.len() > DICTIONARY_BYTES);
-        if gives_up || self.page_rows >= PAGE_ROWS || self.plain.len() >= PAGE_BYTES {
-            self.end_page(compressor)?;
+        if gives_up || self.page_entries >= PAGE_ROWS || self.plain.len() >= PAGE_BYTES {
+            self.end_page(values, compressor)?;
         }
         if gives_up {
             self.is_plain = true;
-            self.stays_plain = values < MIN_USES_PER_ENTRY * entries;
+            self.stays_plain = count < MIN_USES_PER_ENTRY * entries;
+            values.forget_dictionary();
             self.indices = Vec::new();
         }
-        Ok(gives_up)
+        Ok(())
     }
 
     pub fn held(&self) -> usize {
-        self.done_bytes + self.dictionary.capacity() + self.plain.capacity() + 4 * self.indices.capacity()
+        let levels: usize = self.levels.iter().flatten().map(|levels| levels.values.capacity()).sum();
+        self.done_bytes + self.dictionary.capacity() + self.plain.capacity() + 4 * (self.indices.capacity() + levels)
     }
 
-    fn end_page(&mut self, compressor: &mut PageCompressor) -> Result<()> {
+    fn end_page(&mut self, values: &mut dyn Values, compressor: &mut PageCompressor) -> Result<()> {
         let rows = std::mem::take(&mut self.page_rows);
         if rows == 0 {
             return Ok(());
         }
-        let mut page = vec![0; 4];
-        match self.validity.take() {
-            None => push_run(rows, 1, 1, &mut page),
-            // Arrow's validity bitmap has the same layout as Parquet's bit packing at a width of one bit.
-            Some(validity) => {
-                varint::push((rows.div_ceil(8) << 1 | 1) as u64, &mut page);
-                page.extend_from_slice(validity.as_slice());
-            }
-        }
-        let levels = page.len() as u32 - 4;
-        page[..4].copy_from_slice(&levels.to_le_bytes());
+        let mut page = self.take_levels(rows);
         let encoding = if self.indices.is_empty() { Encoding::PLAIN } else { Encoding::RLE_DICTIONARY };
         if !self.indices.is_empty() {
-            tuned(
-                #[inline(always)]
-                || push_indices(&self.indices, self.entries, &mut page),
-            );
+            let width = bit_width(self.entries - 1).max(1);
+            page.push(width as u8);
+            push_hybrid(&self.indices, width, &mut page);
         }
         let size = page.len() + self.plain.len();
         let buf = compressor.compress(&page, &self.plain)?;
@@ -125,23 +148,45 @@ impl Pages {
         self.done_bytes += buf.len();
         let def_level_encoding = Encoding::RLE;
         let rep_level_encoding = Encoding::RLE;
-        let num_values = rows as u32;
+        let num_values = std::mem::take(&mut self.page_entries) as u32;
         let page =
             Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None };
-        self.done.push(CompressedPage::new(page, size));
+        let nulls = std::mem::take(&mut self.page_nulls);
+        self.done.push(FinishedPage { page: CompressedPage::new(page, size), rows, nulls, bounds: values.end_page() });
         Ok(())
+    }
+
+    /// Returns the start of the page: its levels, each kind after its length.
+    fn take_levels(&mut self, rows: usize) -> Vec<u8> {
+        let mut page = Vec::new();
+        match (self.levels.take(), self.validity.take()) {
+            (Some(levels), _) => {
+                for Levels { values, max } in levels.into_iter().filter(|levels| levels.max > 0) {
+                    with_length(&mut page, |page| push_hybrid(&values, bit_width(max), page));
+                }
+            }
+            (None, None) => with_length(&mut page, |page| push_run(rows, 1, 1, page)),
+            // Arrow's validity bitmap has the same layout as Parquet's bit packing at a width of one bit.
+            (None, Some(validity)) => with_length(&mut page, |page| {
+                varint::push((rows.div_ceil(8) << 1 | 1) as u64, page);
+                page.extend_from_slice(validity.as_slice());
+            }),
+        }
+        page
     }
 
     /// Returns the finished column chunk, and resets the pages for the next row group.
     pub fn take_chunk(
         &mut self,
         column: ColumnDescPtr,
-        statistics: Statistics,
+        values: &mut dyn Values,
         compressor: &mut PageCompressor,
     ) -> Result<(Bytes, ColumnCloseResult)> {
-        self.end_page(compressor)?;
+        self.end_page(values, compressor)?;
+        let statistics = values.take_statistics(self.nulls);
+        values.forget_dictionary();
         let next = Self { is_plain: self.stays_plain, stays_plain: self.stays_plain, ..Self::default() };
-        let Self { dictionary, entries, done, done_bytes, rows, .. } = std::mem::replace(self, next);
+        let Self { dictionary, entries, done, done_bytes, rows, values, nulls, .. } = std::mem::replace(self, next);
         let mut sink = TrackedWrite::new(Vec::with_capacity(done_bytes + dictionary.len() + 64 * (done.len() + 1)));
         let mut writer = SerializedPageWriter::new(&mut sink);
         let mut encodings = vec![Encoding::PLAIN, Encoding::RLE];
@@ -155,65 +200,38 @@ impl Pages {
             (first_data_page, uncompressed) = (written.bytes_written as i64, written.uncompressed_size);
             encodings.push(Encoding::RLE_DICTIONARY);
         }
-        for page in done {
-            uncompressed += writer.write_page(page)?.uncompressed_size;
+        let mut column_index = ColumnIndexBuilder::new(column.physical_type());
+        let mut offset_index = OffsetIndexBuilder::new();
+        for FinishedPage { page, rows, nulls, bounds } in done {
+            offset_index.append_row_count(rows as i64);
+            let written = writer.write_page(page)?;
+            offset_index.append_offset_and_size(written.offset as i64, written.compressed_size as i32);
+            uncompressed += written.uncompressed_size;
+            // A page of NaNs has no bounds either, but a column with a NaN loses its whole index.
+            let is_all_null = bounds.is_none();
+            let [min, max] = bounds.unwrap_or_default();
+            column_index.append(is_all_null, min, max, nulls as i64);
         }
         let bytes = Bytes::from(sink.into_inner()?);
         let metadata = ColumnChunkMetaData::builder(column)
             .set_compression(compressor.compression())
             .set_encodings(encodings)
-            .set_num_values(rows as i64)
+            .set_num_values((values + nulls) as i64)
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(uncompressed as i64)
             .set_dictionary_page_offset((entries > 0).then_some(0))
             .set_data_page_offset(first_data_page)
             .set_statistics(statistics)
             .build()?;
-        Ok((bytes, super::row_group::closed(metadata, rows)))
+        let (column_index, offset_index) = (Some(column_index.build()?), Some(offset_index.build()));
+        Ok((bytes, ColumnCloseResult { column_index, offset_index, ..super::row_group::closed(metadata, rows) }))
     }
 }
 
-fn push_run(count: usize, value: u32, width: u32, out: &mut Vec<u8>) {
-    varint::push((count << 1) as u64, out);
-    out.extend_from_slice(&value.to_le_bytes()[..width.div_ceil(8) as usize]);
-}
-
-/// Appends dictionary indices in Parquet's hybrid of run-length encoding and bit packing. Runs are looked for at every
-/// eighth index.
-#[inline(always)]
-fn push_indices(indices: &[u32], entries: u32, out: &mut Vec<u8>) {
-    /// Some readers unpack a whole run into a buffer of this many groups.
-    const GROUPS_PER_RUN: usize = 63;
-    let width = (u32::BITS - (entries - 1).leading_zeros()).max(1);
-    out.reserve(indices.len() * width as usize / 8 + 1024);
-    out.push(width as u8);
-    let mut rest = indices;
-    let is_run = |start: &[u32]| start.len() >= 16 && start[..16] == [start[0]; 16];
-    while let Some(&first) = rest.first() {
-        let count = if is_run(rest) {
-            let count = rest.iter().take_while(|index| **index == first).count();
-            push_run(count, first, width, out);
-            count
-        } else {
-            let most = rest.len().div_ceil(8).min(GROUPS_PER_RUN);
-            let groups = (1..most).find(|group| is_run(&rest[8 * group..])).unwrap_or(most);
-            let count = rest.len().min(8 * groups);
-            let end = out.len() + 1 + groups * width as usize;
-            varint::push((groups << 1 | 1) as u64, out);
-            let mut bits = 0_u64;
-            let mut filled = 0;
-            for &index in &rest[..count] {
-                bits |= u64::from(index) << filled;
-                filled += width;
-                if filled >= 32 {
-                    out.extend_from_slice(&(bits as u32).to_le_bytes());
-                    (bits, filled) = (bits >> 32, filled - 32);
-                }
-            }
-            out.extend_from_slice(&(bits as u32).to_le_bytes());
-            out.resize(end, 0);
-            count
-        };
-        rest = &rest[count..];
-    }
+fn with_length(page: &mut Vec<u8>, push: impl FnOnce(&mut Vec<u8>)) {
+    let start = page.len() + 4;
+    page.resize(start, 0);
+    push(page);
+    let length = (page.len() - start) as u32;
+    page[start - 4..start].copy_from_slice(&length.to_le_bytes());
 }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::ArrowColumnChunk;
 use parquet::column::writer::ColumnCloseResult;
-use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::writer::SerializedFileWriter;
 
 use crate::error::Result;
@@ -31,16 +32,24 @@ impl RowGroup {
     }
 
     /// Takes a row group from another file. `bytes` are those of its `byte_range`.
-    pub fn stored(bytes: Bytes, group: &RowGroupMetaData) -> Result<Self> {
+    pub fn stored(bytes: Bytes, footer: &ParquetMetaData, number: usize) -> Result<Self> {
+        let group = footer.row_group(number);
         let (start, rows) = (Self::byte_range(group).start as i64, group.num_rows() as u64);
-        let chunk = |chunk: &ColumnChunkMetaData| {
+        let chunk = |(leaf, chunk): (usize, &ColumnChunkMetaData)| {
             let moved = chunk.clone().into_builder().set_data_page_offset(chunk.data_page_offset() - start);
             let metadata = moved
                 .set_dictionary_page_offset(chunk.dictionary_page_offset().map(|offset| offset - start))
                 .build()?;
-            Ok(ColumnChunk::Bytes(bytes.clone(), closed(metadata, rows)))
+            let bounds = footer.column_index().map(|index| index[number][leaf].clone());
+            let column_index = bounds.filter(|bounds| !matches!(bounds, ColumnIndexMetaData::NONE));
+            let mut offset_index = footer.offset_index().map(|index| index[number][leaf].clone());
+            offset_index.iter_mut().flat_map(|index| &mut index.page_locations).for_each(|page| page.offset -= start);
+            Ok(ColumnChunk::Bytes(
+                bytes.clone(),
+                ColumnCloseResult { column_index, offset_index, ..closed(metadata, rows) },
+            ))
         };
-        Ok(Self { rows, chunks: group.columns().iter().map(chunk).collect::<Result<_>>()? })
+        Ok(Self { rows, chunks: group.columns().iter().enumerate().map(chunk).collect::<Result<_>>()? })
     }
 
     pub(super) fn append_to(self, file: &mut SerializedFileWriter<impl Write + Send>) -> Result<()> {

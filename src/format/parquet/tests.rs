@@ -1,9 +1,16 @@
 //! Checks the writer against the parquet crate. tests/service also checks it with two readers that share no code with
 //! that crate.
 
-use arrow::array::{Array, AsArray, BooleanArray, Float32Array, Float64Array, Int32Array, Int64Array, StringArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Float32Array, Float64Array, Int32Array, Int64Array, ListArray, MapArray,
+    StringArray, StructArray,
+};
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::{concat_batches, max_string, min_string, take_record_batch};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, RowSelection};
+use parquet::file::metadata::PageIndexPolicy;
 use proptest::prelude::*;
 
 use super::*;
@@ -32,7 +39,65 @@ fn batch(rng: &mut fastrand::Rng, count: usize, distinct: u64) -> RecordBatch {
         ("float", Arc::new(all().map(|pick| pick.map(|pick| float(pick) as f32)).collect::<Float32Array>())),
         ("double", Arc::new(all().map(|pick| pick.map(float)).collect::<Float64Array>())),
     ];
-    RecordBatch::try_from_iter_with_nullable(columns.map(|(name, array)| (name, array, true))).unwrap()
+    let nested = nested(rng, &columns[0].1, &columns[3].1);
+    let required = Arc::new(Int32Array::from_iter_values(0..count as i32));
+    let optional = columns.into_iter().chain([("nested", nested)]).map(|(name, array)| (name, array, true));
+    RecordBatch::try_from_iter_with_nullable(optional.chain([("required", required as _, false)])).unwrap()
+}
+
+/// Makes a `struct<long, map<int, array<string>>>`, with nulls and empty values at every level.
+fn nested(rng: &mut fastrand::Rng, texts: &ArrayRef, longs: &ArrayRef) -> ArrayRef {
+    let count = texts.len();
+    let field =
+        |name: &str, array: &ArrayRef, is_nullable| Arc::new(Field::new(name, array.data_type().clone(), is_nullable));
+    let mut shape = || {
+        let mut offsets = Vec::from_iter((0..=count).map(|_| rng.i32(0..=count as i32)));
+        offsets.sort_unstable();
+        (OffsetBuffer::new(offsets.into()), rng.bool().then(|| (0..count).map(|_| rng.u8(..5) > 0).collect()))
+    };
+    let (offsets, nulls) = shape();
+    let lists: ArrayRef = Arc::new(ListArray::new(field("element", texts, true), offsets, texts.clone(), nulls));
+    let keys: ArrayRef = Arc::new(Int32Array::from_iter_values(0..count as i32));
+    let pairs = StructArray::from(vec![(field("key", &keys, false), keys), (field("value", &lists, true), lists)]);
+    let entries = Arc::new(Field::new("key_value", pairs.data_type().clone(), false));
+    let (offsets, nulls) = shape();
+    let maps: ArrayRef = Arc::new(MapArray::new(entries, offsets, pairs, nulls, false));
+    let fields = vec![field("number", longs, true), field("map", &maps, true)];
+    Arc::new(StructArray::new(fields.into(), vec![longs.clone(), maps], shape().1))
+}
+
+/// Checks that each page can be read alone through the page index, and lies within the bounds that the index gives.
+fn check_page_index(file: bytes::Bytes, written: &RecordBatch) {
+    let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Required);
+    let open = || ParquetRecordBatchReaderBuilder::try_new_with_options(file.clone(), options.clone()).unwrap();
+    let footer = Arc::clone(open().metadata());
+    let (bounds, offsets) = (footer.column_index().unwrap(), footer.offset_index().unwrap());
+    let groups = Vec::from_iter(0..footer.num_row_groups());
+    let schema = written.schema();
+    for name in ["text", "int", "long"] {
+        let index = StatisticsConverter::try_new(name, &schema, footer.file_metadata().schema_descr()).unwrap();
+        let mins = index.data_page_mins(bounds, offsets, &groups).unwrap();
+        let maxes = index.data_page_maxes(bounds, offsets, &groups).unwrap();
+        let nulls = index.data_page_null_counts(bounds, offsets, &groups).unwrap();
+        let counts = index.data_page_row_counts(offsets, footer.row_groups(), &groups).unwrap().unwrap();
+        let mut start = 0;
+        for (page, &count) in counts.values().iter().enumerate() {
+            let rows = start..start + count as usize;
+            let values = written[name].slice(start, rows.len());
+            let bound = |bounds: &ArrayRef| arrow::array::Scalar::new(bounds.slice(page, 1));
+            assert_eq!(nulls.value(page), values.null_count() as u64);
+            let present = values.len() - values.null_count();
+            assert_eq!(arrow::compute::kernels::cmp::gt_eq(&values, &bound(&mins)).unwrap().true_count(), present);
+            assert_eq!(arrow::compute::kernels::cmp::lt_eq(&values, &bound(&maxes)).unwrap().true_count(), present);
+            if name == "text" {
+                let selection = RowSelection::from_consecutive_ranges([rows.clone()].into_iter(), written.num_rows());
+                let read = open().with_row_selection(selection).with_batch_size(rows.len()).build().unwrap().next();
+                assert_eq!(read.unwrap().unwrap().columns(), written.slice(start, rows.len()).columns());
+            }
+            start = rows.end;
+        }
+        assert_eq!(start, written.num_rows());
+    }
 }
 
 proptest! {
@@ -61,11 +126,13 @@ proptest! {
             }
             written.push(take_record_batch(&rows, &UInt32Array::from(chosen)).unwrap());
         }
-        let [ours, theirs] = writers.map(|mut writer| {
+        let files = writers.map(|mut writer| {
             writer.finish().unwrap();
-            ParquetRecordBatchReaderBuilder::try_new(bytes::Bytes::from(writer.take_output())).unwrap()
+            bytes::Bytes::from(writer.take_output())
         });
         let written = concat_batches(&schema, &written).unwrap();
+        check_page_index(files[0].clone(), &written);
+        let [ours, theirs] = files.map(|file| ParquetRecordBatchReaderBuilder::try_new(file).unwrap());
         let mut start = 0;
         for (group, reference) in ours.metadata().row_groups().iter().zip(theirs.metadata().row_groups()) {
             let bounds = |group: &parquet::file::metadata::RowGroupMetaData, column: usize| {
@@ -73,7 +140,7 @@ proptest! {
                 let [min, max] = [statistics.min_bytes_opt(), statistics.max_bytes_opt()].map(|bound| bound.map(<[u8]>::to_vec));
                 (min, max, statistics.null_count_opt())
             };
-            (1..6).try_for_each(|column| { prop_assert_eq!(bounds(group, column), bounds(reference, column)); Ok(()) })?;
+            [1, 2, 3, 4, 5, 6, 7, 9].into_iter().try_for_each(|column| { prop_assert_eq!(bounds(group, column), bounds(reference, column)); Ok(()) })?;
             let texts = written["text"].slice(start, group.num_rows() as usize);
             let (min, max, nulls) = bounds(group, 0);
             let [min, max] = [min, max].map(|bound| bound.map(|bytes| String::from_utf8(bytes).unwrap()));

@@ -9,7 +9,8 @@ use hashbrown::HashTable;
 use parquet::data_type::ByteArray;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
-use super::{Pages, Values};
+use super::leaf::Values;
+use super::pages::Pages;
 use crate::cpu::tuned;
 
 const SHORT: usize = 32;
@@ -22,7 +23,11 @@ pub struct Texts {
     dictionary: HashTable<Entry>,
     seeds: [u64; 4],
     hasher: RandomState,
-    bounds: Option<(Vec<u8>, Vec<u8>)>,
+    /// How many pages have ended.
+    page: u32,
+    page_bounds: Bounds,
+    /// The bounds of the pages that have ended.
+    bounds: Bounds,
     /// The values of the last dictionary array, and for each its index in our dictionary, once it has one.
     translation: Option<(ArrayData, Vec<Option<u32>>)>,
 }
@@ -33,12 +38,38 @@ struct Entry {
     words: [u64; 4],
     length: u32,
     index: u32,
+    /// The last page whose bounds have taken this value in.
+    page: u32,
+}
+
+/// The least and the greatest value, once there is one.
+#[derive(Default)]
+struct Bounds(Option<(Vec<u8>, Vec<u8>)>);
+
+impl Bounds {
+    fn widen(&mut self, least: &[u8], greatest: &[u8]) {
+        let (min, max) = self.0.get_or_insert_with(|| (least.to_vec(), greatest.to_vec()));
+        if least < &min[..] {
+            least.clone_into(min);
+        }
+        if greatest > &max[..] {
+            greatest.clone_into(max);
+        }
+    }
 }
 
 impl Default for Texts {
     fn default() -> Self {
         let seeds = std::array::from_fn(|_| fastrand::u64(..));
-        Self { dictionary: HashTable::new(), seeds, hasher: RandomState::default(), bounds: None, translation: None }
+        Self {
+            dictionary: HashTable::new(),
+            seeds,
+            hasher: RandomState::default(),
+            page: 0,
+            page_bounds: Bounds::default(),
+            bounds: Bounds::default(),
+            translation: None,
+        }
     }
 }
 
@@ -125,7 +156,7 @@ impl Texts {
             }
             pages.plain.truncate(end);
         } else {
-            let Self { dictionary, seeds, hasher, .. } = self;
+            let Self { dictionary, seeds, hasher, page, .. } = self;
             let known = pages.indices.len();
             pages.indices.resize(known + rows.len(), 0);
             for (index, (rest, length)) in pages.indices[known..].iter_mut().zip(rows.iter().map(|&row| span(row))) {
@@ -139,21 +170,25 @@ impl Texts {
                 // Short and long values have separate searches, so that the common, short one is small enough to be
                 // inlined.
                 let found = match length {
-                    ..=SHORT => dictionary.find(hashed, |entry| {
+                    ..=SHORT => dictionary.find_mut(hashed, |entry| {
                         let lengths = u64::from(entry.length) ^ length as u64;
                         (0..4).fold(lengths, |differences, at| differences | entry.words[at] ^ words[at]) == 0
                     }),
-                    _ => dictionary.find(hashed, |entry| {
+                    _ => dictionary.find_mut(hashed, |entry| {
                         entry.length as usize == length
                             && pages.dictionary[entry.words[1] as usize..].starts_with(value)
                     }),
                 };
                 if let Some(entry) = found {
                     *index = entry.index;
+                    if entry.page != *page {
+                        entry.page = *page;
+                        extremes.see(rank(&head), value);
+                    }
                     continue;
                 }
                 extremes.see(rank(&head), value);
-                let entry = Entry { words, length: length as u32, index: pages.entries };
+                let entry = Entry { words, length: length as u32, index: pages.entries, page: *page };
                 dictionary.insert_unique(hashed, entry, |entry| hash(&entry.words, entry.length as usize, seeds));
                 pages.dictionary.extend_from_slice(&(length as u32).to_le_bytes());
                 pages.dictionary.extend_from_slice(value);
@@ -162,18 +197,9 @@ impl Texts {
             }
         }
         let [(_, least), (_, greatest)] = extremes.0;
-        let (min, max) = self.bounds.get_or_insert_with(|| (least.to_vec(), greatest.to_vec()));
-        if least < &min[..] {
-            least.clone_into(min);
-        }
-        if greatest > &max[..] {
-            greatest.clone_into(max);
-        }
+        self.page_bounds.widen(least, greatest);
     }
-}
-
-impl Texts {
-    /// Looks each value of the array's dictionary up only once. A value that no row uses is not written.
+    /// Looks each value of the array's dictionary up only once for each page. A value that no row uses is not written.
     fn push_dictionary(&mut self, array: &Int32DictionaryArray, rows: &[u32], pages: &mut Pages) {
         let keys = rows.iter().map(|&row| array.keys().values()[row as usize] as u32);
         if pages.is_plain {
@@ -207,6 +233,14 @@ impl Values for Texts {
         );
     }
 
+    fn end_page(&mut self) -> Option<[Vec<u8>; 2]> {
+        self.page += 1;
+        self.translation = None;
+        let (min, max) = self.page_bounds.0.take()?;
+        self.bounds.widen(&min, &max);
+        Some(shortened(&min, &max))
+    }
+
     fn forget_dictionary(&mut self) {
         self.translation = None;
         self.dictionary = HashTable::new();
@@ -217,17 +251,20 @@ impl Values for Texts {
     }
 
     fn take_statistics(&mut self, nulls: u64) -> Statistics {
-        let Some((min, max)) = self.bounds.take() else {
+        let Some((min, max)) = self.bounds.0.take() else {
             return Statistics::byte_array(None, None, None, Some(nulls), false);
         };
-        let min = String::from_utf8_lossy(&min);
-        let max = String::from_utf8_lossy(&max);
-        let lower = &min[..min.floor_char_boundary(BOUND_BYTES)];
-        let upper = upper_bound(&max);
-        let [least, greatest] = [lower, &upper].map(|bound| Some(ByteArray::from(bound)));
-        let statistics = ValueStatistics::new(least, greatest, None, Some(nulls), false);
-        Statistics::ByteArray(statistics.with_min_is_exact(lower == min).with_max_is_exact(upper == max))
+        let [lower, upper] = shortened(&min, &max);
+        let is_exact = (lower == min, upper == max);
+        let statistics =
+            ValueStatistics::new(Some(ByteArray::from(lower)), Some(upper.into()), None, Some(nulls), false);
+        Statistics::ByteArray(statistics.with_min_is_exact(is_exact.0).with_max_is_exact(is_exact.1))
     }
+}
+
+fn shortened(min: &[u8], max: &[u8]) -> [Vec<u8>; 2] {
+    let min = String::from_utf8_lossy(min);
+    [min[..min.floor_char_boundary(BOUND_BYTES)].into(), upper_bound(&String::from_utf8_lossy(max)).into()]
 }
 
 fn upper_bound(text: &str) -> String {

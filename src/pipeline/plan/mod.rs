@@ -214,7 +214,7 @@ impl Plan {
     /// What the definition's author should know, though the stream can run.
     pub fn warnings(&self, definition: &Definition) -> Vec<String> {
         let mut warnings = if definition.dialect.is_none() { self.steps.dialect_warnings.clone() } else { Vec::new() };
-        if definition.delta_sinks().any(|sink| sink.compression == Codec::Lz4) {
+        if definition.delta_sinks().any(|sink| sink.compression == Some(Codec::Lz4)) {
             warnings.push(
                 "Trino cannot read a table with `compression: lz4`; `snappy` and `zstd` suit every reader".to_owned(),
             );

@@ -59,6 +59,7 @@ impl Scan<'_> {
             reader: self.reader,
             splits,
             max_chunks_per_split: self.max_chunks_per_split,
+            memory_ahead: self.resources.budget() / 8,
             errors: &errors,
             run: self.run,
         };

@@ -1,17 +1,17 @@
-//! Reads a list of files. Every input of the `files` source is built on this, and a dry run uses it alone.
+//! A list of files, and what reading them has found. Every input of the `files` source is built on this, and a dry run uses it alone.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::Mutex;
 
-use super::change::{Change, ChangeDetector, Verdict};
+use super::change::Change;
 use super::overlap::{Samples, refuse_repeated_records};
+use super::reading::read_files;
 use super::{Predecessor, SourceFolder, VersionReader};
 use crate::checkpoint::Ledger;
 use crate::definition::{OnChange, without_quoted_data};
 use crate::error::{Result, printable};
-use crate::format::{Input, ReadError};
+use crate::format::{Outcome, ReadError};
 use crate::record::{Consumed, FileVersion, RecordSample, StreamProgress};
 use crate::source::{
     BatchInput, ChunkSender, DecodedChunk, ProcessedSplits, SourceProgress, Split, SplitResult, SplitResults,
@@ -121,7 +121,7 @@ impl<'a> FileBatch<'a> {
         if self.folder.is_masked { without_quoted_data(message) } else { message.to_owned() }
     }
 
-    fn open(&self, file: usize) -> Result<VersionReader, ReadError> {
+    pub(super) fn open(&self, file: usize) -> Result<VersionReader, ReadError> {
         let version = &self.files[file];
         match self.folder.archive.as_ref().zip(self.archived.get(&version.path)) {
             Some((archive, copy)) => VersionReader::open(archive, copy),
@@ -150,72 +150,21 @@ impl<'a> FileBatch<'a> {
         progress
     }
 
-    fn read_file<'b>(
-        &'b self,
-        file: usize,
-        bytes: &mut VersionReader,
-        detector: &mut ChangeDetector<'b>,
-        out: &mut ChunkSender,
-    ) -> Result<SplitResult, ReadError> {
-        let version = &self.files[file];
-        let note = |result: FileResult| drop(self.found.lock().insert(file, result));
-        let unread = match detector.classify(version, bytes)? {
-            Verdict::Wait => return Ok(SplitResult::Deferred),
-            Verdict::Touched => FileResult::Touched,
-            Verdict::Renamed(predecessor) => FileResult::Renamed(predecessor),
-            Verdict::Skip { reason, consumed } => FileResult::Skipped { reason, consumed },
-            Verdict::Read(change, predecessor) => {
-                note(FileResult::Read { consumed: None, change, predecessor: predecessor.clone() });
-                let (consumed, mut outcome) = self.send_records(file, change, bytes, out)?;
-                if let Some(declared) = self.folder.declared_count.as_ref().filter(|_| !self.is_sample)
-                    && let Some(count) = declared.of(&version.path, &outcome, self.folder)?
-                {
-                    self.declared_counts.lock().insert(file, count);
-                }
-                // Inference looks at both of two identical files, since the first may yet fail.
-                if !out.limits.reader.is_inferring
-                    && let Some(original) = detector.note_read(&version.path, consumed)
-                {
-                    outcome
-                        .warnings
-                        .push(format!("has the same bytes as {original}, and loads all the same; see `on_repeat`"));
-                }
-                note(FileResult::Read { consumed: Some(consumed), change, predecessor });
-                return Ok(SplitResult::Read(Arc::new(outcome)));
-            }
-        };
-        note(unread);
-        Ok(SplitResult::Unread)
+    pub(super) fn note(&self, file: usize, result: FileResult) {
+        self.found.lock().insert(file, result);
     }
 
-    fn send_records(
-        &self,
-        file: usize,
-        change: Change,
-        bytes: &mut VersionReader,
-        out: &mut ChunkSender,
-    ) -> Result<(Consumed, crate::format::Outcome), ReadError> {
-        let version = &self.files[file];
-        let reader = out.limits.reader;
-        let resume = if let Change::Grown(resume) = change { Some(resume) } else { None };
-        let on_disk =
-            if reader.options.is_columnar() { bytes.file().and_then(|file| file.try_clone().ok()) } else { None };
-        let input = Input {
-            file,
-            path: &version.path,
-            size: version.size,
-            folders: self.folder.path_columns.of(&version.path).map_err(ReadError::Unreadable)?,
-            resume,
-            on_disk,
-        };
-        bytes.rewind();
-        let outcome = reader.read(bytes, &input, &mut |chunk| out.send(chunk))?;
-        if version.is_prefix() && outcome.resume.is_none_or(|end| end.open_quote.is_some()) {
-            // The growing file was cut at a line break that lies within a record.
-            return Err(ReadError::Changed);
+    /// Notes that a file has been read to its end.
+    pub(super) fn note_end(&self, file: usize, end: Consumed, outcome: &Outcome) -> Result<(), ReadError> {
+        if let Some(declared) = self.folder.declared_count.as_ref().filter(|_| !self.is_sample)
+            && let Some(count) = declared.of(&self.files[file].path, outcome, self.folder)?
+        {
+            self.declared_counts.lock().insert(file, count);
         }
-        let content = bytes.content_to(version.size)?;
-        Ok((Consumed { content, resume: outcome.resume, head: bytes.heads()?.last() }, outcome))
+        if let Some(FileResult::Read { consumed, .. }) = self.found.lock().get_mut(&file) {
+            *consumed = Some(end);
+        }
+        Ok(())
     }
 
     fn warnings_about(&self, result: &FileResult, processed: &SplitResult) -> Vec<String> {
@@ -256,26 +205,7 @@ impl BatchInput for FileBatch<'_> {
 
     fn read(&self, skipped: &SplitResults, out: &mut ChunkSender) {
         *self.samples.lock() = Samples::default();
-        let mut detector = ChangeDetector::new(self.folder, &self.ledger);
-        // A file that an earlier reading found to be renamed is skipped now, and still holds its predecessor's bytes.
-        self.results(skipped)
-            .values()
-            .filter_map(FileResult::predecessor)
-            .for_each(|predecessor| detector.note_renamed(predecessor));
-
-        let mut unopened = (0..self.files.len()).filter(|file| !skipped.contains_key(file));
-        let mut opened = VecDeque::new();
-        while !out.limits.errors.end_the_reading() {
-            let ahead = unopened.by_ref().take(self.folder.files_ahead() - opened.len());
-            opened.extend(ahead.map(|file| (file, self.open(file))));
-            let Some((file, bytes)) = opened.pop_front() else { break };
-            let result = bytes.and_then(|mut bytes| {
-                bytes.abandon_on(&out.limits.run.control.abandon);
-                let result = self.read_file(file, &mut bytes, &mut detector, out);
-                bytes.with_real_cause(result)
-            });
-            out.end_split(file, result);
-        }
+        read_files(self, skipped, out);
     }
 
     fn inspect(&self, chunk: DecodedChunk) -> Result<(), ReadError> {
