@@ -22,6 +22,8 @@ class Bench:
     cache: Path
     runs: int
     scale: float
+    # The Python of the virtual environment that holds Sail. Without one, Sail is left out.
+    sail: Path | None = None
 
     def scaled(self, count: int, least: int = 1000) -> int:
         return max(round(count * self.scale), least)
@@ -62,6 +64,7 @@ class Result:
     usages: list[Usage]
     note: str = ""
     table_size: int | None = None
+    codec: str = ""
 
 
 def median_time(usages: list[Usage]) -> float:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import spark
 from bench import OURS, Bench, Definition, Result, stream
-from comparison import CLEAN, with_spark
+from comparison import CLEAN, with_sail, with_spark
 from measure import Command, Usage, apart, measure, warm
 from tables import expect_rows
 from trips import COLUMNS, PARTITION_BY, column_types
@@ -42,7 +42,7 @@ def write_snapshots(trips: Path, first: Path, second: Path) -> int:
 
 
 def history(bench: Bench) -> list[Result]:
-    """A new process applies a snapshot of 5 million trips, 1% of them changed, to their history. Spark uses MERGE."""
+    """A new process applies a snapshot of 5 million trips, 1% of them changed, to their history. Peers use MERGE."""
 
     def own(source: str, table: str, folder: Path) -> Command:
         columns = column_types(typed=False) | {"day": "date"}
@@ -53,9 +53,9 @@ def history(bench: Bench) -> list[Result]:
         first, second = store.folder / "first/trips_2024-03-01.csv", store.folder / "trips_2024-03-02.csv"
         first.parent.mkdir()
         versions = apart(write_snapshots, bench.trips().folder, first, second)
-        contenders = with_spark({OURS: own}, "history")
-        ours, merge = race_to_change(bench, store, contenders, first.parent, second, versions)
-    return [noted(ours, speedup(ours, merge, 3)), merge]
+        contenders = with_spark(with_sail(bench, {OURS: own}, "history"), "history")
+        ours, *merges = race_to_change(bench, store, contenders, first.parent, second, versions)
+    return [noted(ours, *(speedup(ours, merge, 3) for merge in merges)), *merges]
 
 
 def write_riders(trips: Path, count: int, source: Path, table: Path) -> None:

@@ -51,6 +51,22 @@ TRIPS = """
         from draws join stations a on a.s = origin left join stations b on b.s = destination order by i;
 """
 
+# A trip with no end station has a null for the whole struct. Each has up to three tags, and an eighth have none.
+NEST = """
+    alter table data rename to flat;
+    create view data as
+        select i, ride_id, rideable_type, started_at, ended_at,
+               struct_pack(name := start_station_name, id := start_station_id, lat := start_lat, lng := start_lng)
+                   as start_station,
+               if(end_station_id is null, null,
+                  struct_pack(name := end_station_name, id := end_station_id, lat := end_lat, lng := end_lng))
+                   as end_station,
+               member_casual,
+               list_where(['commute', 'promotion', 'app'],
+                          [pick(i, 15, 2) = 0, pick(i, 16, 2) = 0, pick(i, 17, 2) = 0]) as tags
+        from flat;
+"""
+
 # Sixteen characters like a ride_id: in no order, and distinct by their second half.
 KEYS = """
     create view data as
@@ -107,6 +123,10 @@ def write_trips(folder: Path, rows: int, files: int) -> int:
 
 def write_json_trips(folder: Path, rows: int, files: int) -> int:
     return write_files(TRIPS, folder, rows, files, "select count(*) from data", "json")
+
+
+def write_nested_trips(folder: Path, rows: int, files: int) -> int:
+    return write_files(TRIPS + NEST, folder, rows, files, "select count(*) from data", "json")
 
 
 def write_keys(folder: Path, rows: int, files: int) -> int:

@@ -43,12 +43,15 @@ def failure(command: Command, what: str, output: IO[str]) -> SystemExit:
     return SystemExit(f"{' '.join(map(str, command))} {what}:\n{output.read()[-4000:]}")
 
 
-def measure(command: Command, variables: Variables | None = None) -> Usage:
+def measure(command: Command, variables: Variables | None = None, watch: Callable[[int], None] | None = None) -> Usage:
+    """`watch` is given the process's id. It must leave the exit status for us to collect."""
     # Otherwise one contender pays for flushing the output of the one before.
     os.sync()
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, stderr=output, env=environment(variables))
+        if watch:
+            watch(process.pid)
         _, status, resources = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)

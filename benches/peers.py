@@ -8,7 +8,7 @@ import sys
 from typing import Any, NamedTuple
 
 from shapes import QUOTED, WIDE
-from trips import COLUMNS, IS_VALID, PARTITION_BY, column_types
+from trips import COLUMNS, IS_VALID, NESTED_COLUMNS, PARTITION_BY, STATION, column_types
 
 # These two conditions make a MERGE do what `dedup` does with `keep: latest`, where a tie goes to the later record.
 SAME_RIDE = "source.ride_id = target.ride_id"
@@ -20,12 +20,17 @@ class Job(NamedTuple):
     partition_by: list[str]
     pattern: str = "*.csv"
 
+    @property
+    def is_json(self) -> bool:
+        return self.pattern == "*.json"
+
 
 JOBS = {
     "append": Job(column_types(typed=False), PARTITION_BY),
     "gzip": Job(column_types(typed=False), PARTITION_BY, "*.csv.gz"),
     "clean": Job(COLUMNS, PARTITION_BY),
     "json": Job(COLUMNS, PARTITION_BY, "*.json"),
+    "nested_json": Job(NESTED_COLUMNS, PARTITION_BY, "*.json"),
     "wide": Job(WIDE, []),
     "quoted": Job(QUOTED, []),
     "upsert": Job(column_types(typed=False), []),
@@ -46,9 +51,12 @@ def with_polars(name: str, source: str, table: str) -> None:
 
     job, options = JOBS[name], storage_options(table)
     time = polars.Datetime("us", "UTC")
-    types = {"string": polars.String(), "timestamp": time, "double": polars.Float64(), "long": polars.Int64()}
+    text, double = polars.String(), polars.Float64()
+    types = {"string": text, "timestamp": time, "double": double, "long": polars.Int64()}
+    types["array<string>"] = polars.List(text)
+    types[STATION] = polars.Struct({"name": text, "id": text, "lat": double, "lng": double})
     schema = {column: types[kind] for column, kind in job.columns.items()}
-    if name == "json":
+    if job.is_json:
         # Its JSON reader parses times many times slower than this does.
         times = {column: polars.String() for column, kind in schema.items() if kind == time}
         rows = polars.scan_ndjson(f"{source}/{job.pattern}", schema=schema | times)
@@ -71,13 +79,13 @@ def with_duckdb(name: str, source: str, table: str) -> None:
     # Keeping the order costs it much time over many small files.
     duckdb.execute("set preserve_insertion_order = false")
     job = JOBS[name]
-    files = f"'{source}/{job.pattern}', columns={job.columns}"
+    spellings = {"array<string>": "string[]", STATION: "struct(name string, id string, lat double, lng double)"}
+    columns = {column: spellings.get(kind, kind) for column, kind in job.columns.items()}
+    files = f"'{source}/{job.pattern}', columns={columns}"
     csv = f"""read_csv({files}, header=true, auto_detect=false, quote='"', escape='"')"""
-    queries = {
-        "clean": f"select distinct on (ride_id) * from {csv} where {IS_VALID}",
-        "json": f"select * from read_json({files}, format='newline_delimited')",
-    }
-    rows = duckdb.sql(queries.get(name, f"select * from {csv}"))
+    read = f"read_json({files}, format='newline_delimited')" if job.is_json else csv
+    query = f"select distinct on (ride_id) * from {read} where {IS_VALID}" if name == "clean" else f"from {read}"
+    rows = duckdb.sql(query)
     assert rows is not None
     write_deltalake(table, rows.to_arrow_reader(65536), partition_by=job.partition_by or None)
 

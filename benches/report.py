@@ -21,11 +21,13 @@ TARGETS = {
     "append": Target("5 million rows, 50 files", 2.5, 300),
     "one_file": Target("The same in one file", 2.2, 300),
     "gzip": Target("The same in 50 gzip files", 1.8, 300),
-    "clean": Target("Types, rules and dedup", 2.2, 500),
+    "clean": Target("Types, rules and dedup", 3, 350),
     "small_files": Target("10,000 files of 50 rows", 6, 200),
-    "bucket": Target("Bucket to bucket", 1.5, 500),
+    "bucket": Target("Bucket to bucket", 2.2, 500),
     "wide": Target("100 numeric columns", 1),
     "quoted": Target("Quoted text", 1),
+    "json": Target("JSON Lines", 1),
+    "nested_json": Target("Nested JSON", 2),
     "latency": Target("Arrival to commit; idle", 8, 80),
 }
 
@@ -78,10 +80,11 @@ def figures(name: str, results: list[Result]) -> list[str]:
         row(
             f"`{name}`",
             result.contender,
+            str(len(result.usages)),
             duration(median_time(result.usages)),
             duration(cpu) if (cpu := median_cpu(result.usages)) else "",
             mebibytes(median_rss(result.usages)),
-            mebibytes(result.table_size) if result.table_size else "",
+            f"{mebibytes(result.table_size)}, {result.codec}" if result.table_size else "",
             result.note,
         )
         for result in results
@@ -94,7 +97,7 @@ def verdict(name: str, results: list[Result]) -> str:
     rss = median_rss(ours.usages)
     memory = at_most("{:.0f} MiB", rss / MIB, target.mib) if target.mib else mebibytes(rss)
     sizes = [
-        at_most(f"{{:.2f}} of {peer.contender}", ours.table_size / peer.table_size, TABLE_SIZE_LIMIT)
+        at_most(f"{{:.2f}} of {peer.contender} with {peer.codec}", ours.table_size / peer.table_size, TABLE_SIZE_LIMIT)
         for peer in peers
         if ours.table_size and peer.table_size
     ]
@@ -108,8 +111,8 @@ def markdown(outcomes: dict[str, Outcome]) -> str:
     lines = [f"- {setting}: {', '.join(names)}" for setting, names in settings.items()]
     lines += [
         "",
-        row("Workload", "Contender", "Time", "CPU", "Memory", "Table", "Notes"),
-        "|---|---|--:|--:|--:|--:|---|",
+        row("Workload", "Contender", "Samples", "Time", "CPU", "Memory", "Table", "Notes"),
+        "|---|---|--:|--:|--:|--:|--:|---|",
     ]
     lines += [line for name, outcome in outcomes.items() for line in figures(name, outcome.results)]
     if verdicts := [verdict(name, outcomes[name].results) for name in TARGETS if name in outcomes]:

@@ -7,6 +7,7 @@ Results are saved after each workload. Without --binary, the saved ones are prin
 import argparse
 import hashlib
 import os
+import subprocess
 import sys
 import time
 from importlib.metadata import version
@@ -20,6 +21,7 @@ import growth
 import latency
 import loads
 import report
+import threads
 import topics
 import traffic
 import upserts
@@ -28,11 +30,12 @@ from bench import Bench
 GROUPS = {
     "compare": [
         *[comparison.append, comparison.one_file, comparison.gzip, comparison.clean, comparison.small_files],
-        *[comparison.bucket, comparison.wide, comparison.quoted, latency.latency],
+        *[comparison.bucket, comparison.wide, comparison.quoted, comparison.json, comparison.nested_json],
     ],
-    "costs": [loads.scaling, traffic.requests],
+    "spark": [comparison.append_spark, comparison.clean_spark, latency.latency],
+    "costs": [threads.threads, loads.scaling, traffic.requests],
     "growth": [growth.batches, growth.long_run, growth.ledger, loads.partitions, loads.huge_file],
-    "features": [comparison.json, loads.rules, loads.keys, topics.continuous, daemon.idle, daemon.busy],
+    "features": [loads.rules, loads.keys, topics.continuous, daemon.idle, daemon.busy],
     "kafka": [topics.kafka_json, topics.kafka_avro],
     "upserts": [
         *[upserts.first_upsert, upserts.upsert, upserts.upsert_vectors, upserts.upsert_bucket],
@@ -57,6 +60,7 @@ def parse() -> argparse.Namespace:
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="a workload or a group (default: all but large)")
     parser.add_argument("--binary", type=Path, help="the alluvium binary")
+    parser.add_argument("--sail", type=Path, help="a virtual environment with Sail (default: leave Sail out)")
     parser.add_argument("--runs", type=int, default=3, help="runs of each contender (default: %(default)s)")
     parser.add_argument("--scale", type=float, default=1, help="share of the full input (default: %(default)s)")
     parser.add_argument(
@@ -69,6 +73,8 @@ def parse() -> argparse.Namespace:
         parser.error(f"unknown workload {unknown[0]}; choose from {', '.join(GROUPS | WORKLOADS)}")
     if arguments.binary and not arguments.binary.is_file():
         parser.error(f"{arguments.binary} is not a file; build it with `cargo build --release`")
+    if arguments.sail and not (arguments.sail / "bin/sail").is_file():
+        parser.error(f"{arguments.sail} has no Sail; install benches/requirements-sail.txt into it")
     if arguments.runs < 1 or arguments.scale <= 0:
         parser.error("--runs and --scale must be positive")
     arguments.results = arguments.results or arguments.cache / f"results-{arguments.scale:g}.json"
@@ -82,6 +88,9 @@ def setting(bench: Bench) -> str:
     with bench.binary.open("rb") as file:
         build = hashlib.file_digest(file, "sha256").hexdigest()[:8]
     libraries = ", ".join(f"{name} {version(name)}" for name in ["polars", "duckdb", "deltalake", "pyarrow", "pyspark"])
+    if bench.sail:
+        ask = "from importlib.metadata import version; print(version('pysail'))"
+        libraries += f", pysail {subprocess.check_output([bench.sail, '-c', ask], text=True).strip()}"
     return (
         f"binary {build}, scale {bench.scale:g}, --runs {bench.runs}, {len(os.sched_getaffinity(0))} cores, {libraries}"
     )
@@ -110,7 +119,8 @@ def main() -> None:
     chosen = [GROUPS.get(name) or [WORKLOADS[name]] for name in arguments.names or DEFAULT_GROUPS]
     names, failed = [workload.__name__ for group in chosen for workload in group], []
     if arguments.binary:
-        bench = Bench(arguments.binary.resolve(), arguments.cache.resolve(), arguments.runs, arguments.scale)
+        sail = arguments.sail and arguments.sail.resolve() / "bin/python"
+        bench = Bench(arguments.binary.resolve(), arguments.cache.resolve(), arguments.runs, arguments.scale, sail)
         failed = run(bench, names, arguments.results)
     outcomes = report.read(arguments.results)
     shown = {name: outcomes[name] for name in names if name in outcomes}

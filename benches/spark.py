@@ -90,6 +90,13 @@ def bucket_settings() -> dict[str, str]:
     }
 
 
+def upsert_merge(table: str) -> str:
+    return (
+        f"merge into delta.`{table}` target using source on {SAME_RIDE}"
+        f" when matched and {IS_NEWER} then update set * when not matched then insert *"
+    )
+
+
 def history_merge(table: str, day: str) -> str:
     """The usual recipe offers a changed row twice: under its key to close its version, and under none to add one."""
     differs = " or ".join(f"not (target.{name} <=> source.{name})" for name in COLUMNS if name != "ride_id")
@@ -134,10 +141,7 @@ def load(libraries: str, scratch: str, job: str, source: str, table: str) -> Non
     schema = ", ".join(f"{name} {kind}" for name, kind in column_types(typed=from_kafka or job == "clean").items())
     if job == "upsert":
         session.read.csv(source, schema, header=True).createTempView("source")
-        session.sql(
-            f"merge into delta.`{table}` target using source on {SAME_RIDE}"
-            f" when matched and {IS_NEWER} then update set * when not matched then insert *"
-        )
+        session.sql(upsert_merge(table))
     elif job == "history":
         session.read.csv(source, schema, header=True).createTempView("source")
         session.sql(history_merge(table, re.findall(DAY_IN_PATH, source)[-1]))

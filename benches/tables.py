@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import buckets
 from measure import Variables, apart
 
 
@@ -11,6 +12,7 @@ from measure import Variables, apart
 class Contents:
     rows: int
     size: int
+    codec: str
     # Sums of hashes, which no order changes: of whole rows, and of the first column alone.
     row_digest: int
     key_digest: int
@@ -29,7 +31,17 @@ def contents(table: str, variables: Variables | None = None) -> Contents:
     hashes = {"row": polars.struct(sorted(columns)).hash(), "key": polars.col(columns[0]).hash()}
     sums = scan.select(polars.len(), **{name: value.cast(polars.Int128).sum() for name, value in hashes.items()})
     rows, row_digest, key_digest = sums.collect(engine="streaming").row(0)
-    return Contents(rows, int(sizes.sum()), row_digest, key_digest)
+    return Contents(rows, int(sizes.sum()), codecs(delta.file_uris(), variables), row_digest, key_digest)
+
+
+def codecs(files: Sequence[str], variables: Variables | None) -> str:
+    """Asks the footers, since a file's name need not tell. A table that two programs wrote may have two codecs."""
+    from pyarrow import parquet  # type: ignore[import-untyped]
+
+    store = buckets.client(variables) if variables else None
+    footers = [parquet.read_metadata(file.removeprefix("s3://"), filesystem=store) for file in files]
+    names = {footer.row_group(0).column(0).compression.lower() for footer in footers if footer.num_row_groups}
+    return " and ".join(sorted(names))
 
 
 def expect_rows(tables: Sequence[Path], expected: int) -> int:

@@ -15,6 +15,17 @@ COLUMNS = {
     "end_lng": "double",
     "member_casual": "string",
 }
+STATION = "struct<name: string, id: string, lat: double, lng: double>"
+NESTED_COLUMNS = {
+    "ride_id": "string",
+    "rideable_type": "string",
+    "started_at": "timestamp",
+    "ended_at": "timestamp",
+    "start_station": STATION,
+    "end_station": STATION,
+    "member_casual": "string",
+    "tags": "array<string>",
+}
 PARTITION_BY = ["rideable_type"]
 IS_VALID = "end_station_id is not null and ended_at > started_at and member_casual in ('member', 'casual')"
 

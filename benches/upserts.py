@@ -10,7 +10,7 @@ from pathlib import Path
 import buckets
 import inputs
 from bench import OURS, Bench, Definition, Result, at_least, at_most, median_cpu, median_rss, median_time, stream
-from comparison import Contender, expect_same, ours, peer, race, with_spark
+from comparison import Contender, expect_same, ours, peer, race, standings, turns, with_sail, with_spark
 from loads import key_stream, load_keys
 from measure import MIB, Usage, Variables, apart, measure, warm
 from tables import Contents, contents
@@ -86,10 +86,7 @@ def new_store(bench: Bench, in_bucket: bool) -> Iterator[Store]:
 def race_to_change(
     bench: Bench, store: Store, contenders: dict[str, Contender], loaded: Path, changes: Path, rows: int
 ) -> list[Result]:
-    """We load a folder, untimed. Then contenders take turns to apply one more file, each to a copy of that table.
-
-    Spark takes minutes, so it runs only once.
-    """
+    """We load a folder, untimed. Then contenders take turns to apply one more file, each to a copy of that table."""
     store.deliver(sorted(loaded.iterdir()))
     store.run(contenders[OURS], store.source)
     before = store.contents()
@@ -97,20 +94,17 @@ def race_to_change(
     store.deliver([changes])
     usages: dict[str, list[Usage]] = {name: [] for name in contenders}
     found: dict[str, Contents] = {}
-    for run in range(bench.runs):
-        for name, contender in contenders.items():
-            if name == "Spark" and run > 0:
-                continue
-            # The checkpoint records where its table is, so every copy goes to the same place.
-            store.mirror("saved", "table")
-            # Our checkpoint knows which file is new, and a peer has to be told.
-            usages[name].append(store.run(contender, store.source + ("" if name == OURS else f"/{changes.name}")))
-            if name not in found:
-                found[name] = store.contents()
-                expect_same(found, name, rows, keys_only=False)
-                if found[name].row_digest == before.row_digest:
-                    raise SystemExit(f"{name} changed no row")
-    return [Result(name, usages[name], table_size=found[name].size) for name in contenders]
+    for name in turns(bench, usages):
+        # The checkpoint records where its table is, so every copy goes to the same place.
+        store.mirror("saved", "table")
+        # Our checkpoint knows which file is new, and a peer has to be told.
+        usages[name].append(store.run(contenders[name], store.source + ("" if name == OURS else f"/{changes.name}")))
+        if name not in found:
+            found[name] = store.contents()
+            expect_same(found, name, rows, keys_only=False)
+            if found[name].row_digest == before.row_digest:
+                raise SystemExit(f"{name} changed no row")
+    return standings(usages, found)
 
 
 def noted(result: Result, *notes: str) -> Result:
@@ -167,7 +161,8 @@ def first_upsert(bench: Bench) -> list[Result]:
 
 def change_trips(bench: Bench, in_bucket: bool = False, properties: dict[str, str] | None = None) -> list[Result]:
     trips = bench.trips()
-    contenders = with_spark({OURS: latest(bench, properties), MERGE: peer(MERGE, "upsert")}, "upsert")
+    contenders = {OURS: latest(bench, properties), MERGE: peer(MERGE, "upsert")}
+    contenders = with_spark(with_sail(bench, contenders, "upsert"), "upsert")
     with new_store(bench, in_bucket) as store:
         changes = store.folder / "changes.csv"
         apart(write_changes, trips.folder, bench.scaled(5000, least=10), changes)
@@ -176,14 +171,14 @@ def change_trips(bench: Bench, in_bucket: bool = False, properties: dict[str, st
 
 def upsert(bench: Bench) -> list[Result]:
     """A new process applies 5,000 changes to random rides of the loaded table. The peers use MERGE."""
-    own, merge, spark = change_trips(bench)
-    return [noted(own, speedup(own, merge, 2.5), memory(own, 400)), merge, spark]
+    own, merge, *others = change_trips(bench)
+    return [noted(own, speedup(own, merge, 2.5), memory(own, 400)), merge, *others]
 
 
 def upsert_vectors(bench: Bench) -> list[Result]:
     """`upsert` on a table that enables deletion vectors."""
-    own, merge, spark = change_trips(bench, properties={"delta.enableDeletionVectors": "true"})
-    return [noted(own, speedup(own, merge, 10)), merge, spark]
+    own, merge, *others = change_trips(bench, properties={"delta.enableDeletionVectors": "true"})
+    return [noted(own, speedup(own, merge, 10)), merge, *others]
 
 
 def upsert_bucket(bench: Bench) -> list[Result]:
