@@ -60,7 +60,10 @@ class Console:
 
     def confirm(self, verb, subject=None):
         self.button(f"{verb} {subject}" if subject else f"{verb}…").click()
-        self.page.get_by_role("dialog").get_by_role("button", name=verb).click()
+        self.dialog().get_by_role("button", name=verb).click()
+
+    def dialog(self):
+        return self.page.get_by_role("dialog")
 
     def edit(self, old, new):
         editor = self.field("Definition")
@@ -76,6 +79,11 @@ class Console:
         """A poll has been drawn once the next one starts."""
         for _ in range(2):
             self.page.wait_for_event("request", is_poll)
+
+    def sign_in(self, token):
+        expect(self.page.get_by_label("Token")).to_be_focused()
+        self.page.keyboard.type(token)
+        self.page.keyboard.press("Enter")
 
     def has_state(self, state):
         expect(self.page.locator(".title .badge").first).to_have_text(state)
@@ -109,7 +117,7 @@ class Console:
 
 
 def is_poll(request):
-    return request.method == "GET" and re.fullmatch("/v1/streams(/[^/]+)?", urlsplit(request.url).path) is not None
+    return request.method == "GET" and re.fullmatch(".*/v1/streams(/[^/]+)?", urlsplit(request.url).path) is not None
 
 
 @pytest.fixture(scope="session")
@@ -155,13 +163,30 @@ def watched_page(browser, url, is_from_disk):
 
 
 @pytest.fixture
-def start_console(browser, tmp_path, pytestconfig):
+def alluvium(tmp_path):
+    return Alluvium(Path(os.environ["ALLUVIUM_BIN"]), tmp_path, {})
+
+
+@pytest.fixture
+def console_of(browser, pytestconfig):
+    """Opens a browser's tab for a daemon that the test has started."""
+
+    @contextmanager
+    def opened(daemon, token=None):
+        with watched_page(browser, daemon.url, pytestconfig.getoption("from_disk")) as page:
+            yield Console(page, daemon, token)
+
+    return opened
+
+
+@pytest.fixture
+def start_console(alluvium, console_of):
     with ExitStack() as stack:
 
         def start(**variables):
-            daemon = stack.enter_context(Alluvium(Path(os.environ["ALLUVIUM_BIN"]), tmp_path, variables).serve())
-            page = stack.enter_context(watched_page(browser, daemon.url, pytestconfig.getoption("from_disk")))
-            return Console(page, daemon, variables.get("ALLUVIUM_TOKEN"))
+            alluvium.variables.update(variables)
+            daemon = stack.enter_context(alluvium.serve())
+            return stack.enter_context(console_of(daemon, variables.get("ALLUVIUM_TOKEN")))
 
         yield start
 

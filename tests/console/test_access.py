@@ -19,12 +19,6 @@ def guarded(start_console):
     return console
 
 
-def sign_in(console, token):
-    expect(console.page.get_by_label("Token")).to_be_focused()
-    console.page.keyboard.type(token)
-    console.page.keyboard.press("Enter")
-
-
 def tab_to(console, control):
     expect(control).to_be_visible()
     for _ in range(40):
@@ -41,9 +35,9 @@ def press(console, control):
 
 def test_the_full_token_may_change_things_until_it_signs_out(guarded):
     guarded.open("cities")
-    sign_in(guarded, "wrong €")
+    guarded.sign_in("wrong €")
     guarded.says("does not know this token")
-    sign_in(guarded, FULL)
+    guarded.sign_in(FULL)
     guarded.shows_rows("written", 1)
     guarded.page.reload()
     guarded.button("Stop").click()
@@ -57,9 +51,9 @@ def test_the_full_token_may_change_things_until_it_signs_out(guarded):
 
 
 def test_revert_and_signing_out_ask_before_they_discard_an_edit(guarded):
-    dialog = guarded.page.get_by_role("dialog")
+    dialog = guarded.dialog()
     guarded.open("cities", "definition")
-    sign_in(guarded, FULL)
+    guarded.sign_in(FULL)
     guarded.edit("id int", "id long")
     typed = guarded.field("Definition").input_value()
     for name in ["Revert…", "Sign out"]:
@@ -70,13 +64,13 @@ def test_revert_and_signing_out_ask_before_they_discard_an_edit(guarded):
 
     guarded.button("Sign out").click()
     dialog.get_by_role("button", name="Sign out").click()
-    sign_in(guarded, FULL)
+    guarded.sign_in(FULL)
     expect(guarded.field("Definition")).to_have_value(typed.replace("id long", "id int"))
 
 
 def test_the_read_token_may_only_look_and_query(guarded):
     guarded.open()
-    sign_in(guarded, READ)
+    guarded.sign_in(READ)
     expect(guarded.page.get_by_text("Read-only")).to_be_visible()
     expect(guarded.link("cities")).to_be_visible()
     expect(guarded.link("New stream")).to_have_count(0)
@@ -137,7 +131,7 @@ def test_every_tab_fits_a_phone_in_either_theme(console):
     page.set_viewport_size({"width": 360, "height": 640})
     page.emulate_media(color_scheme="dark")
     console.open(name)
-    contents = [console.rows("Batches"), console.rows("Files"), console.rows("Quarantine")]
+    contents = [console.rows("Last batches"), console.rows("Files"), console.rows("Quarantine")]
     for tab, content in zip(TABS, [*contents, console.field("Query"), console.field("Definition")], strict=True):
         console.link(tab).click()
         expect(content).to_be_visible()

@@ -1,4 +1,4 @@
-"""A partner's feed: find a file, back it out, and notice a delivery that did not come."""
+"""A partner's feed: find a file, back it out, and notice a column that widened or a delivery that did not come."""
 
 from playwright.sync_api import expect
 
@@ -22,7 +22,7 @@ def test_a_file_is_unloaded_and_loaded_again(console):
     console.create("ids", rows_read=5, schema="id int, n int", steps=[{"dedup": {"keys": ["id"]}}])
     console.open("ids", "files")
     console.button("Unload a.csv").click()
-    dialog = console.page.get_by_role("dialog")
+    dialog = console.dialog()
     expect(dialog).to_contain_text("The file gave 3 rows: 2 written, 1 quarantined.")
     dialog.get_by_role("button", name="Unload").click()
     console.says("Unloaded a.csv")
@@ -49,6 +49,14 @@ def test_unloading_dismisses_a_failed_file_and_a_refusal_is_shown(console):
     assert console.table("id") == [1, 2]
     console.link("Overview").click()
     expect(console.page.get_by_text("none failed")).to_be_visible()
+
+
+def test_a_column_that_widened_is_listed(console):
+    console.deliver("a.csv", "id,amount\n1,10\n")
+    console.create("sales", rows_read=1)
+    console.open("sales")
+    console.deliver("b.csv", "id,amount\n2,12.5\n")
+    expect(console.rows("Widened columns").get_by_role("cell")).to_have_text(["amount", "long", "double", "1"])
 
 
 def test_an_overdue_stream_comes_first_in_the_list(console):

@@ -33,12 +33,12 @@ def test_the_overview_counts_the_versions_that_were_inserted_updated_and_deleted
     console.button("Create").click()
     figure = console.figure("Rows inserted")
     expect(figure.locator("b")).to_have_text("4")
-    expect(console.card("Failures by rule")).to_contain_text("lookup_missing(city)1")
+    expect(console.card("Failures by rule")).to_contain_text("lookup_missing(city)1 waiting")
 
     # Key 1 moves and key 2 leaves, which closes a version of each. The deletion of key 3 ties with its only record.
     console.deliver("2.csv", HEADER + "1,2,Lima,U\n2,2,Oslo,D\n3,1,Oslo,D\n")
     expect(figure.locator("b")).to_have_text("5")
     expect(figure.locator("small")).to_have_text("2 updated, 1 deleted")
     titles = console.card("Last batches").get_by_role("columnheader").all_text_contents()
-    newest = dict(zip(titles, console.rows("Batches").first.get_by_role("cell").all_text_contents(), strict=True))
+    newest = dict(zip(titles, console.rows("Last batches").first.get_by_role("cell").all_text_contents(), strict=True))
     assert [newest[title] for title in ["Inserted", "Updated", "Deleted"]] == ["1", "2", "1"]

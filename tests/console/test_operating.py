@@ -43,9 +43,9 @@ def test_a_stream_is_previewed_created_watched_stopped_and_deleted(console):
     console.deliver("more.csv", "id,country\n4,DE\n5,DE\n")
     console.shows_rows("written", 3)
     console.shows_rows("quarantined", 2)
-    expect(console.rows("Batches")).to_have_count(2)
+    expect(console.rows("Last batches")).to_have_count(2)
     expect(console.card("Rows over time").locator("rect.quarantined")).to_have_count(1)
-    expect(console.card("Failures by rule")).to_contain_text(f"{CODE}2")
+    expect(console.card("Failures by rule")).to_contain_text(f"{CODE}2 waiting2 failures")
 
     console.button("Stop").click()
     console.has_state("stopped")
@@ -65,7 +65,7 @@ def test_a_stream_is_previewed_created_watched_stopped_and_deleted(console):
 def test_a_rule_is_fixed_and_its_records_replayed(console):
     orders(console)
     console.open(NAME)
-    console.button(f"Find the rows of {CODE}: 2 failures").click()
+    console.link(f"Show 2 quarantined rows of {CODE}").click()
     expect(console.rows("Quarantine")).to_contain_text([f"{FILE}3check{CODE}2,NO,{VALUE}", "3,SE,c"])
     has_no_markup(console)
 
@@ -129,7 +129,7 @@ def test_sql_shows_values_as_they_are(console):
     rule = {"rule": "sql", "expr": "id <> 2", "code": """isn't "<b id=x>" \\""", "level": "warning"}
     console.create(NAME, rows_read=3, steps=[{"check": {"rules": [rule]}}])
     console.open(NAME)
-    console.button(f"Find the rows of {rule['code']}: 1 failure").click()
+    console.button(f"Find the loaded rows of {rule['code']}").click()
     expect(console.rows("Result")).to_have_count(1)
     expect(console.rows("Result")).to_contain_text(f"2NO{VALUE}")
     has_no_markup(console)

@@ -1,11 +1,13 @@
 // The daemon's routes.
 
 /** @import {Filters} from './routes.js' */
-/** @import {Audit, CheckReport, FilePage, Progress, QueryResult, Status, Totals, Unloaded} from './types.js' */
+/** @import {CheckReport, FilePage, Job, Progress, QueryResult, Status} from './types.js' */
 import { setClockBy } from './clock.js';
-import { parseExactly } from './json.js';
+import { parseExactly, parseInOrder } from './json.js';
 import { withFilters } from './routes.js';
 import { session } from './session.js';
+
+/** @typedef {{json?: object, yaml?: string}} Body */
 
 /** Only for requests that look: a change may take as long as a batch. */
 const PATIENCE = 20_000;
@@ -18,10 +20,13 @@ export class Problem extends Error {
   /**
    * @param {number} status
    * @param {string} detail
+   * @param {{line?: number, column?: number}} [place] Where in a definition the fault is, from 1.
    */
-  constructor(status, detail) {
+  constructor(status, detail, { line, column } = {}) {
     super(detail);
     this.status = status;
+    this.line = line;
+    this.column = column;
   }
 }
 
@@ -47,10 +52,10 @@ function unanswered() {
 /**
  * @param {string} method
  * @param {string} path
- * @param {{json?: object, yaml?: string, accept?: string}} [options]
+ * @param {Body & {headers?: Record<string, string>}} [options]
  */
-async function send(method, path, { json, yaml, accept = '*/*' } = {}) {
-  const headers = new Headers({ Accept: accept });
+async function send(method, path, { json, yaml, headers: own } = {}) {
+  const headers = new Headers(own);
   if (session.token) headers.set('Authorization', `Bearer ${asBytes(session.token)}`);
   if (json || yaml !== undefined) headers.set('Content-Type', json ? 'application/json' : 'application/yaml');
   const body = json ? JSON.stringify(json) : yaml;
@@ -61,7 +66,11 @@ async function send(method, path, { json, yaml, accept = '*/*' } = {}) {
   // A proxy's refusal is no problem document.
   const problem = await response.json().catch(() => null);
   if (!problem?.detail && GATEWAY_STATUSES.includes(response.status)) unanswered();
-  throw new Problem(response.status, problem?.detail ?? `HTTP ${response.status} ${response.statusText}`);
+  throw new Problem(
+    response.status,
+    problem?.detail ?? `HTTP ${response.status} ${response.statusText}`,
+    problem ?? {},
+  );
 }
 
 /**
@@ -73,8 +82,13 @@ function asBytes(text) {
 }
 
 /** @param {Parameters<typeof send>} request */
+async function read(...request) {
+  return (await send(...request)).text().catch(unanswered);
+}
+
+/** @param {Parameters<typeof send>} request */
 async function call(...request) {
-  return parseExactly(await (await send(...request)).text().catch(unanswered));
+  return parseExactly(await read(...request));
 }
 
 /** @param {string} name */
@@ -99,6 +113,9 @@ export const streams = async () => (await call('GET', 'v1/streams')).streams;
 
 /** @type {(name: string) => Promise<Status>} */
 export const status = (name) => call('GET', stream(name));
+
+/** @type {(name: string) => Promise<object | null>} For writing out again; see `parseInOrder`. */
+export const definition = async (name) => parseInOrder(await read('GET', stream(name))).definition;
 
 /** @type {(name: string) => Promise<Progress[]>} */
 export const progress = async (name) => (await call('GET', `${stream(name)}/progress`)).progress;
@@ -126,27 +143,22 @@ export const query = (name, sql) => call('POST', `${stream(name)}/query`, { json
 
 /** @type {(name: string, sql: string) => Promise<{csv: Blob, truncated: boolean}>} */
 export const queryAsCsv = async (name, sql) => {
-  const response = await send('POST', `${stream(name)}/query`, { json: { sql }, accept: 'text/csv' });
+  const response = await send('POST', `${stream(name)}/query`, { json: { sql }, headers: { Accept: 'text/csv' } });
   return { csv: await response.blob(), truncated: response.headers.get('Alluvium-Truncated') === 'true' };
 };
 
-/** @type {(name: string, where?: string) => Promise<Totals>} */
-export const replay = (name, where) => call('POST', `${stream(name)}/replay`, { json: { where } });
+/** @type {(name: string, kind: Job['kind'], body?: Body) => Promise<Job>} */
+export const startJob = (name, kind, body) =>
+  call('POST', `${stream(name)}/${kind}`, { ...body, headers: { Prefer: 'respond-async' } });
 
-/** @type {(name: string, yaml?: string) => Promise<Totals>} */
-export const rebuild = (name, yaml) => call('POST', `${stream(name)}/rebuild`, { yaml });
+/** @type {(name: string) => Promise<Job[]>} */
+export const jobs = async (name) => (await call('GET', `${stream(name)}/jobs`)).jobs;
 
-/** @type {(name: string, path: string) => Promise<Unloaded>} */
-export const unload = (name, path) => call('POST', `${stream(name)}/unload`, { json: { paths: [path] } });
-
-/** @type {(name: string) => Promise<Audit>} */
-export const verify = (name) => call('POST', `${stream(name)}/verify`);
+/** @type {(name: string, id: Job['id']) => Promise<unknown>} */
+export const cancelJob = (name, id) => send('DELETE', `${stream(name)}/jobs/${id}`);
 
 /** @type {(yaml: string) => Promise<CheckReport>} */
 export const check = (yaml) => call('POST', 'v1/check', { yaml });
-
-/** @type {() => Promise<string>} */
-export const metrics = async () => (await send('GET', 'metrics')).text();
 
 /** @type {() => Promise<Record<string, object>>} */
 export const schemas = async () => (await call('GET', 'openapi.json')).components.schemas;

@@ -4,11 +4,11 @@
 import * as api from './api.js';
 import { h } from './dom.js';
 import { drafts, keepDraft } from './drafts.js';
+import { nameIn } from './keys.js';
 import { change } from './recovery.js';
 import { LIST, streamAddress } from './routes.js';
 import { labelled } from './widgets.js';
 import { Workbench } from './workbench.js';
-import { scalar } from './yaml.js';
 
 const TEMPLATE = `# Relative paths start at the daemon's working folder.
 source:
@@ -26,16 +26,12 @@ sinks:
       path: lake/orders
 `;
 
-const NAME_LINE = /^["']?(?:name|queryName)["']?\s*:/m;
-/** The name's value, in double quotes, in single quotes or in none. */
-const NAME = /^(?:name|queryName): +(?:("(?:[^"\\\n]|\\["\\])*")|'((?:[^'\n]|'')*)'|([^"'#\s].*?) *(?: #|$))/m;
-
 /** @returns {Page} */
 export function createPage() {
   const { text = TEMPLATE, form } = drafts.get('') ?? {};
   const name = h('input', { required: true, spellcheck: 'false', autocomplete: 'off', value: form?.name });
   const start = h('input', { type: 'checkbox', checked: form?.starts ?? true });
-  const bench = new Workbench({ complete: (text) => withName(text, name.value), onEdit });
+  const bench = new Workbench({ name: () => name.value, onEdit });
   bench.text = text;
   let suggested = nameIn(text);
 
@@ -79,21 +75,4 @@ export function createPage() {
   ];
   const element = h('div', { class: 'stack' }, title, bench.layOut([labelled('Name', name)], controls));
   return { title: 'New stream', element };
-}
-
-/** @param {string} text */
-function nameIn(text) {
-  const [, double, single, plain = ''] = NAME.exec(text) ?? [];
-  return double?.slice(1, -1).replace(/\\(.)/g, '$1') ?? single?.replaceAll("''", "'") ?? plain;
-}
-
-/**
- * A dry run has no name in its address, and the name decides the checkpoint. Line numbers stay as they are.
- * @param {string} text
- * @param {string} name
- */
-function withName(text, name) {
-  if (!name.trim() || NAME_LINE.test(text)) return text;
-  if (!text.trimStart().startsWith('{')) return `${text}\nname: ${scalar(name)}\n`;
-  return /[{,]\s*"?name"?\s*:/.test(text) ? text : text.replace('{', () => `{"name": ${JSON.stringify(name)}, `);
 }

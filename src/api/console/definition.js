@@ -1,35 +1,54 @@
 // An existing stream's definition: edit it, rebuild under it, or delete it.
 
-/** @import {Panel, Status, Stream} from './types.js' */
+/** @import {Job, Panel, Status, Stream} from './types.js' */
 import * as api from './api.js';
 import { withoutDefaults } from './defaults.js';
 import { h, patch } from './dom.js';
 import { drafts, keepDraft } from './drafts.js';
-import { outcomeSummary } from './outcomes.js';
+import { rebuildForecast } from './forecast.js';
+import { schemaOffer } from './inferred.js';
 import { change } from './recovery.js';
 import { LIST } from './routes.js';
 import { button, confirmed, notice, outlet } from './widgets.js';
 import { Workbench } from './workbench.js';
 import { toYaml } from './yaml.js';
 
+const REDACTED = '_redacted_';
+
 /**
  * @param {Stream} stream
  * @returns {Panel}
  */
-export function definitionPanel({ name, refresh }) {
-  const bench = new Workbench({ onEdit: noteEdits });
-  const [conflict, unsaved] = [outlet(), h('span', { class: 'muted grow' })];
+export function definitionPanel({ name, jobs, refresh }) {
+  const bench = new Workbench({ name: () => name, onEdit: noteEdits });
+  const [conflict, notes, unsaved] = [outlet(), outlet(), h('span', { class: 'muted grow' })];
+  const secrets = h(
+    'p',
+    { class: 'muted', hidden: true },
+    h('code', {}, REDACTED),
+    ' hides a secret. Leave it to keep the secret, or type a new one.',
+  );
   const draft = drafts.get(name);
   /** What the text started from, and what the daemon has now. */
   let base = draft?.base ?? '';
   let stored = base;
+  /** @type {Status | undefined} */
+  let status;
+  /** @type {{id: Job['id'] | undefined, text: string} | null} An edit that is saved if its rebuild succeeds. */
+  let rebuilding = null;
   bench.text = draft?.text ?? '';
 
   function noteEdits() {
     keepDraft(name, { text: bench.text, base });
+    draw();
+  }
+
+  function draw() {
     patch(unsaved, bench.text !== base && 'Not saved');
     const warning = 'The definition has changed since this edit began. Saving overwrites that change; Revert shows it.';
     patch(conflict, stored !== base && notice('warning', warning));
+    patch(notes, status && schemaOffer(status, bench));
+    secrets.hidden = !bench.text.includes(REDACTED);
   }
 
   function revert() {
@@ -42,16 +61,18 @@ export function definitionPanel({ name, refresh }) {
     if (bench.text === base || (await confirmed('Revert?', consequence, 'Revert'))) revert();
   }
 
-  /** @param {Status} status */
-  async function textOf({ definition }) {
-    return toYaml(definition ? await withoutDefaults(definition) : { name });
-  }
-
-  /** @param {Status} status */
-  async function update(status) {
-    stored = await textOf(status);
-    if (bench.text === base && stored !== base) revert();
-    else noteEdits();
+  /** @param {Status} fresh */
+  async function update(fresh) {
+    const job = jobs.recent.find(({ id, state }) => id === rebuilding?.id && state !== 'running');
+    stored = await textOf(fresh);
+    status = fresh;
+    if (rebuilding && job) {
+      if (job.state === 'succeeded') accept(rebuilding.text);
+      if (job.error) bench.mark(job.error, rebuilding.text);
+      rebuilding = null;
+    }
+    if (stored !== base && [base, stored].includes(bench.text)) revert();
+    else draw();
     element.inert = false;
   }
 
@@ -59,11 +80,9 @@ export function definitionPanel({ name, refresh }) {
    * Shows the definition as the daemon now has it, unless the user has typed on since sending it.
    * @param {string} sent
    */
-  async function accepted(sent) {
-    await refresh();
-    await update(await api.status(name));
+  function accept(sent) {
     base = stored;
-    if (bench.text === sent) revert();
+    if (bench.text === sent && sent !== stored) revert();
     else noteEdits();
   }
 
@@ -72,20 +91,28 @@ export function definitionPanel({ name, refresh }) {
     const isSaved = async () => text === before || (await textOf(await api.status(name))) !== before;
     // Saving must not start a stream that was stopped.
     const lost = await change(() => api.save(name, text, false), isSaved);
-    await accepted(text);
+    await refresh();
+    await update(await api.status(name));
+    accept(text);
     return notice('good', lost, 'Saved. It applies from the next batch.');
   }
 
   async function rebuild() {
-    const { text } = bench;
-    const isEdited = text !== base;
+    const isEdited = bench.text !== base;
+    const text = isEdited ? bench.text : stored;
+    const forecast = await bench.check(text).then(
+      (report) => status && rebuildForecast(report, status),
+      (/** @type {Error} */ error) => {
+        if (isEdited && api.hasStatus(error, 400, 403, 422)) throw error;
+        // Whatever stops a dry run may be the very damage that the rebuild is to mend.
+        return notice('warning', `What it would remove is unknown, because a dry run failed: ${error.message}`);
+      },
+    );
     const under = isEdited ? 'the edited definition, which is saved' : 'the saved definition';
     const consequence = `The whole source loads again under ${under}. The table's contents are swapped in one commit.`;
-    if (!(await confirmed(`Rebuild ${name}?`, consequence, 'Rebuild'))) return null;
-    patch(bench.results, notice('info', 'Rebuilding…'));
-    const totals = await api.rebuild(name, isEdited ? text : undefined);
-    await accepted(text);
-    return notice('good', `Rebuilt from ${outcomeSummary(totals)}.`);
+    if (!(await confirmed(`Rebuild ${name}?`, consequence, 'Rebuild', forecast))) return;
+    const id = await jobs.start('rebuild', { yaml: isEdited ? text : undefined });
+    if (isEdited) rebuilding = { id, text };
   }
 
   async function remove() {
@@ -98,7 +125,7 @@ export function definitionPanel({ name, refresh }) {
   }
 
   const element = bench.layOut(
-    [conflict],
+    [conflict, secrets],
     [
       bench.action('Save', save, 'primary'),
       button('Revert…', askToRevert, { writes: true }),
@@ -106,8 +133,17 @@ export function definitionPanel({ name, refresh }) {
       bench.action('Rebuild…', rebuild),
       bench.action('Delete…', remove, 'danger'),
     ],
+    [notes],
   );
   // Until the definition has arrived, there is nothing to edit.
   element.inert = true;
   return { element, update };
+}
+
+/** @param {Status} status */
+async function textOf({ name, text }) {
+  // A program's JSON comes on one line, where nobody could edit it. A box for text has only one kind of line break.
+  if (text && !/^\{.*\}\s*$/.test(text)) return text.replace(/\r\n?/g, '\n');
+  const definition = await api.definition(name);
+  return toYaml(definition ? await withoutDefaults(definition) : { name });
 }

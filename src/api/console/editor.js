@@ -6,6 +6,8 @@ export class Editor {
   #area;
   #numbers = h('pre', { 'aria-hidden': 'true' });
   #minRows;
+  /** The line that is at fault, from 1, or 0. */
+  #marked = 0;
 
   /**
    * @param {string} label
@@ -16,7 +18,7 @@ export class Editor {
     this.#minRows = minRows;
     this.#area = h('textarea', { 'aria-label': label, wrap: 'off', spellcheck: 'false', autocapitalize: 'off' });
     this.element = h('div', { class: 'editor' }, this.#numbers, this.#area);
-    this.#area.addEventListener('input', () => this.#fit());
+    this.#area.addEventListener('input', () => this.mark());
     this.#area.addEventListener('keydown', (event) => {
       if (event.key !== 'Enter' || event.isComposing) return;
       if (event.ctrlKey || event.metaKey) onRun();
@@ -32,7 +34,7 @@ export class Editor {
 
   set text(text) {
     this.#area.value = text;
-    this.#fit();
+    this.mark();
   }
 
   /** @param {boolean} isReadOnly */
@@ -40,11 +42,34 @@ export class Editor {
     this.#area.readOnly = isReadOnly;
   }
 
-  /** @param {number} number From 1. */
-  goToLine(number) {
-    const end = this.text.split('\n').slice(0, number).join('\n').length;
+  /**
+   * Marks a line, brings it into view and puts the cursor there. Without a line, it takes the mark away.
+   * @param {{line?: number, column?: number}} [place] Both count from 1, the column in characters.
+   */
+  mark({ line = 0, column = 1 } = {}) {
+    const lines = this.text.split('\n');
+    this.#marked = Math.min(line, lines.length);
+    this.#fit();
+    if (line === 0) return;
+    const before = [...lines[this.#marked - 1]].slice(0, column - 1).join('');
+    const at = [...lines.slice(0, this.#marked - 1), before].join('\n').length;
+    this.#area.focus({ preventScroll: true });
+    this.#area.setSelectionRange(at, at);
+    this.#numbers.querySelector('mark')?.scrollIntoView({ block: 'center' });
+  }
+
+  /**
+   * Changes the text as if the user had, so that the change can be undone.
+   * @param {string} text
+   */
+  edit(text) {
+    const old = this.text;
+    let [start, end] = [0, 0];
+    while (start < old.length && old[start] === text[start]) start++;
+    while (start + end < Math.min(old.length, text.length) && old.at(-1 - end) === text.at(-1 - end)) end++;
     this.#area.focus();
-    this.#area.setSelectionRange(end, end);
+    this.#area.setSelectionRange(start, old.length - end);
+    document.execCommand('insertText', false, text.slice(start, text.length - end));
   }
 
   /** Keeps the indentation. Only `execCommand` lets the user undo an insertion. */
@@ -57,6 +82,8 @@ export class Editor {
   #fit() {
     const { length } = this.text.split('\n');
     this.#area.rows = Math.max(this.#minRows, length + 1);
-    patch(this.#numbers, Array.from({ length }, (_, at) => at + 1).join('\n'));
+    const numbers = Array.from({ length }, (_, at) => `${at + 1}\n`);
+    const [above, [marked, ...below]] = [numbers.splice(0, this.#marked > 0 ? this.#marked - 1 : length), numbers];
+    patch(this.#numbers, above.join(''), marked && h('mark', {}, marked), below.join(''));
   }
 }

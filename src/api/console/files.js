@@ -22,7 +22,7 @@ const PAGE = 50;
  * @returns {Panel}
  */
 export function filesPanel(stream) {
-  const results = outlet();
+  const [results, halted] = [outlet(), outlet()];
   const body = h('div', { class: 'card flush', tabindex: -1 }, empty('Loading…'));
   const choices = ['failed', 'loaded', 'skipped', 'unloaded'].map((status) => h('option', {}, status));
   const wanted = h('select', {}, h('option', { value: '' }, 'any'), choices);
@@ -51,7 +51,7 @@ export function filesPanel(stream) {
   async function load() {
     const [hadFocus, isFiltered] = [body.contains(document.activeElement), applied.status || applied.search];
     const { files, next } = await api.files(stream.name, { ...applied, after: pager.cursor, limit: String(PAGE) });
-    const nothing = empty(isFiltered ? 'No file matches.' : 'The stream has met no file.');
+    const nothing = empty(isFiltered ? 'No file matches.' : 'No file has loaded yet.');
     patch(body, files.length > 0 ? table('Files', columns, files, (file) => file.path) : nothing);
     pager.loaded(next);
     // A Retry button goes once its file has loaded.
@@ -84,17 +84,18 @@ export function filesPanel(stream) {
           'saw it, which may take a rebuild. It stays out until it changes or is retried.';
     if (!(await confirmed(`Unload ${file.path}?`, consequence, 'Unload'))) return null;
     awaited = null;
-    const { reason, removed } = await api.unload(stream.name, file.path);
-    reloader.reload();
-    const how = reason && ` It took a rebuild: ${reason}.`;
-    return notice('good', `Unloaded ${file.path}, which had ${outcomeSummary(removed)}.`, how);
+    await stream.jobs.start('unload', { json: { paths: [file.path] } });
+    return null;
   }
 
   /** @param {SourceFile} file */
   function buttons(file) {
     /** @type {(text: string, work: () => Promise<Child>) => HTMLElement} */
     const small = (text, work) => {
-      const run = async () => patch(results, await work().catch(failure));
+      const run = async () => {
+        patch(results, await work().catch(failure));
+        if (results.hasChildNodes()) results.scrollIntoView({ block: 'nearest' });
+      };
       const element = button(text, run, {
         kind: 'small',
         label: `${text.replace('…', '')} ${file.path}`,
@@ -121,6 +122,9 @@ export function filesPanel(stream) {
   /** @param {Status} status */
   function update(status) {
     isRunning = status.state === 'running';
+    const { source, line } = status.halt ?? {};
+    const cause = ` waits to load: ${line ? `its line ${line}` : 'a record in it'} stops the stream.`;
+    patch(halted, source && notice('bad', h('code', {}, source), cause));
     reportRetry();
     reloader.follow(status);
   }
@@ -143,7 +147,7 @@ export function filesPanel(stream) {
     labelled('Path contains', search, 'grow'),
     action('Retry all failed', results, () => retry(), { writes: true }),
   );
-  const element = h('div', { class: 'stack' }, controls, results, reloader.errors, body, pager.element);
+  const element = h('div', { class: 'stack' }, controls, results, reloader.errors, halted, body, pager.element);
   return { element, update, filterBy };
 }
 

@@ -77,7 +77,7 @@ export function route(definition) {
   const sinks = definition.sinks
     .flatMap((sink) => Object.entries(sink))
     .map(([kind, { path, topic, url }]) => path ?? url ?? (topic ? `kafka: ${topic}` : kind));
-  return `${files?.path ?? `kafka: ${kafka?.topics.join(', ')}`} → ${sinks.join(', ')}`;
+  return `${files?.path ?? `kafka: ${kafka?.topic_pattern ?? kafka?.topics?.join(', ')}`} → ${sinks.join(', ')}`;
 }
 
 /** @param {string} text */

@@ -69,11 +69,11 @@ export class History {
 }
 
 /**
- * Changes with every commit.
+ * Changes with every commit, and when a failed file leaves the source.
  * @param {Status} status
  */
-export function versionOf({ totals, last_progress: last }) {
-  return toJson([last?.batchId ?? null, totals]);
+export function versionOf({ totals, last_progress: last, failed_files: failed }) {
+  return toJson([last?.batchId ?? null, totals, failed]);
 }
 
 /** @param {Progress} batch */

@@ -20,6 +20,20 @@ export function parseExactly(text) {
 }
 
 /**
+ * JavaScript lists keys such as "2024" before all others, and the order of `derive` matters. This marks those keys so
+ * that they keep their place, and `unmarked` gives them back.
+ * @param {string} text JSON without spaces.
+ */
+export function parseInOrder(text) {
+  return parseExactly(text.replace(/([{,]"\d+)":/g, '$1\\u0000":'));
+}
+
+/** @param {string} key */
+export function unmarked(key) {
+  return key.replace(/(?<=^\d+)\0$/, '');
+}
+
+/**
  * @param {unknown} value
  * @returns {value is Record<string, unknown>}
  */

@@ -1,6 +1,5 @@
 // The page of all streams.
 
-/** @import {Gauges} from './metrics.js' */
 /** @import {Route} from './routes.js' */
 /** @import {Column} from './table.js' */
 /** @import {Page, Status} from './types.js' */
@@ -10,24 +9,25 @@ import { now } from './clock.js';
 import { h, patch } from './dom.js';
 import { ago, brief, count, counted, dateTime, duration, route } from './format.js';
 import { committedAt, History, RATE_WINDOW, rowsRead } from './history.js';
-import { readGauges } from './metrics.js';
 import { LIST, NEW, replaceAddress, streamAddress, withFilters } from './routes.js';
 import { session } from './session.js';
 import { countColumn, table } from './table.js';
+import { unregistered } from './troubles.js';
 import { badge, empty } from './widgets.js';
 
-/** @typedef {{status: Status, history: History, gauges: Gauges}} Entry */
+/** @typedef {{status: Status, history: History}} Entry */
 
 /** Keeps a poll cheap for a daemon with hundreds of busy streams. */
 const HISTORIES_PER_POLL = 8;
 const SPARKS = 20;
 
-/** @type {[string, (entry: Entry) => unknown][]} What needs attention, the worst first. */
+/** @type {[string, (status: Status) => unknown][]} What needs attention, the worst first. */
 const TROUBLES = [
-  ['failed', ({ status }) => status.state === 'failed'],
-  ['retrying', ({ status }) => status.state === 'retrying'],
-  ['overdue', ({ status }) => status.overdue],
-  ['with failed files', ({ gauges }) => gauges.failedFiles],
+  ['failed', (status) => status.state === 'failed'],
+  ['retrying', (status) => status.state === 'retrying'],
+  ['overdue', (status) => status.overdue],
+  ['with failed files', (status) => status.failed_files > 0],
+  ['unregistered', (status) => unregistered(status).length > 0],
 ];
 
 /** @type {Column<Entry>[]} */
@@ -69,13 +69,9 @@ export function listPage() {
   }
 
   async function refresh() {
-    const [streams, gaugesOf] = await Promise.all([api.streams(), readGauges()]);
+    const streams = await api.streams();
     const known = new Map(entries.map(({ status, history }) => [status.name, history]));
-    entries = streams.map((status) => ({
-      status,
-      history: known.get(status.name) ?? new History(),
-      gauges: gaugesOf(status.name),
-    }));
+    entries = streams.map((status) => ({ status, history: known.get(status.name) ?? new History() }));
     entries.sort((one, other) => urgency(one) - urgency(other));
     const due = entries
       .filter(({ status, history }) => history.isBehind(status))
@@ -104,23 +100,26 @@ export function listPage() {
  * The stream's state and its troubles, in words.
  * @param {Entry} entry
  */
-function conditionsOf(entry) {
-  const troubles = TROUBLES.filter(([, has]) => has(entry)).map(([word]) => word);
-  return [...new Set([...troubles, entry.status.state])];
+function conditionsOf({ status }) {
+  const troubles = TROUBLES.filter(([, has]) => has(status)).map(([word]) => word);
+  return [...new Set([...troubles, status.state])];
 }
 
 /** @param {Entry} entry */
-function urgency(entry) {
-  const worst = TROUBLES.findIndex(([, has]) => has(entry));
+function urgency({ status }) {
+  const worst = TROUBLES.findIndex(([, has]) => has(status));
   return worst < 0 ? TROUBLES.length : worst;
 }
 
 /** @param {Status} status */
-function identity({ name, definition, error }) {
+function identity(status) {
+  const { name, definition, error, job } = status;
   return [
     h('a', { class: 'name', href: streamAddress(name) }, name),
     h('small', {}, route(definition)),
     error && h('small', { class: 'fault' }, error),
+    ...unregistered(status).map((entry) => h('small', { class: 'fault' }, `${entry.name} is not registered`)),
+    job && h('small', {}, `Running ${job.kind}, started ${ago(Date.parse(job.started_at))}`),
   ];
 }
 
@@ -142,8 +141,9 @@ function throughput(history) {
 }
 
 /** @param {Entry} entry */
-function failedFiles({ status, gauges: { failedFiles: failed } }) {
-  if (!failed) return h('span', { class: 'muted' }, failed === 0 ? '0' : '–');
+function failedFiles({ status }) {
+  const failed = status.failed_files;
+  if (failed === 0) return h('span', { class: 'muted' }, status.definition?.source.kafka ? '–' : '0');
   const link = {
     class: 'fault',
     href: streamAddress(status.name, 'files', { status: 'failed' }),

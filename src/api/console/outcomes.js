@@ -1,12 +1,20 @@
 // Where rows went. Every row that is read has exactly one outcome.
 
-/** @import {Counts, Outcome} from './types.js' */
+/** @import {Change, Counts, Outcome, Totals} from './types.js' */
 import { shareBar } from './charts.js';
 import { h } from './dom.js';
 import { count, counted, percent } from './format.js';
 
 /** @type {Outcome[]} */
 export const OUTCOMES = ['written', 'aggregated', 'duplicate', 'filtered', 'quarantined'];
+
+/** @type {Change[]} */
+export const CHANGES = ['inserted', 'updated', 'deleted'];
+
+/** @param {Totals} totals */
+export function upserts(totals) {
+  return CHANGES.some((name) => totals[`rows_${name}`] > 0);
+}
 
 /** @param {Counts} counts */
 function partsOf(counts) {

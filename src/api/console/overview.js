@@ -2,28 +2,43 @@
 
 /** @import {Child} from './dom.js' */
 /** @import {Period} from './history.js' */
-/** @import {Gauges} from './metrics.js' */
 /** @import {Column} from './table.js' */
-/** @import {Change, Panel, Progress, Status, Stream} from './types.js' */
-import { shareBar, sum, timeChart } from './charts.js';
+/** @import {Job, Panel, Progress, Status, Stream} from './types.js' */
+import { sum, timeChart } from './charts.js';
 import { h, patch } from './dom.js';
-import { ago, brief, count, counted, dateTime, duration, sqlString } from './format.js';
+import { failures, waitingRecords } from './failures.js';
+import { ago, brief, count, dateTime, duration } from './format.js';
 import { committedAt, History, RATE_WINDOW } from './history.js';
-import { readGauges } from './metrics.js';
-import { outcomeBreakdown, OUTCOMES } from './outcomes.js';
+import { outcomeOf } from './job-outcomes.js';
+import { CHANGES, outcomeBreakdown, OUTCOMES, upserts } from './outcomes.js';
+import { Reloader } from './reloader.js';
 import { streamAddress } from './routes.js';
 import { countColumn, table } from './table.js';
-import { badge, button, card, empty } from './widgets.js';
+import { badge, card, empty } from './widgets.js';
 
 const BATCHES_LISTED = 10;
 
-/** @type {Change[]} */
-const CHANGES = ['inserted', 'updated', 'deleted'];
+/** @type {Column<Status['catalogs'][number]>[]} */
+const CATALOG_COLUMNS = [
+  { title: 'Entry', kind: 'wide', cell: ({ name }) => h('code', {}, name) },
+  { title: 'State', cell: ({ state }) => badge(state) },
+];
 
-/** @param {Status} status */
-function upserts({ totals }) {
-  return CHANGES.some((name) => totals[`rows_${name}`] > 0);
-}
+/** @type {Column<Status['widened'][number]>[]} */
+const WIDENED_COLUMNS = [
+  { title: 'Column', kind: 'wide', cell: ({ column }) => h('code', {}, column) },
+  { title: 'From', kind: 'data', cell: ({ from }) => from },
+  { title: 'To', kind: 'data', cell: ({ to }) => to },
+  { title: 'Batch', kind: 'number', cell: ({ batch }) => String(batch) },
+];
+
+/** @type {Column<Job>[]} */
+const JOB_COLUMNS = [
+  { title: 'Job', cell: ({ kind }) => kind },
+  { title: 'Started (UTC)', kind: 'tight', cell: (job) => dateTime(job.started_at) },
+  { title: 'State', cell: ({ state }) => badge(state) },
+  { title: 'Outcome', kind: 'wide', cell: (job) => job.state !== 'running' && verdict(job) },
+];
 
 /**
  * @param {Status} status
@@ -36,7 +51,7 @@ function batchColumns(status) {
     { title: 'Took', kind: 'number', cell: (batch) => duration(batch.batchDuration) },
     countColumn('Files', (batch) => batch.totals.files),
     countColumn('Read', (batch) => batch.totals.rows_read),
-    ...[...OUTCOMES, ...(upserts(status) ? CHANGES : [])].map((name) =>
+    ...[...OUTCOMES, ...(upserts(status.totals) ? CHANGES : [])].map((name) =>
       countColumn(
         name[0].toUpperCase() + name.slice(1),
         (/** @type {Progress} */ batch) => batch.totals[`rows_${name}`],
@@ -50,44 +65,65 @@ function batchColumns(status) {
  * @returns {Panel}
  */
 export function overviewPanel(stream) {
-  const [element, history] = [h('div', { class: 'stack' }), new History()];
+  const [body, history] = [h('div', { class: 'stack' }), new History()];
+  /** @type {Status} */
+  let status;
+  let waiting = new Map();
+  const reloader = new Reloader(async () => {
+    waiting = await waitingRecords(status);
+    draw();
+  });
 
-  /** @param {Status} status */
-  async function update(status) {
-    const [gaugesOf] = await Promise.all([readGauges(), history.catchUp(status)]);
-    const [gauges, { totals }] = [gaugesOf(stream.name), status];
+  /** @param {Status} fresh */
+  async function update(fresh) {
+    await history.catchUp(fresh);
+    status = fresh;
+    reloader.follow(status);
+    draw();
+  }
+
+  function draw() {
+    const { totals } = status;
     const periods = history.batches.length > 0 ? history.periods() : null;
     const emitted = totals.rows_emitted > 0 ? `, ${count(totals.rows_emitted)} emitted` : '';
     const recent = history.batches.slice(-BATCHES_LISTED).reverse();
     patch(
-      element,
-      figures(status, history, gauges),
+      body,
+      figures(status, history),
       h(
         'div',
         { class: 'board' },
         rowsCard(periods),
         card('Where the rows went', `${count(totals.rows_read)} read${emitted}`, outcomeBreakdown(totals)),
         durationCard(periods),
-        card('Failures by rule', null, failures(stream, status, gauges)),
+        card('Failures by rule', null, failures(stream, status, waiting)),
       ),
-      periods &&
-        card(
-          'Last batches',
-          null,
-          table('Batches', batchColumns(status), recent, (batch) => String(batch.batchId)),
-        ),
+      listCard('Catalogs', CATALOG_COLUMNS, status.catalogs),
+      listCard('Widened columns', WIDENED_COLUMNS, status.widened),
+      listCard('Last batches', batchColumns(status), recent),
+      listCard('Last jobs', JOB_COLUMNS, stream.jobs.recent),
     );
   }
 
-  return { element, update };
+  return { element: h('div', { class: 'stack' }, reloader.errors, body), update };
+}
+
+/**
+ * @template Item
+ * @param {string} title
+ * @param {Column<Item>[]} columns
+ * @param {Item[]} items
+ */
+function listCard(title, columns, items) {
+  return items.length > 0 && card(title, null, table(title, columns, items));
 }
 
 /**
  * @param {Status} status
  * @param {History} history
- * @param {Gauges} gauges
  */
-function figures(status, history, { backlog, failedFiles }) {
+function figures(status, history) {
+  const { backlog, failed_files: failedFiles } = status;
   const { name, totals, definition, last_progress: last, delivery_due: due } = status;
   const replaced = `${count(totals.rows_updated)} updated, ${count(totals.rows_deleted)} deleted`;
   /** @type {(title: string, value: string, note: Child) => HTMLElement} */
@@ -100,19 +136,28 @@ function figures(status, history, { backlog, failedFiles }) {
         { class: 'fault', href: streamAddress(name, 'files', { status: 'failed' }) },
         `${count(failedFiles)} failed`,
       )
-    : failedFiles === 0 && 'none failed';
+    : 'none failed';
   return h(
     'dl',
     { class: 'figures' },
     figure('Last commit', last ? ago(committedAt(last)) : 'never', last && `batch ${last.batchId}`),
     due && figure('Next delivery', status.overdue ? 'overdue' : 'on time', `due ${dateTime(due)} UTC`),
     figure('Throughput', `${brief(history.rate())} rows/s`, `over ${duration(RATE_WINDOW)}`),
-    backlog !== undefined && figure('Backlog', brief(backlog), hasFiles ? 'rows, estimated' : 'messages'),
+    figure('Backlog', brief(backlog), hasFiles ? 'rows, estimated' : 'messages'),
     hasFiles && figure('Files loaded', count(totals.files), failed),
-    upserts(status) && figure('Rows inserted', count(totals.rows_inserted), replaced),
+    upserts(totals) && figure('Rows inserted', count(totals.rows_inserted), replaced),
     state && figure('State', brief(state.numRowsTotal), 'keys'),
     watermark && figure('Watermark', ago(Date.parse(watermark)), `${dateTime(watermark)} UTC`),
   );
+}
+
+/**
+ * An audit that finds damage has succeeded too, so the state alone would look reassuring.
+ * @param {Job} job
+ */
+function verdict(job) {
+  const { tone, text } = outcomeOf(job);
+  return h('span', { class: tone === 'bad' && 'fault' }, text);
 }
 
 /** @param {Period[] | null} periods */
@@ -134,48 +179,4 @@ function durationCard(periods) {
   const measure = (/** @type {Progress[]} */ batches) => Math.max(0, ...batches.map((batch) => batch.batchDuration));
   const chart = timeChart({ label, periods, series: [{ name: 'longest', measure }], tick: duration, exact: duration });
   return card(label, `longest per ${duration(periods[0].length)}, UTC`, chart);
-}
-
-/**
- * @param {Stream} stream
- * @param {Status} status
- * @param {Gauges} gauges
- */
-function failures(stream, status, { levels }) {
-  const codes = Object.entries(status.totals.checks).filter(([, failed]) => failed > 0);
-  if (codes.length === 0) return empty('No row has failed a rule.');
-  codes.sort(([, one], [, other]) => other - one);
-  const lines = codes.map(([code, failed]) => {
-    const level = levels.get(code);
-    const find = finder(stream, status, code, level);
-    const label = `Find the rows of ${code}: ${counted(failed, 'failure')}`;
-    return h(
-      'li',
-      { 'data-key': code },
-      h('code', { class: 'grow' }, code),
-      level === 'warning' && badge(level),
-      h('b', { class: 'number' }, find ? button(count(failed), find, { kind: 'link', label }) : count(failed)),
-      shareBar([{ name: level === 'warning' ? 'duplicate' : 'quarantined', value: failed }], codes[0][1]),
-    );
-  });
-  return h('ul', { class: 'ledger rules' }, lines);
-}
-
-/**
- * Leads to the rows that failed a rule, if it is sure where they are.
- * @param {Stream} stream
- * @param {Status} status
- * @param {string} code
- * @param {string | undefined} level
- */
-function finder(stream, { definition }, code, level) {
-  const fates = definition?.steps.flatMap(({ check }) => check?.on_error ?? []) ?? [];
-  const inOutput = (/** @type {string} */ column) => () =>
-    stream.showQuery(`select * from output\nwhere array_has(${column}, ${sqlString(code)})\nlimit 100`);
-  if (level === 'warning') return inOutput('_warnings');
-  if (level !== 'error') return null;
-  if (fates.every((fate) => fate === 'keep')) return inOutput('_errors');
-  if (fates.some((fate) => fate !== 'quarantine')) return null;
-  return () =>
-    (location.hash = streamAddress(stream.name, 'quarantine', { where: `strpos(detail, ${sqlString(code)}) > 0` }));
 }

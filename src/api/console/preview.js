@@ -3,6 +3,7 @@
 /** @import {Column} from './table.js' */
 /** @import {CheckReport} from './types.js' */
 import { h } from './dom.js';
+import { lostColumns } from './forecast.js';
 import { count, counted } from './format.js';
 import { outcomeBreakdown } from './outcomes.js';
 import { countColumn, dataTable, table } from './table.js';
@@ -22,11 +23,19 @@ const RULE_COLUMNS = [
 const REJECT_COLUMNS = ['source', 'line', 'reason', 'detail', 'record'].map((name) => ({ name }));
 
 /** @param {CheckReport} report */
-export function preview({ schema, files, counts, rules, warnings, rows, quarantined }) {
+export function preview(report) {
+  const { schema, files, counts, rules, warnings, rows, quarantined, conflict } = report;
+  const lost = lostColumns(report).join(', ');
   const sample = counted(counts.rows_read, 'row') + (files > 0 ? ` from ${counted(files, 'file')}` : '');
   const firstOf = `the first ${count(quarantined.length)}`;
   return [
     card('Dry run', sample, outcomeBreakdown(counts)),
+    conflict && notice('warning', `Saving this would be refused: ${conflict}`),
+    lost &&
+      notice(
+        'warning',
+        `The output lacks columns of the table: ${lost}. A save leaves them null, and a rebuild drops them.`,
+      ),
     ...warnings.map((warning) => notice('warning', warning)),
     card(
       'Output',

@@ -7,7 +7,6 @@ import * as api from './api.js';
 import { sum } from './charts.js';
 import { h, patch } from './dom.js';
 import { count, counted, dateTime, sqlString } from './format.js';
-import { outcomeSummary } from './outcomes.js';
 import { Pager } from './pager.js';
 import { Reloader } from './reloader.js';
 import { table, value } from './table.js';
@@ -73,6 +72,8 @@ export function quarantinePanel(stream) {
       throw error;
     });
     const total = totalOf(causes);
+    // A replay may have emptied this page.
+    if (offset > 0 && offset >= total) return pager.rewind();
     const nothing = empty(picked || total > 0 ? 'No record matches.' : 'The quarantine is empty.');
     const buttons = causes.slice(0, CAUSES_SHOWN).map((cause) => causeButton(cause, picked));
     patch(summary, h('b', {}, counted(total, 'record')), buttons);
@@ -100,9 +101,8 @@ export function quarantinePanel(stream) {
     const which = picked ? `Records where ${picked}` : 'All quarantined records';
     const consequence = `${which} run through the saved definition. Those that get through leave the quarantine.`;
     if (!(await confirmed(`Replay ${counted(records, 'record')}?`, consequence, 'Replay'))) return null;
-    const totals = await api.replay(stream.name, picked || undefined);
-    pager.rewind();
-    return notice(totals.rows_quarantined > 0 ? 'warning' : 'good', `Replayed ${outcomeSummary(totals)}.`);
+    await stream.jobs.start('replay', { json: { where: picked || undefined } });
+    return null;
   }
 
   const controls = toolbar(

@@ -7,13 +7,14 @@ import { definitionPanel } from './definition.js';
 import { h, patch } from './dom.js';
 import { filesPanel } from './files.js';
 import { route } from './format.js';
+import { Jobs } from './jobs.js';
 import { overviewPanel } from './overview.js';
 import { quarantinePanel } from './quarantine.js';
 import { change } from './recovery.js';
 import { currentRoute, LIST, replaceAddress, streamAddress } from './routes.js';
 import { sqlPanel } from './sql.js';
 import { inTurn } from './tasks.js';
-import { auditReport } from './verify.js';
+import { troubles } from './troubles.js';
 import { action, badge, failure, notice, outlet } from './widgets.js';
 
 const ACTIVE = ['starting', 'running', 'retrying'];
@@ -27,6 +28,7 @@ export function streamPage(name) {
   /** @type {Stream} */
   const stream = {
     name,
+    jobs: new Jobs(name),
     refresh: inTurn(refresh),
     filter(filters) {
       replaceAddress(streamAddress(name, current.id, filters));
@@ -38,10 +40,11 @@ export function streamPage(name) {
     },
   };
   const sql = sqlPanel(stream);
+  const files = tabOf(name, 'Files', filesPanel(stream));
   // Tabs are hidden, not removed, so each keeps what was typed into it.
   const tabs = [
     tabOf(name, 'Overview', overviewPanel(stream)),
-    tabOf(name, 'Files', filesPanel(stream)),
+    files,
     tabOf(name, 'Quarantine', quarantinePanel(stream)),
     tabOf(name, 'SQL', sql),
     tabOf(name, 'Definition', definitionPanel(stream)),
@@ -55,11 +58,7 @@ export function streamPage(name) {
     outlet(),
     outlet(),
   ];
-  const dismiss = () => {
-    patch(results);
-    verify.focus();
-  };
-  const verify = action('Verify', results, async () => auditReport(await api.verify(name), dismiss));
+  const verify = action('Verify', results, audit);
   // One button for both would undo its own work on a double click.
   const start = action('Start', results, () => setRunning(true), { writes: true });
   const stop = action('Stop', results, () => setRunning(false), { writes: true });
@@ -72,9 +71,15 @@ export function streamPage(name) {
   const body = h(
     'div',
     { class: 'stack', hidden: true },
+    stream.jobs.elements,
     navigation,
     tabs.map(({ panel }) => panel.element),
   );
+
+  async function audit() {
+    if (stream.jobs.recent.some(({ kind, state }) => kind === 'verify' && state === 'running')) return;
+    await stream.jobs.start('verify');
+  }
 
   /** @param {boolean} isWanted */
   async function setRunning(isWanted) {
@@ -112,15 +117,20 @@ export function streamPage(name) {
     patch(places, route(status.definition), status.replica && ` · on replica ${status.replica}`);
     start.ariaDisabled = String(ACTIVE.includes(status.state));
     stop.ariaDisabled = String(HALTED.includes(status.state));
-    patch(trouble, status.error && notice(status.state === 'failed' ? 'bad' : 'warning', status.error));
+    patch(trouble, troubles(status));
+    files.link.hidden = Boolean(status.definition?.source.kafka);
   }
 
   async function refresh() {
-    const status = await api.status(name).catch((error) => {
-      if (!api.hasStatus(error, 404)) throw error;
-      patch(state);
-      patch(trouble, failure(error));
-    });
+    // The jobs come first, so that the figures are never older than an outcome that stands above them.
+    const status = await stream.jobs
+      .refresh()
+      .then(() => api.status(name))
+      .catch((error) => {
+        if (!api.hasStatus(error, 404)) throw error;
+        patch(state);
+        patch(trouble, failure(error));
+      });
     body.hidden = controls.hidden = !status;
     if (!status) return;
     draw(status);

@@ -10,15 +10,20 @@ import { session } from './session.js';
 const TONES = {
   running: 'good',
   loaded: 'good',
+  registered: 'good',
+  succeeded: 'good',
   starting: 'info',
   stopping: 'info',
   finished: 'info',
+  pending: 'info',
   retrying: 'warning',
   warning: 'warning',
   overdue: 'warning',
+  interrupted: 'warning',
   late: 'warning',
   check: 'warning',
   failed: 'bad',
+  refused: 'bad',
   error: 'bad',
   malformed: 'bad',
 };
@@ -125,15 +130,16 @@ export function toolbar(onSubmit, ...controls) {
  * @param {string} question
  * @param {string} consequence
  * @param {string} verb
+ * @param {Child} [details]
  * @returns {Promise<boolean>}
  */
-export function confirmed(question, consequence, verb) {
+export function confirmed(question, consequence, verb, details) {
   const dialog = h('dialog', { 'aria-labelledby': 'question', 'aria-describedby': 'consequence' });
   const cancel = button('Cancel', () => dialog.close());
   const agree = button(verb, () => dialog.close(verb), { kind: 'primary' });
   dialog.append(
     h('h2', { id: 'question' }, question),
-    h('p', { id: 'consequence' }, consequence),
+    h('div', { id: 'consequence' }, h('p', {}, consequence), details),
     h('div', { class: 'toolbar end' }, cancel, agree),
   );
   document.body.append(dialog);

@@ -4,30 +4,30 @@
 import * as api from './api.js';
 import { h, patch } from './dom.js';
 import { Editor } from './editor.js';
+import { withName } from './keys.js';
 import { preview } from './preview.js';
 import { session } from './session.js';
-import { action, empty, notice, outlet } from './widgets.js';
-
-const REDACTED = '_redacted_';
+import { action, empty, outlet } from './widgets.js';
 
 export class Workbench {
-  results = outlet();
-  #secrets = outlet();
+  #results = outlet();
   #editor = new Editor('Definition', 14, () => this.#dryRun.click());
   #preview = h('div', { class: 'stack' }, h('div', { class: 'card' }, hint()));
   #dryRun;
+  #name;
 
   /**
    * @param {object} options
-   * @param {(text: string) => string} [options.complete] Adds what the text leaves to the rest of the form.
+   * @param {() => string} options.name The stream's, for a text that has none.
    * @param {() => void} options.onEdit
    */
-  constructor({ complete = (text) => text, onEdit }) {
+  constructor({ name, onEdit }) {
+    this.#name = name;
     this.#editor.readOnly = !session.mayWrite;
     this.#dryRun = this.action('Dry run', async () => {
       this.#preview.classList.add('stale');
       const { text } = this;
-      patch(this.#preview, preview(await api.check(complete(text))));
+      patch(this.#preview, preview(await this.check(text)));
       this.#preview.classList.toggle('stale', text !== this.text);
     });
     this.#editor.element.addEventListener('input', () => {
@@ -45,38 +45,57 @@ export class Workbench {
     this.#changed();
   }
 
+  /** @param {string} text */
+  edit(text) {
+    this.#editor.edit(text);
+  }
+
+  /** @param {string} text */
+  check(text) {
+    return api.check(withName(text, this.#name()));
+  }
+
   /**
-   * A button that sends the text. A refusal that names a line puts the cursor there.
-   * @param {string} text
+   * Marks the line of a fault, unless the user has typed on since.
+   * @param {{line?: number, column?: number}} place
+   * @param {string} sent
+   */
+  mark(place, sent) {
+    if (sent === this.text) this.#editor.mark(place);
+  }
+
+  /**
+   * A button that sends the text.
+   * @param {string} title
    * @param {() => Promise<Child | void>} work
    * @param {string} [kind]
    */
-  action(text, work, kind) {
-    const attempt = () =>
-      work().catch((error) => {
-        const line = api.hasStatus(error, 422) && /\b(?:on|at) line (\d+)/.exec(error.message);
-        if (line) this.#editor.goToLine(Number(line[1]));
+  action(title, work, kind) {
+    const attempt = () => {
+      const { text } = this;
+      this.#editor.mark();
+      return work().catch((error) => {
+        if (error instanceof api.Problem) this.mark(error, text);
         throw error;
       });
-    return action(text, this.results, attempt, { kind, writes: true });
+    };
+    return action(title, this.#results, attempt, { kind, writes: true });
   }
 
   /**
    * @param {Child[]} above
    * @param {Child[]} controls
+   * @param {Child[]} [below]
    */
-  layOut(above, controls) {
+  layOut(above, controls, below = []) {
     const toolbar = h('div', { class: 'toolbar' }, this.#dryRun, controls);
-    const form = h('div', { class: 'stack' }, above, this.#secrets, this.#editor.element, toolbar, this.results);
+    const footer = h('div', { class: 'stack footer' }, toolbar, this.#results, below);
+    const form = h('div', { class: 'stack' }, above, this.#editor.element, footer);
     return h('div', { class: 'workbench' }, form, this.#preview);
   }
 
   #changed() {
     this.#preview.classList.toggle('stale', this.#preview.querySelector('section') !== null);
-    const lines = this.text.split('\n').flatMap((line, at) => (line.includes(REDACTED) ? [at + 1] : []));
-    const where = `${lines.length > 1 ? 'lines' : 'line'} ${lines.join(', ')}`;
-    const warning = `Secrets are never shown. To save, type them again in place of ${REDACTED} on ${where}.`;
-    patch(this.#secrets, session.mayWrite && lines.length > 0 && notice('warning', warning));
   }
 }
 

@@ -1,6 +1,6 @@
-// Writes JSON values as YAML. The daemon does all the reading.
+// Writes JSON values as YAML, for a definition that has no text of its own. The daemon does all the reading.
 
-import { isMap, toJson } from './json.js';
+import { isMap, toJson, unmarked } from './json.js';
 
 const WIDTH = 72;
 /** Text that YAML takes as it stands, outside brackets. Whatever is in doubt gets quotes. */
@@ -32,7 +32,7 @@ function flow(value) {
   if (Array.isArray(value)) return `[${value.map(flow).join(', ')}]`;
   if (!isMap(value)) return scalar(value, true);
   return `{${Object.entries(value)
-    .map(([key, member]) => `${scalar(key, true)}: ${flow(member)}`)
+    .map(([key, member]) => `${scalar(unmarked(key), true)}: ${flow(member)}`)
     .join(', ')}}`;
 }
 
@@ -66,7 +66,7 @@ function block(value, indent) {
     });
   }
   return Object.entries(isMap(value) ? value : {}).flatMap(([key, member]) => {
-    const [start, line] = [`${indent}${scalar(key)}:`, inline(member, deeper, false)];
+    const [start, line] = [`${indent}${scalar(unmarked(key))}:`, inline(member, deeper, false)];
     if (line !== null && line === member && start.length + line.length > WIDTH && line.includes(', ')) {
       return [`${start} >-`, ...folded(line).map((part) => deeper + part)];
     }
