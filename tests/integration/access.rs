@@ -207,5 +207,8 @@ fn the_secrets_of_a_definition_are_neither_shown_nor_overwritten_by_their_stand_
     let status = daemon.await_read("s", 1);
     let record = std::fs::read_to_string(sandbox.path("table/_alluvium/s/log/00000000000000000000.json")).unwrap();
     assert!(!format!("{created}{status}{record}").contains("hunter22"));
-    assert_mentions(&daemon.put(&status["definition"]).problem(422).to_string(), &["put the secret back"]);
+    daemon.put(&status["definition"]).is(200);
+    let mut elsewhere = status["definition"].clone();
+    elsewhere["name"] = json!("other");
+    assert_mentions(&daemon.put(&elsewhere).problem(422).to_string(), &["put the secret back"]);
 }

@@ -52,7 +52,8 @@ fn infer_prints_a_commented_definition_that_loads_its_source() {
     let run =
         stream.write("stream.yaml", inferred.stdout).alluvium(&["run", "stream.yaml", "--trigger", "once", "--json"]);
     assert_eq!(run.exits(0).counts("read=40 written=40").totals()["checks"], json!({}));
-    assert_eq!(stream.output()[0], json!([1, 1.5, "2024-04-25", "paid", "M1 1AE", "a: #1", null, null]));
+    let rows = stream.sql("select * except (_ingested_at) from output order by 1");
+    assert_eq!(rows[0], json!([1, 1.5, "2024-04-25", "paid", "M1 1AE", "a: #1", "a.csv", 2, null, null]));
 }
 
 #[test]

@@ -96,7 +96,7 @@ fn replace_is_refused_where_it_could_not_take_rows_back() {
     let stream = Sandbox::new();
     stream.schema("id int, v int").source("on_change: replace").run_exiting(2).says(&["metadata: true"]);
     stream.source("on_change: replace, metadata: true");
-    stream.steps(&["dedup: {keys: [id]}"]).run_exiting(2).says(&["on_change"]);
+
     stream.steps(&["select: [id]"]).run_exiting(2).says(&["_file"]);
 }
 

@@ -17,7 +17,7 @@ fn each_message_loads_once_with_its_metadata() {
     let stream = broker.stream("metadata: true");
     stream.run().counts("read=1 written=1");
     stream.run().read_nothing();
-    assert_eq!(stream.output(), json!([[1, "in", 1, 0, "2023-11-14T22:13:20.123Z", 0, "k"]]));
+    assert_eq!(stream.output(), json!([[1, "in", 1, 0, "2023-11-14T22:13:20.123Z", 0, "k", null]]));
 
     broker.send_ids(0, [2]);
     broker.send_ids(1, [3]);

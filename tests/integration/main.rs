@@ -23,6 +23,7 @@ mod drift;
 mod lookups;
 mod malformed;
 mod ordinary_files;
+mod readers;
 mod renames;
 mod rewrites;
 mod shards;

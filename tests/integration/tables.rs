@@ -62,6 +62,26 @@ fn every_codec_is_applied_and_reads_back() {
 }
 
 #[test]
+fn a_new_table_gets_zstd_and_one_that_exists_keeps_its_codec() {
+    let codecs = |stream: &Sandbox| {
+        let codec = |add: &serde_json::Value| {
+            let file = std::fs::File::open(stream.path("table").join(add["path"].as_str().unwrap())).unwrap();
+            let footer = parquet::file::metadata::ParquetMetaDataReader::new().parse_and_finish(&file).unwrap();
+            footer.row_group(0).column(0).compression().to_string()
+        };
+        Vec::from_iter(stream.actions("add").iter().map(codec))
+    };
+    let new = Sandbox::new();
+    new.deliver("a.csv", "id\n1\n").run();
+    assert!(codecs(&new)[0].starts_with("ZSTD"));
+
+    let existing = Sandbox::new();
+    existing.sink("compression: snappy").deliver("a.csv", "id\n1\n").run();
+    existing.sink("").deliver("b.csv", "id\n2\n").run();
+    assert_eq!(codecs(&existing), ["SNAPPY", "SNAPPY"]);
+}
+
+#[test]
 fn properties_reach_the_table() {
     let stream = Sandbox::new();
     stream.sink("properties: {delta.checkpointInterval: 50, owner: finance}").deliver("a.csv", "id\n1\n").run();

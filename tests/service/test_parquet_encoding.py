@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import os
 import random
@@ -63,6 +64,35 @@ def test_values_and_bounds_are_those_that_were_loaded(alluvium, disk, seed):
                 present = [value for value in values if value is not None]
                 assert bounds.null_count == len(values) - len(present)
                 assert not present or (bounds.min <= min(present) and bounds.max >= max(present))
+
+
+@pytest.mark.parametrize(("seed", "rows"), [(0, 1), (1, 9), (2, 20_000)])
+def test_nested_values_are_those_that_were_loaded(alluvium, disk, seed, rows):
+    dice = random.Random(seed)
+
+    def maybe(value):
+        return None if dice.random() < 0.15 else value
+
+    def some(make):
+        return maybe([maybe(make()) for _ in range(dice.randrange(4))])
+
+    def stop():
+        return {"name": maybe(dice.choice("abc")), "waits": some(lambda: dice.randrange(10**9))}
+
+    records = [{"id": row, "start": maybe(stop()), "stops": some(stop)} for row in range(rows)]
+    disk.write("in/a.json", "".join(json.dumps(record) + "\n" for record in records))
+    kind = "struct<name: string, waits: array<long>>"
+    schema = f"id long, start {kind}, stops array<{kind}>"
+
+    alluvium.run(stream(disk.url("in"), disk.url("table"), schema=schema, format={"json": {}}))
+
+    files = [str(path) for path in (alluvium.folder / disk.url("table")).glob("*.parquet")]
+    by_duckdb = duckdb.read_parquet(files).to_arrow_table()
+    for table in [pyarrow.parquet.read_table(files), by_duckdb, polars.read_parquet(files).to_arrow()]:
+        assert sorted(table.to_pylist(), key=lambda record: record["id"]) == records
+    footer = pyarrow.parquet.read_metadata(files[0])
+    chunks = [footer.row_group(0).column(at) for at in range(footer.num_columns)]
+    assert all(chunk.has_column_index and chunk.has_offset_index for chunk in chunks)
 
 
 def test_ten_thousand_partitions_take_no_buffer_each(alluvium, disk):
