@@ -37,7 +37,7 @@ def save_all(folder, definitions):
 
 
 def test_each_family_gets_a_definition_that_loads_its_own_files_and_later_ones(alluvium, store, tmp_path):
-    for name, content in FEEDS.items():
+    for name, content in (FEEDS | {"README.txt": "These are the feeds.\n"}).items():
         store.write(f"in/{name}", content)
 
     result = split(alluvium, store)
@@ -154,5 +154,5 @@ def test_streams_that_watch_one_prefix_share_its_listing(alluvium, bucket, minio
         # The stream that has a prefix to itself is the clock, so the speed of the machine does not matter.
         wait_for(lambda: listings.count("alone") >= 10, "ten rounds")
 
-    assert 0 < listings.count("in") <= 2 * listings.count("alone")
+    assert 0 < listings.count("in") <= 1.5 * listings.count("alone")
     assert [bucket.rows(name) for name in names] == [{(key,): 1} for key in range(len(names))]

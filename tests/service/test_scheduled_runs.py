@@ -164,7 +164,7 @@ def test_a_column_that_the_expected_file_lacks_is_a_difference(case, disk):
     assert "note" in result.stdout + result.stderr
 
 
-def test_update_writes_a_file_that_passes_and_tells_null_from_empty(case, disk):
+def test_update_writes_a_file_that_passes_until_a_value_changes(case, disk):
     schema = "id long, note string, at timestamp, ratio double, tags array<string>"
     definition = define(disk, schema=schema, format={"json": {}})
     lines = [
@@ -180,7 +180,7 @@ def test_update_writes_a_file_that_passes_and_tells_null_from_empty(case, disk):
     with case.expected.open(newline="") as file:
         assert [row["note"] for row in csv.DictReader(file)] == ['a,"b"\nc ', "", "NULL"]
     case.passes(definition)
-    case.fixture("a.json", "\n".join(lines).replace('""}', "null}"))
+    case.fixture("a.json", "\n".join(lines).replace('"NULL"}', "null}"))
     assert case.run(definition).returncode == 1
 
 

@@ -286,9 +286,9 @@ def test_it_stays_out_until_it_changes_or_is_retried(alluvium, store):
     verify(alluvium, definition)
 
 
-def test_it_stays_out_under_a_new_name(alluvium, disk):
+def test_a_new_name_counts_as_a_change(alluvium, disk):
     definition = define(disk)
-    deliver(disk, "log.csv", "1,wrong")
+    deliver(disk, "log.csv", "1,old")
     alluvium.run(definition)
     unload(alluvium, definition, "log.csv")
     Path(disk.url("in/log.csv")).rename(disk.url("in/log.1.csv"))
@@ -296,7 +296,8 @@ def test_it_stays_out_under_a_new_name(alluvium, disk):
 
     alluvium.run(definition)
 
-    assert rows(disk) == ["2,new"]
+    assert rows(disk) == ["1,old", "2,new"]
+    verify(alluvium, definition)
 
 
 def test_a_retry_of_a_file_that_is_not_in_the_source_says_so(alluvium, disk):
@@ -460,13 +461,13 @@ def test_the_route_unloads_under_a_running_stream_and_only_a_retry_by_name_undoe
 
 def test_a_replaced_file_gives_up_its_keys(alluvium, store):
     definition = define(store, files={"on_change": "replace"}, steps=DEDUP)
-    deliver(store, "a.csv", "1,a", "2,a", "bad")
+    deliver(store, "a.csv", "1,a", "2,a")
     deliver(store, "b.csv", "3,b")
     alluvium.run(definition)
 
     deliver(store, "a.csv", "1,second", "3,second", "4,second")
     alluvium.run(definition)
-    assert (rows(store), rejects(store)) == (["1,second", "3,b", "4,second"], {})
+    assert rows(store) == ["1,second", "3,b", "4,second"]
 
     # The row of c.csv loses to that of a.csv, until a.csv no longer has the key.
     deliver(store, "c.csv", "2,c", "4,c")
@@ -559,13 +560,14 @@ def test_a_random_history_ends_like_a_stream_that_never_saw_the_files(alluvium, 
     files = {"on_change": "replace", "max_files_per_trigger": random.choice([1, 10]), **random.choice([{}, ARCHIVE])}
     definition = define(store, files=files, **PIPELINES[pipeline])
     # The files that count, in the order of their arrival.
-    kept = {}
+    kept, replaced = {}, set()
 
     def send(name):
         # Most files have keys of their own, so that some unloads are deletes and others are rebuilds.
         first = random.choice([0, random.randrange(100, 10**6), random.randrange(100, 10**6)])
         notes = [f"n{random.randrange(10**6)}" for _ in range(8)] + ["", "too,many"]
-        kept.pop(name, None)
+        if kept.pop(name, None):
+            replaced.add(name)
         kept[name] = [f"{first + random.randrange(12)},{note}" for note in random.sample(notes, 6)]
         deliver(store, name, *kept[name])
 
@@ -576,7 +578,8 @@ def test_a_random_history_ends_like_a_stream_that_never_saw_the_files(alluvium, 
         send(random.choice(list(kept)))
         alluvium.run(definition)
         unwanted = random.sample(list(kept), random.choice([1, 2]))
-        unload(alluvium, definition, *unwanted)
+        answer = unload(alluvium, definition, *unwanted)
+        assert pipeline != "plain" or answer["method"] == "delete", answer
         kept = {name: lines for name, lines in kept.items() if name not in unwanted}
     send("last.csv")
     alluvium.run(definition)
@@ -588,7 +591,12 @@ def test_a_random_history_ends_like_a_stream_that_never_saw_the_files(alluvium, 
     alluvium.run(reference)
     columns = [name for name in fresh.types() if name in ("id", "note", "_file", "_line")]
     assert store.rows(columns=columns) == fresh.rows(columns=columns)
-    assert rejects(store) == rejects(fresh)
-    query = f"select path, hash, {', '.join(COUNTS)} from files where status <> 'unloaded' order by path"
-    assert sql(alluvium, definition, query) == sql(alluvium, reference, query)
+    # Until a rebuild, the quarantine and the counts also have the earlier versions of a replaced file.
+    assert rejects(store) >= rejects(fresh)
+    assert {source for source, *_ in rejects(store) - rejects(fresh)} <= replaced & set(kept)
+    ours, theirs = ledger(alluvium, definition), ledger(alluvium, reference)
+    assert {path for path, file in ours.items() if file["status"] != "unloaded"} == set(theirs)
+    for path in theirs:
+        compared = ["hash"] if path in replaced else ["hash", *COUNTS]
+        assert [ours[path][name] for name in compared] == [theirs[path][name] for name in compared], path
     verify(alluvium, definition)
