@@ -13,6 +13,8 @@ from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import boto3
+from botocore.config import Config
 from pyarrow import fs
 
 from processes import PATIENCE, answers, free_address, http, server
@@ -62,10 +64,17 @@ class Minio(ExitStack):
         client.create_dir(name)
         return Store(name, client, "s3://", {**self.variables, "AWS_ALLOW_HTTP": "true"})
 
-    def sign(self, method, target):
+    def temporary_keys(self):
+        """Keys with a session token, from MinIO's own STS."""
+        session = boto3.Session(self.key, self.secret, region_name=REGION)
+        sts = session.client("sts", endpoint_url=self.url, config=Config(proxies={}))
+        return sts.assume_role(RoleArn="arn:aws:iam::123456789012:role/any", RoleSessionName="test")["Credentials"]
+
+    def sign(self, method, target, more=None):
         """The headers of Signature Version 4. `target` is already escaped, with its query in order."""
         now, payload = datetime.now(UTC).strftime("%Y%m%dT%H%M%SZ"), "UNSIGNED-PAYLOAD"
         headers = {"host": self.address, "x-amz-content-sha256": payload, "x-amz-date": now}
+        headers = dict(sorted((headers | (more or {})).items()))
         path, _, query = target.partition("?")
         names, scope = ";".join(headers), f"{now[:8]}/{REGION}/s3/aws4_request"
         request = "\n".join([method, path, query, *(":".join(pair) for pair in headers.items()), "", names, payload])
@@ -102,7 +111,7 @@ class Request:
 
     @property
     def query(self):
-        return dict(parse_qsl(urlsplit(self.target).query))
+        return dict(parse_qsl(urlsplit(self.target).query, keep_blank_values=True))
 
 
 @dataclass

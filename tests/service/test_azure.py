@@ -1,4 +1,4 @@
-"""az:// against Azurite, Microsoft's emulator of Blob Storage."""
+"""az:// and abfss:// against Azurite, Microsoft's emulator of Blob Storage."""
 
 import base64
 import hmac
@@ -7,6 +7,7 @@ import secrets
 import time
 from collections import Counter
 from email.utils import formatdate
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -14,6 +15,7 @@ import pytest
 from delta_log import actions
 from processes import PATIENCE, http, wait_for
 from product import stream, summary
+from s3 import Reply, proxy
 
 LATEST = {"steps": [{"dedup": {"keys": ["id"], "keep": "latest", "by": "version"}}], "output_mode": "update"}
 
@@ -34,6 +36,74 @@ def test_one_container_loads_into_another_once(alluvium, new_container):
     assert alluvium.run(definition)["rows_read"] == 1
     assert lake.rows(columns=["id", "city"]) == expected + Counter([(4, "Oslo")])
     assert raw.names() == ["in/a.csv", "in/b c+é.csv", "in/c.csv"]
+
+
+def hadoop_url(container, name, scheme="abfss", account=None):
+    account = account or container.options["AZURE_STORAGE_ACCOUNT_NAME"]
+    service = "blob" if scheme.startswith("wasb") else "dfs"
+    return f"{scheme}://{container.root}@{account}.{service}.core.windows.net/{name}"
+
+
+def test_the_addresses_that_spark_uses_name_the_account_and_the_same_place(alluvium, container):
+    del alluvium.variables["AZURE_STORAGE_ACCOUNT_NAME"]
+
+    for key, scheme in enumerate(["abfss", "abfs", "wasbs"]):
+        container.write(f"in/{key}.csv", f"id\n{key}\n")
+        definition = stream(hadoop_url(container, "in", scheme), hadoop_url(container, "table", scheme))
+        alluvium.crash(definition, "committed", key)
+        alluvium.run(definition)
+
+    assert container.rows() == Counter([(0,), (1,), (2,)])
+    assert alluvium("verify", hadoop_url(container, "table")).returncode == 0
+
+
+def test_a_container_of_another_account_is_not_taken_for_this_accounts(alluvium, container):
+    container.write("in/a.csv", "id\n1\n")
+
+    result = alluvium.attempt(stream(hadoop_url(container, "in", account="other"), container.url("table")))
+
+    assert result.returncode in (1, 2)
+    assert "other" in result.stderr
+    assert container.names() == ["in/a.csv"]
+
+
+def test_the_account_of_an_address_counts_for_the_allowed_locations(alluvium, container):
+    alluvium.variables["ALLUVIUM_ALLOWED_LOCATIONS"] = hadoop_url(container, "")
+    container.write("in/a.csv", "id\n1\n")
+    with alluvium.serve() as daemon:
+        reply = daemon.put(stream(hadoop_url(container, "in", account="other"), hadoop_url(container, "table")))
+        assert reply.status_code == 403, reply.text
+
+        daemon.create(stream(hadoop_url(container, "in"), hadoop_url(container, "table")))
+
+        assert daemon.final_status("test")["state"] == "finished"
+
+
+def test_a_loaded_blob_is_cleaned(alluvium, container):
+    container.write("in/a.csv", "id\n1\n")
+
+    alluvium.run(stream(container.url("in"), container.url("table"), files={"clean_source": "delete"}))
+
+    assert container.rows() == Counter([(1,)])
+    assert "in/a.csv" not in container.names()
+
+
+def test_a_store_may_refuse_to_overwrite_with_412_in_place_of_409(alluvium, azurite, container):
+    endpoint, refusals = urlsplit(azurite["AZURE_STORAGE_ENDPOINT"]), []
+
+    def respond(request, forward):
+        reply = forward(request)
+        if reply.status != 409:
+            return reply
+        refusals.append(request)
+        return Reply.error(412, "ConditionNotMet")
+
+    container.write("in/a.csv", "id\n1\n")
+    with proxy(SimpleNamespace(address=endpoint.netloc), respond) as url:
+        alluvium.run(stream(container.url("in"), container.url("table")), AZURE_STORAGE_ENDPOINT=url + endpoint.path)
+
+    assert refusals
+    assert container.rows() == Counter([(1,)])
 
 
 def test_an_upsert_keeps_the_latest_row_per_key(alluvium, container):

@@ -16,11 +16,16 @@ from pathlib import Path
 import pytest
 import yaml
 
+from aws import operation, signer
+from catalogs import Glue
 from processes import PATIENCE, answers, free_address, http, server, wait_for
 from product import stream
+from queues import Queue, created
+from s3 import tapped
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
 PANELS = json.loads((DEPLOY / "helm/files/dashboard.json").read_text())["panels"]
+POLICY = json.loads((DEPLOY / "s3-policy.json").read_text())
 
 
 def run(*command, **options):
@@ -125,7 +130,8 @@ def test_systemd_finds_nothing_wrong_with_the_unit(alluvium, tmp_path):
 def test_the_s3_policy_is_enough_for_a_stream_and_opens_nothing_else(alluvium, bucket, minio, tmp_path):
     lake = replace(bucket, root=f"{bucket.root}-lake")
     lake.files.create_dir(lake.root)
-    policy = (DEPLOY / "s3-policy.json").read_text()
+    # MinIO refuses a policy that names other services.
+    policy = json.dumps(POLICY | {"Statement": [each for each in POLICY["Statement"] if "s3:" in each["Action"][0]]})
     (tmp_path / "policy").write_text(policy.replace(":raw", f":{bucket.root}").replace(":lake", f":{lake.root}"))
     user, secret = bucket.root, os.urandom(16).hex()
     mc = ["mc", "--config-dir", tmp_path / "mc"]
@@ -161,3 +167,23 @@ def test_the_s3_policy_is_enough_for_a_stream_and_opens_nothing_else(alluvium, b
     assert "OPTIMIZE" in [commit["operation"] for commit in lake.table("orders").history()]
     assert alluvium("verify", lake.url("orders")).returncode == 0
     assert "access denied" in alluvium("ingest", bucket.url("orders"), lake.url("other")).stderr
+
+
+def test_the_policy_names_just_the_calls_that_a_stream_makes_to_glue_and_sqs(alluvium, bucket, moto):
+    with tapped(moto) as tap:
+        glue, queue = Glue(moto, tap), Queue(moto, tap)
+        alluvium.variables.update(
+            AWS_ENDPOINT_URL_GLUE=tap.url, ALLUVIUM_ALLOWED_LOCATIONS=f"s3://{bucket.root},{tap.url}"
+        )
+        files, sink = {"notifications": {"sqs": queue.url}}, {"catalog": glue.setting()}
+        with alluvium.serve() as daemon:
+            bucket.write("in/a.csv", "id\n1\n")
+            daemon.create(stream(bucket.url("in"), bucket.url("table"), files=files, sink=sink, trigger="asap"))
+            wait_for(glue.entry, "the entry")
+            bucket.write("in/b.csv", "id,note\n2,x\n")
+            queue.send(created(bucket, "in/b.csv"))
+            wait_for(lambda: "note" in glue.entry().columns and queue.size() == 0, "the second batch")
+
+    # The permission for a call covers its batch form too.
+    calls = {f"{signer(request)[2]}:{operation(request).removesuffix('Batch')}" for request in tap.requests}
+    assert calls == {action for each in POLICY["Statement"] for action in each["Action"] if "s3:" not in action}
