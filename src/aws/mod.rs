@@ -135,7 +135,9 @@ fn explain(error: &CredentialsError) -> Error {
     // The SDK tells only its first caller what is wrong with a profile.
     static FAULT_IN_PROFILE: OnceLock<String> = OnceLock::new();
     if causes.contains("already taken") {
-        causes = FAULT_IN_PROFILE.get().cloned().unwrap_or(causes);
+        let profile = std::env::var("AWS_PROFILE").unwrap_or_else(|_| "default".to_owned());
+        let missing = || format!("the AWS profile `{profile}`, or its source_profile, is not in ~/.aws");
+        causes = FAULT_IN_PROFILE.get().cloned().unwrap_or_else(missing);
     } else if let CredentialsError::InvalidConfiguration(_) = error {
         FAULT_IN_PROFILE.get_or_init(|| causes.clone());
     }

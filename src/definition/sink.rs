@@ -84,6 +84,11 @@ impl Sink {
             Self::Delta(DeltaSink { path, catalog: None, .. }) if path.is_empty() => {
                 Err(Error::invalid("needs a `path`, or a `catalog` that has the table"))
             }
+            Self::Delta(DeltaSink { path, catalog: Some(TableCatalog::Unity(_)), .. }) if path.starts_with("az://") => {
+                let spelling = "abfss://container@account.dfs.core.windows.net/path";
+                Err(Error::invalid(format!("Unity Catalog needs the account's name; write it like {spelling}"))
+                    .at("path"))
+            }
             Self::Kafka(kafka) => kafka.validate(),
             Self::Http(http) => http.parsed_url().map(drop),
             Self::Files(files) if files.format == FileFormat::Parquet => files.codec().map(drop),

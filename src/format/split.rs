@@ -66,25 +66,28 @@ impl Splitter<'_> {
         let mut is_in_array = false;
         let mut line = 1;
         let mut first_line = 1;
-        for byte in BufReader::with_capacity(BUFFER_BYTES, text).bytes() {
-            let byte = byte?;
+        let mut text = BufReader::with_capacity(BUFFER_BYTES, text);
+        while let buffer @ &[byte, ..] = text.fill_buf()? {
+            let mut piece = &buffer[..1];
             let is_between = nesting.is_closed()
                 && (byte.is_ascii_whitespace() || byte == b',' || byte == if is_in_array { b']' } else { b'[' });
             if is_between {
                 is_in_array ^= matches!(byte, b'[' | b']');
             } else {
                 first_line = if record.is_empty() { line } else { first_line };
-                nesting.follow(byte);
-                record.push(byte);
+                piece = &buffer[..nesting.follow_to_close(buffer).map_or(buffer.len(), |last| last + 1)];
+                record.extend_from_slice(piece);
             }
-            if !record.is_empty() && (is_between || (nesting.is_closed() && byte == b'}')) {
+            if !record.is_empty() && (is_between || (nesting.is_closed() && piece.ends_with(b"}"))) {
                 self.push(&record, first_line)?;
                 record.clear();
             }
             if record.len() > MAX_RECORD_BYTES {
                 return Err(ReadError::too_long(first_line, "give the records as an array, or one on each line"));
             }
-            line += u64::from(byte == b'\n');
+            line += memchr::memchr_iter(b'\n', piece).count() as u64;
+            let length = piece.len();
+            text.consume(length);
         }
         if is_in_array || !nesting.is_closed() {
             return Err(ReadError::Unreadable(format!(
@@ -114,10 +117,7 @@ fn spans_lines(head: &[u8]) -> bool {
     let first = lines.next().unwrap_or_default();
     let second = lines.next().unwrap_or_default();
     let mut nesting = Nesting::default();
-    let end = first.iter().position(|&byte| {
-        nesting.follow(byte);
-        nesting.is_closed()
-    });
+    let end = nesting.follow_to_close(first);
     match (head.trim_ascii_start(), end) {
         ([b'[', rest @ ..], _) => matches!(rest.trim_ascii_start().first(), Some(b'{' | b']')),
         // Amazon Data Firehose writes objects one after another, with nothing between them.
@@ -145,6 +145,14 @@ impl Nesting {
             b'}' | b']' => self.depth = self.depth.saturating_sub(1),
             _ => {}
         }
+    }
+
+    /// Follows the bytes up to the first one after which no bracket or quote is open, and returns its position.
+    fn follow_to_close(&mut self, bytes: &[u8]) -> Option<usize> {
+        bytes.iter().position(|&byte| {
+            self.follow(byte);
+            self.is_closed()
+        })
     }
 
     fn is_closed(&self) -> bool {

@@ -83,7 +83,11 @@ impl Registration {
     pub async fn register(&self, location: &Location, table: &Description) -> Result<()> {
         match self.own_entry(location).await? {
             Some(entry) => self.client.update(&entry, location, table).await,
-            None => self.client.create(location, table).await,
+            None => match self.client.create(location, table).await {
+                // Another shard may have made the entry meanwhile.
+                Err(_) if matches!(self.own_entry(location).await, Ok(Some(_))) => Ok(()),
+                created => created,
+            },
         }
     }
 

@@ -80,7 +80,12 @@ impl TransactionalKafka {
         let consumer: Client<BaseConsumer<_>> = Client::new(&config, KafkaErrorContext::new(bootstrap_servers))?;
         let mut wanted = TopicPartitionList::new();
         wanted.add_partition(topic, 0);
-        let found = consumer.committed_offsets(wanted, ANSWER_TIME).map_err(explain)?;
+        // A request for a group that is denied only times out. The denial waits in the consumer's queue.
+        let found = consumer.committed_offsets(wanted, ANSWER_TIME).map_err(|error| {
+            let events = std::iter::from_fn(|| consumer.poll(Duration::from_millis(10)));
+            let is_denial = |error: &KafkaError| error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed);
+            explain(events.take(100).filter_map(std::result::Result::err).find(is_denial).unwrap_or(error))
+        })?;
         let found = found
             .find_partition(topic, 0)
             .ok_or_else(|| Error::transient("Kafka does not say how far the stream has sent"))?;
