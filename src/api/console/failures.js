@@ -32,9 +32,9 @@ export async function waitingRecords({ name, totals }) {
 /**
  * @param {Stream} stream
  * @param {Status} status
- * @param {Map<string, Waiting>} waiting
+ * @param {Map<string, Waiting>} [waiting]
  */
-export function failures(stream, status, waiting) {
+export function failures(stream, status, waiting = new Map()) {
   const recordsOf = (/** @type {string} */ code) => waiting.get(code)?.records ?? 0;
   const codes = Object.entries(status.totals.checks).filter(([, failed]) => failed > 0);
   codes.sort(([one, few], [other, many]) => recordsOf(other) - recordsOf(one) || many - few);

@@ -1,6 +1,7 @@
 // A stream at a glance: its figures, its charts and its last batches.
 
 /** @import {Child} from './dom.js' */
+/** @import {Waiting} from './failures.js' */
 /** @import {Period} from './history.js' */
 /** @import {Column} from './table.js' */
 /** @import {Job, Panel, Progress, Status, Stream} from './types.js' */
@@ -68,7 +69,8 @@ export function overviewPanel(stream) {
   const [body, history] = [h('div', { class: 'stack' }), new History()];
   /** @type {Status} */
   let status;
-  let waiting = new Map();
+  /** @type {Map<string, Waiting> | undefined} */
+  let waiting;
   const reloader = new Reloader(async () => {
     waiting = await waitingRecords(status);
     draw();
@@ -96,7 +98,7 @@ export function overviewPanel(stream) {
         rowsCard(periods),
         card('Where the rows went', `${count(totals.rows_read)} read${emitted}`, outcomeBreakdown(totals)),
         durationCard(periods),
-        card('Failures by rule', null, failures(stream, status, waiting)),
+        card('Failures by rule', !waiting && 'counting…', failures(stream, status, waiting)),
       ),
       listCard('Catalogs', CATALOG_COLUMNS, status.catalogs),
       listCard('Widened columns', WIDENED_COLUMNS, status.widened),
