@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, NewTopic
 from deltalake import DeltaTable
@@ -20,6 +21,9 @@ from processes import PATIENCE, free_address, wait_for
 from product import PROTOCOL_STEPS
 
 PARTITIONS = 4
+# A soak has this many rounds of kills, and also runs the tests that are too slow for every change.
+SOAK_ROUNDS = int(os.environ.get("ALLUVIUM_KAFKA_SOAK", 0))
+soak = pytest.mark.skipif(not SOAK_ROUNDS, reason="set ALLUVIUM_KAFKA_SOAK to a number of rounds")
 # The listeners that a single broker has besides its plain one, with their protocols.
 SECURED = {"sasl": "SASL_PLAINTEXT", "sasl_tls": "SASL_SSL", "tls": "SSL", "mutual_tls": "SSL"}
 

@@ -120,7 +120,7 @@ UNREADABLE = {
     "block_of_absurd_size": HEADER + b"\x02" + HUGE + b"\x02",
     "block_of_absurd_count": HEADER + HUGE + b"\x02\x02" + b"s" * 16,
     "block_with_bytes_to_spare": HEADER + b"\x02\x04\x02\x04" + b"s" * 16,
-    "array_of_absurd_length": container(record("Row", id=array("null")), [], sync_marker=b"s" * 16)
+    "array_of_absurd_length": container(record("Row", nulls=array("null")), [], sync_marker=b"s" * 16)
     + b"".join([b"\x02\x14", HUGE, b"\x00", b"s" * 16]),
     "recursive": container(record("Row", id="long", next=["null", "Row"]), [{"id": 1, "next": None}]),
     "decimal_too_wide": container(
@@ -136,6 +136,6 @@ def test_a_file_that_cannot_be_read_fails_whole_and_alone(alluvium, disk, name):
 
     result = alluvium.attempt(loading(disk))
 
-    assert (summary(result, status=3)["files_failed"], disk.rows()) == (1, Counter([(-1,)]))
+    assert (summary(result, status=3)["files_failed"], disk.rows(columns=["id"])) == (1, Counter([(-1,)]))
     assert f"{name}.avro" in result.stderr
     assert "panicked" not in result.stderr

@@ -1,7 +1,6 @@
 """`delivery: exactly_once`, as a consumer with `read_committed` sees it."""
 
 import json
-import os
 import random
 import shutil
 import signal
@@ -9,12 +8,12 @@ from itertools import count
 
 import pytest
 
-from brokers import PARTITIONS, loaded_ids, run_with_kills, running
+from brokers import PARTITIONS, SOAK_ROUNDS, loaded_ids, run_with_kills, running, soak
 from kafka_gateway import END_TRANSACTION, gateway
 from processes import PATIENCE, wait_for
 from product import stream
 
-KILLS = int(os.environ.get("ALLUVIUM_KAFKA_KILLS", 4))
+ROUNDS = SOAK_ROUNDS or 1
 
 
 def sink(address, topic, **settings):
@@ -122,13 +121,13 @@ def test_a_process_that_wakes_in_mid_transaction_after_another_took_over_doubles
     await_ids(broker, topic, range(30))
 
 
-@pytest.mark.parametrize("trigger", ["asap", {"continuous": "100ms"}], ids=["asap", "continuous"])
+@pytest.mark.parametrize("trigger", ["asap", pytest.param({"continuous": "100ms"}, id="continuous", marks=soak)])
 def test_two_processes_that_are_killed_at_random_send_each_row_once_and_in_order(alluvium, broker, disk, trigger):
     source, target = broker.create_topic("in"), broker.create_topic("out")
     definition = from_topic(broker, disk, source, target, trigger=trigger, kafka={"max_offsets_per_trigger": 20})
     definition["sinks"][0]["kafka"]["key"] = "lane"
     definition["steps"] = [{"derive": {"lane": f"id % {PARTITIONS}"}}]
-    total = 200 * KILLS
+    total = 200 * ROUNDS
     broker.produce_raw(source, [{"value": json.dumps({"id": n}), "partition": n % PARTITIONS} for n in range(total)])
     path = alluvium.save(definition)
 
@@ -137,7 +136,7 @@ def test_two_processes_that_are_killed_at_random_send_each_row_once_and_in_order
         assert second.process.poll() is None, second.log.read_text()
         return len(broker.consume(target)) >= rows
 
-    for rows in [*sorted(random.sample(range(1, total), KILLS // 2)), total]:
+    for rows in [*sorted(random.sample(range(1, total), ROUNDS)), total]:
         with running(alluvium, path, "first") as first, running(alluvium, path, "second") as second:
             wait_for(lambda rows=rows: has_sent(rows), f"{rows} rows")
     alluvium.run(definition | {"trigger": "available_now"})

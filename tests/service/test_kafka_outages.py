@@ -1,19 +1,18 @@
 """Brokers that die, alone or as one of three."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from brokers import PARTITIONS, Broker, Node, loaded_ids, running, running_cluster
+from brokers import PARTITIONS, Broker, Node, loaded_ids, running, running_cluster, soak
 from kafka_gateway import gateway
 from processes import wait_for
 
 
-@pytest.fixture(scope="module")
-def nodes(kafka_jars, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cluster")
-    nodes = [Node(kafka_jars, folder / str(number), number) for number in range(3)]
+@contextmanager
+def own_cluster(jars, folder, size):
+    nodes = [Node(jars, folder / f"node-{number}", number) for number in range(size)]
     for node in nodes:
         node.configure(nodes)
     with running_cluster(nodes):
@@ -21,9 +20,15 @@ def nodes(kafka_jars, tmp_path_factory):
 
 
 @pytest.fixture
-def cluster(nodes):
-    with Broker(",".join(node.address for node in nodes)) as connection:
-        yield connection
+def nodes(kafka_jars, tmp_path):
+    with own_cluster(kafka_jars, tmp_path, 3) as nodes:
+        yield nodes
+
+
+@pytest.fixture
+def other_cluster(kafka_jars, tmp_path):
+    with own_cluster(kafka_jars, tmp_path, 1) as (node,):
+        yield Broker(node.address)
 
 
 def spread(broker, topic, ids):
@@ -80,7 +85,9 @@ def test_a_daemon_retries_while_its_broker_is_down_and_may_be_killed_meanwhile(a
     assert_relayed(broker, disk, at_least, exactly, 220)
 
 
-def test_a_stream_carries_on_when_one_broker_of_three_dies(alluvium, nodes, cluster, disk):
+@soak
+def test_a_stream_carries_on_when_one_broker_of_three_dies(alluvium, nodes, disk):
+    cluster = Broker(",".join(node.address for node in nodes))
     definition, source, at_least, exactly = relay(cluster, disk)
     spread(cluster, source, range(200))
 
@@ -102,15 +109,15 @@ def test_a_stream_carries_on_when_one_broker_of_three_dies(alluvium, nodes, clus
     assert_relayed(cluster, disk, at_least, exactly, 340)
 
 
-def test_another_cluster_at_the_same_address_counts_as_a_topic_made_anew(alluvium, broker, nodes, cluster, disk):
-    topic = cluster.create_exactly(broker.create_topic("events"))
+def test_another_cluster_at_the_same_address_counts_as_a_topic_made_anew(alluvium, broker, other_cluster, disk):
+    topic = other_cluster.create_exactly(broker.create_topic("events"))
     broker.produce_ids(topic, range(3))
-    cluster.produce_ids(topic, range(100, 105))
+    other_cluster.produce_ids(topic, range(100, 105))
     with gateway(broker.address) as front:
         client = {"bootstrap_servers": front.address}
         definition = broker.stream(topic, disk.url("table"), kafka=client)
         alluvium.run(definition)
-        front.lead_to(nodes[0].address)
+        front.lead_to(other_cluster.address)
 
         stopped = alluvium.attempt(definition)
 
