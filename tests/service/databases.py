@@ -53,6 +53,12 @@ class Postgres:
         with (self.folder / "data/postgresql.conf").open("a") as file:
             file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
 
+    def admit(self, *rules):
+        """Replaces the rules for clients over TCP."""
+        local = ["local all all trust", "local replication all trust"]
+        (self.folder / "data/pg_hba.conf").write_text("".join(f"{rule}\n" for rule in [*local, *rules]))
+        self.run("pg_ctl", "reload")
+
     def follow(self, primary):
         """Makes this server a read-only standby from its next start."""
         self.configure(primary_conninfo=f"host={primary.folder} port={primary.port}")
@@ -110,7 +116,8 @@ def pgbouncer(postgres, user, mode):
 listen_addr = 127.0.0.1
 listen_port = {port}
 unix_socket_dir =
-auth_type = scram-sha-256
+; On a busy machine, a debug build can take longer over SCRAM than a query may.
+auth_type = md5
 auth_file = {name.with_suffix(".users")}
 pool_mode = {mode}
 ignore_startup_parameters = extra_float_digits
