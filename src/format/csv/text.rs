@@ -85,7 +85,7 @@ impl TextColumn<'_> {
             let length = (ends[1] - ends[0]) as usize;
             match from.first_chunk::<STRIDE>() {
                 Some(stride) if length <= STRIDE => to[..STRIDE].copy_from_slice(stride),
-                _ => to[..length].copy_from_slice(&from[..length]),
+                _ => copy_exactly(&from[..length], to),
             }
         }
         values.truncate(total);
@@ -127,6 +127,12 @@ impl TextColumn<'_> {
         }
         (offsets, values, nulls.finish())
     }
+}
+
+/// If this were inlined, LLVM would merge it with the copy of a whole stride, and call `memcpy` for every value.
+#[inline(never)]
+fn copy_exactly(from: &[u8], to: &mut [u8]) {
+    to[..from.len()].copy_from_slice(from);
 }
 
 #[cfg(test)]
