@@ -20,6 +20,7 @@ const TARGET_BYTES: i64 = 256 << 20;
 /// Compaction leaves a partition alone unless it can join at least this many files.
 pub const FILES_WORTH_JOINING: usize = scaled(8, 2) as usize;
 const FILES_PER_COMMIT: usize = 1000;
+const TINY_BYTES: i64 = 1 << 20;
 
 impl Table {
     /// Joins small files, and adds the time that this takes to `joining`. Returns false if another commit conflicted,
@@ -101,6 +102,9 @@ fn groups(files: &SmallFiles) -> Vec<Vec<&SmallFile>> {
         loop {
             let sizes: Vec<i64> = files.iter().take(FILES_PER_COMMIT).map(|file| file.size()).collect();
             let Some(count) = worth_joining(&sizes) else { break };
+            if count_by_batch(files[..count].iter().map(|file| (file.size(), age(file).0))) < FILES_WORTH_JOINING {
+                break;
+            }
             let mut group: Vec<_> = files.drain(..count).collect();
             group.sort_by_cached_key(age);
             groups.push(group);
@@ -108,6 +112,13 @@ fn groups(files: &SmallFiles) -> Vec<Vec<&SmallFile>> {
         groups.extend(files.into_iter().filter(|file| file.is_sparse).map(|file| vec![file]));
     }
     groups
+}
+
+/// Counts files, each given by its size and its batch. A batch has a file for each worker, and those count as one unless
+/// they are tiny. Otherwise every load on many cores would be written a second time, by one thread.
+fn count_by_batch(files: impl Iterator<Item = (i64, Option<u64>)>) -> usize {
+    let mut batches = HashSet::new();
+    files.filter(|&(size, batch)| size < TINY_BYTES || batch.is_none_or(|batch| batches.insert(batch))).count()
 }
 
 /// Given file sizes in ascending order, returns how many of the smallest files to join. A file is joined only with
@@ -133,4 +144,11 @@ fn a_large_file_is_not_rewritten_for_a_few_small_ones() {
     assert_eq!(worth_joining(&[1, 100, 100, 150]), Some(4));
     assert_eq!(worth_joining(&[1, 2, 4, 8]), None);
     assert_eq!(worth_joining(&[super::small_files::SMALL_BYTES - 1; 20]), Some(8));
+}
+
+#[test]
+fn the_files_of_one_batch_count_as_one_unless_they_are_tiny() {
+    assert_eq!(count_by_batch([(TINY_BYTES, Some(0)); 16].into_iter()), 1);
+    assert_eq!(count_by_batch([(TINY_BYTES - 1, Some(0)); 16].into_iter()), 16);
+    assert_eq!(count_by_batch([Some(0), Some(1), None, None].map(|batch| (TINY_BYTES, batch)).into_iter()), 4);
 }
