@@ -7,6 +7,7 @@ import re
 import secrets
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -165,6 +166,7 @@ class Node:
             "listener.security.protocol.map": f"{protocols},CONTROLLER:PLAINTEXT",
             "log.dirs": self.data,
             "num.network.threads": 1,
+            "initial.broker.registration.timeout.ms": PATIENCE * 1000,
             "auto.create.topics.enable": "false",
             "default.replication.factor": copies,
             "min.insync.replicas": in_sync,
@@ -294,8 +296,10 @@ class SecuredNode(Node):
 def running_cluster(nodes):
     cluster = base64.urlsafe_b64encode(secrets.token_bytes(16)).decode().rstrip("=")
     try:
+        # A node gives up if the others of its quorum start long after it.
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda node: node.format(cluster), nodes))
         for node in nodes:
-            node.format(cluster)
             node.launch()
         wait_for(lambda: all(node.has_started() for node in nodes), "Kafka")
         yield
