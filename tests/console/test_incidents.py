@@ -41,12 +41,12 @@ def test_a_rules_count_leads_to_its_own_rows_and_only_those_that_still_wait(cons
     rule = console.card("Failures by rule").get_by_role("listitem")
     prices(console)
     console.open("prices")
-    expect(rule).to_have_text(["price_too_high2 waiting2 failures", "price1 waiting1 failure"])
+    expect(rule).to_have_text(["price_too_high2 waiting", "price1 waiting"])
 
     # The first rule becomes a warning and the second goes, but their rows are still in the quarantine.
     lenient = {"rule": "sql", "code": "price", "expr": "price > 0", "level": "warning"}
     console.define("prices", steps=[{"check": {"rules": [lenient]}}])
-    expect(rule).to_have_text(["price_too_high2 waiting2 failures", "pricewarning1 waiting1 failure"])
+    expect(rule).to_have_text(["price_too_high2 waiting", "pricewarning1 waiting"])
     console.link("Show 1 quarantined row of price").click()
     expect(console.rows("Quarantine")).to_have_text([re.compile("2,-1")])
     console.confirm("Replay")

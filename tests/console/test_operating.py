@@ -45,7 +45,7 @@ def test_a_stream_is_previewed_created_watched_stopped_and_deleted(console):
     console.shows_rows("quarantined", 2)
     expect(console.rows("Last batches")).to_have_count(2)
     expect(console.card("Rows over time").locator("rect.quarantined")).to_have_count(1)
-    expect(console.card("Failures by rule")).to_contain_text(f"{CODE}2 waiting2 failures")
+    expect(console.card("Failures by rule")).to_contain_text(f"{CODE}2 waiting")
 
     console.button("Stop").click()
     console.has_state("stopped")

@@ -45,6 +45,7 @@ export function failures(stream, status, waiting = new Map()) {
   const lines = codes.map(([code, failed]) => {
     const isWarning = status.rules.some((rule) => rule.code === code && rule.level === 'warning');
     const [records, rest] = [recordsOf(code), Math.max(0, failed - recordsOf(code))];
+    const column = isWarning ? '_warnings' : keepsErrors(status) ? '_errors' : null;
     const parts = [
       { name: 'quarantined', value: records },
       { name: isWarning ? 'duplicate' : 'filtered', value: rest },
@@ -55,7 +56,7 @@ export function failures(stream, status, waiting = new Map()) {
       h('code', { class: 'grow' }, code),
       isWarning && badge('warning'),
       quarantineLink(stream, waiting.get(code)),
-      total(stream, code, failed, isWarning ? '_warnings' : keepsErrors(status) ? '_errors' : null),
+      rest > 0 && total(stream, code, failed, column),
       shareBar(parts, most),
     );
   });
