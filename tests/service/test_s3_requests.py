@@ -1,6 +1,6 @@
 """How many requests a running stream makes, counted by a proxy before MinIO.
 
-ALLUVIUM_SLOW_TESTS=1 adds those that take minutes."""
+ALLUVIUM_SLOW_TESTS=1 adds those that take minutes, and ALLUVIUM_OLD_OBJECTS replaces their million."""
 
 import os
 import time
@@ -130,7 +130,10 @@ def with_old_objects(keys):
 @slow
 def test_a_new_object_among_a_million_commits_with_no_listing(alluvium, bucket, s3, queue):
     """`modified_after` leaves the million out, which spares loading them. With `-s`, the test prints its times."""
-    keys = [f"in/{number // 1000:04}/{number:07}.csv" for number in range(1_000_000)]
+    keys = [
+        f"in/{number // 1000:04}/{number:07}.csv"
+        for number in range(int(os.environ.get("ALLUVIUM_OLD_OBJECTS", 1_000_000)))
+    ]
     files = {"notifications": {"sqs": queue.url}, "modified_after": "2024-06-01"}
     with s3.answering(with_old_objects(keys)), running(alluvium, bucket, **files) as daemon:
         for number in range(20):
