@@ -142,8 +142,11 @@ enum Purpose {
 }
 
 /// A damaged or missing data file must not keep its table from opening. Reporting it is left to `verify`.
-fn unless_damaged<T: Default>(read: Result<T>) -> Result<T> {
-    read.or_else(|error| if error.kind == ErrorKind::Transient { Err(error) } else { Ok(T::default()) })
+async fn unless_damaged<T: Default>(folder: &Folder, file: &LogicalFileView, read: Result<T>) -> Result<T> {
+    match read {
+        Err(error) if error.kind == ErrorKind::Transient && folder.head(&file.path()).await?.is_some() => Err(error),
+        read => Ok(read.unwrap_or_default()),
+    }
 }
 
 impl Table {
@@ -197,12 +200,12 @@ impl Table {
                 compaction.sparse_files += u64::from(is_sparse(&stored::add_of(&file), Tag::of(stream)));
             }
             if Author::of(&file.path()).is_none() {
-                rows_of_others += unless_damaged(stored::rows_in(folder, &file).await)?;
+                rows_of_others += unless_damaged(folder, &file, stored::rows_in(folder, &file).await).await?;
             }
         }
         let newest = snapshot.log_data().into_iter().max_by_key(LogicalFileView::modification_time);
         let codec = match newest.filter(|_| purpose == Purpose::Write) {
-            Some(file) => unless_damaged(stored::codec_of(folder, &file).await)?,
+            Some(file) => unless_damaged(folder, &file, stored::codec_of(folder, &file).await).await?,
             None => Codec::default(),
         };
         let mut table = Self {

@@ -294,7 +294,7 @@ fn many_rows() -> String {
 }
 
 #[test]
-fn a_rebuild_that_waited_behind_a_delete_finds_no_stream() {
+fn a_stream_cannot_be_deleted_while_it_is_rebuilt() {
     let sandbox = Sandbox::new();
     let daemon = Daemon::start(sandbox.deliver("a.csv", many_rows()));
     daemon.put(&definition("s")).is(201);
@@ -309,7 +309,9 @@ fn a_rebuild_that_waited_behind_a_delete_finds_no_stream() {
             });
         requests.map(|request| request.join().unwrap())
     });
-    assert_eq!(statuses, [200, 204, 404]);
+    assert_eq!(statuses, [200, 409, 200]);
+    daemon.call("DELETE /v1/streams/s").is(204);
+    daemon.call("POST /v1/streams/s/rebuild").is(404);
 }
 
 #[test]
