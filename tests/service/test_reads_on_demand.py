@@ -65,10 +65,12 @@ def test_an_upsert_reads_only_the_files_that_hold_its_keys(alluvium, minio_serve
         _, reads = run_and_record(alluvium, minio_server, bucket, definition)
         return {name.removeprefix("table/") for name in reads if name.startswith("table/part-")}
 
+    # A process that starts reads the footer of the newest file, to learn the table's codec.
     deliver(bucket, 4, range(4, 1000, 5))
-    assert data_files_read() == set()
+    assert data_files_read() == files[3]
+    newest = live_files(bucket).difference(*files)
     deliver(bucket, 5, [502], version=2)
-    assert data_files_read() == files[2]
+    assert data_files_read() == files[2] | newest
 
     assert bucket.rows() == Counter((key, 2 if key == 502 else 1) for key in range(1000))
     assert_verifies(alluvium, definition)
