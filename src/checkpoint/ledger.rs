@@ -131,7 +131,6 @@ impl Ledger {
         self.0.read().sizes.contains(&bytes)
     }
 
-    /// Finds a path whose last loaded version has this content.
     /// Whether a content of over `bytes` was loaded. If `head` is given, only a content with that head counts.
     pub fn has_longer(&self, bytes: u64, head: Option<u64>) -> bool {
         let index = self.0.read();
@@ -141,6 +140,7 @@ impl Ledger {
         }
     }
 
+    /// Finds a path whose last loaded version has this content.
     pub fn loaded_as(&self, content: &Content) -> Option<(String, Consumed)> {
         let holds_it =
             |entry: FileEntry| Some((entry.version.path, entry.consumed.filter(|held| held.content == *content)?));
