@@ -129,6 +129,7 @@ impl Reservation {
     pub fn room(&self) -> usize {
         (self.resources.budget / 10 * 6).saturating_sub(self.resources.used().saturating_sub(self.bytes))
     }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

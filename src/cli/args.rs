@@ -130,6 +130,7 @@ impl Command {
             _ => None,
         }
     }
+
     /// Whether a program reads the command's output, and so is to get a line of JSON even after a failure.
     pub fn prints_json(&self) -> bool {
         match self {

@@ -162,6 +162,7 @@ impl KafkaSource {
                 .map_err(|cause| Error::invalid(format!("is not a regular expression: {cause}")).at("topic_pattern")),
         )
     }
+
     pub(super) fn validate(&self) -> Result<()> {
         validate_client(&self.bootstrap_servers, &self.options)?;
         let topics = self.topics.items();
@@ -196,6 +197,7 @@ impl KafkaSink {
     pub fn is_exactly_once(&self) -> bool {
         self.delivery == Some(Delivery::ExactlyOnce)
     }
+
     pub(super) fn validate(&self) -> Result<()> {
         validate_client(&self.bootstrap_servers, &self.options)?;
         validate_topic(&self.topic).map_err(|error| error.at("topic"))

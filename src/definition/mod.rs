@@ -191,6 +191,7 @@ impl Definition {
     pub fn has_trailer(&self) -> bool {
         self.files().and_then(|files| files.row_count.as_ref()).is_some_and(|count| count.from == CountSource::Trailer)
     }
+
     pub fn files(&self) -> Option<&FilesSource> {
         if let Source::Files(files) = &self.source { Some(files) } else { None }
     }

@@ -28,6 +28,7 @@ impl Context {
         let mut definition = Definition::load(path)?;
         resolve_paths(&mut definition, &self.storage, None).await.map(|()| definition)
     }
+
     pub fn new(settings: &Settings) -> Self {
         Self {
             storage: Arc::new(Storage::new(settings.storage.clone())),

@@ -171,6 +171,7 @@ impl QuarantinedRow {
     pub fn bytes(&self) -> &[u8] {
         self.bytes.as_deref().unwrap_or(self.record.as_bytes())
     }
+
     /// Converts `rows`, which must have the quarantine's schema.
     pub fn all_of(rows: &RecordBatch) -> impl Iterator<Item = Self> {
         let number = |name: &str, row| {

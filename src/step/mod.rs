@@ -78,6 +78,7 @@ impl Steps {
         self.reads_clock |= expression.reads_clock;
         self.dialect_warnings.extend(expression.dialect_warning());
     }
+
     /// Runs a chunk through the steps. Returns `None` if a fold absorbed the rows.
     pub fn apply(&self, rows: Rows, pass: &mut Pass) -> Result<Option<Rows>> {
         let rows = through(&self.stages, rows, pass)?;

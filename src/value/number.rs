@@ -82,6 +82,7 @@ pub fn is_plain(text: &str) -> bool {
     fn skip_sign(bytes: &[u8]) -> &[u8] {
         if let [b'-' | b'+', rest @ ..] = bytes { rest } else { bytes }
     }
+
     fn skip_digits(bytes: &[u8]) -> (usize, &[u8]) {
         let count = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
         (count, &bytes[count..])
@@ -110,6 +111,9 @@ pub fn is_only_a_number(text: &str) -> bool {
         && unsigned.last().is_some_and(u8::is_ascii_digit)
         && !(is_phone || is_doubtful || is_address)
 }
+
+/// Below this, a double holds every whole number.
+pub const EXACT_FLOATS: f64 = (1_u64 << 53) as f64;
 
 /// Whether a double keeps every digit of a plain number. Up to 15 significant digits always fit, and up to 17 are
 /// accepted if the number looks like a double that a program printed.

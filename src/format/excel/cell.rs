@@ -3,14 +3,12 @@
 use calamine::{Data, ExcelDateTime};
 use chrono::DateTime;
 
-use crate::value::number::fits_double;
+use crate::value::number::{EXACT_FLOATS, fits_double};
 
 const MILLIS_PER_DAY: f64 = 86_400_000.0;
 /// The days from which earlier dates count back: 1899-12-30 and 1904-01-01.
 const EPOCH_1900_MILLIS: i64 = -25_569 * 86_400_000;
 const EPOCH_1904_MILLIS: i64 = -24_107 * 86_400_000;
-/// Below this, a double holds every whole number.
-const EXACT_FLOATS: f64 = (1_u64 << 53) as f64;
 /// The CSV reader takes this for null in a column of any type. A row of such cells, unlike an empty one, is still a row.
 pub const NULL: &str = "\\N";
 

@@ -20,9 +20,6 @@ use crate::value::{self, number, time};
 /// The years 1 to 9999, in microseconds. A count of milliseconds that is mistaken for seconds falls outside this range.
 const TIMESTAMPS: RangeInclusive<i128> = -62_135_596_800_000_000..=253_402_300_799_999_999;
 
-/// Below this, a double holds every whole number.
-const EXACT_FLOATS: f64 = (1_u64 << 53) as f64;
-
 pub struct Scalars<'a> {
     data_type: &'a DataType,
     patterns: Vec<&'a DatePatterns>,
@@ -116,7 +113,7 @@ impl<'a> Scalars<'a> {
                     if matches!(data_type, DataType::Float32) { (*value as f32).is_finite() } else { value.is_finite() }
                 };
                 let is_exact = |&value: &f64| {
-                    value.abs() < EXACT_FLOATS
+                    value.abs() < number::EXACT_FLOATS
                         || !json.parse::<i64>().is_ok_and(|whole| i128::from(whole) != value as i128)
                 };
                 lexical_core::parse(json.as_bytes()).ok().filter(fits).filter(is_exact).map(|value| values.push(value))

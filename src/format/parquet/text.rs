@@ -199,6 +199,7 @@ impl Texts {
         let [(_, least), (_, greatest)] = extremes.0;
         self.page_bounds.widen(least, greatest);
     }
+
     /// Looks each value of the array's dictionary up only once for each page. A value that no row uses is not written.
     fn push_dictionary(&mut self, array: &Int32DictionaryArray, rows: &[u32], pages: &mut Pages) {
         let keys = rows.iter().map(|&row| array.keys().values()[row as usize] as u32);

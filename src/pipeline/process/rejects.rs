@@ -18,6 +18,7 @@ impl Worker<'_, '_> {
     pub(super) fn quote(&self, text: &str) -> String {
         if self.processor.definition.masks() { NOT_SHOWN } else { text }.to_owned()
     }
+
     pub(super) fn account_for(&mut self, mut account: Account, chunk: u64, origins: &Origins) -> Result<()> {
         if let Some((origin, codes)) = account.halt {
             return Err(Error::fatal(format!(

@@ -62,6 +62,7 @@ impl<'a> Resumption<'a> {
         }
         Ok(Self { options, identities: cluster.identities(), timed_starts })
     }
+
     fn compare(&self, topic: &str, stored: &StreamProgress) -> Sameness {
         match (stored.topics.get(topic), self.identities.get(topic)) {
             (Some(then), Some(now)) => identity::compare(then, now, self.options.moved),

@@ -64,6 +64,7 @@ impl Resolver<'_> {
             _ => ast::Expr::CompoundIdentifier([Some(column)].into_iter().chain(fields).collect::<Option<_>>()?),
         })
     }
+
     fn resolve(&self, path: &mut [ast::Ident]) -> Result<()> {
         let mut fields = self.schema.fields().clone();
         for name in path {
