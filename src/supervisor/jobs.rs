@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::meter::WorkDone;
 use crate::run::Control;
 
-/// A running job stores its progress this often, and learns then whether it is to be cancelled.
+/// A running job stores its progress this often, and learns then whether another replica has cancelled it.
 const UPDATE_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -92,6 +92,7 @@ impl Supervisor {
         // A client that disconnects must not leave a job stored that nobody runs.
         let begin = async move {
             supervisor.catalog.add_job(&job.id, job.started_at.timestamp_micros(), &stored).await?;
+            supervisor.job_cancellations.lock().insert(job.id.clone(), control.abandon.clone());
             Ok::<_, Error>(supervisor.jobs.clone().spawn(supervisor.follow(job, control, tokio::spawn(work))))
         };
         Ok((first, tokio::spawn(begin).await??))
@@ -113,6 +114,7 @@ impl Supervisor {
                 control.abandon.cancel();
             }
         };
+        self.job_cancellations.lock().remove(&job.id);
         job.finished_at = Some(Utc::now());
         job.progress = control.meter.read();
         match &outcome {
@@ -166,7 +168,12 @@ impl Supervisor {
         }
     }
 
+    /// A job of this process is told at once, since it could commit before its next look at the catalog.
     pub async fn cancel_job(&self, job: &Job) -> Result<()> {
+        if let Some(cancellation) = self.job_cancellations.lock().get(&job.id) {
+            cancellation.cancel();
+            return Ok(());
+        }
         self.catalog.cancel_job(&job.id).await
     }
 

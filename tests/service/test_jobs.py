@@ -249,10 +249,6 @@ def test_a_job_that_is_cancelled_after_its_commit_succeeds(daemon, bucket, gate)
         address = begin(daemon, "rebuild", definition(bucket, {"filter": "id > 4"}))
         gate.await_request()
         assert cancel(daemon, address).status_code == 202
-        # A second job, which is cancelled later, shows when the daemon has taken note.
-        later = begin(daemon, "rebuild")
-        cancel(daemon, later)
-        assert outcome(daemon, later)["state"] == "cancelled"
 
     assert outcome(daemon, address)["state"] == "succeeded"
     assert bucket.rows("test") == ids([5, 6])
