@@ -1,6 +1,6 @@
 //! `report_to_group`: tells a consumer group the stream's offsets, for the tools that watch lag. It never holds the stream up.
 
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, DefaultConsumerContext};
@@ -20,6 +20,7 @@ const LAST_REPORT_TIME: Duration = Duration::from_secs(5);
 
 /// Reports from a thread of its own, because rust-rdkafka tells the outcome only of a commit that is waited for.
 pub struct GroupReporter {
+    group: String,
     reports: Option<Sender<Offsets>>,
     /// This channel closes when the thread ends.
     ended: Receiver<()>,
@@ -32,14 +33,14 @@ impl GroupReporter {
         config.set("group.id", group).set("enable.auto.commit", "false");
         let consumer = Client::new(&config, DefaultConsumerContext)?;
         let ((reports, queue), (running, ended)) = (channel(), channel());
-        let (group, span) = (printable(group), tracing::Span::current());
+        let (name, span) = (printable(group), tracing::Span::current());
         let work = move || {
-            span.in_scope(|| report_each(&consumer, &queue, &group));
+            span.in_scope(|| report_each(&consumer, &queue, &name));
             drop(consumer);
             drop(running);
         };
         std::thread::Builder::new().name("reporter".to_owned()).spawn(work).map_err(Error::transient)?;
-        Ok(Self { reports: Some(reports), ended })
+        Ok(Self { group: printable(group), reports: Some(reports), ended })
     }
 
     pub fn report(&self, offsets: Offsets) -> Result<()> {
@@ -78,6 +79,10 @@ impl Drop for GroupReporter {
     /// A run that ends gives its last report a little time.
     fn drop(&mut self) {
         self.reports = None;
-        tokio::task::block_in_place(|| self.ended.recv_timeout(LAST_REPORT_TIME)).ok();
+        // librdkafka also keeps waiting if the broker denies access to the group.
+        if tokio::task::block_in_place(|| self.ended.recv_timeout(LAST_REPORT_TIME)) == Err(RecvTimeoutError::Timeout) {
+            let group = &self.group;
+            tracing::warn!("cannot report offsets to the group `{group}` in time; check that the user may read it");
+        }
     }
 }
