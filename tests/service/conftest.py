@@ -21,6 +21,14 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_"))]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each worker of pytest-xdist starts its own servers, so the tests that share one go to the same worker."""
+    for item in items:
+        shares_a_jvm = {"kafka_server", "spark_server"} & set(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group("jvm" if shares_a_jvm else item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = Path(os.environ.get("ALLUVIUM_SHARED", Path(__file__).resolve().parents[3] / "shared")).resolve()
