@@ -139,20 +139,24 @@ def test_the_log_may_be_cleaned_at_any_reading_of_it(alluvium, bucket, minio_ser
     def reads_a_commit(method, target):
         return method == "GET" and target.endswith(f"table/_delta_log/{1:020}.json")
 
-    readings = []
-    with interfering(minio_server, reads_a_commit, lambda: readings.append(1)) as variables:
-        command(alluvium, definition, variables)
+    def clean_at_the_nth_reading():
+        if next(readings) == nth:
+            clean_log(bucket)
 
-    for nth in range(len(readings)):
+    # Upkeep runs beside a batch, so the number of readings differs from run to run.
+    for nth in itertools.count():
+        readings = itertools.count()
         for name in set(bucket.names()) - set(before):
             bucket.files.delete_file(f"{bucket.root}/{name}")
         for name, content in before.items():
             if not name.startswith("in/"):
                 bucket.write(name, content)
 
-        with interfering(minio_server, only(nth, reads_a_commit), lambda: clean_log(bucket)) as variables:
+        with interfering(minio_server, reads_a_commit, clean_at_the_nth_reading) as variables:
             assert command(alluvium, definition, variables) == expected, nth
 
+        if next(readings) <= nth:
+            break
         assert commits(bucket)[0] > 1
 
 
