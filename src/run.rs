@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::checkpoint::Checkpoint;
 use crate::definition::Level;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::metastore::Registrations;
 use crate::meter::Meter;
 use crate::record::{CommitRecord, Totals};
@@ -24,6 +25,8 @@ pub struct Control {
     pub stop: CancellationToken,
     /// This gives up the batch in flight, unless it is already being committed.
     pub abandon: CancellationToken,
+    /// This is set for a run that another process can cancel.
+    pub remote_cancellation: Option<Arc<dyn RemoteCancellation>>,
     /// This makes a waiting stream look at its source at once.
     pub wake: Arc<Notify>,
     /// The paths of failed or unloaded files that the stream is to try again.
@@ -39,8 +42,27 @@ pub struct Control {
 impl Default for Control {
     fn default() -> Self {
         let (stop, abandon, wake, retries, registrations, meter) = Default::default();
-        Self { asked_at: Instant::now(), stop, abandon, wake, retries, registrations, meter, is_patient: false }
+        let (asked_at, remote_cancellation) = (Instant::now(), None);
+        Self { asked_at, stop, abandon, remote_cancellation, wake, retries, registrations, meter, is_patient: false }
     }
+}
+
+impl Control {
+    /// Fails if the run has been abandoned, or cancelled elsewhere. It is the last check before a result takes effect.
+    pub async fn confirm(&self) -> Result<()> {
+        if let Some(cancellation) = &self.remote_cancellation
+            && cancellation.is_requested().await
+        {
+            self.abandon.cancel();
+        }
+        if self.abandon.is_cancelled() { Err(Error::abandoned()) } else { Ok(()) }
+    }
+}
+
+/// A place where other processes can ask for a run to be cancelled.
+#[async_trait]
+pub trait RemoteCancellation: Send + Sync {
+    async fn is_requested(&self) -> bool;
 }
 
 /// The callbacks by which a stream reports its state and its progress.

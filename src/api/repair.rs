@@ -47,10 +47,12 @@ pub async fn verify_stream(
     headers: HeaderMap,
 ) -> Reply<Response> {
     let (definition, context) = api.supervisor.permitted(&*api.slot(&name)?)?;
-    let work = |Control { abandon, meter, .. }| async move {
+    let work = |control: Control| async move {
+        let meter = Arc::clone(&control.meter);
         // An audit writes nothing, so it can be left behind wherever it is.
         let audit = async move { verify(&Tables::of_stream(&definition, &context.storage).await?, &meter).await };
-        let audit = abandon.run_until_cancelled(AbortOnDropHandle::new(tokio::spawn(audit))).await;
+        let audit = control.abandon.run_until_cancelled(AbortOnDropHandle::new(tokio::spawn(audit))).await;
+        control.confirm().await?;
         Ok(audit.ok_or_else(Error::abandoned)?.map_err(Error::from)??)
     };
     respond(&api, &name, JobKind::Verify, &headers, work).await

@@ -104,9 +104,20 @@ impl Database {
         };
         let unavailable =
             |cause: &dyn std::fmt::Display| Error::transient(format!("the catalog is unavailable: {cause}"));
-        let answer =
-            tokio::time::timeout(QUERY_TIMEOUT, exchange).await.map_err(|_| unavailable(&"it does not answer"))?;
+        let Ok(answer) = tokio::time::timeout(QUERY_TIMEOUT, exchange).await else {
+            self.drop_idle_connections();
+            return Err(unavailable(&"it does not answer"));
+        };
         answer.map_err(|cause| unavailable(&cause))
+    }
+
+    /// The other connections lead to the same silent server, so each of them would fail one more statement.
+    fn drop_idle_connections(&self) {
+        while self.is_shared()
+            && let Some(connection) = self.pool.try_acquire()
+        {
+            drop(connection.detach());
+        }
     }
 
     /// Passes over the connections that a failover has left in the pool.

@@ -36,7 +36,14 @@ impl Catalog {
         self.database.run(prune.bind(&job.stream).bind(KEPT)).await.map(drop)
     }
 
-    /// Stores how a job stands. Returns whether it is to be cancelled, as it also is once its stream has been deleted.
+    /// A job also counts as cancelled once its stream has been deleted.
+    pub async fn is_job_cancelled(&self, id: &str) -> Result<bool> {
+        let rows: Vec<(i64,)> =
+            self.database.run(query_as("SELECT is_cancelled FROM jobs WHERE id = $1").bind(id)).await?;
+        Ok(rows.first() != Some(&(0,)))
+    }
+
+    /// Stores how a job stands, and returns what `is_job_cancelled` would.
     pub async fn update_job(&self, id: &str, runner: Option<&str>, document: &str) -> Result<bool> {
         let query = query_as("UPDATE jobs SET runner = $2, document = $3 WHERE id = $1 RETURNING is_cancelled");
         let rows: Vec<(i64,)> =

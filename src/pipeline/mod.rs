@@ -22,7 +22,7 @@ pub use self::retry::run;
 use self::upkeep::Upkeep;
 use crate::checkpoint::Checkpoint;
 use crate::definition::Definition;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::record::Totals;
 use crate::run::RunContext;
 use crate::sink::{Sinks, StreamPaths};
@@ -100,9 +100,7 @@ impl Loader {
             return Ok(BatchResult::Done);
         };
 
-        if run.control.abandon.is_cancelled() {
-            return Err(Error::abandoned());
-        }
+        run.control.confirm().await?;
         if self.restore_commits(Watched::Due).await? == BatchResult::Reopen {
             return Ok(BatchResult::Reopen);
         }

@@ -21,7 +21,8 @@ use crate::safeguard::scaled;
 use crate::varint;
 
 const BLOCK_BYTES: usize = scaled(4096, 40) as usize;
-/// A few files are in memory while a run is written, and each file of a run costs a lookup some reads of its own.
+/// Larger files take more memory while a run is written. Smaller ones cost a lookup more reads, since each has its own
+/// filter and index.
 const FILE_BYTES: usize = scaled(8 << 20, 200) as usize;
 const KEY_BYTES: usize = 16;
 const CHECKSUM_BYTES: usize = 8;

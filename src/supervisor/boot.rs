@@ -43,7 +43,6 @@ impl Supervisor {
             stream_locks: Default::default(),
             id: format!("{}-{:08x}", sysinfo::System::host_name().unwrap_or_default(), fastrand::u32(..)),
             jobs: Default::default(),
-            job_cancellations: Default::default(),
             replica: catalog.is_shared().then(Default::default),
             catalog,
         });

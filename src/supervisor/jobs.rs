@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,9 +16,9 @@ use super::Supervisor;
 use crate::catalog::StoredJob;
 use crate::error::{Error, Result};
 use crate::meter::WorkDone;
-use crate::run::Control;
+use crate::run::{Control, RemoteCancellation};
 
-/// A running job stores its progress this often, and learns then whether another replica has cancelled it.
+/// A running job stores its progress this often, and learns then whether it has been cancelled.
 const UPDATE_INTERVAL: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -57,6 +58,19 @@ pub enum JobState {
     Interrupted,
 }
 
+struct CancellationInCatalog {
+    supervisor: Arc<Supervisor>,
+    job: String,
+}
+
+#[async_trait]
+impl RemoteCancellation for CancellationInCatalog {
+    /// While the catalog is down, the job goes on.
+    async fn is_requested(&self) -> bool {
+        self.supervisor.catalog.is_job_cancelled(&self.job).await.unwrap_or(false)
+    }
+}
+
 impl Supervisor {
     /// Stores a new job, and runs `work` in a task of its own, which outlasts the request. The work is to end once its
     /// control is abandoned.
@@ -85,14 +99,18 @@ impl Supervisor {
             runner: Some(self.id.clone()),
             document: serde_json::to_string(&job)?,
         };
-        let control =
-            Control { stop: self.shutdown.child_token(), abandon: self.shutdown.child_token(), ..Control::default() };
+        let cancellation = CancellationInCatalog { supervisor: Arc::clone(self), job: job.id.clone() };
+        let control = Control {
+            stop: self.shutdown.child_token(),
+            abandon: self.shutdown.child_token(),
+            remote_cancellation: Some(Arc::new(cancellation)),
+            ..Control::default()
+        };
         let work = work(control.clone()).instrument(tracing::info_span!("stream", name = stream));
         let (supervisor, first) = (Arc::clone(self), job.clone());
         // A client that disconnects must not leave a job stored that nobody runs.
         let begin = async move {
             supervisor.catalog.add_job(&job.id, job.started_at.timestamp_micros(), &stored).await?;
-            supervisor.job_cancellations.lock().insert(job.id.clone(), control.abandon.clone());
             Ok::<_, Error>(supervisor.jobs.clone().spawn(supervisor.follow(job, control, tokio::spawn(work))))
         };
         Ok((first, tokio::spawn(begin).await??))
@@ -114,7 +132,6 @@ impl Supervisor {
                 control.abandon.cancel();
             }
         };
-        self.job_cancellations.lock().remove(&job.id);
         job.finished_at = Some(Utc::now());
         job.progress = control.meter.read();
         match &outcome {
@@ -168,12 +185,7 @@ impl Supervisor {
         }
     }
 
-    /// A job of this process is told at once, since it could commit before its next look at the catalog.
     pub async fn cancel_job(&self, job: &Job) -> Result<()> {
-        if let Some(cancellation) = self.job_cancellations.lock().get(&job.id) {
-            cancellation.cancel();
-            return Ok(());
-        }
         self.catalog.cancel_job(&job.id).await
     }
 

@@ -48,8 +48,6 @@ pub struct Supervisor {
     /// The name under which this process holds leases and runs jobs.
     id: String,
     jobs: TaskTracker,
-    /// The tokens that cancel the jobs which run in this process, by the jobs' ids.
-    job_cancellations: Mutex<HashMap<String, CancellationToken>>,
     /// This is `None` if the catalog is not shared.
     replica: Option<Replica>,
     pub context: Context,

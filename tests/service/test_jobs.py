@@ -254,6 +254,19 @@ def test_a_job_that_is_cancelled_after_its_commit_succeeds(daemon, bucket, gate)
     assert bucket.rows("test") == ids([5, 6])
 
 
+def test_a_rebuild_that_waits_for_another_can_be_cancelled(daemon, bucket, gate):
+    with gate.holding(LAST_FILE):
+        first = begin(daemon, "rebuild", definition(bucket, {"filter": "id > 4"}))
+        gate.await_request()
+        second = begin(daemon, "rebuild", definition(bucket, {"filter": "id > 5"}))
+
+        assert cancel(daemon, second).status_code == 202
+        assert outcome(daemon, second)["state"] == "cancelled"
+
+    assert outcome(daemon, first)["state"] == "succeeded"
+    assert bucket.rows("test") == ids([5, 6])
+
+
 def test_a_change_of_the_stream_is_refused_at_once_while_a_rebuild_runs(daemon, bucket, gate):
     with gate.holding(LAST_FILE):
         address = begin(daemon, "rebuild")
@@ -338,8 +351,8 @@ def test_any_replica_shows_and_cancels_a_job(pair, bucket, gate):
         wait_for(lambda: runner.get(address).json()["progress"]["files"], "the progress to be shared")
         assert runner.request("DELETE", "/test").status_code == 409
         assert cancel(runner, address).status_code == 202
-        assert outcome(runner, address)["state"] == "cancelled"
 
+    assert outcome(runner, address)["state"] == "cancelled"
     assert jobs(runner) == jobs(other)
     assert_unchanged_and_loading(runner, bucket)
 

@@ -130,24 +130,13 @@ def cluster(alluvium, disk):
             yield replicas, address, primary, standby
 
 
-def post_when_available(replica, route):
-    """Each connection that still leads to the silent server fails one query before the replica drops it."""
-
-    def answer():
-        reply = replica.request("POST", route)
-        assert reply.status_code in (200, 503), reply.text
-        return reply.ok and reply.json()
-
-    return wait_for(answer, "the catalog to answer")
-
-
 def await_recovery(replicas):
     """No replica was restarted, and each can change the catalog again."""
     wait_for(lambda: all("alluvium_catalog_up 1" in replica.get("/metrics").text for replica in replicas), "a primary")
     for replica, name in zip(replicas, STREAMS, strict=True):
-        assert post_when_available(replica, f"/{name}/stop")["state"] == "stopped"
-        post_when_available(replica, f"/{name}/start")
-    wait_for(lambda: all(replica.readiness() == 200 for replica in replicas), "the replicas to be ready")
+        assert replica.post(f"/{name}/stop")["state"] == "stopped"
+        replica.post(f"/{name}/start")
+    assert [replica.readiness() for replica in replicas] == [200] * len(replicas)
     await_batches(replicas[0])
 
 

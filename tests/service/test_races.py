@@ -143,7 +143,7 @@ def test_the_log_may_be_cleaned_at_any_reading_of_it(alluvium, bucket, minio_ser
         if next(readings) == nth:
             clean_log(bucket)
 
-    # Upkeep runs beside a batch, so the number of readings differs from run to run.
+    # The number of readings differs from run to run, so the loop ends with the first run that has no nth one.
     for nth in itertools.count():
         readings = itertools.count()
         for name in set(bucket.names()) - set(before):

@@ -33,14 +33,15 @@ impl GroupReporter {
         config.set("group.id", group).set("enable.auto.commit", "false");
         let consumer = Client::new(&config, DefaultConsumerContext)?;
         let ((reports, queue), (running, ended)) = (channel(), channel());
-        let (name, span) = (printable(group), tracing::Span::current());
+        let group = printable(group);
+        let (name, span) = (group.clone(), tracing::Span::current());
         let work = move || {
             span.in_scope(|| report_each(&consumer, &queue, &name));
             drop(consumer);
             drop(running);
         };
         std::thread::Builder::new().name("reporter".to_owned()).spawn(work).map_err(Error::transient)?;
-        Ok(Self { group: printable(group), reports: Some(reports), ended })
+        Ok(Self { group, reports: Some(reports), ended })
     }
 
     pub fn report(&self, offsets: Offsets) -> Result<()> {
@@ -79,10 +80,10 @@ impl Drop for GroupReporter {
     /// A run that ends gives its last report a little time.
     fn drop(&mut self) {
         self.reports = None;
-        // librdkafka also keeps waiting if the broker denies access to the group.
         if tokio::task::block_in_place(|| self.ended.recv_timeout(LAST_REPORT_TIME)) == Err(RecvTimeoutError::Timeout) {
             let group = &self.group;
-            tracing::warn!("cannot report offsets to the group `{group}` in time; check that the user may read it");
+            let advice = "check that its broker is up, and that the user may read the group";
+            tracing::warn!("cannot report offsets to the group `{group}` in time; {advice}");
         }
     }
 }
