@@ -1,6 +1,7 @@
 //! The cores and the memory budget that all streams of a process share. No batch ever waits for them,
 //! so one stream cannot stall another: a busy process gives each batch fewer threads and smaller buffers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -47,6 +48,10 @@ impl Resources {
             busy_cores: AtomicUsize::new(0),
             used: AtomicUsize::new(0),
         })
+    }
+
+    pub fn cores(&self) -> usize {
+        self.cores
     }
 
     pub fn budget(&self) -> usize {
@@ -98,6 +103,15 @@ impl Resources {
         let next = || tasks.lock().as_mut()?.next();
         let take_tasks = || std::iter::from_fn(next).try_for_each(&work).inspect_err(|_| *tasks.lock() = None);
         self.on_cores(wanted, take_tasks).map(drop)
+    }
+
+    /// Like `for_each`, but returns what `work` has made of each item, in the order of the items.
+    pub fn map<T: Send, U: Send>(&self, items: Vec<T>, work: impl Fn(T) -> Result<U> + Sync) -> Result<Vec<U>> {
+        let results = Mutex::new(BTreeMap::new());
+        self.for_each(items.into_iter().enumerate(), |(position, item)| {
+            work(item).map(|result| drop(results.lock().insert(position, result)))
+        })?;
+        Ok(results.into_inner().into_values().collect())
     }
 
     pub fn reserve(self: &Arc<Self>) -> Reservation {

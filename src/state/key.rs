@@ -7,6 +7,8 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::RowEncoder;
 
+const BYTES_HASHED_TOGETHER: usize = 4096;
+
 /// A 128-bit hash of a row's key columns. In stored state its seed is the checkpoint's random id, so that nobody can
 /// craft input whose keys collide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,13 +32,19 @@ impl Key {
 
     pub fn of_rows(columns: &[ArrayRef], rows: usize, seed: u64) -> Vec<Self> {
         let encoder = RowEncoder::new(columns);
-        let mut encoded = Vec::new();
-        let key = |row| {
-            encoded.clear();
+        let mut keys = Vec::with_capacity(rows);
+        let (mut encoded, mut ends) = (Vec::new(), vec![0]);
+        for row in 0..rows {
             encoder.encode(row, &mut encoded);
-            Self::of(&encoded, seed)
-        };
-        (0..rows).map(key).collect()
+            ends.push(encoded.len());
+            // Hashing bytes that have only just been written would stall until the writes have reached the cache.
+            if encoded.len() >= BYTES_HASHED_TOGETHER || row + 1 == rows {
+                keys.extend(ends.windows(2).map(|ends| Self::of(&encoded[ends[0]..ends[1]], seed)));
+                encoded.clear();
+                ends.truncate(1);
+            }
+        }
+        keys
     }
 
     pub fn in_window(self, start: i64) -> Self {

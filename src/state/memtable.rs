@@ -82,9 +82,21 @@ impl Memtable {
         std::hint::black_box(keys.iter().map(touch).fold(0, |all, word| all ^ word));
     }
 
+    /// Splits the table into at most `count` ranges of keys, in ascending order.
+    pub fn into_ranges(self, count: usize) -> Vec<KeyRange> {
+        let size = self.shards.len().div_ceil(count);
+        let mut shards = self.shards.into_iter().peekable();
+        std::iter::from_fn(|| shards.peek().is_some().then(|| KeyRange(shards.by_ref().take(size).collect()))).collect()
+    }
+}
+
+/// Neighbouring shards that were taken out of a table.
+pub struct KeyRange(Vec<Shard>);
+
+impl KeyRange {
     /// Visits the keys in ascending order, and frees each shard once it is done.
     pub fn drain_sorted(self, mut visit: impl FnMut(Key, &[u8]) -> Result<()>) -> Result<()> {
-        for shard in self.shards.into_iter().filter(|shard| shard.len > 0) {
+        for shard in self.0.into_iter().filter(|shard| shard.len > 0) {
             shard
                 .sorted_slots()
                 .into_iter()
@@ -197,7 +209,9 @@ mod tests {
                 prop_assert_eq!(ours.insert(key, &value), plain.insert(key, value).is_none());
             }
             let mut drained = Vec::new();
-            ours.drain_sorted(|key, value| { drained.push((key, value.to_vec())); Ok(()) }).unwrap();
+            for range in ours.into_ranges(3) {
+                range.drain_sorted(|key, value| { drained.push((key, value.to_vec())); Ok(()) }).unwrap();
+            }
             prop_assert_eq!(drained, Vec::from_iter(plain));
         }
     }

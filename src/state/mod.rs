@@ -31,9 +31,12 @@ pub use self::select::{Selected, Selection};
 pub use self::store::Staging;
 use crate::error::Result;
 use crate::resources::{Reservation, Resources};
+use crate::safeguard::scaled;
 
 /// `look_ahead` prefetches this many keys at a time, which is few enough that their pages stay in the TLB.
 const KEYS_AHEAD: usize = 32;
+/// A flush takes another core for every this many bytes of the memtable.
+const FLUSH_BYTES_PER_CORE: usize = scaled(32 << 20, 1000) as usize;
 /// A larger memtable would hardly be faster, however much memory there is.
 const MAX_MEMTABLE_BYTES: usize = 160 << 20;
 
@@ -179,15 +182,24 @@ impl State {
 
     /// Turns the memtable into a run, and frees its memory.
     pub fn flush(&mut self) -> Result<()> {
-        self.flush_to(local_destination(self.memtable.bytes() as u64))
+        let bytes = self.memtable.bytes() as u64;
+        self.flush_to(|| local_destination(bytes))
     }
 
-    fn flush_to(&mut self, destination: Destination) -> Result<()> {
-        if !self.memtable.is_empty() {
-            let mut writer = RunWriter::new(destination);
-            std::mem::take(&mut self.memtable).drain_sorted(|key, value| writer.add(key, value))?;
-            self.pending.push(writer.finish()?);
+    /// Each range of keys is sorted and written by a thread of its own, to a destination of its own.
+    fn flush_to(&mut self, destination: impl Fn() -> Destination + Sync) -> Result<()> {
+        if self.memtable.is_empty() {
+            return Ok(());
         }
+        let resources = &self.reservation.resources;
+        let count = (self.memtable.bytes() / FLUSH_BYTES_PER_CORE).clamp(1, resources.cores());
+        let ranges = std::mem::take(&mut self.memtable).into_ranges(count);
+        let parts = resources.map(ranges, |range| {
+            let mut writer = RunWriter::new(destination());
+            range.drain_sorted(|key, value| writer.add(key, value))?;
+            writer.finish()
+        })?;
+        self.pending.push(Run { files: parts.into_iter().flat_map(|part| part.files).collect() });
         Ok(())
     }
 }

@@ -62,7 +62,7 @@ impl State {
     pub fn stage(&mut self, staging: Staging) -> Result<StateManifest> {
         let Staging { folder, batch, watermark, .. } = staging;
         if self.memtable.bytes() as u64 > SMALL_RUN_BYTES {
-            self.flush_to(Destination::Checkpoint(folder.clone(), run::new_prefix(batch)))?;
+            self.flush_to(|| Destination::Checkpoint(folder.clone(), run::new_prefix(batch)))?;
         }
         self.accept_changes(watermark)?;
         if self.merge.as_ref().is_some_and(|merge| merge.is_finished() || staging.is_last) {

@@ -43,7 +43,7 @@ fn change(state: &mut State, model: &mut Model, time: Option<i64>, dice: &mut fa
 
 fn run_batches(folder: &Folder, seed: u64) {
     let mut dice = fastrand::Rng::with_seed(seed);
-    let resources = Resources::new(1, dice.choice([1000, 100_000, 100 << 20]).unwrap());
+    let resources = Resources::new(3, dice.choice([1000, 100_000, 100 << 20]).unwrap());
     let (mut state, mut committed, mut manifest) = (State::new(&resources), Model::new(), StateManifest::default());
     let (mut watermark, has_watermark) = (None, dice.bool());
     for batch in 0..40 {

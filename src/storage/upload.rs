@@ -6,10 +6,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use super::Folder;
+use super::{Folder, Location};
 use crate::error::Result;
 
-const PART_BYTES: usize = 8 << 20;
+/// A bucket takes no part under 5 MiB, and charges for each. A disk has no use for large parts, which only take memory.
+const BUCKET_PART_BYTES: usize = 8 << 20;
+const DISK_PART_BYTES: usize = 2 << 20;
 const PARTS_IN_FLIGHT: usize = 3;
 
 /// An object that is being written. It appears only once `finish` has completed, and an upload that is dropped before
@@ -23,7 +25,8 @@ pub struct Upload {
 
 impl Upload {
     pub fn new(folder: &Folder, relative: &str) -> Result<Self> {
-        let writer = BufWriter::with_capacity(folder.store.clone(), folder.path(relative)?, PART_BYTES);
+        let part_bytes = if let Location::Local(_) = folder.location { DISK_PART_BYTES } else { BUCKET_PART_BYTES };
+        let writer = BufWriter::with_capacity(folder.store.clone(), folder.path(relative)?, part_bytes);
         let writer = Some(writer.with_max_concurrency(PARTS_IN_FLIGHT));
         Ok(Self { writer, folder: folder.clone(), runtime: Handle::current(), length: 0 })
     }
