@@ -10,6 +10,7 @@ mod checkpoint;
 mod cli;
 mod cpu;
 mod definition;
+mod dictionary;
 mod embed;
 mod error;
 mod failpoint;
@@ -40,6 +41,7 @@ mod storage;
 mod supervisor;
 mod table;
 mod telemetry;
+mod text_slice;
 mod value;
 mod varint;
 

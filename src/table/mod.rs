@@ -23,6 +23,7 @@ mod mapping;
 mod name;
 mod overwritten;
 mod partition;
+mod partition_numbers;
 mod properties;
 mod protocol;
 mod provider;

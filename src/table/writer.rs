@@ -3,23 +3,22 @@
 
 use std::collections::VecDeque;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, interleave_record_batch, take_record_batch};
 use arrow::datatypes::SchemaRef;
-use arrow::row::{RowConverter, SortField};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::conform::conform_in_order;
 use super::file::{Encoding, OpenFile};
 use super::mapping::relabel;
+use super::partition_numbers::PartitionNumbers;
 use super::{Author, Layout, partition};
-
 use crate::error::Result;
 use crate::record::DataFile;
 use crate::storage::Folder;
 
-const ROWS_PER_WRITE: usize = 2048;
+const ROWS_PER_WRITE: usize = 1024;
 const BYTES_PER_WRITE: usize = 1 << 20;
 const ROWS_TO_OPEN_A_FILE: usize = 512;
 const MAX_OPEN_FILES: usize = 12;
@@ -41,8 +40,7 @@ pub struct TableWriter {
     waiting: Vec<RecordBatch>,
     waiting_rows: usize,
     waiting_bytes: usize,
-    keys: RowConverter,
-    by_key: hashbrown::HashMap<Box<[u8]>, usize>,
+    numbers: PartitionNumbers,
     partitions: Vec<Partition>,
     open: Vec<(usize, OpenFile)>,
     buffered: Vec<RecordBatch>,
@@ -70,10 +68,9 @@ impl TableWriter {
     pub fn new(folder: &Folder, layout: &Layout, encoding: Encoding, author: Author) -> Result<Self> {
         let schema = layout.schema();
         let partition_columns = layout.partition_columns()?;
-        let key_types = partition_columns.iter().map(|&at| SortField::new(schema.field(at).data_type().clone()));
-
+        let key_types = Vec::from_iter(partition_columns.iter().map(|&at| schema.field(at).data_type()));
         Ok(Self {
-            keys: RowConverter::new(key_types.collect())?,
+            numbers: PartitionNumbers::new(&key_types)?,
             physical: layout.physical.clone(),
             indexes_everything: layout.indexes_everything,
             data_columns: layout.data_columns()?,
@@ -84,7 +81,6 @@ impl TableWriter {
             waiting: Vec::new(),
             waiting_rows: 0,
             waiting_bytes: 0,
-            by_key: hashbrown::HashMap::new(),
             partitions: Vec::new(),
             open: Vec::new(),
             buffered: Vec::new(),
@@ -161,30 +157,15 @@ impl TableWriter {
             return Ok(vec![0]);
         }
         let columns: Vec<ArrayRef> = self.partition_columns.iter().map(|&at| rows.column(at).clone()).collect();
-        match columns[..] {
-            // Null and empty text belong to the same partition, since Delta reads both as null.
-            [ref only] if let Some(texts) = only.as_string_opt::<i32>() => {
-                self.sort_by(rows, texts.iter().map(|text| text.unwrap_or("").as_bytes()))
-            }
-            _ => self.sort_by(rows, self.keys.convert_columns(&columns)?.iter().map(|key| key.data())),
-        }
-    }
-
-    fn sort_by<'a>(&mut self, rows: &RecordBatch, keys: impl Iterator<Item = &'a [u8]>) -> Result<Vec<usize>> {
         let mut present = Vec::new();
-        for (row, key) in keys.enumerate() {
-            let partition = match self.by_key.get(key) {
-                Some(&partition) => partition,
-                None => {
-                    let value = |&at: &usize| {
-                        Ok((self.physical.field(at).name().clone(), partition::value(rows.column(at), row)?))
-                    };
-                    let values = self.partition_columns.iter().map(value).collect::<Result<_>>()?;
-                    self.by_key.insert(key.into(), self.partitions.len());
-                    self.partitions.push(Partition { values, ..Partition::default() });
-                    self.partitions.len() - 1
-                }
-            };
+        for (row, partition) in self.numbers.of_rows(&columns)?.into_iter().enumerate() {
+            let partition = partition as usize;
+            if partition == self.partitions.len() {
+                let value =
+                    |&at: &usize| Ok((self.physical.field(at).name().clone(), partition::value(rows.column(at), row)?));
+                let values = self.partition_columns.iter().map(value).collect::<Result<_>>()?;
+                self.partitions.push(Partition { values, ..Partition::default() });
+            }
             if self.partitions[partition].rows.is_empty() {
                 present.push(partition);
             }

@@ -41,13 +41,14 @@ impl PageCompressor {
         }
     }
 
-    /// Compresses a page, which consists of `start` followed by any plain-encoded `values`.
-    pub fn compress(&mut self, start: &[u8], values: &[u8]) -> Result<Bytes> {
-        let Self::Snappy { pages_to_skip } = self else { return zstd(&[start, values].concat()) };
+    /// Compresses a page, whose last `plain_bytes` are plain-encoded values.
+    pub fn compress(&mut self, page: &[u8], plain_bytes: usize) -> Result<Bytes> {
+        let Self::Snappy { pages_to_skip } = self else { return zstd(page) };
+        let (start, values) = page.split_at(page.len() - plain_bytes);
         // After its length prefix, a Snappy stream only refers backwards, so the two parts can be compressed separately
         // and joined.
         let mut packed = Vec::new();
-        varint::push((start.len() + values.len()) as u64, &mut packed);
+        varint::push(page.len() as u64, &mut packed);
         push_snappy(start, &mut packed)?;
         if *pages_to_skip > 0 && !values.is_empty() {
             *pages_to_skip -= 1;

@@ -27,8 +27,9 @@ pub trait Values: Send {
 
     fn held(&self) -> usize;
 
-    /// Returns bounds of the values that were pushed since the last call, as the page index stores them.
-    fn end_page(&mut self) -> Option<[Vec<u8>; 2]>;
+    /// Returns bounds of the values that were pushed since the last call, as the page index stores them. `indices` are
+    /// those values, unless they are plain.
+    fn end_page(&mut self, indices: &[u32]) -> Option<[Vec<u8>; 2]>;
 
     /// Returns the statistics of the pages that were ended since the last call.
     fn take_statistics(&mut self, nulls: u64) -> Statistics;

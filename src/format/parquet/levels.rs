@@ -68,7 +68,12 @@ impl Entries {
     }
 
     /// Replaces each entry that is an array with its elements. An empty array keeps one entry, without a value.
-    fn elements(&self, offsets: &[i32]) -> Self {
+    fn elements(mut self, offsets: &[i32]) -> Self {
+        if self.present.is_empty() {
+            self.definition.max += 1;
+            self.repetition.max += 1;
+            return self;
+        }
         let deeper = |levels: &Levels| Levels { values: Vec::with_capacity(levels.values.len()), max: levels.max + 1 };
         let (mut definition, mut repetition) = (deeper(&self.definition), deeper(&self.repetition));
         let mut present = Vec::new();

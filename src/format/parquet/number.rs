@@ -3,11 +3,11 @@
 use arrow::array::ArrayRef;
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{ArrowNativeType, ToByteSlice};
-use hashbrown::HashMap;
 use parquet::file::statistics::Statistics;
 
 use super::leaf::Values;
 use super::pages::Pages;
+use crate::dictionary::Dictionary;
 
 pub trait Number: ArrowNativeType + ToByteSlice {
     const NO_BOUNDS: (Self, Self);
@@ -49,8 +49,9 @@ number!(f32, NEG_INFINITY, INFINITY, f32::to_bits, float);
 number!(f64, NEG_INFINITY, INFINITY, f64::to_bits, double);
 
 pub struct Numbers<T> {
-    dictionary: HashMap<u64, u32, foldhash::fast::RandomState>,
-    /// The minimum and the maximum of the open page. Until there is a value, the first is greater than the second. NaN is never a bound.
+    dictionary: Dictionary<u64>,
+    /// The minimum and the maximum of the open page. Until there is a value, the first is greater than the second. NaN
+    /// is never a bound.
     page_bounds: (T, T),
     /// The same for the pages that have ended.
     bounds: (T, T),
@@ -58,7 +59,7 @@ pub struct Numbers<T> {
 
 impl<T: Number> Default for Numbers<T> {
     fn default() -> Self {
-        Self { dictionary: HashMap::default(), page_bounds: T::NO_BOUNDS, bounds: T::NO_BOUNDS }
+        Self { dictionary: Dictionary::default(), page_bounds: T::NO_BOUNDS, bounds: T::NO_BOUNDS }
     }
 }
 
@@ -78,18 +79,20 @@ impl<T: Number> Values for Numbers<T> {
             return pages.plain.extend_from_slice(chosen.to_byte_slice());
         }
         let mut bounds = self.page_bounds;
-        pages.indices.extend(chosen.map(|value| {
+        let known = pages.indices.len();
+        pages.indices.resize(known + rows.len(), 0);
+        for (index, value) in pages.indices[known..].iter_mut().zip(chosen) {
             bounds = widen(bounds, value);
-            *self.dictionary.entry(value.bits()).or_insert_with(|| {
-                pages.dictionary.extend_from_slice(value.to_byte_slice());
-                pages.entries += 1;
-                pages.entries - 1
-            })
-        }));
+            *index = self.dictionary.index_of(&value.bits());
+        }
         self.page_bounds = bounds;
+        for bits in &self.dictionary.keys()[pages.entries as usize..] {
+            pages.dictionary.extend_from_slice(&bits.to_le_bytes()[..size_of::<T>()]);
+            pages.entries += 1;
+        }
     }
 
-    fn end_page(&mut self) -> Option<[Vec<u8>; 2]> {
+    fn end_page(&mut self, _: &[u32]) -> Option<[Vec<u8>; 2]> {
         let bounds = Some(std::mem::replace(&mut self.page_bounds, T::NO_BOUNDS)).filter(|(min, max)| min <= max)?;
         self.bounds = widen(widen(self.bounds, bounds.0), bounds.1);
         let (min, max) = T::with_both_zeros(bounds);
@@ -97,11 +100,11 @@ impl<T: Number> Values for Numbers<T> {
     }
 
     fn forget_dictionary(&mut self) {
-        self.dictionary = HashMap::default();
+        self.dictionary = Dictionary::default();
     }
 
     fn held(&self) -> usize {
-        self.dictionary.allocation_size()
+        self.dictionary.allocated_bytes()
     }
 
     fn take_statistics(&mut self, nulls: u64) -> Statistics {

@@ -20,11 +20,14 @@ use crate::safeguard::scaled;
 use crate::varint;
 
 const PAGE_ROWS: usize = scaled(16_384, 100) as usize;
-const PAGE_BYTES: usize = 256 << 10;
+/// For an input of up to 256 KiB, zstd chooses settings that are faster, and as good for values.
+const PAGE_BYTES: usize = 128 << 10;
 const DICTIONARY_BYTES: usize = scaled(1 << 20, 4000) as usize;
 /// A dictionary is abandoned if, after this many values, hardly any value has been repeated.
 const TRIAL_VALUES: u64 = scaled(2048, 200);
-/// A dictionary that overflowed is tried again in the next row group if its entries were used this often on average.
+/// The rate at which a dictionary grows is measured over this many values.
+const WINDOW_VALUES: u64 = scaled(4096, 300);
+/// A dictionary that was abandoned is tried again in the next row group if its entries were used this often on average.
 const MIN_USES_PER_ENTRY: u64 = 4;
 
 #[derive(Default)]
@@ -34,6 +37,7 @@ pub struct Pages {
     pub entries: u32,
     pub is_plain: bool,
     stays_plain: bool,
+    growth: Growth,
     /// The values of the current page, which are either all in `indices` or all in `plain`.
     pub indices: Vec<u32>,
     pub plain: Vec<u8>,
@@ -50,6 +54,27 @@ pub struct Pages {
     rows: u64,
     values: u64,
     nulls: u64,
+}
+
+/// How the dictionary stood at the end of the last window.
+#[derive(Default)]
+struct Growth {
+    values: u64,
+    entries: u64,
+    /// The share of that window's values that were new.
+    rate: f64,
+}
+
+impl Growth {
+    /// Whether new values keep coming, as times and serial numbers do. Such a dictionary is bound to overflow.
+    fn is_steady(&mut self, values: u64, entries: u64) -> bool {
+        if values - self.values < WINDOW_VALUES {
+            return false;
+        }
+        let rate = (entries - self.entries) as f64 / (values - self.values) as f64;
+        let earlier = std::mem::replace(self, Self { values, entries, rate }).rate;
+        rate.min(earlier) * MIN_USES_PER_ENTRY as f64 > 1.0 && rate > 0.95 * earlier
+    }
 }
 
 struct FinishedPage {
@@ -111,7 +136,8 @@ impl Pages {
         let count = self.values;
         let entries = u64::from(self.entries);
         let is_mostly_distinct = count >= TRIAL_VALUES && entries * 100 > count * 98;
-        let gives_up = !self.is_plain && (is_mostly_distinct || self.dictionary.len() > DICTIONARY_BYTES);
+        let is_full = self.dictionary.len() > DICTIONARY_BYTES;
+        let gives_up = !self.is_plain && (is_mostly_distinct || is_full || self.growth.is_steady(count, entries));
         if gives_up || self.page_entries >= PAGE_ROWS || self.plain.len() >= PAGE_BYTES {
             self.end_page(values, compressor)?;
         }
@@ -141,8 +167,11 @@ impl Pages {
             page.push(width as u8);
             push_hybrid(&self.indices, width, &mut page);
         }
-        let size = page.len() + self.plain.len();
-        let buf = compressor.compress(&page, &self.plain)?;
+        let (plain_bytes, size) = (self.plain.len(), page.len() + self.plain.len());
+        // Moving the values within their buffer, which is in the cache, is faster than copying them to a new one.
+        self.plain.splice(..0, page);
+        let buf = compressor.compress(&self.plain, plain_bytes)?;
+        let bounds = values.end_page(&self.indices);
         self.indices.clear();
         self.plain.clear();
         self.done_bytes += buf.len();
@@ -152,7 +181,7 @@ impl Pages {
         let page =
             Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None };
         let nulls = std::mem::take(&mut self.page_nulls);
-        self.done.push(FinishedPage { page: CompressedPage::new(page, size), rows, nulls, bounds: values.end_page() });
+        self.done.push(FinishedPage { page: CompressedPage::new(page, size), rows, nulls, bounds });
         Ok(())
     }
 
@@ -194,7 +223,7 @@ impl Pages {
         let mut uncompressed = 0;
         if entries > 0 {
             let size = dictionary.len();
-            let buf = compressor.compress(&dictionary, &[])?;
+            let buf = compressor.compress(&dictionary, 0)?;
             let page = Page::DictionaryPage { buf, num_values: entries, encoding: Encoding::PLAIN, is_sorted: false };
             let written = writer.write_page(CompressedPage::new(page, size))?;
             (first_data_page, uncompressed) = (written.bytes_written as i64, written.uncompressed_size);

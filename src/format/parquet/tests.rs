@@ -11,6 +11,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, RowSelection};
 use parquet::file::metadata::PageIndexPolicy;
+use parquet::file::reader::{FileReader, SerializedFileReader};
 use proptest::prelude::*;
 
 use super::*;
@@ -151,4 +152,27 @@ proptest! {
         let read: Vec<RecordBatch> = ours.build().unwrap().map(Result::unwrap).collect();
         prop_assert_eq!(concat_batches(&schema, &read).unwrap(), written);
     }
+}
+
+#[test]
+fn a_dictionary_is_abandoned_only_if_new_values_keep_coming() {
+    let entries_for = |value: &mut dyn FnMut(i32) -> i32| {
+        let column: ArrayRef = Arc::new(Int32Array::from_iter_values((0..1800).map(value)));
+        let batch = RecordBatch::try_from_iter([("value", column)]).unwrap();
+        let mut writer = ParquetWriter::new(batch.schema(), Codec::Zstd).unwrap();
+        Vec::from_iter(0..1800).chunks(100).for_each(|rows| writer.write(&batch, rows).unwrap());
+        writer.finish().unwrap();
+        let file = SerializedFileReader::new(bytes::Bytes::from(writer.take_output())).unwrap();
+        let dictionary = file.get_row_group(0).unwrap().get_column_page_reader(0).unwrap().next();
+        dictionary.unwrap().unwrap().num_values()
+    };
+    // Neither column has enough distinct values to fill a dictionary.
+    assert_eq!(entries_for(&mut |row| row / 2), 300);
+    let (mut rng, mut distinct) = (fastrand::Rng::with_seed(1), std::collections::HashSet::new());
+    let entries = entries_for(&mut |_| {
+        let value = rng.i32(0..500);
+        distinct.insert(value);
+        value
+    });
+    assert_eq!(entries as usize, distinct.len());
 }

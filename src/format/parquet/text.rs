@@ -1,45 +1,27 @@
-//! Encodes the values of a column of strings. A string of up to 32 bytes is hashed, compared and copied as four words,
-//! with no branch on its length.
+//! Encodes the values of a column of strings.
 
-use std::hash::BuildHasher;
-
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, Int32DictionaryArray};
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, Int32DictionaryArray, StringArray};
 use parquet::data_type::ByteArray;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
 use super::leaf::Values;
 use super::pages::Pages;
 use crate::cpu::tuned;
+use crate::dictionary::TextDictionary;
+use crate::text_slice::{BLOCK_BYTES, TextSlice};
 
-const SHORT: usize = 32;
 /// A minimum or maximum that is longer than this is truncated, and rounded outwards so that it is still a bound.
 const BOUND_BYTES: usize = 64;
-/// When flattened, the `SHORT` bytes from offset `SHORT - n` are a mask that keeps the first `n` bytes.
-const MASKS: [[u8; SHORT]; 2] = [[0xff; SHORT], [0; SHORT]];
 
+#[derive(Default)]
 pub struct Texts {
-    dictionary: HashTable<Entry>,
-    seeds: [u64; 4],
-    hasher: RandomState,
-    /// How many pages have ended.
-    page: u32,
+    dictionary: TextDictionary,
+    /// The bounds of the open page's plain values.
     page_bounds: Bounds,
     /// The bounds of the pages that have ended.
     bounds: Bounds,
     /// The values of the last dictionary array, and for each its index in our dictionary, once it has one.
     translation: Option<(ArrayData, Vec<Option<u32>>)>,
-}
-
-struct Entry {
-    /// For a short value, its bytes padded with zeroes. For a long value, its hash and its offset in the dictionary
-    /// page.
-    words: [u64; 4],
-    length: u32,
-    index: u32,
-    /// The last page whose bounds have taken this value in.
-    page: u32,
 }
 
 /// The least and the greatest value, once there is one.
@@ -58,149 +40,76 @@ impl Bounds {
     }
 }
 
-impl Default for Texts {
-    fn default() -> Self {
-        let seeds = std::array::from_fn(|_| fastrand::u64(..));
-        Self {
-            dictionary: HashTable::new(),
-            seeds,
-            hasher: RandomState::default(),
-            page: 0,
-            page_bounds: Bounds::default(),
-            bounds: Bounds::default(),
-            translation: None,
-        }
-    }
-}
-
-/// The first 32 bytes of the value that starts `rest`, padded with zeroes.
-#[inline(always)]
-fn head(rest: &[u8], length: usize) -> [u8; SHORT] {
-    let kept = length.min(SHORT);
-    let mask: &[u8; SHORT] = MASKS.as_flattened()[SHORT - kept..].first_chunk().expect("there are 64 bytes");
-    match rest.first_chunk::<SHORT>() {
-        Some(bytes) => std::array::from_fn(|at| bytes[at] & mask[at]),
-        None => std::array::from_fn(|at| rest[..kept].get(at).copied().unwrap_or(0)),
-    }
-}
-
 /// Returns a value's first 16 bytes as a number. If two values have different ranks, they sort as their ranks do.
 #[inline(always)]
-fn rank(head: &[u8; SHORT]) -> u128 {
-    u128::from_be_bytes(head.as_chunks().0[0])
+fn rank(value: TextSlice) -> u128 {
+    let Some(&first) = value.rest.first_chunk() else { return rank_near_the_end(value.bytes()) };
+    u128::from_be_bytes(first) & !u128::MAX.unbounded_shr(8 * value.length.min(16) as u32)
 }
 
-#[inline(always)]
-fn hash(words: &[u64; 4], length: usize, seeds: &[u64; 4]) -> u64 {
-    let mix = |a: u64, b: u64| {
-        let product = u128::from(a) * u128::from(b);
-        (product >> 64) as u64 ^ product as u64
-    };
-    match length {
-        ..=SHORT => {
-            let [a, b, c, d] = std::array::from_fn(|at| words[at] ^ seeds[at]);
-            mix(mix(a, b) ^ length as u64, mix(c, d))
-        }
-        _ => words[0],
-    }
+#[cold]
+fn rank_near_the_end(value: &[u8]) -> u128 {
+    u128::from_be_bytes(std::array::from_fn(|at| value.get(at).copied().unwrap_or(0)))
 }
 
 /// The least and the greatest value seen so far, each with its rank.
 struct Extremes<'a>([(u128, &'a [u8]); 2]);
 
 impl<'a> Extremes<'a> {
-    fn of(value: &'a [u8]) -> Self {
-        Self([(rank(&head(value, value.len())), value); 2])
+    fn of(value: TextSlice<'a>) -> Self {
+        Self([(rank(value), value.bytes()); 2])
     }
 
     #[inline(always)]
-    fn see(&mut self, rank: u128, value: &'a [u8]) {
+    fn see(&mut self, value: TextSlice<'a>) {
+        let rank = rank(value);
         let [min, max] = &mut self.0;
-        if rank <= min.0 && (rank < min.0 || value < min.1) {
-            *min = (rank, value);
+        if rank <= min.0 && (rank < min.0 || value.bytes() < min.1) {
+            *min = (rank, value.bytes());
         }
-        if rank >= max.0 && (rank > max.0 || value > max.1) {
-            *max = (rank, value);
+        if rank >= max.0 && (rank > max.0 || value.bytes() > max.1) {
+            *max = (rank, value.bytes());
         }
+    }
+
+    fn widen(self, bounds: &mut Bounds) {
+        let [(_, least), (_, greatest)] = self.0;
+        bounds.widen(least, greatest);
     }
 }
 
 impl Texts {
     #[inline(always)]
-    fn encode(&mut self, array: &ArrayRef, rows: &[u32], pages: &mut Pages) {
-        let offsets = array.as_string::<i32>().value_offsets();
-        let bytes = array.as_string::<i32>().value_data();
-        let span = |row: u32| {
-            let start = offsets[row as usize] as usize;
-            let end = offsets[row as usize + 1] as usize;
-            (&bytes[start..], end - start)
-        };
-        let Some((first, length)) = rows.first().map(|&row| span(row)) else { return };
-        let mut extremes = Extremes::of(&first[..length]);
-        if pages.is_plain {
-            let mut at = pages.plain.len();
-            let end = at + rows.iter().map(|&row| 4 + span(row).1).sum::<usize>();
-            pages.plain.resize(end + SHORT, 0);
-            let page = &mut pages.plain[..];
-            for (rest, length) in rows.iter().map(|&row| span(row)) {
-                let head = head(rest, length);
-                let value = &rest[..length];
-                extremes.see(rank(&head), value);
-                let room = &mut page[at..at + 4 + SHORT];
-                room[..4].copy_from_slice(&(length as u32).to_le_bytes());
-                room[4..].copy_from_slice(&head);
-                if length > SHORT {
-                    page[at + 4..][..length].copy_from_slice(value);
-                }
-                at += 4 + length;
-            }
-            pages.plain.truncate(end);
-        } else {
-            let Self { dictionary, seeds, hasher, page, .. } = self;
-            let known = pages.indices.len();
-            pages.indices.resize(known + rows.len(), 0);
-            for (index, (rest, length)) in pages.indices[known..].iter_mut().zip(rows.iter().map(|&row| span(row))) {
-                let head = head(rest, length);
-                let value = &rest[..length];
-                let words = match length {
-                    ..=SHORT => std::array::from_fn(|at| u64::from_ne_bytes(head.as_chunks().0[at])),
-                    _ => [hasher.hash_one(value), pages.dictionary.len() as u64 + 4, 0, 0],
-                };
-                let hashed = hash(&words, length, seeds);
-                // Short and long values have separate searches, so that the common, short one is small enough to be
-                // inlined.
-                let found = match length {
-                    ..=SHORT => dictionary.find_mut(hashed, |entry| {
-                        let lengths = u64::from(entry.length) ^ length as u64;
-                        (0..4).fold(lengths, |differences, at| differences | entry.words[at] ^ words[at]) == 0
-                    }),
-                    _ => dictionary.find_mut(hashed, |entry| {
-                        entry.length as usize == length
-                            && pages.dictionary[entry.words[1] as usize..].starts_with(value)
-                    }),
-                };
-                if let Some(entry) = found {
-                    *index = entry.index;
-                    if entry.page != *page {
-                        entry.page = *page;
-                        extremes.see(rank(&head), value);
-                    }
-                    continue;
-                }
-                extremes.see(rank(&head), value);
-                let entry = Entry { words, length: length as u32, index: pages.entries, page: *page };
-                dictionary.insert_unique(hashed, entry, |entry| hash(&entry.words, entry.length as usize, seeds));
-                pages.dictionary.extend_from_slice(&(length as u32).to_le_bytes());
-                pages.dictionary.extend_from_slice(value);
-                *index = pages.entries;
-                pages.entries += 1;
-            }
+    fn push_plain(&mut self, array: &StringArray, rows: &[u32], page: &mut Vec<u8>) {
+        let value = TextSlice::of_rows(array);
+        let Some((&first, &last)) = rows.first().zip(rows.last()) else { return };
+        // Sorted values have their extremes at the ends, and would otherwise change one at every row.
+        let mut extremes = Extremes::of(value(first));
+        extremes.see(value(last));
+        let mut at = page.len();
+        page.resize(at + rows.iter().map(|&row| 4 + value(row).length).sum::<usize>() + BLOCK_BYTES, 0);
+        for &row in rows {
+            let value = value(row);
+            extremes.see(value);
+            page[at..at + 4].copy_from_slice(&(value.length as u32).to_le_bytes());
+            value.write_at(at + 4, page);
+            at += 4 + value.length;
         }
-        let [(_, least), (_, greatest)] = extremes.0;
-        self.page_bounds.widen(least, greatest);
+        page.truncate(at);
+        extremes.widen(&mut self.page_bounds);
     }
 
-    /// Looks each value of the array's dictionary up only once for each page. A value that no row uses is not written.
+    fn push_indices(&mut self, array: &StringArray, rows: &[u32], pages: &mut Pages) {
+        self.dictionary.push_indices(rows.iter().copied().map(TextSlice::of_rows(array)), &mut pages.indices);
+        for new in pages.entries..self.dictionary.count() {
+            let value = self.dictionary.get(new);
+            pages.dictionary.extend_from_slice(&(value.length as u32).to_le_bytes());
+            value.append_to(&mut pages.dictionary);
+        }
+        pages.entries = self.dictionary.count();
+    }
+
+    /// Looks each value of the array's dictionary up only once. A value that no row uses is not written.
     fn push_dictionary(&mut self, array: &Int32DictionaryArray, rows: &[u32], pages: &mut Pages) {
         let keys = rows.iter().map(|&row| array.keys().values()[row as usize] as u32);
         if pages.is_plain {
@@ -221,22 +130,33 @@ impl Texts {
         }
         self.translation = Some((values, indices));
     }
+
+    fn widen_page_bounds_to(&mut self, indices: &[u32]) {
+        let Some(&first) = indices.first() else { return };
+        let mut is_used = vec![false; self.dictionary.count() as usize];
+        indices.iter().for_each(|&index| is_used[index as usize] = true);
+        let mut extremes = Extremes::of(self.dictionary.get(first));
+        for (index, _) in (0..).zip(is_used).filter(|&(_, is_used)| is_used) {
+            extremes.see(self.dictionary.get(index));
+        }
+        extremes.widen(&mut self.page_bounds);
+    }
 }
 
 impl Values for Texts {
     fn push(&mut self, array: &ArrayRef, rows: &[u32], pages: &mut Pages) {
-        if let Some(array) = array.as_dictionary_opt() {
-            return self.push_dictionary(array, rows, pages);
+        match array.as_dictionary_opt() {
+            Some(array) => self.push_dictionary(array, rows, pages),
+            None if pages.is_plain => tuned(
+                #[inline(always)]
+                || self.push_plain(array.as_string(), rows, &mut pages.plain),
+            ),
+            None => self.push_indices(array.as_string(), rows, pages),
         }
-        tuned(
-            #[inline(always)]
-            || self.encode(array, rows, pages),
-        );
     }
 
-    fn end_page(&mut self) -> Option<[Vec<u8>; 2]> {
-        self.page += 1;
-        self.translation = None;
+    fn end_page(&mut self, indices: &[u32]) -> Option<[Vec<u8>; 2]> {
+        self.widen_page_bounds_to(indices);
         let (min, max) = self.page_bounds.0.take()?;
         self.bounds.widen(&min, &max);
         Some(shortened(&min, &max))
@@ -244,11 +164,11 @@ impl Values for Texts {
 
     fn forget_dictionary(&mut self) {
         self.translation = None;
-        self.dictionary = HashTable::new();
+        self.dictionary = TextDictionary::default();
     }
 
     fn held(&self) -> usize {
-        self.dictionary.allocation_size()
+        self.dictionary.allocated_bytes()
     }
 
     fn take_statistics(&mut self, nulls: u64) -> Statistics {
