@@ -68,6 +68,12 @@ impl Records {
         self.bytes.len()
     }
 
+    /// How many times as large as its first records the chunk is, both in records and in bytes.
+    pub(super) fn times_as_large_as_first(&self, count: u32) -> usize {
+        let (bytes, _) = self.ends[count as usize - 1];
+        (self.count() / count as usize).min(self.bytes.len() / bytes.max(1))
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes.len() >= CHUNK_BYTES || self.count() >= MAX_RECORDS
     }
@@ -101,12 +107,14 @@ impl Records {
         (0..self.count()).step_by(most).map(part).collect()
     }
 
+    #[inline]
     pub(super) fn bytes_of(&self, origin: u32) -> &[u8] {
         let start = origin.checked_sub(1).map_or(0, |before| self.ends[before as usize].0);
         &self.bytes[start..self.ends[origin as usize].0]
     }
 
     /// The record, without the framing that Confluent's serializers put before JSON.
+    #[inline]
     pub(super) fn body_of(&self, origin: u32) -> &[u8] {
         let bytes = self.bytes_of(origin);
         match unframed(bytes) {
@@ -138,10 +146,12 @@ impl Records {
 
     /// Every record but the tombstones, with its origin.
     pub(super) fn texts(&self) -> impl Iterator<Item = (u32, Result<&str, Malformed>)> {
-        self.origins().map(|origin| {
-            let body = self.body_of(origin);
-            let text = simdutf8::basic::from_utf8(body).map_err(|_| Malformed::record(NOT_UTF8));
-            (origin, text)
+        // Checking all records at once is several times faster than checking each.
+        let all = simdutf8::basic::from_utf8(&self.bytes).unwrap_or_default();
+        self.origins().map(move |origin| {
+            let (body, end) = (self.body_of(origin), self.ends[origin as usize].0);
+            let text = all.get(end - body.len()..end).or_else(|| simdutf8::basic::from_utf8(body).ok());
+            (origin, text.ok_or_else(|| Malformed::record(NOT_UTF8)))
         })
     }
 }

@@ -3,6 +3,7 @@
 mod check;
 mod dedup;
 mod event_time;
+mod filter;
 mod fold;
 mod lookup;
 mod mask;

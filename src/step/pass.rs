@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{filter, filter_record_batch};
+use arrow::compute::filter;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::filter::filter_rows;
 use super::fold::{SnapshotFacts, Spool};
 use crate::definition::Level;
 use crate::error::Result;
@@ -35,7 +36,7 @@ impl Rows {
         }
         let origins: Vec<u32> = kept.set_indices().map(|row| self.origins[row]).collect();
         *gone += (self.count() - origins.len()) as u64;
-        Ok(Self { batch: filter_record_batch(&self.batch, &BooleanArray::new(kept.clone(), None))?, origins })
+        Ok(Self { batch: filter_rows(&self.batch, kept)?, origins })
     }
 }
 

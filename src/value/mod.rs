@@ -3,6 +3,7 @@
 pub mod number;
 pub mod pattern;
 pub mod time;
+pub mod timestamp;
 
 pub fn boolean(text: &str) -> Option<bool> {
     let is_any = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));

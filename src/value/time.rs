@@ -96,6 +96,11 @@ fn respelled(text: &str) -> Option<Moment> {
     Some(Moment { local, has_time: true, offset: text.contains("UTC").then_some(0), is_certain: !is_digits })
 }
 
+/// Returns the microseconds in the digits of a fraction of a second.
+pub fn micros_of(fraction: &[u8]) -> u32 {
+    (0..6).fold(0, |sum, place| sum * 10 + fraction.get(place).map_or(0, |digit| u32::from(digit - b'0')))
+}
+
 #[derive(Clone, Copy)]
 enum Part {
     Number { value: u32, digits: usize },
@@ -161,7 +166,7 @@ impl<'a> Cursor<'a> {
         let is_certain = is_certain || (gap == b"T" && digits == 6);
         let has_fraction = self.take(".") || self.take(",");
         let fraction = if has_fraction { Some(self.skip(b"0123456789")).filter(|d| !d.is_empty())? } else { &[] };
-        let micros = (0..6).fold(0, |sum, place| sum * 10 + fraction.get(place).map_or(0, |d| u32::from(d - b'0')));
+        let micros = micros_of(fraction);
         self.skip(" \u{202f}".as_bytes());
         if let Some(half) = ["am", "pm", "a.m.", "p.m."].iter().position(|half| self.take(half)) {
             if !(1..=12).contains(&hour) {

@@ -15,6 +15,7 @@ use super::reading::{Reading, ValueError};
 use crate::record::{InputColumn, Origin};
 use crate::value::number::{self, Notation};
 use crate::value::time::{self, Moment};
+use crate::value::timestamp::IsoTimestamps;
 use crate::value::{self, pattern::DatePatterns};
 
 /// Parses text as the type of one column.
@@ -25,6 +26,7 @@ pub struct Parser<'a> {
     /// Set for an inferred column, which accepts only values that schema inference would have given its type.
     is_strict: bool,
     patterns: Vec<&'a DatePatterns>,
+    iso: IsoTimestamps,
     /// The currency sign that the column's amounts have had so far.
     pub currency: Option<char>,
     /// The currency signs met while `currency` is `None`, in order of appearance.
@@ -46,24 +48,33 @@ impl<'a> Parser<'a> {
             options,
             reading,
             is_strict,
+            iso: IsoTimestamps::default(),
             currency: None,
             new_currencies: RefCell::default(),
             patterns: options.times.patterns_for(&input.column.name),
         }
     }
 
-    /// Builds the column's array. A value that does not fit becomes null, and is listed with its row in `value_errors`.
+    /// Builds the column's array from the `text` of each row. A value that does not fit becomes null, and is listed with
+    /// its row in `value_errors`.
     pub fn typed<'t>(
         &self,
-        values: impl ExactSizeIterator<Item = Cow<'t, str>>,
+        rows: usize,
+        text: impl Fn(usize) -> Cow<'t, str> + Copy,
         value_errors: &mut ValueErrors,
     ) -> ArrayRef {
+        let values = (rows, text);
         match self.data_type {
             DataType::Int8 => self.primitive::<Int8Type>(values, value_errors, |text| self.integer(text)),
             DataType::Int16 => self.primitive::<Int16Type>(values, value_errors, |text| self.integer(text)),
             DataType::Int32 => self.primitive::<Int32Type>(values, value_errors, |text| self.integer(text)),
             DataType::Int64 => self.primitive::<Int64Type>(values, value_errors, |text| self.integer(text)),
-            DataType::Float64 => self.primitive::<Float64Type>(values, value_errors, |text| self.double(text)),
+            DataType::Float64 => self.primitive::<Float64Type>(
+                values,
+                value_errors,
+                #[inline(always)]
+                |text| self.double(text),
+            ),
             DataType::Float32 => {
                 self.primitive::<Float32Type>(values, value_errors, |text| match self.double(text)? {
                     wide if wide.is_finite() && (wide as f32).is_infinite() => Err(ValueError::Invalid),
@@ -76,33 +87,33 @@ impl<'a> Parser<'a> {
             DataType::Date32 => self.primitive::<Date32Type>(values, value_errors, |text| {
                 self.moment(text)?.date().ok_or(ValueError::Invalid)
             }),
-            DataType::Timestamp(_, zone) => self.primitive::<TimestampMicrosecondType>(values, value_errors, |text| {
-                let moment = self.moment(text)?;
-                Ok(if zone.is_some() {
-                    moment.micros(self.options.times.zone.as_ref())
-                } else {
-                    moment.local.and_utc().timestamp_micros()
-                })
-            }),
+            DataType::Timestamp(_, zone) => self.primitive::<TimestampMicrosecondType>(
+                values,
+                value_errors,
+                #[inline(always)]
+                |text| self.timestamp(text, zone.is_some()),
+            ),
             DataType::Boolean => {
                 let parse = |text: &str| value::boolean(text).ok_or(ValueError::Invalid);
-                let values = values.enumerate().map(|(row, text)| self.value(row, &text, value_errors, parse));
+                let values = (0..rows).map(|row| self.value(row, &text(row), value_errors, parse));
                 Arc::new(values.collect::<BooleanArray>())
             }
-            _ => Arc::new(values.map(|text| Some(text).filter(|text| !text.is_empty())).collect::<StringArray>()),
+            _ => {
+                Arc::new((0..rows).map(|row| Some(text(row)).filter(|text| !text.is_empty())).collect::<StringArray>())
+            }
         }
     }
 
     fn primitive<'t, T: ArrowPrimitiveType>(
         &self,
-        texts: impl ExactSizeIterator<Item = Cow<'t, str>>,
+        (rows, text): (usize, impl Fn(usize) -> Cow<'t, str>),
         value_errors: &mut ValueErrors,
         parse: impl Fn(&str) -> Result<T::Native, ValueError>,
     ) -> ArrayRef {
-        let mut nulls = NullBufferBuilder::new(texts.len());
-        let mut values = vec![T::Native::default(); texts.len()];
-        for (row, (text, slot)) in texts.zip(&mut values).enumerate() {
-            if let Some(value) = self.value(row, &text, value_errors, &parse) {
+        let mut nulls = NullBufferBuilder::new(rows);
+        let mut values = vec![T::Native::default(); rows];
+        for (row, slot) in values.iter_mut().enumerate() {
+            if let Some(value) = self.value(row, &text(row), value_errors, &parse) {
                 *slot = value;
             } else {
                 nulls.append_n_non_nulls(row - nulls.len());
@@ -142,19 +153,26 @@ impl<'a> Parser<'a> {
         value.try_into().map_err(|_| ValueError::Invalid)
     }
 
-    #[inline]
+    #[inline(always)]
     fn double(&self, text: &str) -> Result<f64, ValueError> {
-        let parse = |plain: &str| {
-            let value = lexical_core::parse::<f64>(plain.as_bytes()).ok()?;
-            (value.is_finite() && (!self.is_strict || number::fits_double(plain))).then_some(value)
-        };
         if self.reading.choice() == Some(true)
-            && let Some(value) = parse(text)
+            && let Some(value) = self.plain_double(text)
             && (!self.is_strict || number::is_only_a_number(text))
         {
             return Ok(value);
         }
-        self.options.special_float(text).map_or_else(|| self.number(text, parse), Ok)
+        self.formatted_double(text)
+    }
+
+    #[inline(always)]
+    fn plain_double(&self, plain: &str) -> Option<f64> {
+        let value = lexical_core::parse::<f64>(plain.as_bytes()).ok()?;
+        (value.is_finite() && (!self.is_strict || number::fits_double(plain))).then_some(value)
+    }
+
+    #[inline(never)]
+    fn formatted_double(&self, text: &str) -> Result<f64, ValueError> {
+        self.options.special_float(text).map_or_else(|| self.number(text, |plain| self.plain_double(plain)), Ok)
     }
 
     fn number<T: PartialEq>(&self, text: &str, convert: impl Fn(&str) -> Option<T>) -> Result<T, ValueError> {
@@ -172,6 +190,19 @@ impl<'a> Parser<'a> {
             _ => {}
         }
         Ok(value)
+    }
+
+    #[inline(always)]
+    fn timestamp(&self, text: &str, has_zone: bool) -> Result<i64, ValueError> {
+        let zone = self.options.times.zone.as_ref().filter(|_| has_zone);
+        if self.patterns.is_empty()
+            && zone.is_none()
+            && let Some(micros) = self.iso.parse(text)
+        {
+            return Ok(micros);
+        }
+        let moment = self.moment(text)?;
+        Ok(if has_zone { moment.micros(zone) } else { moment.local.and_utc().timestamp_micros() })
     }
 
     #[inline]

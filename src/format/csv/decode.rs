@@ -27,8 +27,8 @@ impl Reader<'_> {
     /// Decodes a chunk. `schema` has the input's columns, followed by `_rescued` if new columns are rescued.
     pub fn decode(&self, text: &Text, schema: &SchemaRef) -> Result<Decoded, ReadError> {
         let is_permissive = self.options.given.mode == Some(Mode::Permissive);
-        let mut rows = Vec::new();
-        let mut origins = Vec::new();
+        let mut rows = Vec::with_capacity(text.index.records.len());
+        let mut origins = Vec::with_capacity(text.index.records.len());
         let mut malformed = BTreeMap::new();
         let mut asides = 0;
         for (origin, (record, class)) in (0..).zip(text.index.records.iter().zip(classify(text, self.options))) {
@@ -45,12 +45,13 @@ impl Reader<'_> {
         }
         let mut columns = Vec::with_capacity(schema.fields().len());
         let mut currencies = Vec::new();
+        let width = text.index.uniform_width(&rows);
         for (position, input) in self.schema.columns.iter().enumerate() {
             let mut reject = |row: usize, cause: String| {
                 malformed.entry(origins[row]).or_insert(Malformed { column: Some(input.column.name.clone()), cause });
             };
             let mut value_errors = ValueErrors::new();
-            let array = self.column(text, &rows, position, &mut value_errors, &mut currencies);
+            let array = self.column(text, &rows, width, position, &mut value_errors, &mut currencies);
             for (row, value_error) in value_errors {
                 let whole_value = value_of(text, text.part.binding.sources[position], &rows[row]);
                 let value = excerpt(&whole_value);
@@ -96,6 +97,7 @@ impl Reader<'_> {
         &self,
         text: &Text,
         rows: &[Record],
+        width: Option<usize>,
         position: usize,
         value_errors: &mut ValueErrors,
         currencies: &mut Vec<(String, char)>,
@@ -110,17 +112,21 @@ impl Reader<'_> {
             ColumnSource::Field(field) if matches!(data_type, DataType::Utf8 | DataType::Binary) => {
                 let has_quotes = text.has_quotes;
                 let is_padded = part.layout.padded[field];
-                TextColumn { fields, rows, field, has_quotes, is_padded, given: &self.options.given }.array(data_type)
+                TextColumn { fields, rows, width, field, has_quotes, is_padded, given: &self.options.given }
+                    .array(data_type)
             }
             source => {
                 let name = input.column.name.to_lowercase();
                 let mut parser = Parser::new(input, part.readings[position], self.options);
                 parser.currency = self.schema.hints.currencies.get(&name).copied();
                 let array = match source {
-                    ColumnSource::Field(field) => {
-                        parser.typed(rows.iter().map(|record| fields.bare(record, field)), value_errors)
-                    }
-                    folder => parser.typed(rows.iter().map(|record| value_of(text, folder, record)), value_errors),
+                    ColumnSource::Field(field) => parser.typed(
+                        rows.len(),
+                        #[inline(always)]
+                        move |row| fields.bare(&rows[row], field),
+                        value_errors,
+                    ),
+                    folder => parser.typed(rows.len(), |row| value_of(text, folder, &rows[row]), value_errors),
                 };
                 currencies.extend(parser.new_currencies.take().into_iter().map(|sign| (name.clone(), sign)));
                 array

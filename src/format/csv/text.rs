@@ -1,5 +1,6 @@
 //! Turns one field of many records into an Arrow array of text.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, NullBufferBuilder, StringArray};
@@ -10,14 +11,19 @@ use super::fields::Fields;
 use super::tokenize::Record;
 use crate::cpu::tuned;
 use crate::definition::CsvOptions;
+use crate::text_slice::{BLOCK_BYTES, TextSlice};
 
-/// Short values are copied in blocks of this size. A fixed-size copy takes an instruction or two, whereas a
-/// variable-size copy is a function call.
-const STRIDE: usize = 32;
+/// The size of a column is estimated from this many rows.
+const SAMPLE_ROWS: usize = 8;
+
+/// The offsets, the values and the nulls of an array.
+type Buffers = (Vec<i32>, Vec<u8>, Option<NullBuffer>);
 
 pub struct TextColumn<'a> {
     pub fields: Fields<'a>,
     pub rows: &'a [Record],
+    /// The `uniform_width` of the rows.
+    pub width: Option<usize>,
     pub field: usize,
     pub has_quotes: bool,
     pub is_padded: bool,
@@ -51,17 +57,28 @@ impl TextColumn<'_> {
     /// The fast path, which copies the values unchanged. Returns `None` if any field needs more than the removal of its
     /// enclosing quotes.
     #[inline(always)]
-    fn copied(&self) -> Option<(Vec<i32>, Vec<u8>, Option<NullBuffer>)> {
+    fn copied(&self) -> Option<Buffers> {
+        let (fields, field) = (self.fields, self.field);
+        let quote = if self.has_quotes { fields.dialect.quote } else { None };
+        // In a regular text, the ends of two neighbouring fields are all that it takes to find a value.
+        if let Some(width) = self.width.filter(|&width| quote.is_none() && (1..width).contains(&field)) {
+            let sep = fields.dialect.sep.len();
+            let rows = fields.index.ends.chunks_exact(width);
+            return self.copy(rows.map(|ends| ends[field - 1] as usize + sep..ends[field] as usize), None);
+        }
+        self.copy(self.rows.iter().map(|record| fields.span(record, field).unwrap_or(0..0)), quote)
+    }
+
+    #[inline(always)]
+    fn copy(&self, spans: impl Iterator<Item = Range<usize>>, quote: Option<u8>) -> Option<Buffers> {
         let bytes = self.fields.text.as_bytes();
         let dialect = self.fields.dialect;
-        let quote = if self.has_quotes { dialect.quote } else { None };
-        let mut starts = vec![0_u32; self.rows.len()];
+        let mut values = vec![0; self.likely_bytes() + BLOCK_BYTES];
         let mut offsets = vec![0_i32; self.rows.len() + 1];
         let mut total = 0;
         let mut has_nulls = false;
         let mut was_quoted = false;
-        for ((record, start), offset) in self.rows.iter().zip(&mut starts).zip(&mut offsets[1..]) {
-            let mut span = self.fields.span(record, self.field).unwrap_or(0..0);
+        for (mut span, offset) in spans.zip(&mut offsets[1..]) {
             if let Some(quote) = quote {
                 match bytes[span.clone()] {
                     [first, .., last] if first == quote && last == quote => {
@@ -71,22 +88,14 @@ impl TextColumn<'_> {
                     [b'\\', b'N'] => span = 0..0,
                     _ => {}
                 }
-            } else if span.len() == 2 && bytes[span.clone()] == *b"\\N" {
+            } else if span.end - span.start == 2 && bytes[span.clone()] == *b"\\N" {
                 span = 0..0;
             }
-            total += span.len();
-            has_nulls |= span.is_empty();
-            (*start, *offset) = (span.start as u32, total as i32);
-        }
-        let mut values = vec![0; total + STRIDE];
-        for (&start, ends) in starts.iter().zip(offsets.windows(2)) {
-            let from = &bytes[start as usize..];
-            let to = &mut values[ends[0] as usize..];
-            let length = (ends[1] - ends[0]) as usize;
-            match from.first_chunk::<STRIDE>() {
-                Some(stride) if length <= STRIDE => to[..STRIDE].copy_from_slice(stride),
-                _ => copy_exactly(&from[..length], to),
-            }
+            let length = span.end - span.start;
+            TextSlice { rest: &bytes[span.start..], length }.write_at(total, &mut values);
+            total += length;
+            has_nulls |= length == 0;
+            *offset = total as i32;
         }
         values.truncate(total);
         if was_quoted
@@ -100,8 +109,16 @@ impl TextColumn<'_> {
         Some((offsets, values, nulls))
     }
 
+    /// Estimates the column's size by its share of the first rows, so that all estimates together hardly exceed the text.
+    fn likely_bytes(&self) -> usize {
+        let sample = &self.rows[..self.rows.len().min(SAMPLE_ROWS)];
+        let own: usize = sample.iter().filter_map(|row| self.fields.span(row, self.field)).map(|span| span.len()).sum();
+        let all = sample.first().zip(sample.last()).map_or(0, |(first, last)| last.end - first.start);
+        self.fields.text.len() * own / (all as usize + 1) * 9 / 8
+    }
+
     /// The general path, which unescapes and trims each value and recognises null markers.
-    fn edited(&self, trims_left: Option<bool>, trims_right: Option<bool>) -> (Vec<i32>, Vec<u8>, Option<NullBuffer>) {
+    fn edited(&self, trims_left: Option<bool>, trims_right: Option<bool>) -> Buffers {
         let given = self.given;
         let raws = || self.rows.iter().map(|record| self.fields.raw(record, self.field));
         let mut values = Vec::with_capacity(raws().flatten().map(str::len).sum());
@@ -129,12 +146,6 @@ impl TextColumn<'_> {
     }
 }
 
-/// If this were inlined, LLVM would merge it with the copy of a whole stride, and call `memcpy` for every value.
-#[inline(never)]
-fn copy_exactly(from: &[u8], to: &mut [u8]) {
-    to[..from.len()].copy_from_slice(from);
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -157,7 +168,8 @@ mod tests {
             let index = tokenize(text.as_bytes(), dialect, usize::MAX, true);
             let fields = Fields { text: &text, index: &index, dialect };
             let has_quotes = dialect.has_quotes(text.as_bytes());
-            let column = TextColumn { fields, rows: &index.records, field, has_quotes, is_padded: false, given: &CsvOptions::default() };
+            let (rows, width) = (&index.records, index.uniform_width(&index.records));
+            let column = TextColumn { fields, rows, width, field, has_quotes, is_padded: false, given: &CsvOptions::default() };
             if let Some(copied) = column.copied() {
                 prop_assert_eq!(copied, column.edited(None, None));
             }

@@ -38,6 +38,14 @@ pub struct Index {
     pub length: usize,
 }
 
+impl Index {
+    /// Returns how many fields each of `rows` has, if that is the same for all and the index has no other record.
+    pub fn uniform_width(&self, rows: &[Record]) -> Option<usize> {
+        let width = rows.first()?.fields;
+        (rows.len() == self.records.len() && rows.iter().all(|row| row.fields == width)).then_some(width as usize)
+    }
+}
+
 /// Indexes the whole records that start before `target`. Unless `is_final`, more text may follow `bytes`.
 pub fn tokenize(bytes: &[u8], dialect: &Dialect, target: usize, is_final: bool) -> Index {
     let is_usual = dialect.escape.is_none() && dialect.comment.is_none() && dialect.line_sep.is_none();

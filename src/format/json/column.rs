@@ -14,8 +14,8 @@ use crate::definition::Mode;
 use crate::error::{Result, excerpt};
 use crate::format::Options;
 use crate::format::decoded::Malformed;
-use crate::schema::leaf_count;
-use crate::schema::type_name;
+use crate::schema::{leaf_count, type_name};
+use crate::text_slice::TextSlice;
 use crate::value::is_zero_date;
 
 pub struct Column<'a> {
@@ -55,6 +55,17 @@ impl<'a> Column<'a> {
         self.is_valid.len()
     }
 
+    /// Makes room for `factor` times as much again as the column holds.
+    pub fn reserve_times(&mut self, factor: usize) {
+        self.is_valid.reserve(self.is_valid.len() * factor);
+        match &mut self.values {
+            Values::Scalars(scalars) => scalars.reserve_times(factor),
+            Values::Struct(object) => object.reserve_times(factor),
+            Values::List { items, .. } => items.reserve_times(factor),
+            Values::Map { keys, values, .. } => [keys, values].into_iter().for_each(|part| part.reserve_times(factor)),
+        }
+    }
+
     pub fn push_null(&mut self) {
         self.is_valid.push(false);
         match &mut self.values {
@@ -69,18 +80,22 @@ impl<'a> Column<'a> {
     /// Appends the parser's next value. After `None`, part of it may have been appended, and the caller must truncate.
     #[inline(always)]
     pub fn read(&mut self, parser: &mut Parser, state: &mut ParseState<'a>) -> Option<()> {
-        let (start, row) = (*parser, self.len());
+        let (start, row) = (parser.position(), self.len());
         let outcome = match self.values {
             Values::Scalars(_) => self.read_scalar(parser, state),
             _ => self.read_nested(parser, state),
         };
-        outcome.or_else(|| {
-            state.stop.take_if(|stop| state.options.mode == Mode::Permissive && matches!(stop, Stop::Invalid(_)))?;
-            self.truncate(row);
-            self.push_null();
-            *parser = start;
-            parser.written().map(drop)
-        })
+        if outcome.is_some() { outcome } else { self.read_as_null(row, start, parser, state) }
+    }
+
+    /// In permissive mode, replaces an invalid value, which starts at `start`, with null.
+    #[cold]
+    fn read_as_null(&mut self, row: usize, start: usize, parser: &mut Parser, state: &mut ParseState) -> Option<()> {
+        state.stop.take_if(|stop| state.options.mode == Mode::Permissive && matches!(stop, Stop::Invalid(_)))?;
+        self.truncate(row);
+        self.push_null();
+        parser.rewind(start);
+        parser.written().map(drop)
     }
 
     #[inline(always)]
@@ -90,7 +105,8 @@ impl<'a> Column<'a> {
                 self.push_null();
                 Ok(())
             }
-            Token::Text(text) => self.push_text(&text),
+            Token::Text(text, slice) => self.push_slice(text, slice),
+            Token::EscapedText(text) => self.push_text(&text),
             Token::BrokenText => Err(self.fault("it has half of a surrogate pair")),
             Token::Literal(json) => self.push_literal(json),
         };
@@ -131,26 +147,35 @@ impl<'a> Column<'a> {
     }
 
     /// Appends a value that was written as a string.
-    #[inline(always)]
     pub fn push_text(&mut self, text: &str) -> Result<(), Malformed> {
-        match self.scalars().and_then(|scalars| scalars.push_text(text)) {
-            Some(()) => self.is_valid.push(true),
-            // Forms and exports write an empty string for a missing number or date.
-            None if text.is_empty() || (self.data_type.is_temporal() && is_zero_date(text)) => self.push_null(),
-            None => return Err(self.type_mismatch(text)),
+        self.push_slice(text, TextSlice::whole(text.as_bytes()))
+    }
+
+    #[inline(always)]
+    fn push_slice(&mut self, text: &str, slice: TextSlice) -> Result<(), Malformed> {
+        if let Values::Scalars(scalars) = &mut self.values
+            && scalars.push_text(text, slice).is_some()
+        {
+            self.is_valid.push(true);
+            return Ok(());
         }
-        Ok(())
+        // Forms and exports write an empty string for a missing number or date.
+        if text.is_empty() || (self.data_type.is_temporal() && is_zero_date(text)) {
+            self.push_null();
+            return Ok(());
+        }
+        Err(self.type_mismatch(text))
     }
 
     #[inline(always)]
     fn push_literal(&mut self, json: &str) -> Result<(), Malformed> {
-        self.scalars().and_then(|scalars| scalars.push_literal(json)).ok_or_else(|| self.type_mismatch(json))?;
-        self.is_valid.push(true);
-        Ok(())
-    }
-
-    fn scalars(&mut self) -> Option<&mut Scalars<'a>> {
-        if let Values::Scalars(scalars) = &mut self.values { Some(scalars) } else { None }
+        if let Values::Scalars(scalars) = &mut self.values
+            && scalars.push_literal(json).is_some()
+        {
+            self.is_valid.push(true);
+            return Ok(());
+        }
+        Err(self.type_mismatch(json))
     }
 
     #[cold]

@@ -43,11 +43,16 @@ const MAX_NEW_COLUMNS_PER_RECORD: usize = 200;
 const MAX_CELLS_PER_BYTE: usize = 32;
 const MAX_EMPTY_CELLS: usize = 4 << 20;
 const IGNORED_NAMES_KEPT: usize = 6;
+/// The size of a chunk's columns is estimated from this many records.
+const SAMPLE_RECORDS: u32 = 32;
 
 /// Decodes JSON records, and also lines of text, each of which is treated as a record with one member.
 pub fn decode(context: DecodeContext, records: &Records, schema: &SchemaRef) -> Result<Decoded, ReadError> {
     let mut builder = Builder::new(context, &records.folders)?;
     for (origin, text) in records.texts() {
+        if origin == SAMPLE_RECORDS {
+            builder.root.reserve_times(records.times_as_large_as_first(SAMPLE_RECORDS) * 9 / 8);
+        }
         match text {
             Ok(line) if matches!(context.options.kind, Kind::Text) => builder.push_line(origin, line)?,
             Ok(json) => builder.push_json(origin, json)?,

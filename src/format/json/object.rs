@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::column::Column;
 use super::names::{Match, Names};
-use super::parser::Parser;
+use super::parser::{Parser, WrittenKey};
 use super::{ParseState, Stop};
 use crate::definition::OnNewColumns;
 use crate::error::Result;
@@ -17,8 +17,7 @@ use crate::value::is_null_marker;
 pub struct Object<'a> {
     /// The path to this object, such as `data.address.`. It is empty at the top level.
     prefix: String,
-    /// Each column's name as a key in JSON, with its quotes and its colon.
-    keys: Vec<String>,
+    keys: Vec<WrittenKey>,
     columns: Vec<Column<'a>>,
     names: Names,
     seen: HashMap<String, Option<Match>>,
@@ -31,7 +30,7 @@ impl<'a> Object<'a> {
     pub fn new(prefix: &str, members: Vec<(&'a str, &'a DataType, bool)>, options: &'a Options) -> Self {
         Self {
             prefix: prefix.to_owned(),
-            keys: members.iter().map(|(name, ..)| format!("{}:", serde_json::Value::from(*name))).collect(),
+            keys: members.iter().map(|(name, ..)| WrittenKey::new(name)).collect(),
             columns: members
                 .iter()
                 .map(|&(name, data_type, is_inferred)| {
@@ -126,6 +125,10 @@ impl<'a> Object<'a> {
             }
         }
         Ok(())
+    }
+
+    pub fn reserve_times(&mut self, factor: usize) {
+        self.columns.iter_mut().for_each(|column| column.reserve_times(factor));
     }
 
     pub fn push_nulls(&mut self) {

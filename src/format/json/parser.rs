@@ -6,17 +6,52 @@ use std::borrow::Cow;
 use wide::u8x16;
 
 use super::MAX_DEPTH;
+use crate::text_slice::{Block, TextSlice};
 
 const BLOCK: usize = 16;
 
 pub enum Token<'a> {
     Null,
-    /// The contents of a string, without its quotes and escapes.
-    Text(Cow<'a, str>),
+    /// The contents of a string that has no escapes, both alone and with the JSON that follows.
+    Text(&'a str, TextSlice<'a>),
+    /// The contents of a string, with its escapes resolved.
+    EscapedText(String),
     /// A string with half of a surrogate pair, which no text can hold.
     BrokenText,
     /// A number, a boolean, an object or an array, as it is written.
     Literal(&'a str),
+}
+
+/// A key as JSON usually writes it, with its quotes and its colon.
+pub struct WrittenKey {
+    text: String,
+    /// The text's first block, and a mask of the bytes in it that belong to the text.
+    start: [u128; 2],
+    mask: [u128; 2],
+}
+
+impl WrittenKey {
+    pub fn new(name: &str) -> Self {
+        let text = format!("{}:", serde_json::Value::from(name));
+        let start = std::array::from_fn(|at| text.as_bytes().get(at).copied().unwrap_or(0));
+        let mask = std::array::from_fn(|at| if at < text.len() { u8::MAX } else { 0 });
+        Self { start: words(&start), mask: words(&mask), text }
+    }
+
+    #[inline(always)]
+    fn starts(&self, rest: &[u8]) -> bool {
+        let Some(block) = (TextSlice { rest, length: self.text.len() }).block() else {
+            return rest.starts_with(self.text.as_bytes());
+        };
+        let [first, second] = words(block);
+        (first ^ self.start[0]) & self.mask[0] | (second ^ self.start[1]) & self.mask[1] == 0
+    }
+}
+
+#[inline(always)]
+fn words(block: &Block) -> [u128; 2] {
+    let (halves, _) = block.as_chunks();
+    [u128::from_ne_bytes(halves[0]), u128::from_ne_bytes(halves[1])]
 }
 
 /// Each method returns `None` if the text is not JSON or is nested too deep, or if its callback returns `None`.
@@ -32,11 +67,21 @@ impl<'a> Parser<'a> {
         Self { json, at: 0, depth: 0 }
     }
 
+    pub fn position(&self) -> usize {
+        self.at
+    }
+
+    /// Goes back to the start of a value that could not be read.
+    pub fn rewind(&mut self, position: usize) {
+        self.at = position;
+    }
+
     /// Skips white space, and returns the first byte of what follows.
     #[inline(always)]
     pub fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.json.as_bytes().get(self.at)? {
+                byte @ b'!'.. => return Some(byte),
                 b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
                 byte => return Some(byte),
             }
@@ -57,16 +102,18 @@ impl<'a> Parser<'a> {
 
     /// Skips the next key and its colon if they are written exactly as `expected`.
     #[inline(always)]
-    pub fn skip_key(&mut self, expected: &str) -> bool {
+    pub fn skip_key(&mut self, expected: &WrittenKey) -> bool {
         self.peek();
-        let is_next = self.json.as_bytes()[self.at..].starts_with(expected.as_bytes());
-        self.at += if is_next { expected.len() } else { 0 };
-        is_next
+        self.advance_if(expected.starts(&self.json.as_bytes()[self.at..]), expected.text.len())
     }
 
     /// Reads a key and its colon.
     pub fn key(&mut self) -> Option<Cow<'a, str>> {
-        let Token::Text(key) = self.token()? else { return None };
+        let key = match self.token()? {
+            Token::Text(key, _) => Cow::Borrowed(key),
+            Token::EscapedText(key) => Cow::Owned(key),
+            _ => return None,
+        };
         self.punctuation(b':').then_some(key)
     }
 
@@ -76,12 +123,13 @@ impl<'a> Parser<'a> {
             return self.written().map(|json| if json == "null" { Token::Null } else { Token::Literal(json) });
         }
         let start = self.at;
-        Some(if self.string()? {
-            serde_json::from_str(&self.json[start..self.at])
-                .map_or(Token::BrokenText, |text| Token::Text(Cow::Owned(text)))
-        } else {
-            Token::Text(Cow::Borrowed(self.json.get(start + 1..self.at - 1)?))
-        })
+        if self.string()? {
+            return Some(
+                serde_json::from_str(&self.json[start..self.at]).map_or(Token::BrokenText, Token::EscapedText),
+            );
+        }
+        let text = self.json.split_at_checked(self.at - 1)?.0.split_at_checked(start + 1)?.1;
+        Some(Token::Text(text, TextSlice { rest: &self.json.as_bytes()[start + 1..], length: text.len() }))
     }
 
     /// Reads any value, and returns it as it is written.
@@ -111,34 +159,45 @@ impl<'a> Parser<'a> {
     }
 
     #[inline(always)]
-    fn sequence(&mut self, open: u8, close: u8, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+    fn sequence(&mut self, open: u8, close: u8, item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        (self.depth < MAX_DEPTH && self.punctuation(open)).then_some(())?;
         self.depth += 1;
-        (self.depth <= MAX_DEPTH && self.punctuation(open)).then_some(())?;
-        if !self.punctuation(close) {
-            loop {
-                item(self)?;
-                if !self.punctuation(b',') {
-                    break;
-                }
-            }
-            self.punctuation(close).then_some(())?;
-        }
+        let outcome = self.items(close, item);
         self.depth -= 1;
-        Some(())
+        outcome
+    }
+
+    #[inline(always)]
+    fn items(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        if self.punctuation(close) {
+            return Some(());
+        }
+        loop {
+            item(self)?;
+            if !self.punctuation(b',') {
+                return self.punctuation(close).then_some(());
+            }
+        }
+    }
+
+    /// With a branch, the processor can predict the new position. With arithmetic, it would have to wait for it.
+    #[inline(always)]
+    fn advance_if(&mut self, is_next: bool, length: usize) -> bool {
+        if is_next {
+            self.at += length;
+        }
+        is_next
     }
 
     #[inline(always)]
     fn skip(&mut self, byte: u8) -> bool {
-        let is_next = self.json.as_bytes().get(self.at) == Some(&byte);
-        self.at += usize::from(is_next);
-        is_next
+        self.advance_if(self.json.as_bytes().get(self.at) == Some(&byte), 1)
     }
 
     #[inline(always)]
     fn punctuation(&mut self, byte: u8) -> bool {
         let is_next = self.peek() == Some(byte);
-        self.at += usize::from(is_next);
-        is_next
+        self.advance_if(is_next, 1)
     }
 
     #[inline(always)]
@@ -247,7 +306,8 @@ mod tests {
         #[test]
         fn a_string_is_what_serde_json_reads(json in STRING) {
             let expected: String = serde_json::from_str(&json).unwrap();
-            prop_assert!(matches!(Parser::new(&json).token(), Some(Token::Text(text)) if text == expected));
+            let key = format!("{json}:");
+            prop_assert_eq!(Parser::new(&key).key(), Some(expected.into()));
         }
 
         #[test]

@@ -14,7 +14,9 @@ use base64::prelude::BASE64_STANDARD;
 use crate::definition::EpochUnit;
 use crate::error::Result;
 use crate::format::spelling::Times;
+use crate::text_slice::TextSlice;
 use crate::value::pattern::DatePatterns;
+use crate::value::timestamp::IsoTimestamps;
 use crate::value::{self, number, time};
 
 /// The years 1 to 9999, in microseconds. A count of milliseconds that is mistaken for seconds falls outside this range.
@@ -23,6 +25,7 @@ const TIMESTAMPS: RangeInclusive<i128> = -62_135_596_800_000_000..=253_402_300_7
 pub struct Scalars<'a> {
     data_type: &'a DataType,
     patterns: Vec<&'a DatePatterns>,
+    iso: IsoTimestamps,
     zone: Option<&'a Tz>,
     epoch_unit: EpochUnit,
     /// An inferred numeric column accepts a string only if nothing is lost. For example, `"02134"` would lose its zero.
@@ -50,7 +53,20 @@ impl<'a> Scalars<'a> {
             _ => Store::Integers(Vec::new()),
         };
         let zone = if matches!(data_type, DataType::Timestamp(_, Some(_))) { times.zone.as_ref() } else { None };
-        Self { data_type, patterns: times.patterns_for(path), zone, epoch_unit: times.epoch_unit, is_inferred, store }
+        let (patterns, iso) = (times.patterns_for(path), IsoTimestamps::default());
+        Self { data_type, patterns, iso, zone, epoch_unit: times.epoch_unit, is_inferred, store }
+    }
+
+    pub fn reserve_times(&mut self, factor: usize) {
+        match &mut self.store {
+            Store::Bytes { offsets, bytes } => {
+                offsets.reserve(offsets.len() * factor);
+                bytes.reserve(bytes.len() * factor);
+            }
+            Store::Integers(values) => values.reserve(values.len() * factor),
+            Store::Floats(values) => values.reserve(values.len() * factor),
+            Store::Decimals(values) => values.reserve(values.len() * factor),
+        }
     }
 
     pub fn push_null(&mut self) {
@@ -62,10 +78,24 @@ impl<'a> Scalars<'a> {
         }
     }
 
-    /// Appends the contents of a string. Returns `None` if the value does not fit.
+    /// Appends the contents of a string, which `slice` has too. Returns `None` if the value does not fit.
     #[inline(always)]
-    pub fn push_text(&mut self, text: &str) -> Option<()> {
-        if matches!(self.data_type, DataType::Utf8) { self.push_bytes(text.as_bytes()) } else { self.push_parsed(text) }
+    pub fn push_text(&mut self, text: &str, slice: TextSlice) -> Option<()> {
+        match (self.data_type, &mut self.store) {
+            (DataType::Utf8, Store::Bytes { offsets, bytes }) => {
+                slice.append_to(bytes);
+                offsets.push(bytes.len() as i32);
+                Some(())
+            }
+            (DataType::Timestamp(..), _)
+                if self.patterns.is_empty()
+                    && self.zone.is_none()
+                    && let Some(micros) = self.iso.parse(text) =>
+            {
+                self.push_integer(micros)
+            }
+            _ => self.push_parsed(text),
+        }
     }
 
     fn push_parsed(&mut self, text: &str) -> Option<()> {
@@ -92,17 +122,16 @@ impl<'a> Scalars<'a> {
     }
 
     /// Appends a number, a boolean, an object or an array from its JSON text. Returns `None` if the value does not fit.
-    #[inline]
     pub fn push_literal(&mut self, json: &str) -> Option<()> {
         let is_number = matches!(json.as_bytes(), [b'0'..=b'9' | b'+' | b'-' | b'.', ..]);
         match (self.data_type, &mut self.store) {
             (DataType::Utf8, _) => self.push_bytes(json.as_bytes()),
-            (DataType::Boolean, _) => self.push_text(json),
+            (DataType::Boolean, _) => self.push_parsed(json),
             _ if !is_number => None,
             (DataType::Date32 | DataType::Timestamp(..), _)
                 if self.patterns.iter().any(|patterns| patterns.parse(json).is_some()) =>
             {
-                self.push_text(json)
+                self.push_parsed(json)
             }
             (DataType::Timestamp(..), _) => self.push_epoch(json),
             (&DataType::Decimal128(precision, scale), Store::Decimals(values)) => {
@@ -139,6 +168,7 @@ impl<'a> Scalars<'a> {
         self.push_integer(micros.filter(|micros| TIMESTAMPS.contains(micros))? as i64)
     }
 
+    #[inline]
     fn push_integer(&mut self, value: i64) -> Option<()> {
         let Store::Integers(values) = &mut self.store else { return None };
         values.push(value);

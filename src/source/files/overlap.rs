@@ -76,14 +76,25 @@ fn add_columns(hashes: &mut [u64], batch: &RecordBatch, rows: &[usize], columns:
         }
         let seed = xxh3_64(&bytes);
         let values = batch.column(at);
+        let texts = values.as_string_opt::<i32>();
         for (hash, &row) in hashes.iter_mut().zip(rows) {
-            bytes.clear();
-            spell(values, row, &mut bytes);
-            if !bytes.is_empty() {
-                *hash = hash.wrapping_add(xxh3_64_with_seed(&bytes, seed));
+            let spelled = match texts {
+                Some(texts) if texts.is_valid(row) => spelled_text(texts.value(row)),
+                _ => {
+                    bytes.clear();
+                    spell(values, row, &mut bytes);
+                    &bytes
+                }
+            };
+            if !spelled.is_empty() {
+                *hash = hash.wrapping_add(xxh3_64_with_seed(spelled, seed));
             }
         }
     }
+}
+
+fn spelled_text(text: &str) -> &[u8] {
+    if is_null_marker(text) || is_empty_json_object(text) { &[] } else { text.as_bytes() }
 }
 
 /// Writes a value so that it reads the same after its column has widened. What may become null then writes nothing.
@@ -100,10 +111,7 @@ fn spell(values: &ArrayRef, row: usize, out: &mut Vec<u8>) {
             let items = values.as_list::<i32>().value(row);
             (0..items.len()).for_each(|item| part(&items, item));
         }
-        DataType::Utf8 => match values.as_string::<i32>().value(row) {
-            text if is_null_marker(text) || is_empty_json_object(text) => {}
-            text => out.extend(text.as_bytes()),
-        },
+        DataType::Utf8 => out.extend(spelled_text(values.as_string::<i32>().value(row))),
         data_type => {
             let text = array_value_to_string(values, row).unwrap_or_default();
             let has_fraction = data_type.is_numeric() && text.contains('.') && !text.contains('e');
