@@ -36,15 +36,18 @@ impl Definition {
 
     /// Puts the secrets of `stored` where this definition has them hidden, so that they need not be typed again.
     pub fn restore_secrets(&mut self, mut stored: Self) {
+        let (sinks, stored_sinks) = (self.redacted().sinks, stored.redacted().sinks);
+        let has_moved = |(at, sink): (usize, &Sink)| stored_sinks.get(at) != Some(sink) && stored_sinks.contains(sink);
+        let is_reordered = sinks.iter().enumerate().any(has_moved);
         let known = stored.secrets_mut();
         let given = self.secrets_mut();
         let recipients = Vec::from_iter(given.iter().map(|secret| secret.recipient.clone()));
         for secret in given.into_iter().filter(|secret| secret.value.trim() == secret.shown) {
             let candidates = Vec::from_iter(known.iter().filter(|known| known.recipient == secret.recipient));
             let is_unambiguous = candidates.windows(2).all(|pair| pair[0].value == pair[1].value);
-            // Once a sink has been added or taken out, a position no longer says which of several secrets is meant.
-            let keeps_positions =
-                recipients.iter().filter(|other| **other == secret.recipient).count() == candidates.len();
+            // Once a sink has been added, moved or taken out, a position no longer says which of several secrets is meant.
+            let keeps_positions = !is_reordered
+                && recipients.iter().filter(|other| **other == secret.recipient).count() == candidates.len();
             if let Some(found) =
                 candidates.iter().find(|known| is_unambiguous || (keeps_positions && known.field == secret.field))
             {

@@ -237,6 +237,23 @@ def test_two_hooks_on_one_server_never_get_each_other_s_secrets(daemon, disk, ho
     assert reply.status_code == 422, reply.text
 
 
+def test_two_hooks_on_one_server_cannot_change_places_while_their_secrets_are_hidden(daemon, disk, hooks):
+    definition = yaml.safe_load(hooked(disk, hooks[0]))
+    second = {"url": f"{hooks[0].url}/second", "headers": {"Authorization": "Bearer 2"}, "where": "id = 1"}
+    definition["sinks"].append({"http": second})
+    daemon.create(definition)
+    wait_for(lambda: len(hooks[0].requests) == 2, "the first file")
+    edit = yaml.safe_load(shown(daemon))
+    edit["sinks"][2]["http"]["where"] = "id < 5"
+    assert daemon.put(edit).status_code == 200
+    edit["sinks"][1:] = edit["sinks"][:0:-1]
+
+    reply = daemon.put(edit)
+
+    assert reply.status_code == 422, reply.text
+    assert "_redacted_" in reply.json()["detail"]
+
+
 def test_the_secrets_of_kafka_and_its_registry_are_kept_only_for_the_same_servers(alluvium, disk, hooks, broker):
     text = f"""\
 source:
