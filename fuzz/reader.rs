@@ -7,6 +7,8 @@
 mod cpu;
 #[path = "../src/definition/mod.rs"]
 mod definition;
+#[path = "../src/dictionary.rs"]
+mod dictionary;
 #[path = "../src/error.rs"]
 mod error;
 #[path = "../src/format/mod.rs"]
@@ -19,6 +21,8 @@ mod record;
 mod safeguard;
 #[path = "../src/schema/mod.rs"]
 mod schema;
+#[path = "../src/text_slice.rs"]
+mod text_slice;
 #[path = "../src/value/mod.rs"]
 mod value;
 #[path = "../src/varint.rs"]
