@@ -22,7 +22,7 @@ type Buffers = (Vec<i32>, Vec<u8>, Option<NullBuffer>);
 pub struct TextColumn<'a> {
     pub fields: Fields<'a>,
     pub rows: &'a [Record],
-    /// The `uniform_width` of the rows.
+    /// How many fields each row has, if all have as many and the chunk has no other record.
     pub width: Option<usize>,
     pub field: usize,
     pub has_quotes: bool,
@@ -60,7 +60,7 @@ impl TextColumn<'_> {
     fn copied(&self) -> Option<Buffers> {
         let (fields, field) = (self.fields, self.field);
         let quote = if self.has_quotes { fields.dialect.quote } else { None };
-        // In a regular text, the ends of two neighbouring fields are all that it takes to find a value.
+        // If all rows are equally wide and none has quotes, a value lies between two field ends at fixed positions.
         if let Some(width) = self.width.filter(|&width| quote.is_none() && (1..width).contains(&field)) {
             let sep = fields.dialect.sep.len();
             let rows = fields.index.ends.chunks_exact(width);

@@ -55,7 +55,7 @@ impl<'a> Column<'a> {
         self.is_valid.len()
     }
 
-    /// Makes room for `factor` times as much again as the column holds.
+    /// Reserves additional room for `factor` times the values that the column holds now.
     pub fn reserve_times(&mut self, factor: usize) {
         self.is_valid.reserve(self.is_valid.len() * factor);
         match &mut self.values {

@@ -180,7 +180,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// With a branch, the processor can predict the new position. With arithmetic, it would have to wait for it.
+    /// This function branches, so that the processor can predict the new position instead of waiting to compute it.
     #[inline(always)]
     fn advance_if(&mut self, is_next: bool, length: usize) -> bool {
         if is_next {

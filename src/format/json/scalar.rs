@@ -78,7 +78,8 @@ impl<'a> Scalars<'a> {
         }
     }
 
-    /// Appends the contents of a string, which `slice` has too. Returns `None` if the value does not fit.
+    /// Appends the contents of a string. `slice` is the same text with the bytes that follow it, for a faster copy.
+    /// Returns `None` if the value does not fit.
     #[inline(always)]
     pub fn push_text(&mut self, text: &str, slice: TextSlice) -> Option<()> {
         match (self.data_type, &mut self.store) {

@@ -20,7 +20,7 @@ use crate::safeguard::scaled;
 use crate::varint;
 
 const PAGE_ROWS: usize = scaled(16_384, 100) as usize;
-/// For an input of up to 256 KiB, zstd chooses settings that are faster, and as good for values.
+/// A page ends a little past this size, and so stays under 256 KiB. Up to there, zstd looks for shorter matches.
 const PAGE_BYTES: usize = 128 << 10;
 const DICTIONARY_BYTES: usize = scaled(1 << 20, 4000) as usize;
 /// A dictionary is abandoned if, after this many values, hardly any value has been repeated.
