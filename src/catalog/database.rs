@@ -5,6 +5,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::any::{AnyArguments, AnyPoolOptions, AnyRow};
 use sqlx::pool::PoolConnection;
@@ -21,7 +22,7 @@ const SHARED_CONNECTIONS: u32 = 4;
 const BEGIN: &str = "BEGIN READ WRITE; SET LOCAL idle_in_transaction_session_timeout = '3s'";
 
 pub struct Database {
-    pool: AnyPool,
+    pool: Mutex<AnyPool>,
     /// The lock on the data folder, which keeps a second daemon out of a SQLite catalog. It is `None` for PostgreSQL,
     /// which replicas share.
     lock: Option<File>,
@@ -61,7 +62,7 @@ impl Database {
             }
             cause => unopened(&cause),
         })?;
-        let database = Self { pool, lock };
+        let database = Self { pool: Mutex::new(pool), lock };
         database.migrate().await.map_err(|cause| unopened(&cause))?;
         Ok(database)
     }
@@ -70,14 +71,19 @@ impl Database {
         self.lock.is_none()
     }
 
+    fn pool(&self) -> AnyPool {
+        self.pool.lock().clone()
+    }
+
     async fn migrate(&self) -> sqlx::Result<()> {
+        let pool = self.pool();
         let mut migrator = sqlx::migrate!();
         if !self.is_shared() {
-            keep_private(&self.pool).await?;
-            return Ok(migrator.run(&self.pool).await?);
+            keep_private(&pool).await?;
+            return Ok(migrator.run(&pool).await?);
         }
         // sqlx's own lock belongs to a session, which a pooler does not keep.
-        let mut connection = self.pool.acquire().await?;
+        let mut connection = pool.acquire().await?;
         let mut transaction = connection.begin().await?;
         sqlx::raw_sql("SELECT CAST(pg_advisory_xact_lock(hashtext('alluvium')) AS TEXT)")
             .execute(&mut *transaction)
@@ -93,7 +99,7 @@ impl Database {
     {
         let exchange = async {
             if !self.is_shared() {
-                return query.fetch_all(&self.pool).await;
+                return query.fetch_all(&self.pool()).await;
             }
             let mut suspect = self.begin().await?;
             let connection = &mut **suspect.0.as_mut().expect("the connection is held");
@@ -105,19 +111,19 @@ impl Database {
         let unavailable =
             |cause: &dyn std::fmt::Display| Error::transient(format!("the catalog is unavailable: {cause}"));
         let Ok(answer) = tokio::time::timeout(QUERY_TIMEOUT, exchange).await else {
-            self.drop_idle_connections();
+            if self.is_shared() {
+                self.replace_pool();
+            }
             return Err(unavailable(&"it does not answer"));
         };
         answer.map_err(|cause| unavailable(&cause))
     }
 
-    /// The other connections lead to the same silent server, so each of them would fail one more statement.
-    fn drop_idle_connections(&self) {
-        while self.is_shared()
-            && let Some(connection) = self.pool.try_acquire()
-        {
-            drop(connection.detach());
-        }
+    /// Gives up every connection to a server that has fallen silent. Closing the idle ones would not be enough: sqlx
+    /// pings a connection that is given back, with no timeout, and the connection keeps its place in the pool meanwhile.
+    fn replace_pool(&self) {
+        let mut pool = self.pool.lock();
+        *pool = pool.options().clone().connect_lazy_with(pool.connect_options().as_ref().clone());
     }
 
     /// Passes over the connections that a failover has left in the pool.
@@ -125,7 +131,7 @@ impl Database {
         let mut tries = 0;
         loop {
             let mut suspect = Suspect(None);
-            let connection = suspect.0.insert(self.pool.acquire().await?);
+            let connection = suspect.0.insert(self.pool().acquire().await?);
             match sqlx::raw_sql(BEGIN).execute(&mut **connection).await {
                 Err(_) if tries < SHARED_CONNECTIONS => tries += 1,
                 begun => return begun.map(|_| suspect),

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::{Slot, Supervisor};
 use crate::catalog::{LEASE, Lease};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::telemetry::best_effort;
 
 const ROUND: Duration = Duration::from_millis(500);
@@ -17,8 +17,9 @@ const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Replica {
-    /// This lock lets one `mirror` call run at a time, so that an older reading never overwrites a newer one.
-    mirroring: tokio::sync::Mutex<()>,
+    /// When a `mirror` call last failed, and why. The lock also lets one call run at a time, so that an older reading
+    /// never overwrites a newer one.
+    last_failure: tokio::sync::Mutex<Option<(Instant, Error)>>,
     /// Notifying this starts the next round of lease work at once.
     pub(super) wake: Notify,
 }
@@ -28,7 +29,17 @@ impl Supervisor {
     /// nothing.
     pub async fn mirror(&self) -> Result<Vec<(Arc<Slot>, Lease)>> {
         let Some(replica) = &self.replica else { return Ok(Vec::new()) };
-        let _guard = replica.mirroring.lock().await;
+        let called_at = Instant::now();
+        let mut last_failure = replica.last_failure.lock().await;
+        match &*last_failure {
+            // Callers that have waited for a failed reading share its error. If each tried in turn, a silent server
+            // would hold up the last one for all their timeouts together.
+            Some((failed_at, error)) if *failed_at > called_at => Err(error.clone()),
+            _ => self.update_slots().await.inspect_err(|error| *last_failure = Some((Instant::now(), error.clone()))),
+        }
+    }
+
+    async fn update_slots(&self) -> Result<Vec<(Arc<Slot>, Lease)>> {
         let mut mirrored = Vec::new();
         for lease in self.catalog.leases().await? {
             let slot = self.slot_or_new(&lease.stream);

@@ -136,6 +136,8 @@ class MovableAddress:
         self.target, self.listener = target, socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
         self.sockets, self.vanished = [self.listener], set()
+        # While this is set, a connection falls silent once it has passed on a reply with these bytes.
+        self.last_reply = None
         threading.Thread(target=self.accept, daemon=True).start()
 
     def vanish(self):
@@ -156,14 +158,16 @@ class MovableAddress:
         except ConnectionRefusedError:
             return client.close()
         self.sockets.append(upstream)
-        for ends in [(client, upstream), (upstream, client)]:
-            ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            threading.Thread(target=self.relay, args=[*ends, target], daemon=True).start()
+        for source, sink in [(client, upstream), (upstream, client)]:
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            threading.Thread(target=self.relay, args=[source, sink, target, source is upstream], daemon=True).start()
 
-    def relay(self, source, sink, target):
+    def relay(self, source, sink, target, carries_replies):
         with suppress(OSError):
             while (data := source.recv(65536)) and target not in self.vanished:
                 sink.sendall(data)
+                if carries_replies and (last := self.last_reply) and last in data:
+                    return
         if target not in self.vanished:
             with suppress(OSError):
                 sink.shutdown(socket.SHUT_RDWR)

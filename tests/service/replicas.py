@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 
+from commands import metric
 from processes import PATIENCE, http, wait_for
 from product import Daemon, stream
 
@@ -56,6 +57,9 @@ class Replica(Daemon):
 
     def readiness(self):
         return http.get(f"{self.url}/readyz", timeout=PATIENCE).status_code
+
+    def reaches_catalog(self):
+        return {0: False, 1: True}[metric(self, "alluvium_catalog_up")]
 
     def statuses(self):
         return {status["name"]: status for status in self.get("/v1/streams").json()["streams"]}

@@ -132,7 +132,7 @@ def cluster(alluvium, disk):
 
 def await_recovery(replicas):
     """No replica was restarted, and each can change the catalog again."""
-    wait_for(lambda: all("alluvium_catalog_up 1" in replica.get("/metrics").text for replica in replicas), "a primary")
+    wait_for(lambda: all(replica.reaches_catalog() for replica in replicas), "a primary")
     for replica, name in zip(replicas, STREAMS, strict=True):
         assert replica.post(f"/{name}/stop")["state"] == "stopped"
         replica.post(f"/{name}/start")
@@ -141,7 +141,7 @@ def await_recovery(replicas):
 
 
 def await_outage(replicas):
-    wait_for(lambda: all("alluvium_catalog_up 0" in replica.get("/metrics").text for replica in replicas), "an outage")
+    wait_for(lambda: not any(replica.reaches_catalog() for replica in replicas), "an outage")
 
 
 @contextmanager
@@ -171,11 +171,41 @@ def test_replicas_find_the_promoted_standby_when_the_primary_falls_silent(cluste
         with busy(replicas[0]):
             address.vanish()
             primary.crash()
+            await_outage(replicas)
             standby.promote()
             address.target = standby
-            await_outage(replicas)
 
         await_recovery(replicas)
+
+
+@pytest.fixture
+def lone_replica(alluvium, disk):
+    with running_postgres() as postgres, closing(MovableAddress(postgres)) as address:
+        postgres.admit("host all all 127.0.0.1/32 trust")
+        with running_replicas(alluvium, disk, {"replica": new_url(postgres, address.port)}) as [replica]:
+            yield replica, address
+
+
+def test_connections_that_fall_silent_between_two_statements_do_not_fill_the_pool(lone_replica):
+    replica, address = lone_replica
+    address.last_reply = b"COMMIT"
+    wait_for(lambda: "it does not answer" in replica.log.read_text(), "every connection to fall silent")
+
+    address.last_reply = None
+
+    wait_for(lambda: replica.request("GET").ok, "the replica to connect again")
+
+
+def test_requests_that_wait_for_a_silent_server_fail_together(lone_replica):
+    replica, address = lone_replica
+    address.vanish()
+    connections, requests = len(address.sockets), 20
+
+    with ThreadPoolExecutor(requests) as clients:
+        replies = list(clients.map(replica.request, ["GET"] * requests))
+
+    assert [reply.status_code for reply in replies] == [503] * requests
+    assert len(address.sockets) - connections < requests / 2
 
 
 def test_replicas_leave_a_former_primary_that_has_become_read_only(cluster, disk):

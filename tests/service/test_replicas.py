@@ -156,7 +156,7 @@ def test_losing_the_database_does_no_harm(start, bucket, postgres):
         )
         await_takeover(replicas, outcast)
         wait_for(lambda: not outcast.running(), "the outcast to stop")
-        assert "alluvium_catalog_up 0" in outcast.get("/metrics").text
+        assert not outcast.reaches_catalog()
         assert outcast.request("GET").status_code == 503
         assert [replica.readiness() for replica in replicas] == [503, 200, 200]
         postgres.sql(f"alter user {outcast.name} login")
