@@ -1,6 +1,6 @@
 //! The parts of a definition that may be secret: the credentials of Kafka clients, of a registry and of HTTP sinks.
 
-use super::{ClientOptions, Definition, Format, List, Sink, Source};
+use super::{ClientOptions, Definition, Format, HttpSink, List, Sink, Source};
 use crate::error::{Error, Result};
 use crate::http::parse_url;
 
@@ -13,6 +13,8 @@ pub(super) struct Secret<'a> {
     pub shown: String,
     /// Who gets the secret, and as what. A stored secret is never sent anywhere else.
     recipient: String,
+    /// The position of the sink that has the secret, unless the source or the format has it.
+    sink: Option<usize>,
 }
 
 impl<'a> Secret<'a> {
@@ -22,6 +24,7 @@ impl<'a> Secret<'a> {
             value,
             shown: HIDDEN.to_owned(),
             recipient: format!("{address} {name}"),
+            sink: None,
         }
     }
 }
@@ -36,18 +39,20 @@ impl Definition {
 
     /// Puts the secrets of `stored` where this definition has them hidden, so that they need not be typed again.
     pub fn restore_secrets(&mut self, mut stored: Self) {
-        let (sinks, stored_sinks) = (self.redacted().sinks, stored.redacted().sinks);
-        let has_moved = |(at, sink): (usize, &Sink)| stored_sinks.get(at) != Some(sink) && stored_sinks.contains(sink);
-        let is_reordered = sinks.iter().enumerate().any(has_moved);
+        let sinks = self.redacted().sinks;
+        let stored_sinks = stored.redacted().sinks;
+        let has_changed = |position: usize| sinks.get(position) != stored_sinks.get(position);
         let known = stored.secrets_mut();
         let given = self.secrets_mut();
-        let recipients = Vec::from_iter(given.iter().map(|secret| secret.recipient.clone()));
+        let given_fields = Vec::from_iter(given.iter().map(|secret| (secret.recipient.clone(), secret.field.clone())));
         for secret in given.into_iter().filter(|secret| secret.value.trim() == secret.shown) {
             let candidates = Vec::from_iter(known.iter().filter(|known| known.recipient == secret.recipient));
             let is_unambiguous = candidates.windows(2).all(|pair| pair[0].value == pair[1].value);
-            // Once a sink has been added, moved or taken out, a position no longer says which of several secrets is meant.
-            let keeps_positions = !is_reordered
-                && recipients.iter().filter(|other| **other == secret.recipient).count() == candidates.len();
+            // Sinks have no names, so only its position says which of several secrets is a sink's own. That fails once
+            // a sink has come or gone, or once two have changed, since they may have changed places.
+            let fields = given_fields.iter().filter(|(to, _)| *to == secret.recipient).map(|(_, field)| field);
+            let changed = candidates.iter().filter_map(|known| known.sink).filter(|&at| has_changed(at));
+            let keeps_positions = fields.eq(candidates.iter().map(|known| &known.field)) && changed.count() <= 1;
             if let Some(found) =
                 candidates.iter().find(|known| is_unambiguous || (keeps_positions && known.field == secret.field))
             {
@@ -86,25 +91,28 @@ impl Definition {
         }
         for (position, sink) in self.sinks.iter_mut().enumerate() {
             let field = sink.field(position);
-            match sink {
-                Sink::Kafka(kafka) => secrets.extend(of_kafka(&field, &kafka.bootstrap_servers, &mut kafka.options)),
-                Sink::Http(http) => {
-                    let origin = http.origin();
-                    // The URL's path is hidden too, because a webhook's path often serves as its password.
-                    if !http.parsed_url().is_ok_and(|url| url.as_str() == format!("{origin}/")) {
-                        let url = Secret::new(&field, "url", &mut http.url, &origin);
-                        secrets.push(Secret { shown: format!("{origin}/{HIDDEN}"), ..url });
-                    }
-                    let headers = http.headers.iter_mut();
-                    secrets.extend(
-                        headers.map(|(name, value)| Secret::new(&field, &format!("headers.{name}"), value, &origin)),
-                    );
-                }
-                _ => {}
-            }
+            let of_sink = match sink {
+                Sink::Kafka(kafka) => of_kafka(&field, &kafka.bootstrap_servers, &mut kafka.options),
+                Sink::Http(http) => of_http(&field, http),
+                _ => continue,
+            };
+            secrets.extend(of_sink.into_iter().map(|secret| Secret { sink: Some(position), ..secret }));
         }
         secrets
     }
+}
+
+fn of_http<'a>(field: &str, http: &'a mut HttpSink) -> Vec<Secret<'a>> {
+    let origin = http.origin();
+    let mut secrets = Vec::new();
+    // The URL's path is hidden too, because a webhook's path often serves as its password.
+    if !http.parsed_url().is_ok_and(|url| url.as_str() == format!("{origin}/")) {
+        let url = Secret::new(field, "url", &mut http.url, &origin);
+        secrets.push(Secret { shown: format!("{origin}/{HIDDEN}"), ..url });
+    }
+    let headers = http.headers.iter_mut();
+    secrets.extend(headers.map(|(name, value)| Secret::new(field, &format!("headers.{name}"), value, &origin)));
+    secrets
 }
 
 fn of_kafka<'a>(field: &str, servers: &List, options: &'a mut ClientOptions) -> Vec<Secret<'a>> {

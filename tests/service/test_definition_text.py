@@ -248,10 +248,13 @@ def test_two_hooks_on_one_server_cannot_change_places_while_their_secrets_are_hi
     assert daemon.put(edit).status_code == 200
     edit["sinks"][1:] = edit["sinks"][:0:-1]
 
-    reply = daemon.put(edit)
+    moved = daemon.put(edit)
+    edit["sinks"][1]["http"]["where"], edit["sinks"][2]["http"]["where"] = "id < 6", "id > 0"
+    moved_and_edited = daemon.put(edit)
 
-    assert reply.status_code == 422, reply.text
-    assert "_redacted_" in reply.json()["detail"]
+    for reply in [moved, moved_and_edited]:
+        assert reply.status_code == 422, reply.text
+        assert "_redacted_" in reply.json()["detail"]
 
 
 def test_the_secrets_of_kafka_and_its_registry_are_kept_only_for_the_same_servers(alluvium, disk, hooks, broker):
