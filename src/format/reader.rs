@@ -126,12 +126,11 @@ impl<'a> Reader<'a> {
                 (messages.decode(self.context(), schema)?, Originals::Avro(messages))
             }
             (Chunk::Records(records), kind) => {
-                records.check_encoding(self.options.encoding)?;
+                let texts = records.checked(self.options.encoding)?;
                 let decoded = match kind {
-                    Kind::Csv(options) => self.csv(options).decode_messages(&records, schema)?,
-                    _ => json::decode(self.context(), &records, schema)?,
+                    Kind::Csv(options) => self.csv(options).decode_messages(texts, schema)?,
+                    _ => json::decode(self.context(), texts, schema)?,
                 };
-
                 (decoded, Originals::Records(records))
             }
             (Chunk::Columnar(chunk), _) => (chunk.decode(self.context(), schema)?, Originals::Columnar(chunk)),
@@ -210,8 +209,7 @@ impl SchemaInference {
                 }
             }
             (Chunk::Records(records), _) => {
-                records.check_encoding(reader.options.encoding)?;
-                self.others.observe(reader.context(), place, &records)?;
+                self.others.observe(reader.context(), place, records.checked(reader.options.encoding)?)?;
             }
             (Chunk::Columnar(chunk), _) => {
                 self.others.observe_fields(place, chunk.file, chunk.rows.schema_ref().fields(), chunk.folders);

@@ -131,11 +131,15 @@ impl Records {
         (0..).zip(&self.envelopes).filter(|(_, envelope)| envelope.is_tombstone).map(|(origin, _)| origin).collect()
     }
 
-    /// Fails a whole file that is not in the expected encoding. Messages are not checked here, because each one fails
-    /// alone when it is decoded.
-    pub(super) fn check_encoding(&self, encoding: Option<&'static Encoding>) -> Result<(), ReadError> {
+    /// Fails a whole file that is not in the expected encoding. A message fails alone, when its text is asked for.
+    pub(super) fn checked(&self, encoding: Option<&'static Encoding>) -> Result<TextRecords<'_>, ReadError> {
         let line_at = |at: usize| self.ends[self.ends.partition_point(|(end, _)| *end <= at)].1;
-        if self.envelopes.is_empty() { spelling::checked(&self.bytes, encoding, line_at).map(drop) } else { Ok(()) }
+        let text = if self.envelopes.is_empty() {
+            spelling::checked(&self.bytes, encoding, line_at)?
+        } else {
+            simdutf8::basic::from_utf8(&self.bytes).unwrap_or_default()
+        };
+        Ok(TextRecords { records: self, text })
     }
 
     /// The origins of all records but the tombstones.
@@ -143,14 +147,23 @@ impl Records {
         (0..self.count() as u32)
             .filter(|&origin| self.envelopes.get(origin as usize).is_none_or(|envelope| !envelope.is_tombstone))
     }
+}
 
+/// Records whose encoding has been checked all at once, which is several times faster than checking each.
+#[derive(Clone, Copy)]
+pub(super) struct TextRecords<'a> {
+    pub records: &'a Records,
+    /// The bytes of all records. It is empty if some message is not UTF-8, and then each is checked alone.
+    text: &'a str,
+}
+
+impl<'a> TextRecords<'a> {
     /// Every record but the tombstones, with its origin.
-    pub(super) fn texts(&self) -> impl Iterator<Item = (u32, Result<&str, Malformed>)> {
-        // Checking all records at once is several times faster than checking each.
-        let all = simdutf8::basic::from_utf8(&self.bytes).unwrap_or_default();
-        self.origins().map(move |origin| {
-            let (body, end) = (self.body_of(origin), self.ends[origin as usize].0);
-            let text = all.get(end - body.len()..end).or_else(|| simdutf8::basic::from_utf8(body).ok());
+    pub fn iter(self) -> impl Iterator<Item = (u32, Result<&'a str, Malformed>)> {
+        self.records.origins().map(move |origin| {
+            let body = self.records.body_of(origin);
+            let (end, _) = self.records.ends[origin as usize];
+            let text = self.text.get(end - body.len()..end).or_else(|| simdutf8::basic::from_utf8(body).ok());
             (origin, text.ok_or_else(|| Malformed::record(NOT_UTF8)))
         })
     }

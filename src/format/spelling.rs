@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use arrow::array::timezone::Tz;
+use arrow::datatypes::DataType;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -11,6 +12,7 @@ use crate::definition::{EpochUnit, Patterns};
 use crate::error::{Error, Result, excerpt};
 use crate::schema::loose_name;
 use crate::value::pattern::DatePatterns;
+use crate::value::time_parser::TimeParser;
 
 /// Looks up an encoding by its label. Returns `None` for UTF-8, which needs no transcoding.
 pub fn encoding(label: Option<&str>) -> Result<Option<&'static Encoding>> {
@@ -74,6 +76,10 @@ impl Times {
         let mut all = patterns(timestamps).map_err(|error| error.at("timestamp_format"))?;
         all.extend(patterns(dates).map_err(|error| error.at("date_format"))?);
         Ok(Self { zone: zone.transpose()?, epoch_unit: EpochUnit::default(), patterns: all })
+    }
+
+    pub fn parser_for(&self, column: &str, data_type: &DataType) -> TimeParser<'_> {
+        TimeParser::new(data_type, self.patterns_for(column), self.zone.as_ref())
     }
 
     /// Returns the patterns that apply to a column. Date and timestamp columns each accept both kinds of pattern.

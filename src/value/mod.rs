@@ -1,9 +1,10 @@
 //! Parses values from text as people write them. The readers and the rules share these parsers, so they always agree.
 
+mod iso_timestamps;
 pub mod number;
 pub mod pattern;
 pub mod time;
-pub mod timestamp;
+pub mod time_parser;
 
 pub fn boolean(text: &str) -> Option<bool> {
     let is_any = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));

@@ -13,10 +13,10 @@ use arrow::datatypes::{
 use super::options::Options;
 use super::reading::{Reading, ValueError};
 use crate::record::{InputColumn, Origin};
+use crate::value;
 use crate::value::number::{self, Notation};
 use crate::value::time::{self, Moment};
-use crate::value::timestamp::IsoTimestamps;
-use crate::value::{self, pattern::DatePatterns};
+use crate::value::time_parser::TimeParser;
 
 /// Parses text as the type of one column.
 pub struct Parser<'a> {
@@ -25,8 +25,7 @@ pub struct Parser<'a> {
     reading: Reading,
     /// Set for an inferred column, which accepts only values that schema inference would have given its type.
     is_strict: bool,
-    patterns: Vec<&'a DatePatterns>,
-    iso: IsoTimestamps,
+    times: TimeParser<'a>,
     /// The currency sign that the column's amounts have had so far.
     pub currency: Option<char>,
     /// The currency signs met while `currency` is `None`, in order of appearance.
@@ -34,6 +33,14 @@ pub struct Parser<'a> {
 }
 
 pub type ValueErrors = Vec<(usize, ValueError)>;
+
+/// The values of a column, before they are parsed.
+struct Values<'e, F> {
+    rows: usize,
+    /// Gives the text of a row.
+    text: F,
+    errors: &'e mut ValueErrors,
+}
 
 impl<'a> Parser<'a> {
     pub fn new(input: &'a InputColumn, reading: Reading, options: &'a Options) -> Self {
@@ -48,10 +55,9 @@ impl<'a> Parser<'a> {
             options,
             reading,
             is_strict,
-            iso: IsoTimestamps::default(),
+            times: options.times.parser_for(&input.column.name, data_type),
             currency: None,
             new_currencies: RefCell::default(),
-            patterns: options.times.patterns_for(&input.column.name),
         }
     }
 
@@ -63,40 +69,36 @@ impl<'a> Parser<'a> {
         text: impl Fn(usize) -> Cow<'t, str> + Copy,
         value_errors: &mut ValueErrors,
     ) -> ArrayRef {
-        let values = (rows, text);
+        let values = Values { rows, text, errors: value_errors };
         match self.data_type {
-            DataType::Int8 => self.primitive::<Int8Type>(values, value_errors, |text| self.integer(text)),
-            DataType::Int16 => self.primitive::<Int16Type>(values, value_errors, |text| self.integer(text)),
-            DataType::Int32 => self.primitive::<Int32Type>(values, value_errors, |text| self.integer(text)),
-            DataType::Int64 => self.primitive::<Int64Type>(values, value_errors, |text| self.integer(text)),
+            DataType::Int8 => self.primitive::<Int8Type>(values, |text| self.integer(text)),
+            DataType::Int16 => self.primitive::<Int16Type>(values, |text| self.integer(text)),
+            DataType::Int32 => self.primitive::<Int32Type>(values, |text| self.integer(text)),
+            DataType::Int64 => self.primitive::<Int64Type>(values, |text| self.integer(text)),
             DataType::Float64 => self.primitive::<Float64Type>(
                 values,
-                value_errors,
                 #[inline(always)]
                 |text| self.double(text),
             ),
-            DataType::Float32 => {
-                self.primitive::<Float32Type>(values, value_errors, |text| match self.double(text)? {
-                    wide if wide.is_finite() && (wide as f32).is_infinite() => Err(ValueError::Invalid),
-                    wide => Ok(wide as f32),
-                })
-            }
-            &DataType::Decimal128(precision, scale) => self.primitive::<Decimal128Type>(values, value_errors, |text| {
+            DataType::Float32 => self.primitive::<Float32Type>(values, |text| match self.double(text)? {
+                wide if wide.is_finite() && (wide as f32).is_infinite() => Err(ValueError::Invalid),
+                wide => Ok(wide as f32),
+            }),
+            &DataType::Decimal128(precision, scale) => self.primitive::<Decimal128Type>(values, |text| {
                 self.number(text, |plain| number::decimal(plain, precision, scale))
             }),
-            DataType::Date32 => self.primitive::<Date32Type>(values, value_errors, |text| {
-                self.moment(text)?.date().ok_or(ValueError::Invalid)
-            }),
-            DataType::Timestamp(_, zone) => self.primitive::<TimestampMicrosecondType>(
+            DataType::Date32 => {
+                self.primitive::<Date32Type>(values, |text| self.moment(text)?.date().ok_or(ValueError::Invalid))
+            }
+            DataType::Timestamp(..) => self.primitive::<TimestampMicrosecondType>(
                 values,
-                value_errors,
                 #[inline(always)]
-                |text| self.timestamp(text, zone.is_some()),
+                |text| self.times.timestamp(text, || self.moment(text)),
             ),
             DataType::Boolean => {
                 let parse = |text: &str| value::boolean(text).ok_or(ValueError::Invalid);
-                let values = (0..rows).map(|row| self.value(row, &text(row), value_errors, parse));
-                Arc::new(values.collect::<BooleanArray>())
+                let parsed = (0..rows).map(|row| self.value(row, &text(row), values.errors, parse));
+                Arc::new(parsed.collect::<BooleanArray>())
             }
             _ => {
                 Arc::new((0..rows).map(|row| Some(text(row)).filter(|text| !text.is_empty())).collect::<StringArray>())
@@ -106,14 +108,13 @@ impl<'a> Parser<'a> {
 
     fn primitive<'t, T: ArrowPrimitiveType>(
         &self,
-        (rows, text): (usize, impl Fn(usize) -> Cow<'t, str>),
-        value_errors: &mut ValueErrors,
+        Values { rows, text, errors }: Values<impl Fn(usize) -> Cow<'t, str>>,
         parse: impl Fn(&str) -> Result<T::Native, ValueError>,
     ) -> ArrayRef {
         let mut nulls = NullBufferBuilder::new(rows);
         let mut values = vec![T::Native::default(); rows];
         for (row, slot) in values.iter_mut().enumerate() {
-            if let Some(value) = self.value(row, &text(row), value_errors, &parse) {
+            if let Some(value) = self.value(row, &text(row), errors, &parse) {
                 *slot = value;
             } else {
                 nulls.append_n_non_nulls(row - nulls.len());
@@ -192,25 +193,11 @@ impl<'a> Parser<'a> {
         Ok(value)
     }
 
-    #[inline(always)]
-    fn timestamp(&self, text: &str, has_zone: bool) -> Result<i64, ValueError> {
-        let zone = self.options.times.zone.as_ref().filter(|_| has_zone);
-        if self.patterns.is_empty()
-            && zone.is_none()
-            && let Some(micros) = self.iso.parse(text)
-        {
-            return Ok(micros);
-        }
-        let moment = self.moment(text)?;
-        Ok(if has_zone { moment.micros(zone) } else { moment.local.and_utc().timestamp_micros() })
-    }
-
     #[inline]
     fn moment(&self, text: &str) -> Result<Moment, ValueError> {
-        if self.patterns.is_empty() {
-            return time::iso(text).map_or_else(|| self.reading.apply(|day_first| time::spelled(text, day_first)), Ok);
+        if self.times.has_patterns() {
+            return self.times.moment(text).ok_or(ValueError::Invalid);
         }
-        let by_pattern = self.patterns.iter().find_map(|patterns| patterns.parse(text));
-        by_pattern.or_else(|| time::unambiguous(text)).ok_or(ValueError::Invalid)
+        time::iso(text).map_or_else(|| self.reading.apply(|day_first| time::spelled(text, day_first)), Ok)
     }
 }

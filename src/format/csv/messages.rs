@@ -10,18 +10,18 @@ use super::binding::Binding;
 use super::layout::Layout;
 use super::tokenize::{Index, Record, SAMPLE_RECORDS, tokenize};
 use super::{Part, ReadError, Reader, SchemaInference, Text, inference};
-use crate::format::Records;
 use crate::format::decoded::{Decoded, Malformed};
+use crate::format::records::TextRecords;
 
 impl Reader<'_> {
-    pub fn decode_messages(&self, messages: &Records, schema: &SchemaRef) -> Result<Decoded, ReadError> {
+    pub fn decode_messages(&self, messages: TextRecords, schema: &SchemaRef) -> Result<Decoded, ReadError> {
         let part = Arc::new(self.part_for(messages)?);
         let dialect = &part.layout.dialect;
         let mut text = String::new();
         let mut index = Index::default();
         let mut origins = Vec::new();
         let mut malformed = BTreeMap::new();
-        for (origin, message) in messages.texts() {
+        for (origin, message) in messages.iter() {
             let found = message.map(|message| (message, tokenize(message.as_bytes(), dialect, usize::MAX, true)));
             match found.as_ref().map(|(message, found)| (message, &found.records[..], &found.ends)) {
                 Ok((_, [], _)) => {}
@@ -57,15 +57,14 @@ impl Reader<'_> {
 
     /// Recovers the layout of the file that quarantined records came from. It uses the header and the first records, as
     /// the first read of that file did.
-    fn layout_of_file(&self, records: &Records) -> Result<Option<Layout>, String> {
-        let Some(header) = records.header.as_ref().filter(|header| header.is_some() == self.options.has_header())
+    fn layout_of_file(&self, texts: TextRecords) -> Result<Option<Layout>, String> {
+        let Some(header) = texts.records.header.as_ref().filter(|header| header.is_some() == self.options.has_header())
         else {
             return Ok(None);
         };
         let line_sep = self.options.dialect.line_sep.as_deref().unwrap_or("\n");
         let find = |count: usize| {
-            let lines =
-                header.as_deref().into_iter().chain(records.texts().filter_map(|(_, text)| text.ok()).take(count));
+            let lines = header.as_deref().into_iter().chain(texts.iter().filter_map(|(_, text)| text.ok()).take(count));
             Layout::find(&lines.flat_map(|line| [line, line_sep]).collect::<String>(), true, self.options, self.schema)
         };
         match find(SAMPLE_RECORDS) {
@@ -74,9 +73,10 @@ impl Reader<'_> {
         }
     }
 
-    fn part_for(&self, records: &Records) -> Result<Part, ReadError> {
+    fn part_for(&self, texts: TextRecords) -> Result<Part, ReadError> {
+        let records = texts.records;
         let names: Vec<String> = self.schema.columns.iter().map(|input| input.column.name.clone()).collect();
-        let layout = self.layout_of_file(records).map_err(ReadError::Unreadable)?.unwrap_or_else(|| Layout {
+        let layout = self.layout_of_file(texts).map_err(ReadError::Unreadable)?.unwrap_or_else(|| Layout {
             dialect: self.options.dialect.clone(),
             header: None,
             spelled: names.clone(),

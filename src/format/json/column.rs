@@ -7,7 +7,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 
 use super::object::Object;
-use super::parser::{Parser, Token};
+use super::parser::{Parser, Text, Token};
 use super::scalar::Scalars;
 use super::{ParseState, Stop};
 use crate::definition::Mode;
@@ -15,7 +15,6 @@ use crate::error::{Result, excerpt};
 use crate::format::Options;
 use crate::format::decoded::Malformed;
 use crate::schema::{leaf_count, type_name};
-use crate::text_slice::TextSlice;
 use crate::value::is_zero_date;
 
 pub struct Column<'a> {
@@ -105,7 +104,7 @@ impl<'a> Column<'a> {
                 self.push_null();
                 Ok(())
             }
-            Token::Text(text, slice) => self.push_slice(text, slice),
+            Token::Text(text) => self.push_string(text),
             Token::EscapedText(text) => self.push_text(&text),
             Token::BrokenText => Err(self.fault("it has half of a surrogate pair")),
             Token::Literal(json) => self.push_literal(json),
@@ -148,17 +147,18 @@ impl<'a> Column<'a> {
 
     /// Appends a value that was written as a string.
     pub fn push_text(&mut self, text: &str) -> Result<(), Malformed> {
-        self.push_slice(text, TextSlice::whole(text.as_bytes()))
+        self.push_string(Text::whole(text))
     }
 
     #[inline(always)]
-    fn push_slice(&mut self, text: &str, slice: TextSlice) -> Result<(), Malformed> {
+    fn push_string(&mut self, text: Text) -> Result<(), Malformed> {
         if let Values::Scalars(scalars) = &mut self.values
-            && scalars.push_text(text, slice).is_some()
+            && scalars.push_text(text).is_some()
         {
             self.is_valid.push(true);
             return Ok(());
         }
+        let text = text.as_str();
         // Forms and exports write an empty string for a missing number or date.
         if text.is_empty() || (self.data_type.is_temporal() && is_zero_date(text)) {
             self.push_null();

@@ -9,7 +9,8 @@ use super::valid_records;
 use crate::definition::OnNewColumns;
 use crate::format::context::DecodeContext;
 use crate::format::options::Kind;
-use crate::format::{FolderColumn, ReadError, Records};
+use crate::format::records::TextRecords;
+use crate::format::{FolderColumn, ReadError};
 use crate::record::{InputColumn, InputSchema, Origin};
 use crate::schema::{Column, MAX_COLUMNS};
 
@@ -27,10 +28,11 @@ struct Found {
 }
 
 impl SchemaInference {
-    pub fn observe(&mut self, context: DecodeContext, place: u64, records: &Records) -> Result<(), ReadError> {
+    pub fn observe(&mut self, context: DecodeContext, place: u64, texts: TextRecords) -> Result<(), ReadError> {
+        let records = texts.records;
         let (mut members, mut drifted) = (Members::default(), Members::default());
         if matches!(context.options.kind, Kind::Json { .. }) {
-            let [fitting, wider] = valid_records(context, records)?;
+            let [fitting, wider] = valid_records(context, texts)?;
             let infers_times = context.schema.infers_times;
             fitting.iter().chain(&wider).for_each(|json| members.observe_record(json, infers_times));
             wider.iter().for_each(|json| drifted.observe_record(json, infers_times));

@@ -28,7 +28,7 @@ pub use self::shape::widens_for;
 use super::context::DecodeContext;
 use super::decoded::{Decoded, Malformed};
 use super::options::Kind;
-use super::records::unframed;
+use super::records::{TextRecords, unframed};
 use super::split::Nesting;
 use super::{FolderColumn, MAX_RECORD_BYTES, Options, ReadError, Records};
 use crate::definition::{Mode, OnNewColumns};
@@ -47,9 +47,10 @@ const IGNORED_NAMES_KEPT: usize = 6;
 const SAMPLE_RECORDS: u32 = 32;
 
 /// Decodes JSON records, and also lines of text, each of which is treated as a record with one member.
-pub fn decode(context: DecodeContext, records: &Records, schema: &SchemaRef) -> Result<Decoded, ReadError> {
+pub fn decode(context: DecodeContext, texts: TextRecords, schema: &SchemaRef) -> Result<Decoded, ReadError> {
+    let records = texts.records;
     let mut builder = Builder::new(context, &records.folders)?;
-    for (origin, text) in records.texts() {
+    for (origin, text) in texts.iter() {
         if origin == SAMPLE_RECORDS {
             builder.root.reserve_times(records.times_as_large_as_first(SAMPLE_RECORDS) * 9 / 8);
         }
@@ -74,10 +75,10 @@ pub fn decode(context: DecodeContext, records: &Records, schema: &SchemaRef) -> 
 
 /// Returns the records that schema inference may use: first those that fit the columns, and then those that need wider
 /// ones. A record that is going to the quarantine must not decide any type.
-fn valid_records<'r>(context: DecodeContext, records: &'r Records) -> Result<[Vec<Cow<'r, str>>; 2], ReadError> {
+fn valid_records<'r>(context: DecodeContext, texts: TextRecords<'r>) -> Result<[Vec<Cow<'r, str>>; 2], ReadError> {
     let mut builder = Builder::for_trial(context)?;
     let mut valid = Vec::new();
-    for (origin, json) in records.texts().filter_map(|(origin, text)| Some((origin, text.ok()?))) {
+    for (origin, json) in texts.iter().filter_map(|(origin, text)| Some((origin, text.ok()?))) {
         builder.push_json(origin, json)?;
         let (_, unknown_keys) = builder.state.members;
         let limit = if builder.root.is_empty() { MAX_COLUMNS } else { MAX_NEW_COLUMNS_PER_RECORD };
@@ -85,7 +86,7 @@ fn valid_records<'r>(context: DecodeContext, records: &'r Records) -> Result<[Ve
             valid.push(drift::as_json(json));
         }
     }
-    Ok([valid, drift::fit_if_widened(context, &builder.misfits_among(records))?])
+    Ok([valid, drift::fit_if_widened(context, &builder.misfits_among(texts.records))?])
 }
 
 /// Builds the columns of one chunk.

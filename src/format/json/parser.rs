@@ -12,14 +12,37 @@ const BLOCK: usize = 16;
 
 pub enum Token<'a> {
     Null,
-    /// The contents of a string that has no escapes, both alone and with the JSON that follows.
-    Text(&'a str, TextSlice<'a>),
+    /// The contents of a string that has no escapes.
+    Text(Text<'a>),
     /// The contents of a string, with its escapes resolved.
     EscapedText(String),
     /// A string with half of a surrogate pair, which no text can hold.
     BrokenText,
     /// A number, a boolean, an object or an array, as it is written.
     Literal(&'a str),
+}
+
+/// The contents of a string. The JSON that follows them is kept at hand, so that short contents can be copied as a block.
+#[derive(Clone, Copy)]
+pub struct Text<'a> {
+    rest: &'a str,
+    length: usize,
+}
+
+impl<'a> Text<'a> {
+    pub fn whole(text: &'a str) -> Self {
+        Self { rest: text, length: text.len() }
+    }
+
+    #[inline(always)]
+    pub fn as_str(self) -> &'a str {
+        &self.rest[..self.length]
+    }
+
+    #[inline(always)]
+    pub fn as_slice(self) -> TextSlice<'a> {
+        TextSlice { rest: self.rest.as_bytes(), length: self.length }
+    }
 }
 
 /// A key as JSON usually writes it, with its quotes and its colon.
@@ -39,7 +62,7 @@ impl WrittenKey {
     }
 
     #[inline(always)]
-    fn starts(&self, rest: &[u8]) -> bool {
+    fn is_at_start_of(&self, rest: &[u8]) -> bool {
         let Some(block) = (TextSlice { rest, length: self.text.len() }).block() else {
             return rest.starts_with(self.text.as_bytes());
         };
@@ -104,13 +127,13 @@ impl<'a> Parser<'a> {
     #[inline(always)]
     pub fn skip_key(&mut self, expected: &WrittenKey) -> bool {
         self.peek();
-        self.advance_if(expected.starts(&self.json.as_bytes()[self.at..]), expected.text.len())
+        self.advance_if(expected.is_at_start_of(&self.json.as_bytes()[self.at..]), expected.text.len())
     }
 
     /// Reads a key and its colon.
     pub fn key(&mut self) -> Option<Cow<'a, str>> {
         let key = match self.token()? {
-            Token::Text(key, _) => Cow::Borrowed(key),
+            Token::Text(key) => Cow::Borrowed(key.as_str()),
             Token::EscapedText(key) => Cow::Owned(key),
             _ => return None,
         };
@@ -128,8 +151,7 @@ impl<'a> Parser<'a> {
                 serde_json::from_str(&self.json[start..self.at]).map_or(Token::BrokenText, Token::EscapedText),
             );
         }
-        let text = self.json.split_at_checked(self.at - 1)?.0.split_at_checked(start + 1)?.1;
-        Some(Token::Text(text, TextSlice { rest: &self.json.as_bytes()[start + 1..], length: text.len() }))
+        Some(Token::Text(Text { rest: self.json.split_at_checked(start + 1)?.1, length: self.at - start - 2 }))
     }
 
     /// Reads any value, and returns it as it is written.

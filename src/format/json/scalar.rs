@@ -3,7 +3,6 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::timezone::Tz;
 use arrow::array::{ArrayRef, BinaryArray, Decimal128Array, Float64Array, Int64Array, StringArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
@@ -11,22 +10,19 @@ use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use super::parser::Text;
 use crate::definition::EpochUnit;
 use crate::error::Result;
 use crate::format::spelling::Times;
-use crate::text_slice::TextSlice;
-use crate::value::pattern::DatePatterns;
-use crate::value::timestamp::IsoTimestamps;
-use crate::value::{self, number, time};
+use crate::value::time_parser::TimeParser;
+use crate::value::{self, number};
 
 /// The years 1 to 9999, in microseconds. A count of milliseconds that is mistaken for seconds falls outside this range.
 const TIMESTAMPS: RangeInclusive<i128> = -62_135_596_800_000_000..=253_402_300_799_999_999;
 
 pub struct Scalars<'a> {
     data_type: &'a DataType,
-    patterns: Vec<&'a DatePatterns>,
-    iso: IsoTimestamps,
-    zone: Option<&'a Tz>,
+    times: TimeParser<'a>,
     epoch_unit: EpochUnit,
     /// An inferred numeric column accepts a string only if nothing is lost. For example, `"02134"` would lose its zero.
     is_inferred: bool,
@@ -52,9 +48,7 @@ impl<'a> Scalars<'a> {
             DataType::Decimal128(..) => Store::Decimals(Vec::new()),
             _ => Store::Integers(Vec::new()),
         };
-        let zone = if matches!(data_type, DataType::Timestamp(_, Some(_))) { times.zone.as_ref() } else { None };
-        let (patterns, iso) = (times.patterns_for(path), IsoTimestamps::default());
-        Self { data_type, patterns, iso, zone, epoch_unit: times.epoch_unit, is_inferred, store }
+        Self { data_type, times: times.parser_for(path, data_type), epoch_unit: times.epoch_unit, is_inferred, store }
     }
 
     pub fn reserve_times(&mut self, factor: usize) {
@@ -78,42 +72,31 @@ impl<'a> Scalars<'a> {
         }
     }
 
-    /// Appends the contents of a string. `slice` is the same text with the bytes that follow it, for a faster copy.
-    /// Returns `None` if the value does not fit.
+    /// Appends the contents of a string. Returns `None` if the value does not fit.
     #[inline(always)]
-    pub fn push_text(&mut self, text: &str, slice: TextSlice) -> Option<()> {
+    pub fn push_text(&mut self, text: Text) -> Option<()> {
         match (self.data_type, &mut self.store) {
             (DataType::Utf8, Store::Bytes { offsets, bytes }) => {
-                slice.append_to(bytes);
+                text.as_slice().append_to(bytes);
                 offsets.push(bytes.len() as i32);
                 Some(())
             }
-            (DataType::Timestamp(..), _)
-                if self.patterns.is_empty()
-                    && self.zone.is_none()
-                    && let Some(micros) = self.iso.parse(text) =>
-            {
-                self.push_integer(micros)
-            }
-            _ => self.push_parsed(text),
+            (DataType::Timestamp(..), _) => self.push_timestamp(text.as_str()),
+            _ => self.push_parsed(text.as_str()),
         }
     }
 
+    #[inline(always)]
+    fn push_timestamp(&mut self, text: &str) -> Option<()> {
+        self.push_integer(self.times.timestamp(text, || self.times.moment(text).ok_or(())).ok()?)
+    }
+
     fn push_parsed(&mut self, text: &str) -> Option<()> {
-        let moment =
-            || self.patterns.iter().find_map(|patterns| patterns.parse(text)).or_else(|| time::unambiguous(text));
         match self.data_type {
             DataType::Binary => self.push_bytes(&BASE64_STANDARD.decode(text).ok()?),
             DataType::Boolean => self.push_integer(value::boolean(text)?.into()),
-            DataType::Date32 => self.push_integer(moment()?.date()?.into()),
-            DataType::Timestamp(_, zone) => {
-                let moment = moment()?;
-                self.push_integer(if zone.is_some() {
-                    moment.micros(self.zone)
-                } else {
-                    moment.local.and_utc().timestamp_micros()
-                })
-            }
+            DataType::Date32 => self.push_integer(self.times.moment(text)?.date()?.into()),
+            DataType::Timestamp(..) => self.push_timestamp(text),
             _ if number::is_plain(text) && self.is_inferred && !number::is_only_a_number(text) => None,
             _ if number::is_plain(text) => self.push_literal(text),
             // A float column also accepts NaN and the infinities, which JSON can only write as strings.
@@ -129,9 +112,7 @@ impl<'a> Scalars<'a> {
             (DataType::Utf8, _) => self.push_bytes(json.as_bytes()),
             (DataType::Boolean, _) => self.push_parsed(json),
             _ if !is_number => None,
-            (DataType::Date32 | DataType::Timestamp(..), _)
-                if self.patterns.iter().any(|patterns| patterns.parse(json).is_some()) =>
-            {
+            (DataType::Date32 | DataType::Timestamp(..), _) if self.times.by_pattern(json).is_some() => {
                 self.push_parsed(json)
             }
             (DataType::Timestamp(..), _) => self.push_epoch(json),
