@@ -1,6 +1,8 @@
 //! The recent jobs of each stream, which every replica can show and cancel.
 
-use sqlx::query_as;
+use sqlx::any::AnyArguments;
+use sqlx::query::QueryAs;
+use sqlx::{Any, query_as};
 
 use super::Catalog;
 use crate::error::Result;
@@ -36,19 +38,20 @@ impl Catalog {
         self.database.run(prune.bind(&job.stream).bind(KEPT)).await.map(drop)
     }
 
-    /// A job also counts as cancelled once its stream has been deleted.
     pub async fn is_job_cancelled(&self, id: &str) -> Result<bool> {
-        let rows: Vec<(i64,)> =
-            self.database.run(query_as("SELECT is_cancelled FROM jobs WHERE id = $1").bind(id)).await?;
-        Ok(rows.first() != Some(&(0,)))
+        self.read_cancellation(query_as("SELECT is_cancelled FROM jobs WHERE id = $1").bind(id)).await
     }
 
-    /// Stores how a job stands, and returns what `is_job_cancelled` would.
+    /// Stores how a job stands, and returns whether it is cancelled.
     pub async fn update_job(&self, id: &str, runner: Option<&str>, document: &str) -> Result<bool> {
         let query = query_as("UPDATE jobs SET runner = $2, document = $3 WHERE id = $1 RETURNING is_cancelled");
-        let rows: Vec<(i64,)> =
-            self.database.run(query.bind(id).bind(runner.unwrap_or_default()).bind(document)).await?;
-        Ok(rows.first() != Some(&(0,)))
+        self.read_cancellation(query.bind(id).bind(runner.unwrap_or_default()).bind(document)).await
+    }
+
+    /// Runs a query for one job's `is_cancelled`. A job whose row is gone counts as cancelled, since its stream has been
+    /// deleted.
+    async fn read_cancellation(&self, query: QueryAs<'_, Any, (i64,), AnyArguments>) -> Result<bool> {
+        Ok(self.database.run(query).await?.first().is_none_or(|&(is_cancelled,)| is_cancelled != 0))
     }
 
     /// Ends a job for its daemon, unless that has just ended it.

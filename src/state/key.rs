@@ -7,8 +7,6 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::RowEncoder;
 
-const BYTES_HASHED_TOGETHER: usize = 4096;
-
 /// A 128-bit hash of a row's key columns. In stored state its seed is the checkpoint's random id, so that nobody can
 /// craft input whose keys collide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,19 +30,13 @@ impl Key {
 
     pub fn of_rows(columns: &[ArrayRef], rows: usize, seed: u64) -> Vec<Self> {
         let encoder = RowEncoder::new(columns);
-        let mut keys = Vec::with_capacity(rows);
-        let (mut encoded, mut ends) = (Vec::new(), vec![0]);
-        for row in 0..rows {
+        let mut encoded = Vec::new();
+        let key_of = |row| {
+            encoded.clear();
             encoder.encode(row, &mut encoded);
-            ends.push(encoded.len());
-            // Hashing bytes that have only just been written would stall until the writes have reached the cache.
-            if encoded.len() >= BYTES_HASHED_TOGETHER || row + 1 == rows {
-                keys.extend(ends.windows(2).map(|ends| Self::of(&encoded[ends[0]..ends[1]], seed)));
-                encoded.clear();
-                ends.truncate(1);
-            }
-        }
-        keys
+            Self::of(&encoded, seed)
+        };
+        (0..rows).map(key_of).collect()
     }
 
     pub fn in_window(self, start: i64) -> Self {
