@@ -139,3 +139,22 @@ def test_a_file_that_cannot_be_read_fails_whole_and_alone(alluvium, disk, name):
     assert (summary(result, status=3)["files_failed"], disk.rows(columns=["id"])) == (1, Counter([(-1,)]))
     assert f"{name}.avro" in result.stderr
     assert "panicked" not in result.stderr
+
+
+@pytest.mark.parametrize("arrival", ["before", "together", "after"])
+def test_a_file_that_fails_at_its_first_row_gives_the_table_no_column_and_no_type(alluvium, disk, arrival):
+    cut = {"cut": container(record("Row", id="double", extra="string"), [{"id": 0.5, "extra": "x"}])[:-1]}
+    first, second = (
+        {"first": numbered([1])},
+        {"second": container(record("Row", id="long", n="long"), [{"id": 2, "n": 2}])},
+    )
+    runs = {"before": [cut, first | second], "together": [cut | first | second], "after": [first, cut | second]}
+
+    for files in runs[arrival]:
+        for name, data in files.items():
+            disk.write(f"in/{name}.avro", data)
+        result = alluvium.attempt(loading(disk))
+
+    assert result.returncode == 3, result.stderr
+    assert disk.types() == {"id": "long", "n": "long"}
+    assert disk.rows() == Counter([(1, None), (2, 2)])

@@ -18,7 +18,7 @@ use crate::step::Spool;
 
 pub enum Attempt {
     Done(Box<Processed>),
-    /// These splits failed after they had given rows, so all that the attempt wrote has to be written again.
+    /// These splits failed after they had given rows or columns, so all that the attempt wrote has to be written again.
     Spoiled(SplitResults),
     NeedsInference,
     /// A column has amounts in two currencies. The next attempt holds each column to the first sign that it had.
@@ -69,6 +69,13 @@ impl Processor {
                 rejected = self.mostly_rejected(batch, &processed.stats, plan, reader, skipped, states)?;
             }
             failed.extend(rejected.into_iter().map(|(split, cause)| (split, SplitResult::Failed(cause))));
+        }
+        // Inference reads only the schema of a file that states one, so a file can give columns and then fail at its
+        // first row.
+        if reader.inference.is_some() {
+            let results = processed.results.iter().filter(|(split, _)| !skipped.contains_key(split));
+            let unreadable = results.filter(|(_, result)| matches!(result, SplitResult::Failed(_)));
+            failed.extend(unreadable.map(|(split, result)| (*split, result.clone())));
         }
         if !failed.is_empty() && Safeguard::DiscardFailedAttempt.holds() {
             return Ok(Attempt::Spoiled(failed));
