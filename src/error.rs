@@ -60,6 +60,8 @@ pub struct Error {
     pub place: Option<Place>,
     /// The record at which the stream has stopped, if the definition asks for that.
     pub halt: Option<Box<Halt>>,
+    /// The end of `message` that says what to do, if it was given by `with_advice`.
+    pub advice: &'static str,
 }
 
 /// A place in a text. Both numbers count from 1, and the column counts characters.
@@ -86,7 +88,7 @@ impl Error {
     }
 
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), field: None, place: None, halt: None }
+        Self { kind, message: message.to_string(), field: None, place: None, halt: None, advice: "" }
     }
 
     pub fn invalid(message: impl Display) -> Self {
@@ -115,6 +117,16 @@ impl Error {
 
     pub fn panicked() -> Self {
         Self::fatal("a worker panicked, which is a bug; the log says where")
+    }
+
+    /// Ends the message with a sentence that says what to do.
+    pub fn with_advice(self, advice: &'static str) -> Self {
+        Self { message: format!("{}. {advice}", self.message), advice, ..self }
+    }
+
+    /// Returns the message without its advice.
+    pub fn cause(&self) -> &str {
+        self.message.strip_suffix(&format!(". {}", self.advice)).unwrap_or(&self.message)
     }
 
     pub fn with_halt(self, halt: Halt) -> Self {

@@ -42,9 +42,8 @@ impl FileSink {
 impl Sink for FileSink {
     fn plan(&self, rows: &SchemaRef, effects: Effects) -> Result<SinkPlan> {
         if let (Some(name), FileFormat::Parquet) = (effects.widened.first(), self.options.format) {
-            return Err(Error::conflict(format!(
-                "the Parquet files in a `files` sink have `{name}` under its earlier type. Undo the edit, or use a new stream"
-            )));
+            let cause = format!("the Parquet files in a `files` sink have `{name}` under its earlier type");
+            return Err(Error::conflict(cause).with_advice("Undo the edit, or use a new stream"));
         }
         if effects.replaces_rows {
             return Err(Error::invalid(

@@ -43,10 +43,8 @@ impl Enforcer {
         let schema = arrow_schema(fit.layout.columns.iter().chain(&rules.absent));
         let plan = |name: &str, text: &str, result: &DataType| {
             Expression::of_table(text, &schema, result).map_err(|error| {
-                Error::conflict(format!(
-                    "cannot uphold {name} of the table: {}. Change or drop it, or load into another table",
-                    error.message
-                ))
+                Error::conflict(format!("cannot uphold {name} of the table: {}", error.message))
+                    .with_advice("Change or drop it, or load into another table")
             })
         };
         let mut pending: Vec<_> = (fit.layout.columns.len() - rules.filled()..).zip(&rules.fills).collect();

@@ -50,14 +50,14 @@ impl Table {
         }
         let files = Vec::from_iter(self.files().await?.iter().map(StoredFile::from));
         if files.iter().any(|file| Author::of(&file.path).is_some_and(|author| author.stream != self.tag())) {
-            return Err(
-                self.refusal("has rows of other streams, which a wider type would rewrite. Load into a new table")
-            );
+            let cause = "has rows of other streams, which a wider type would rewrite";
+            return Err(self.refusal(cause).with_advice("Load into a new table"));
         }
         for (_, column) in Vec::from_iter(self.configuration.retyped(&evolved.columns)) {
             let refusal = |cause: &str| {
                 let (name, wider) = (&column.name, type_name(&column.data_type));
-                self.refusal(format!("cannot have `{name}` as {wider}: {cause}. Choose another type, or use `rebuild`"))
+                self.refusal(format!("cannot have `{name}` as {wider}: {cause}"))
+                    .with_advice("Choose another type, or use `rebuild`")
             };
             let has_endless_values = matches!(column.data_type, DataType::Float64 | DataType::Timestamp(..));
             if has_endless_values && self.configuration.partition_by().contains(&column.name) {

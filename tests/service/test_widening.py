@@ -201,6 +201,19 @@ def test_a_value_is_quarantined_if_a_wider_type_would_harm_the_others(
     assert_verifies(alluvium, definition)
 
 
+def test_the_reason_against_widening_is_whole_even_if_a_path_has_a_full_stop(alluvium, disk):
+    definition = stream(disk.url("in"), disk.url("No. 1"))
+    disk.write("in/1.csv", "id,value\n1,9007199254740993\n")
+    alluvium.run(definition)
+    disk.write("in/2.csv", "id,value\n2,0.5\n")
+
+    alluvium.run(definition)
+
+    (detail,) = details(alluvium, definition)
+    assert "No. 1 cannot have `value` as double" in detail
+    assert "rebuild" not in detail
+
+
 @pytest.mark.parametrize("command", ["run", "replay"])
 def test_a_hint_rewrites_the_table_without_the_source_and_lets_the_waiting_rows_in(alluvium, disk, table, command):
     deliver(disk, "id, zip", (1, 10001))

@@ -84,9 +84,8 @@ pub fn refuse_dates_to_timestamps(stored: &StoredPlan, edited: &StoredPlan) -> R
 }
 
 fn refusal(change: String) -> Error {
-    Error::conflict(format!(
-        "{change}. Undo the edit, or use `rebuild`, which loads the source again under the new definition"
-    ))
+    Error::conflict(change)
+        .with_advice("Undo the edit, or use `rebuild`, which loads the source again under the new definition")
 }
 
 #[cfg(test)]

@@ -49,8 +49,8 @@ impl Processor {
         });
         match checked {
             Ok(()) => Ok(None),
-            // Only the first sentence gives the cause. The rest advises whoever has edited a definition.
-            Err(error) if error.is_refusal() => Ok(error.message.split(". ").next().map(str::to_owned)),
+            // The error's advice is left out, because it is meant for someone who has edited a definition.
+            Err(error) if error.is_refusal() => Ok(Some(error.cause().to_owned())),
             Err(error) => Err(error),
         }
     }

@@ -236,10 +236,8 @@ impl Planner<'_> {
             && is_stored
             && let Some(at) = (0..ranks.len()).find(|&at| !matches(at))
         {
-            return Err(Error::conflict(format!(
-                "the state orders rows by `{}` under its earlier type. Use `rebuild`",
-                ranks[at].name
-            )));
+            let cause = format!("the state orders rows by `{}` under its earlier type", ranks[at].name);
+            return Err(Error::conflict(cause).with_advice("Use `rebuild`"));
         }
         state.columns = ranks;
         Ok(())

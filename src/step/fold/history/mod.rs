@@ -124,7 +124,8 @@ impl History {
             |earlier: &&EarlierCell| earlier.data_type.is_nested() && self.compared.contains(&earlier.column);
         if let Some(earlier) = earlier_cells.iter().find(is_nested) {
             let name = self.schema.field(earlier.column).name();
-            return Err(Error::conflict(format!("`history` compares `{name}` under its earlier type. Use `rebuild`")));
+            let cause = format!("`history` compares `{name}` under its earlier type");
+            return Err(Error::conflict(cause).with_advice("Use `rebuild`"));
         }
         (self.cells, self.earlier_cells) = (cells, earlier_cells);
         Ok(())
