@@ -34,7 +34,8 @@ class Postgres:
             self.run("pg_basebackup", *source, "--pgdata=data", "--checkpoint=fast", "--no-sync")
             self.follow(primary)
         else:
-            self.run("initdb", "--no-sync", "--encoding=UTF8", "--auth-host=scram-sha-256", "--auth-local=trust")
+            # The server asks for no password, since a busy debug build can take longer over SCRAM than a query may.
+            self.run("initdb", "--no-sync", "--encoding=UTF8", "--auth=trust")
 
     def run(self, *command):
         variables = {"PGDATA": "data", "PGHOST": str(self.folder), "PGPORT": str(self.port), "PATH": os.environ["PATH"]}

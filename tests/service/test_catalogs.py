@@ -98,8 +98,8 @@ def with_every_type(bucket, catalog):
 
 def registration(daemon, state):
     def if_reached():
-        [found] = status_of(daemon)["catalogs"]
-        return found["state"] == state and (state == "registered" or found["error"]) and found
+        found = next(iter(status_of(daemon)["catalogs"]), None)
+        return found and found["state"] == state and (state == "registered" or found["error"]) and found
 
     return wait_for(if_reached, f"the registration to be {state}")
 

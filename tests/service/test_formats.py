@@ -158,3 +158,19 @@ def test_a_struct_that_gained_a_field_has_null_there_in_older_rows(alluvium, dis
 
     widened = {"id": 1, "place": {"city": "Oslo", "floor": None}, "stops": [{"n": 1, "note": None}]}
     assert load(alluvium, disk, kind) == [widened, new]
+
+
+def test_a_parquet_file_whose_first_page_is_damaged_adds_no_column(alluvium, disk):
+    def written(**columns):
+        file = io.BytesIO()
+        parquet.write_table(pa.table(columns), file)
+        return file.getvalue()
+
+    whole = written(id=[0.5], extra=["x"])
+    disk.write("in/damaged.parquet", whole[:4] + b"\xff" * 16 + whole[20:])
+    disk.write("in/sound.parquet", written(id=[1]))
+
+    result = alluvium.attempt(stream(disk.url("in"), disk.url("table"), format={"parquet": {}}))
+
+    assert summary(result, status=3)["files_failed"] == 1
+    assert disk.types() == {"id": "long"}

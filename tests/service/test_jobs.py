@@ -1,5 +1,6 @@
 """Repairs as jobs: answers that do not wait, progress, cancelling, and what other replicas and a restart know."""
 
+import json
 import os
 import pty
 import re
@@ -7,8 +8,9 @@ import select
 import signal
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
+from http.client import HTTPConnection
 
 import pytest
 
@@ -188,8 +190,9 @@ def test_a_running_rebuild_shows_in_the_status_with_its_progress(daemon, bucket,
 def test_a_caller_that_hangs_up_finds_the_outcome_among_the_jobs(daemon, bucket, gate):
     edit = definition(bucket, {"filter": "id > 4"})
     with gate.holding(LAST_FILE):
-        with pytest.raises(OSError, match="timed out"):
-            http.post(f"{daemon.url}/v1/streams/test/rebuild", json=edit, timeout=(PATIENCE, 0.5))
+        with closing(HTTPConnection(daemon.url.removeprefix("http://"))) as caller:
+            caller.request("POST", "/v1/streams/test/rebuild", json.dumps(edit), {"Content-Type": "application/json"})
+            gate.await_request()
         job = wait_for(lambda: running_job(daemon), "the job")
 
     assert outcome(daemon, f"/v1/streams/test/jobs/{job['id']}")["state"] == "succeeded"

@@ -21,6 +21,7 @@ def certify(postgres, name, *options):
 @pytest.fixture(scope="module")
 def postgres():
     with running_postgres() as running:
+        running.admit("host all all 127.0.0.1/32 scram-sha-256")
         yield running
 
 
@@ -123,8 +124,6 @@ def test_replicas_work_behind_pgbouncer(alluvium, disk, postgres, mode):
 def cluster(alluvium, disk):
     """Three replicas, whose address for the catalog leads to a primary that has a standby."""
     with running_postgres() as primary, closing(MovableAddress(primary)) as address:
-        # On a busy machine, a debug build can take longer over SCRAM than a query may.
-        primary.admit("host all all 127.0.0.1/32 trust")
         urls = dict.fromkeys(["first", "second", "third"], new_url(primary, address.port))
         with running_postgres(primary) as standby, running_replicas(alluvium, disk, urls) as replicas:
             yield replicas, address, primary, standby
@@ -180,10 +179,12 @@ def test_replicas_find_the_promoted_standby_when_the_primary_falls_silent(cluste
 
 @pytest.fixture
 def lone_replica(alluvium, disk):
-    with running_postgres() as postgres, closing(MovableAddress(postgres)) as address:
-        postgres.admit("host all all 127.0.0.1/32 trust")
-        with running_replicas(alluvium, disk, {"replica": new_url(postgres, address.port)}) as [replica]:
-            yield replica, address
+    with (
+        running_postgres() as postgres,
+        closing(MovableAddress(postgres)) as address,
+        running_replicas(alluvium, disk, {"replica": new_url(postgres, address.port)}) as [replica],
+    ):
+        yield replica, address
 
 
 def test_connections_that_fall_silent_between_two_statements_do_not_fill_the_pool(lone_replica):

@@ -18,8 +18,6 @@ pytestmark = pytest.mark.skipif("ALLUVIUM_OLD_BIN" not in os.environ, reason="AL
 def replicas(alluvium, bucket):
     old = replace(alluvium, binary=Path(os.environ["ALLUVIUM_OLD_BIN"]).resolve())
     with running_postgres() as postgres:
-        # On a busy machine, a debug build can take longer over SCRAM than a query may.
-        postgres.admit("host all all 127.0.0.1/32 trust")
         urls = dict.fromkeys(["first", "second", "third"], postgres.login(postgres.database(), "replicas"))
         with running_replicas(old, bucket, urls) as replicas:
             yield replicas

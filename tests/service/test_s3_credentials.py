@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 import pytest
 
 from aws import signer
-from processes import wait_for
+from processes import PATIENCE, wait_for
 from product import stream
 from s3 import REGION, Reply, tapped
 
@@ -247,7 +247,8 @@ def test_a_role_that_cannot_be_assumed_gives_the_reason_and_no_secret(alluvium, 
 
 
 def test_keys_are_renewed_before_they_expire(alluvium, bucket, minio_server, services, s3, issuer):
-    issuer.expiry = (datetime.now(UTC) + timedelta(seconds=3)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    # The keys outlast the test's patience, so only an early renewal ends the wait.
+    issuer.expiry = (datetime.now(UTC) + timedelta(seconds=2 * PATIENCE)).strftime("%Y-%m-%dT%H:%M:%SZ")
     alluvium.variables.update(
         AWS_ROLE_ARN=ROLE,
         AWS_WEB_IDENTITY_TOKEN_FILE=write(alluvium, "token", "first"),

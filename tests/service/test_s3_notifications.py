@@ -187,7 +187,8 @@ def test_irrelevant_and_unreadable_messages_are_counted_and_dropped(alluvium, bu
 
         queue.send(*irrelevant, *unreadable)
         wait_until_empty(queue)
-        assert outcomes(daemon) == {"file": 0, "irrelevant": len(irrelevant), "unreadable": len(unreadable)}
+        expected = {"file": 0, "irrelevant": len(irrelevant), "unreadable": len(unreadable)}
+        wait_for(lambda: outcomes(daemon) == expected, f"the counts {expected}")
 
         queue.send(created(bucket, "in/gone.csv"))
         deliver(bucket, queue, "1.csv", 1)
