@@ -106,10 +106,14 @@ mod tests {
             |depth| format!("n{}", " + 0".repeat(depth)),
             |depth| format!("{}n", "+ ".repeat(depth)),
         ];
-        for shape in shapes {
-            assert_eq!(evaluated(&shape(MAX_DEPTH - 2)).unwrap(), "int: 0, 4");
-            assert!(evaluated(&shape(1000)).unwrap_err().message.contains("nests at most"));
-        }
+        let check = move || {
+            for shape in shapes {
+                assert_eq!(evaluated(&shape(MAX_DEPTH - 2)).unwrap(), "int: 0, 4");
+                assert!(evaluated(&shape(1000)).unwrap_err().message.contains("nests at most"));
+            }
+        };
+        // A test's own thread has a smaller stack than the threads that evaluate SQL.
+        std::thread::Builder::new().stack_size(crate::resources::STACK_BYTES).spawn(check).unwrap().join().unwrap();
     }
 
     #[test]
