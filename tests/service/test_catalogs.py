@@ -98,8 +98,11 @@ def with_every_type(bucket, catalog):
 
 def registration(daemon, state):
     def if_reached():
-        found = next(iter(status_of(daemon)["catalogs"]), None)
-        return found and found["state"] == state and (state == "registered" or found["error"]) and found
+        # The list is empty until the stream's task has started.
+        if not (catalogs := status_of(daemon)["catalogs"]):
+            return None
+        [found] = catalogs
+        return found["state"] == state and (state == "registered" or found["error"]) and found
 
     return wait_for(if_reached, f"the registration to be {state}")
 

@@ -161,14 +161,9 @@ def test_a_struct_that_gained_a_field_has_null_there_in_older_rows(alluvium, dis
 
 
 def test_a_parquet_file_whose_first_page_is_damaged_adds_no_column(alluvium, disk):
-    def written(**columns):
-        file = io.BytesIO()
-        parquet.write_table(pa.table(columns), file)
-        return file.getvalue()
-
-    whole = written(id=[0.5], extra=["x"])
+    whole = encoded(pa.table({"id": [0.5], "extra": ["x"]}), "parquet")
     disk.write("in/damaged.parquet", whole[:4] + b"\xff" * 16 + whole[20:])
-    disk.write("in/sound.parquet", written(id=[1]))
+    disk.write("in/sound.parquet", encoded(pa.table({"id": [1]}), "parquet"))
 
     result = alluvium.attempt(stream(disk.url("in"), disk.url("table"), format={"parquet": {}}))
 
