@@ -104,8 +104,8 @@ impl<'a> Column<'a> {
                 self.push_null();
                 Ok(())
             }
-            Token::Text(text) => self.push_string(text),
-            Token::EscapedText(text) => self.push_text(&text),
+            Token::Text(text) => self.push_text(text),
+            Token::EscapedText(text) => self.push_str(&text),
             Token::BrokenText => Err(self.fault("it has half of a surrogate pair")),
             Token::Literal(json) => self.push_literal(json),
         };
@@ -129,7 +129,7 @@ impl<'a> Column<'a> {
                     let is_missing = key.is_empty() && *keys.data_type != DataType::Utf8;
                     let pushed = match is_missing || !seen.insert(key.clone()) {
                         true => Err(keys.fault("a key is missing, or is there twice")),
-                        false => keys.push_text(&key),
+                        false => keys.push_str(&key),
                     };
                     pushed.map_or_else(|fault| state.stop(Stop::Invalid(fault)), Some)?;
                     values.read(parser, state)?;
@@ -146,12 +146,12 @@ impl<'a> Column<'a> {
     }
 
     /// Appends a value that was written as a string.
-    pub fn push_text(&mut self, text: &str) -> Result<(), Malformed> {
-        self.push_string(Text::whole(text))
+    pub fn push_str(&mut self, text: &str) -> Result<(), Malformed> {
+        self.push_text(Text::whole(text))
     }
 
     #[inline(always)]
-    fn push_string(&mut self, text: Text) -> Result<(), Malformed> {
+    fn push_text(&mut self, text: Text) -> Result<(), Malformed> {
         if let Values::Scalars(scalars) = &mut self.values
             && scalars.push_text(text).is_some()
         {

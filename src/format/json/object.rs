@@ -111,14 +111,14 @@ impl<'a> Object<'a> {
 
     /// Appends a row that has `text` in its first column, and defaults in the others.
     pub fn push_only(&mut self, text: &str, row: usize) -> Result<(), Malformed> {
-        self.columns[0].push_text(text)?;
+        self.columns[0].push_str(text)?;
         self.fill(row)
     }
 
     /// Appends a default or a null to every column that has no value for `row` yet.
     pub fn fill(&mut self, row: usize) -> Result<(), Malformed> {
         for (column, default) in self.columns.iter_mut().zip(&self.defaults).filter(|(column, _)| column.len() == row) {
-            match default.map(|text| (column.push_text(text), text)) {
+            match default.map(|text| (column.push_str(text), text)) {
                 Some((Ok(()), _)) => {}
                 Some((Err(fault), text)) if !is_null_marker(text) => return Err(fault),
                 _ => column.push_null(),

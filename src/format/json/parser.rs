@@ -22,7 +22,8 @@ pub enum Token<'a> {
     Literal(&'a str),
 }
 
-/// The contents of a string. The JSON that follows them is kept at hand, so that short contents can be copied as a block.
+/// The contents of a string, which are the first `length` bytes of `rest`. The bytes after them let a short string be
+/// copied as a block of fixed size.
 #[derive(Clone, Copy)]
 pub struct Text<'a> {
     rest: &'a str,
